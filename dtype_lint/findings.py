@@ -1,0 +1,154 @@
+"""What a check returns. These types are also the JSON report, field for field."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning", "note"]
+Evidence = Literal["stored", "reproduced", "implied", "reachable", "advisory"]
+Verdict = Literal["fail", "warn", "unproven", "pass"]
+FailOn = Literal["error", "warning", "unproven"]
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+VERDICTS: tuple[Verdict, ...] = ("fail", "warn", "unproven", "pass")
+
+
+class ChannelProfile(Struct, frozen=True):
+    """A module's magnitudes by channel. Each peak is the largest of `step` neighbouring channels."""
+
+    step: int
+    peaks: list[float]
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One fault or remark."""
+
+    rule: str
+    severity: Severity
+    evidence: Evidence
+    module: str = ""
+    tensor: str | None = None
+    channel: int | None = None
+    count: int | None = None
+    value: float | None = None
+    limit: float | None = None
+    message: str
+    how: str = ""
+    effect: str = ""
+    fix: str = ""
+    keep_fp32: list[str] = []
+    pattern: str | None = None
+    sources: list[str] = []
+    profile: ChannelProfile | None = None
+
+
+class Skipped(Struct, frozen=True):
+    """Something that was not checked. It rules out a pass."""
+
+    name: str
+    reason: str
+
+
+class TensorCounts(Struct, frozen=True):
+    total: int
+    read: int
+
+
+class SiteCounts(Struct, frozen=True):
+    proved: int = 0
+    probed: int = 0
+    flagged: int = 0
+    unproven: int = 0
+
+
+class Coverage(Struct, frozen=True, kw_only=True):
+    """What was checked, and what was not."""
+
+    tensors: TensorCounts
+    sites: SiteCounts = SiteCounts()
+    skipped: list[Skipped] = []
+    patterns: list[str] = []
+    unproven_sites: list[str] = []
+    uncovered: list[str] = []
+    partial: bool = False
+
+
+class LayerPeak(Struct, frozen=True):
+    """The largest magnitude in one layer: a bound on every input, or a measurement on some."""
+
+    name: str
+    peak: float
+    kind: Literal["bound", "measured"]
+
+
+class Peak(Struct, frozen=True):
+    value: float
+    module: str
+    op: str
+    channel: int | None
+    input: str
+    token: str | None
+
+
+class ProbeSummary(Struct, frozen=True, kw_only=True):
+    """What the probe ran and what it saw."""
+
+    inputs: list[str]
+    peak: Peak | None
+    headroom: float | None
+    module_peaks: dict[str, float]
+    unreached_experts: list[str]
+    unused_weights: list[str]
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """The result of checking one source against one target."""
+
+    source: str
+    revision: str | None
+    target: str
+    verdict: Verdict
+    findings: list[Finding]
+    coverage: Coverage
+    target_reason: str | None = None
+    limit: float | None = None
+    files: list[str] = []
+    quantized_as: list[str] = []
+    remarks: list[str] = []
+    silenced: int = 0
+    layers: list[LayerPeak] = []
+    probe: ProbeSummary | None = None
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+    def fails(self, on: FailOn = "error") -> bool:
+        """Whether a gate set to `on` should stop this checkpoint."""
+        return VERDICTS.index(self.verdict) <= ("error", "warning", "unproven").index(on)
+
+
+class SourceFailure(Struct, frozen=True):
+    """A source that could not be checked."""
+
+    source: str
+    message: str
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """The reports of one run, one for each source and target."""
+
+    schema_version: Literal[1]
+    tool_version: str
+    reports: list[Report]
+    errors: list[SourceFailure]
+
+
+def verdict_of(findings: list[Finding], coverage: Coverage) -> Verdict:
+    severities = {finding.severity for finding in findings}
+    if "error" in severities:
+        return "fail"
+    if "warning" in severities:
+        return "warn"
+    # A flagged site gets this far when its finding was silenced, and silence is not proof.
+    open_sites = coverage.sites.unproven or coverage.sites.flagged
+    return "unproven" if open_sites or coverage.uncovered or coverage.skipped else "pass"
