@@ -1,0 +1,154 @@
+"""The safetensors header. The reference library reads no byte ranges and gives numpy no FP8."""
+
+import math
+from typing import Annotated
+
+import msgspec
+
+from dtype_lint.checkpoint.store import Span, Store
+from dtype_lint.dtypes import DTYPES
+from dtype_lint.errors import SourceError
+from dtype_lint.text import suggestion
+
+MAX_HEADER_BYTES = 100_000_000
+# A tensor takes four keys. Counting them first bounds the memory that parsing can take.
+MAX_HEADER_KEYS = 4_000_000
+MAX_ENTRY_BYTES = 65_536
+MAX_DIMENSIONS = 32
+
+_Size = Annotated[int, msgspec.Meta(ge=0)]
+_TAGS = {tag: tag for tag in DTYPES}  # one string object per dtype, however many tensors
+
+_LOOKALIKES = (
+    (b"version https://git-lfs", "this is a Git LFS pointer, not the weights; run `git lfs pull`"),
+    (b"GGUF", "this is a GGUF file; only safetensors can be checked"),
+    (b"PK\x03\x04", "this is a zip archive, as PyTorch's pickle files are; convert it to safetensors"),
+    *(
+        (bytes([0x80, protocol]), "this is a pickle, which is never opened; convert it to safetensors")
+        for protocol in (2, 3, 4, 5)
+    ),
+    (b"<", "this is an HTML page, not the weights; download the file from its /resolve/ URL"),
+)
+
+
+class Tensor(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    file: str
+    begin: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.end - self.begin
+
+    @property
+    def span(self) -> Span:
+        return Span(self.file, self.begin, self.end)
+
+
+class Header(msgspec.Struct, frozen=True):
+    tensors: list[Tensor]
+    metadata: dict[str, str]
+
+
+class _Entry(msgspec.Struct, gc=False):
+    dtype: str
+    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_DIMENSIONS)]
+    data_offsets: tuple[_Size, _Size]
+
+
+class _Malformed(Exception):
+    pass
+
+
+_ENTRY = msgspec.json.Decoder(_Entry)
+
+
+def read_header(store: Store, file: str, prefix: str = "") -> Header:
+    """Parse and validate one file's header. Tensors come in file order, with `prefix` before each name."""
+    try:
+        length = _header_length(store, file)
+        header = _parse(store.read_bytes(file, 8, 8 + length), file, prefix)
+        _check_tiling(header.tensors, 8 + length, store.files[file])
+    except _Malformed as cause:
+        raise SourceError(f"{store.describe(file)}: {cause}") from None
+    return header
+
+
+def _header_length(store: Store, file: str) -> int:
+    size = store.files[file]
+    first = store.read_bytes(file, 0, min(size, 8))
+    length = int.from_bytes(first, "little")
+    if size >= 8 and length <= min(MAX_HEADER_BYTES, size - 8):
+        return length
+    start = store.read_bytes(file, 0, min(size, 256))
+    if start[8:9] != b"{":
+        for magic, description in _LOOKALIKES:
+            if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(magic):
+                raise _Malformed(description)
+    if size < 8:
+        raise _Malformed("the file is empty" if size == 0 else f"truncated: only {size} bytes long")
+    if length > MAX_HEADER_BYTES:
+        raise _Malformed(
+            f"not a safetensors file: its header would be {length:,} bytes, and the limit is {MAX_HEADER_BYTES:,}"
+        )
+    raise _Malformed(f"truncated: the header needs {8 + length:,} bytes, and the file has {size:,}")
+
+
+def _parse(text: bytes, file: str, prefix: str) -> Header:
+    if text.count(b":") > MAX_HEADER_KEYS:
+        raise _Malformed(f"the header has more than {MAX_HEADER_KEYS:,} keys")
+    try:
+        text.decode()  # msgspec does not validate the strings that it skips
+        entries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        metadata = msgspec.json.decode(entries.pop("__metadata__", b"null"), type=dict[str, str] | None)
+    except RecursionError:
+        raise _Malformed("the header is nested too deeply") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as cause:
+        raise _Malformed(f"the header is not valid safetensors JSON: {cause}") from None
+    tensors = [_tensor(prefix + name, raw, file, 8 + len(text)) for name, raw in entries.items()]
+    tensors.sort(key=lambda tensor: (tensor.begin, tensor.end))
+    return Header(tensors, metadata or {})
+
+
+def _tensor(name: str, raw: msgspec.Raw, file: str, data_start: int) -> Tensor:
+    if len(raw) > MAX_ENTRY_BYTES:
+        raise _Malformed(f"the header entry of tensor {name!r} is over {MAX_ENTRY_BYTES:,} bytes")
+    try:
+        entry = _ENTRY.decode(raw)
+    except (msgspec.DecodeError, RecursionError) as cause:
+        raise _Malformed(f"tensor {name!r}: {cause}") from None
+    if entry.dtype not in DTYPES:
+        raise _Malformed(f"tensor {name!r} has unknown dtype {entry.dtype!r}.{suggestion(entry.dtype, DTYPES)}")
+    begin, end = entry.data_offsets
+    if end < begin:
+        raise _Malformed(f"tensor {name!r} has impossible offsets: it ends at {end}, before {begin}")
+    bits = math.prod(entry.shape) * DTYPES[entry.dtype].bits
+    # An empty tensor can name any other dimensions, which must still be a possible size.
+    vast = bits == 0 and math.prod(filter(None, entry.shape)) >= 1 << 63
+    if vast or bits != 8 * (end - begin):
+        raise _Malformed(
+            f"tensor {name!r}: shape {list(entry.shape)} of {entry.dtype} "
+            f"does not match the {end - begin:,} bytes between its offsets"
+        )
+    return Tensor(name, _TAGS[entry.dtype], entry.shape, file, data_start + begin, data_start + end)
+
+
+def _check_tiling(tensors: list[Tensor], data_start: int, size: int) -> None:
+    position = data_start
+    for tensor in tensors:
+        if tensor.begin < position:
+            raise _Malformed(f"the offsets of tensor {tensor.name!r} overlap the tensor before it")
+        if tensor.begin > position:
+            raise _Malformed(f"the offsets leave a gap before tensor {tensor.name!r}")
+        position = tensor.end
+    if position > size:
+        raise _Malformed(f"truncated: its tensors need {position:,} bytes, and the file has {size:,}")
+    if position < size:
+        raise _Malformed(f"{size - position:,} trailing bytes follow the last tensor")

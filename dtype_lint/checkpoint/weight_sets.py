@@ -1,0 +1,74 @@
+"""Which of a repo's files are the weights: one set for each model, and no second copies."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+# model.safetensors, model-00001-of-00002.safetensors, model.fp16-00001-of-00002.safetensors,
+# model-00001-of-00002.fp16.safetensors, model.safetensors.index.json, model.safetensors.index.fp16.json
+_VARIANT = r"\.(?:fp16|bf16|fp32|fp8|non_ema|ema|ema_only)"
+_WEIGHT_FILE = re.compile(
+    rf"(?P<stem>.+?)(?P<before>{_VARIANT})?(?:-\d+-of-(?P<shards>\d+))?(?P<after>{_VARIANT})?\.safetensors"
+    rf"(?P<index>\.index(?P<last>{_VARIANT})?\.json)?",
+    re.DOTALL,
+)
+_STANDARD_STEMS = ("model", "diffusion_pytorch_model", "adapter_model")
+_COPY_FOLDER = re.compile(r"(original|metal|checkpoint-\d+)(/|$)")
+
+
+@dataclass
+class WeightSet:
+    folder: str
+    stem: str
+    variant: str = ""
+    index: str | None = None
+    files: list[str] = field(default_factory=list)
+    # From names like -00001-of-00003.
+    declared_shards: int | None = None
+
+    @property
+    def label(self) -> str:
+        if self.index or len(self.files) == 1:
+            return self.index or self.files[0]
+        return posixpath.join(self.folder, f"{self.stem}{self.variant}-*.safetensors")
+
+
+def group_weight_files(files: Collection[str]) -> list[WeightSet]:
+    sets: dict[tuple[str, str, str], WeightSet] = {}
+    for file in sorted(files):
+        folder, name = posixpath.split(file)
+        if match := _WEIGHT_FILE.fullmatch(name):
+            key = (folder, match["stem"], match["before"] or match["after"] or match["last"] or "")
+            weights = sets.setdefault(key, WeightSet(*key))
+            if match["index"]:
+                weights.index = file
+            else:
+                weights.files.append(file)
+            if match["shards"]:
+                weights.declared_shards = int(match["shards"])
+    return list(sets.values())
+
+
+def split_copies(sets: list[WeightSet], *, is_pipeline: bool) -> tuple[list[WeightSet], list[WeightSet]]:
+    """The sets to check, and those that hold the same model again."""
+    stems = defaultdict(set)
+    for weights in sets:
+        stems[weights.folder].add(weights.stem)
+    chosen: dict[tuple[str, str], WeightSet] = {}
+    copies = []
+    for weights in sorted(sets, key=lambda weights: (weights.variant, weights.folder, weights.stem)):
+        key = (weights.folder, weights.stem)
+        beside_standard = not stems[weights.folder].isdisjoint(_STANDARD_STEMS)
+        if (
+            key in chosen
+            or (weights.stem.startswith("consolidated") and beside_standard)
+            or (_COPY_FOLDER.match(weights.folder) and stems[""])
+            # A diffusers repo often has the whole pipeline again, in one file at its root.
+            or (is_pipeline and not weights.folder and any(other.folder for other in sets))
+        ):
+            copies.append(weights)
+        else:
+            chosen[key] = weights
+    return [chosen[key] for key in sorted(chosen)], copies
