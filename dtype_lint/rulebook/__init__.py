@@ -1,0 +1,1 @@
+"""The YAML rules: their schema, and loading them."""

@@ -1,0 +1,161 @@
+"""The shipped rules and the user's, as one Rulebook."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from dtype_lint.errors import RuleError
+from dtype_lint.rulebook.safe_yaml import load_documents
+from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule, Threshold, Tuning
+from dtype_lint.rulebook.steps import check_template, parse_flow, walk
+from dtype_lint.targets import find_target
+from dtype_lint.text import suggestion
+from dtype_lint.validation import Invalid, convert
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the rules inside the package; in a clone they are beside it.
+SHIPPED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent / "rules"
+CASES_SUFFIX = ".cases.yaml"
+
+
+_loaded: dict[str, Any] = {}
+
+
+def shipped_data(name: str, kind: type[T]) -> T:
+    if name not in _loaded:
+        _loaded[name] = convert(load_documents(SHIPPED / name, trusted=True)[0], kind)
+    return cast(T, _loaded[name])
+
+
+@cache
+def _shipped(folder: str) -> dict[str, Any]:
+    documents = (load_documents(path, trusted=True)[0] for path in _rule_files(SHIPPED / folder))
+    rules = (_pattern(document) if folder == "patterns" else _advisory(document) for document in documents)
+    return {rule.id: rule for rule in rules}
+
+
+@cache
+def _check_ids() -> list[str]:
+    return [path.stem for path in _rule_files(SHIPPED / "checks")]
+
+
+@dataclass
+class Rulebook:
+    """Shipped rules load on first use, which keeps a small check quick. A user's rule replaces its namesake."""
+
+    user: dict[str, Rule] = field(default_factory=dict)
+
+    def check(self, id: str) -> Check:
+        tuned = self.user.get(id)
+        return tuned if isinstance(tuned, Check) else shipped_data(f"checks/{id}.yaml", Check)
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        return [rule for rule in (_shipped("patterns") | self.user).values() if isinstance(rule, Pattern)]
+
+    @property
+    def advisories(self) -> list[Advisory]:
+        return [rule for rule in (_shipped("advisories") | self.user).values() if isinstance(rule, Advisory)]
+
+    def all(self) -> dict[str, Rule]:
+        rules: list[Rule] = [*map(self.check, _check_ids()), *self.patterns, *self.advisories]
+        return {rule.id: rule for rule in rules}
+
+
+def load_rulebook(paths: Iterable[Path] = ()) -> Rulebook:
+    book = Rulebook()
+    origins: dict[str, Path] = {}
+    files = {file.resolve(): file for path in paths for file in _user_files(path)}
+    for file in files.values():
+        documents = [rule for document in load_documents(file) for rule in _unlisted(document)]
+        if not documents:
+            raise RuleError(f"{file}: holds no rule")
+        for document in documents:
+            try:
+                rule = _user_rule(document, book)
+            except Invalid as mistake:
+                raise RuleError(f"{file}: {mistake}") from None
+            if rule.id in origins:
+                raise RuleError(f"{file}: id: `{rule.id}` is already defined in {origins[rule.id]}")
+            book.user[rule.id], origins[rule.id] = rule, file
+    return book
+
+
+def _rule_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".yaml", ".yml")
+        and not path.name.endswith(CASES_SUFFIX)
+        and not path.name.startswith(".")
+    )
+
+
+def _user_files(path: Path) -> list[Path]:
+    files = _rule_files(path) if path.is_dir() else [path]
+    if not files:
+        raise RuleError(f"{path}: no .yaml rule files in this folder")
+    return files
+
+
+def _unlisted(document: Any) -> Iterator[Any]:
+    yield from document if isinstance(document, list) else [document]
+
+
+def _user_rule(document: Any, book: Rulebook) -> Rule:
+    if not isinstance(document, dict):
+        raise Invalid("", "expected a rule: a mapping with `id` and `flow`")
+    if document.get("id") in _check_ids():
+        return _tuned(convert(document, Tuning), book)
+    if "thresholds" in document and "flow" not in document:
+        name = str(document.get("id"))
+        raise Invalid("id", f"no check is called `{name}`.{suggestion(name, _check_ids())}")
+    return _advisory(document) if "when" in document or "remedy" in document else _pattern(document)
+
+
+def _tuned(tuning: Tuning, book: Rulebook) -> Check:
+    check = book.check(tuning.id)
+    for name, value in tuning.thresholds.items():
+        if name not in check.thresholds:
+            known = ", ".join(check.thresholds) or "none"
+            raise Invalid(f"thresholds.{name}", f"{check.id} has no such threshold; it has {known}")
+        if not 0 < value < math.inf:
+            raise Invalid(f"thresholds.{name}", "must be a positive number")
+    changed = {name: Threshold(value, "Set in your rules.") for name, value in tuning.thresholds.items()}
+    return replace(check, thresholds=check.thresholds | changed)
+
+
+def _pattern(document: Any) -> Pattern:
+    pattern = convert(document, Pattern)
+    pattern.flow = parse_flow(pattern.flow, "flow", set())
+    for key, templates in (("match", pattern.match), ("unless", pattern.unless)):
+        for template in templates:
+            check_template(template, key, {"prefix", "n", "expert"})
+    if not pattern.match and not any(step.tensor_names() for step, _ in walk(pattern.flow)):
+        raise Invalid("flow", "no step names a tensor, so the pattern can never match")
+    _check_versions(pattern.fixed_in, "fixed_in")
+    return pattern
+
+
+def _advisory(document: Any) -> Advisory:
+    advisory = convert(document, Advisory)
+    _check_versions(advisory.when.engines, "when.engines")
+    if advisory.when.dtype is not None and find_target(advisory.when.dtype) is None:
+        raise Invalid("when.dtype", f"unknown dtype `{advisory.when.dtype}`")
+    return advisory
+
+
+def _check_versions(ranges: dict[str, str], key: str) -> None:
+    for engine, versions in ranges.items():
+        try:
+            SpecifierSet(versions)
+        except InvalidSpecifier:
+            raise Invalid(f"{key}.{engine}", f"{versions!r} is not a version range such as '>=0.5,<0.6'") from None

@@ -1,0 +1,49 @@
+"""What tensor names mean, from `rules/names.yaml`."""
+
+import re
+from functools import cached_property
+
+from msgspec import Struct
+
+from dtype_lint.rulebook.load import shipped_data
+
+
+class NormFeed(Struct, forbid_unknown_fields=True):
+    norms: list[str]
+    feeds: str
+
+
+class Names(Struct, forbid_unknown_fields=True, dict=True):
+    sentinel_buffers: list[str]
+    mask_buffers: list[str]
+    position_buffers: list[str]
+    lookup_tables: list[str]
+    fused_groups: list[list[str]]
+    norm_feeds: list[NormFeed]
+    one_plus_gain: list[str]
+    norm_after_branch: list[str]
+
+    @cached_property
+    def _patterns(self) -> dict[str, re.Pattern[str]]:
+        return {
+            field: re.compile(rf"(?:^|[./])(?:{'|'.join(getattr(self, field))})$")
+            for field in ("sentinel_buffers", "mask_buffers", "position_buffers", "lookup_tables")
+        }
+
+    def is_sentinel(self, tensor: str, ndim: int) -> bool:
+        """Whether huge and infinite values are this tensor's purpose."""
+        return self._is("sentinel_buffers", tensor) or (ndim > 2 and self._is("mask_buffers", tensor))
+
+    def is_buffer(self, tensor: str, ndim: int) -> bool:
+        """Whether the tensor is bookkeeping, which no pattern needs to cover."""
+        return self.is_sentinel(tensor, ndim) or self._is("position_buffers", tensor)
+
+    def is_lookup_table(self, module: str) -> bool:
+        return self._is("lookup_tables", module)
+
+    def _is(self, kind: str, name: str) -> bool:
+        return self._patterns[kind].search(name) is not None
+
+
+def names() -> Names:
+    return shipped_data("names.yaml", Names)

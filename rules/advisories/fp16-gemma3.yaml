@@ -1,0 +1,8 @@
+id: fp16-gemma3
+summary: Gemma 3 is reported to overflow fp16 in its residual stream
+explanation: Large gains in the norms after each branch take the stream to 245,760 in 4B and 696,320 in 27B.
+when: {model_types: [gemma3, gemma3_text], dtype: fp16}
+measurable: true
+effect: NaN logits and empty output.
+remedy: Use bf16 or fp32. --probe measures this checkpoint.
+sources: [https://github.com/huggingface/transformers/pull/37226, https://arxiv.org/abs/2605.15572]

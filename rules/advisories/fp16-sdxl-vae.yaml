@@ -1,0 +1,9 @@
+id: fp16-sdxl-vae
+summary: The SDXL VAE is reported to overflow fp16 in its activations
+explanation: The weights fit. A VAE that was retrained for fp16 sets force_upcast to false in its config.
+when:
+  config: {_class_name: [AutoencoderKL], scaling_factor: [0.13025], force_upcast: [true, null]}
+  dtype: fp16
+effect: Black images.
+remedy: Run the VAE in fp32 or bf16, as diffusers' SDXL pipelines do, or use a VAE retrained for fp16.
+sources: [https://github.com/huggingface/diffusers/issues/11228]

@@ -1,0 +1,34 @@
+id: affine-overflow
+summary: A linear layer's output can pass the fp16 limit
+evidence: reproduced
+explanation: |
+  Weights that each fit can still sum past the limit. After a norm, the largest possible output of a
+  channel is known exactly: sqrt(n) times the length of its row times the gain, plus the bias.
+
+  Where the flow starts at pixels, real images are run through the weights, and an overflow is an error.
+  Deeper in a model no input is known that gets there, so it is a warning, and --probe shows what real
+  inputs do. Accumulating in fp32 does not help: it is the stored output that overflows.
+thresholds:
+  slack:
+    value: 0.01
+    reason: Room for fp16 rounding, about 20 roundings' worth. Any site is proved only with this to spare.
+effect: Inf in that channel, then NaN after the next norm, and one token repeated for ever.
+fix: "{use} bf16."
+outcomes:
+  ordinary:
+    severity: error
+    message: &exceeds "{short}{ch} exceeds {limit} under {target} ({value}, {times} the limit)"
+    how: "Run through the real weights, {image} gives this value. {channels} can overflow on ordinary images{others}."
+  constructed:
+    severity: error
+    message: *exceeds
+    how: >-
+      Run through the real weights, a valid 8-bit image built for this channel gives this value.
+      {channels} can overflow that way, and none did on the ordinary images that were tried.
+  reachable:
+    severity: warning
+    evidence: reachable
+    message: "{short}{ch} can exceed {limit} under {target} ({value}, {times} the limit)"
+    how: >-
+      The bound is tight, and past the limit in {channels}. No model input is known to get there;
+      --probe measures real ones.

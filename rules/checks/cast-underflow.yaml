@@ -1,0 +1,28 @@
+id: cast-underflow
+summary: Whole rows of a weight become zero in the target dtype
+evidence: stored
+explanation: |
+  A row is lost when even its largest value rounds to zero. Healthy models have a few such rows, in dead
+  neurons and in tokens that were never trained, so a few are a note. Rows that are already zero do not
+  count, and neither do channels that the next BatchNorm shows to be dead.
+thresholds:
+  share:
+    value: 0.5
+    reason: From here the typical row is lost, and not just rows that are negligible beside the others.
+  dead-variance:
+    value: 1e-5
+    reason: BatchNorm's usual epsilon. A channel with less variance than this is never amplified.
+how: The largest lost value is {value}, in ch{channel} of {tensor}; the smallest in {target} is {limit}.
+outcomes:
+  most:
+    severity: warning
+    message: &lost "{short} loses {count} of {rows} to underflow under {target}"
+    effect: Those channels give only their bias, and a quantizer that divides by their range gets 0/0.
+    fix: |
+      Keep it in fp32, and declare that with:
+        {flags}
+      Or use bf16.
+  some:
+    severity: note
+    message: *lost
+    fix: Harmless in itself. To quantize this module, load it in bf16 so that no group's range is zero.

@@ -1,0 +1,19 @@
+id: non-finite-value
+summary: A weight holds NaN or Inf
+evidence: stored
+explanation: |
+  One NaN or Inf in a weight reaches every output that depends on it, and the next norm spreads it over
+  the whole row. It usually comes from a training run or a merge that overflowed. Attention masks and
+  clamp limits are infinite on purpose, so only NaN counts there.
+how: "{tensor}{index} is {value}."
+effect: NaN logits, so one token repeated for ever, or a black image.
+outcomes:
+  plain:
+    severity: error
+    message: "{short}{ch} holds {kinds}"
+    fix: No dtype repairs this. Export again from a sound checkpoint; if it was merged, merge in fp32.
+  quantized:
+    severity: error
+    message: "{short}{ch} dequantizes to {kinds}"
+    how: "{tensor}{index} dequantizes to {value}."
+    fix: Check the unquantized checkpoint, then quantize again with a cast that saturates.

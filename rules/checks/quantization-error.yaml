@@ -1,0 +1,17 @@
+id: quantization-error
+summary: An outlier costs a matrix its precision in the target format
+evidence: stored
+explanation: |
+  The matrix is quantized with the format's own scaling and compared with the original, row by row. The
+  largest value sets the scale, so one vast outlier pushes all the others towards zero.
+thresholds:
+  median-row-error:
+    value: 0.3
+    reason: Healthy matrices are near 0.027 in FP8 and 0.095 in NVFP4, and rounding alone stays under this.
+outcomes:
+  outlier:
+    severity: warning
+    message: "{short} loses its precision under {target}: the median row is {error} off"
+    how: Its largest value is {amax}, in ch{channel} of {tensor}. {count} of {rows} become zero.
+    effect: The layer's output is mostly noise or zeros, with no NaN to show for it.
+    fix: Leave {module} unquantized, by adding it to the quantizer's ignore list.

@@ -1,0 +1,31 @@
+id: scale-clips
+summary: An input scale does not match the size of its activations
+evidence: implied
+explanation: |
+  Activations above the implied amax are clipped to it. The file shows their size only where a module
+  reads an RMSNorm directly; elsewhere, pass --activation-amax or use --probe.
+thresholds:
+  share-of-gain:
+    value: 1
+    reason: In SmolLM2, calibrated scales imply 6 to 92 times the rms of the preceding gain.
+  share-of-stated:
+    value: 0.5
+    reason: Clipping Gaussian values at half their amax costs little; at a third it doubles the error.
+effect: Activations are clipped, and quality drops with no NaN to show for it.
+outcomes:
+  norm:
+    severity: warning
+    message: &clips "{short} {role} clips at {amax}"
+    how: "{tensor} is {value}. It reads {norm}, whose typical output is already {needed}."
+    fix: Calibrate again on real data, with the model's own norm weights.
+  stated:
+    severity: warning
+    message: *clips
+    how: "{tensor} is {value}, and --activation-amax says that activations reach {needed}."
+    fix: Calibrate again on data like yours, or store {wanted} there.
+  vanishes:
+    severity: error
+    message: "{short} {role} is so wide that every activation becomes zero"
+    how: "{tensor} is {value}, which implies an amax of {amax}. Its input never passes {needed}."
+    effect: The module outputs nothing.
+    fix: Calibrate again, and check whether the scale was stored as its reciprocal.

@@ -1,0 +1,14 @@
+id: scale-convention
+summary: An NVFP4 scale has the other tool's name
+evidence: stored
+explanation: |
+  ModelOpt stores amax / 2688 as weight_scale_2 and input_scale. compressed-tensors stores 2688 / amax as
+  weight_global_scale and input_global_scale. The config decides which an engine looks for, so a tensor
+  with the other name is either never loaded or read upside down.
+outcomes:
+  foreign:
+    severity: error
+    message: "{short} has {role}, but a {method} config expects {expected}"
+    how: "{tensor} is {value}. Read as {expected}, that implies an amax of {amax}."
+    effect: Every activation becomes zero, or the weights grow by orders of magnitude.
+    fix: Store its reciprocal as {expected}, or restore the config of the tool that wrote the weights.

@@ -1,0 +1,52 @@
+id: scale-inverted
+summary: A scale looks like the reciprocal of the right one
+evidence: implied
+explanation: |
+  A scale implies an amax: the multiplier times 2688 in NVFP4, or times 448 in FP8. Healthy multipliers
+  are nearly all below 1, so an inverted one implies an amax in the hundreds of thousands or more. A small
+  scale with a large reciprocal, such as 0.00025141, is normal and is no finding.
+
+  Single layers do have activations past 2688, so input scales are judged by the model's median first.
+thresholds:
+  weight-amax:
+    value: 100
+    reason: Trained weights stay below this, so an inverse reading under it is the plausible one.
+  ordinary-amax:
+    value: 500
+    reason: A model's median activation amax is far below this; SmolLM2's is 5.7.
+  harmful:
+    value: 37
+    reason: A multiplier of 37 is an NVFP4 amax of 1e5, where the error on unit activations starts to grow.
+  fatal:
+    value: 372
+    reason: An NVFP4 amax of 1e6. Every block whose values are under 2 becomes zero.
+how: "{tensor} is {value}, which implies an amax of {amax}. Its reciprocal implies {inverse}."
+effect: Activations round to zero, so the module outputs nothing.
+fix: Store the reciprocal, {reciprocal}, or export again without converting the scales by hand.
+outcomes:
+  weight:
+    severity: error
+    message: &inverted "{short} has an inverted {role} ({value})"
+    effect: The weights are orders of magnitude too large. Inf in fp16, and garbage in bf16.
+  model:
+    severity: error
+    message: *inverted
+    how: &model "{tensor} implies an amax of {amax}, and its reciprocal {inverse}. The model's median is {typical}."
+  model-mild:
+    severity: warning
+    message: &suspect "{short} may have an inverted {role} ({value})"
+    how: *model
+    effect: &coarse Small activations lose their precision or round to zero.
+  input:
+    severity: error
+    message: *inverted
+  input-mild:
+    severity: warning
+    message: *suspect
+    effect: *coarse
+  outlier:
+    severity: note
+    message: "{short} {role} implies a large amax ({amax})"
+    how: "{tensor} is {value}. The model's median amax is {typical}."
+    effect: ""
+    fix: Nothing, if this is a true outlier or deliberate headroom. --probe measures it.

@@ -1,0 +1,37 @@
+id: scale-missing
+summary: A quantized module lacks a scale that it needs
+evidence: stored
+explanation: |
+  Engines do not always complain: vLLM leaves a missing NVFP4 scale as uninitialized memory. The usual
+  cause is an expert that no calibration sample reached. An input scale is expected where the config
+  asks for static activations, or where the expert's peers have one.
+how: The checkpoint has no {tensor}.
+outcomes:
+  weight:
+    severity: error
+    message: &missing "{short} has no {role}"
+    effect: Its weights cannot be decoded. The engine fails to load, or runs on arbitrary numbers.
+    fix: Export the checkpoint again.
+  input:
+    severity: error
+    message: *missing
+    effect: Zeros or NaN whenever this module runs.
+    fix: >-
+      Calibrate again with data that reaches this module. For a rarely used expert, copy the scale of the
+      peer with the widest range.
+  unused:
+    severity: note
+    message: "{short} has no {role}, but this GPU does not use it"
+    fix: Calibrate again before serving on a GPU that quantizes activations.
+  key:
+    severity: error
+    message: *missing
+    how: It has a v_scale and no k_scale.
+    effect: vLLM refuses to load it with an FP8 cache.
+    fix: &recalibrate Calibrate the KV cache again.
+  cache:
+    severity: warning
+    message: *missing
+    how: Other KV-cache scales are stored, and this one is not.
+    effect: The engine falls back to K's scale or to 1.0, which may clip.
+    fix: *recalibrate

@@ -1,0 +1,20 @@
+id: zero-rows
+summary: Rows of a quantized weight are all zero
+evidence: stored
+explanation: |
+  The original weights are not at hand, so a zero row may have been dead before it was quantized. A few
+  are a note. Many mean that the quantizer lost them.
+thresholds:
+  share:
+    value: 0.05
+    reason: Padding and dead neurons are a few rows in a thousand in most models.
+how: The first is ch{channel} of {tensor}.
+outcomes:
+  many:
+    severity: warning
+    message: &zero "{short} has {count} of {rows} that quantized to zero"
+    effect: Those channels output nothing.
+    fix: Compare with the unquantized weights. If the rows are live there, quantize again from bf16.
+  few:
+    severity: note
+    message: *zero

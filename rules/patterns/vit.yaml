@@ -1,0 +1,33 @@
+id: vit
+summary: ViT
+explanation: |
+  The patch convolution is bounded over the pixel range in preprocessor_config.json, and run on ordinary
+  images. Without that file the range is taken as -3 to 3, which holds every usual normalization.
+model_types: [vit]
+without_config: true
+match: ["{prefix}encoder.layer.{n}.layernorm_before", "{prefix}embeddings.patch_embeddings.projection"]
+flow:
+  - input: image
+  - {affine: "{prefix}embeddings.patch_embeddings.projection", as: patch}
+  - {embedding: ["{prefix}embeddings.cls_token", "{prefix}embeddings.mask_token"], as: token}
+  - {either: [patch, token], as: token}
+  - {embedding: "{prefix}embeddings.position_embeddings", as: position}
+  - {add: [token, position], as: residual}
+  - each_layer: "{prefix}encoder.layer.{n}"
+    count: [num_hidden_layers]
+    flow:
+      - {layer_norm: "{layer}layernorm_before", from: residual, as: normed}
+      - {affine: "{layer}attention.attention.query", as: q}
+      - {affine: "{layer}attention.attention.key", from: normed}
+      - {affine: "{layer}attention.attention.value", from: normed, as: v}
+      - attention: [q, v]
+      - {affine: "{layer}attention.output.dense", as: branch}
+      - {add: [residual, branch], as: attended}
+      - layer_norm: "{layer}layernorm_after"
+      - affine: "{layer}intermediate.dense"
+      - {activation: gelu, config: [hidden_act]}
+      - {affine: "{layer}output.dense", as: branch}
+      - {add: [attended, branch], as: residual}
+  - {layer_norm: "{prefix}layernorm", from: residual, as: normed}
+  - {affine: "{prefix}pooler.dense", optional: true}
+  - {affine: "{outer}classifier", from: normed, optional: true, final: true}
