@@ -1,0 +1,1 @@
+"""Which stored tensors form a weight, and how to decode its rows."""

@@ -1,0 +1,35 @@
+"""A tensor that holds its values directly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dtype_lint.checkpoint.header import Tensor
+from dtype_lint.formats import Array
+from dtype_lint.layouts.reader import TensorReader
+from dtype_lint.layouts.tile import TILE_VALUES, Tile
+from dtype_lint.layouts.weight import Weight, row_chunks
+
+_PARAMETERS = ("weight", "bias", "gamma", "beta", "running_mean", "running_var")
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class PlainWeight(Weight):
+    def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
+        cols = self.matrix[1]
+        for first, last in row_chunks(start, stop, cols):
+            # Only a row too long for one tile takes this loop more than once.
+            for col in range(0, cols, TILE_VALUES):
+                shape = (last - first, min(TILE_VALUES, cols - col))
+                begin = first * cols + col
+                values: Array = read.values(self.tensor, begin, begin + shape[0] * shape[1])
+                yield Tile(first, col, shape, values.view)
+
+
+def module_of(name: str) -> str:
+    module, _, leaf = name.rpartition(".")
+    return module if module and leaf in _PARAMETERS else name
+
+
+def plain_weight(tensor: Tensor) -> Weight:
+    module = module_of(tensor.name)
+    return PlainWeight(name=tensor.name, module=module, tensor=tensor, parts=(tensor,), shape=tensor.shape)

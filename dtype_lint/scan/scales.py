@@ -1,0 +1,52 @@
+"""Every value of one scale tensor, sorted into the ways that a scale can be wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtype_lint.formats import FP32, Array, FloatFormat
+from dtype_lint.layouts.weight import Scale
+from dtype_lint.scan.values import Offenders
+
+
+@dataclass(slots=True)
+class ScaleTally:
+    scale: Scale
+    # The range of the magnitudes that are finite and normal.
+    low: float = math.inf
+    high: float = 0.0
+    # By nan, inf, zero, negative, denormal, tiny, or overflow and underflow with a format's name.
+    faults: dict[str, Offenders] | None = None
+
+    def add(self, offset: int, values: Array, formats: Sequence[FloatFormat], tiny: float) -> None:
+        low, high = (values.item(),) * 2 if values.size == 1 else (float(values.min()), float(values.max()))
+        floor = max(tiny, FP32.min_normal, *(format.flush_edge for format in formats))
+        if not (low > floor and all(high < format.overflow_edge for format in (FP32, *formats))):
+            low, high = self._sort(offset, values, formats, tiny)
+        self.low, self.high = min(self.low, low), max(self.high, high)
+
+    def fault(self, kind: str) -> Offenders | None:
+        return self.faults.get(kind) if self.faults else None
+
+    def _sort(self, offset: int, values: Array, formats: Sequence[FloatFormat], tiny: float) -> tuple[float, float]:
+        magnitudes = np.abs(values)
+        normal = np.isfinite(values) & (magnitudes >= FP32.min_normal)
+        masks = {
+            "nan": np.isnan(values),
+            "inf": np.isinf(values),
+            "zero": values == 0,
+            "negative": np.isfinite(values) & (values < 0),
+            "denormal": (magnitudes > 0) & (magnitudes < FP32.min_normal),
+            "tiny": normal & (magnitudes <= tiny),
+        }
+        for format in formats:
+            masks[f"overflow {format.name}"] = normal & (magnitudes >= format.overflow_edge)
+            masks[f"underflow {format.name}"] = normal & (magnitudes <= format.flush_edge)
+        self.faults = self.faults or {}
+        for kind, mask in masks.items():
+            if count := int(np.count_nonzero(mask)):
+                worst = int(np.where(mask, np.nan_to_num(magnitudes, nan=1.0), -1).argmax())
+                self.faults.setdefault(kind, Offenders()).add(count, float(values[worst]), offset + worst)
+        return float(magnitudes.min(initial=math.inf, where=normal)), float(magnitudes.max(initial=0, where=normal))

@@ -1,0 +1,134 @@
+"""What is wrong with one weight's values: not finite, too large for a format, or lost in it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dtype_lint.findings import ChannelProfile
+from dtype_lint.formats import Array, FloatFormat
+from dtype_lint.layouts.tile import Tile
+from dtype_lint.layouts.weight import Weight, ceil_div
+
+PROFILE_BINS = 128
+
+
+@dataclass(slots=True)
+class Offenders:
+    """How many values or rows have a fault, and the worst of them."""
+
+    count: int = 0
+    value: float = 0.0
+    row: int = 0
+    col: int = 0
+
+    def add(self, count: int, value: float, row: int, col: int = 0) -> None:
+        if not self.count or abs(value) > abs(self.value):
+            self.value, self.row, self.col = value, row, col
+        self.count += count
+
+
+@dataclass(slots=True)
+class ValueFaults:
+    nan: Offenders = field(default_factory=Offenders)
+    inf: Offenders = field(default_factory=Offenders)
+    zero_rows: Offenders = field(default_factory=Offenders)
+    overflow: dict[FloatFormat, Offenders] = field(default_factory=dict)
+    lost_rows: dict[FloatFormat, Offenders] = field(default_factory=dict)
+    # Which rows were lost, for a weight that a BatchNorm may follow.
+    lost_channels: dict[FloatFormat, list[int]] = field(default_factory=dict)
+    profile: ChannelProfile | None = None
+
+
+def channel_profile(magnitudes: Array) -> ChannelProfile:
+    step = ceil_div(magnitudes.size, PROFILE_BINS)
+    return ChannelProfile(step, np.fmax.reduceat(magnitudes, np.arange(0, magnitudes.size, step)).tolist())
+
+
+class ValueTally:
+    _MAX_LISTED_CHANNELS = 1 << 16
+
+    def __init__(self, weight: Weight, formats: Sequence[FloatFormat]) -> None:
+        self._weight = weight
+        self._formats = formats
+        self._has_rows = len(weight.shape) > 1
+        self._ceiling = min((format.overflow_edge for format in formats), default=math.inf)
+        self._floor = max((format.flush_edge for format in formats), default=0.0)
+        self._faults: ValueFaults | None = None
+        # For weights whose tiles hold only a part of each row.
+        self._row_peaks: Array | None = None
+        self._bins: Array | None = None
+
+    def add(self, tile: Tile) -> None:
+        whole_rows = tile.shape[1] == self._weight.matrix[1]
+        if whole_rows or not self._has_rows:
+            floor, ceiling = tile.peak_range()
+            if ceiling < self._ceiling and (floor > self._floor or not self._has_rows):
+                return
+        values = tile.values()
+        magnitudes = np.abs(values)
+        peaks = magnitudes.max(axis=1)
+        if not peaks.max() < self._ceiling:
+            self._inspect(tile, values, magnitudes)
+        if self._has_rows and whole_rows:
+            self._add_row_peaks(tile.row, peaks)
+        elif self._has_rows:
+            if self._row_peaks is None:
+                self._row_peaks = np.zeros(self._weight.matrix[0])
+            self._row_peaks[tile.rows] = np.maximum(self._row_peaks[tile.rows], peaks)
+
+    def finish(self) -> ValueFaults | None:
+        """None for a healthy weight, so that a large model's results stay small."""
+        if self._row_peaks is not None:
+            self._add_row_peaks(0, self._row_peaks)
+        if self._faults and self._bins is not None:
+            self._faults.profile = ChannelProfile(self._bin_step(), self._bins.tolist())
+        return self._faults
+
+    def _found(self) -> ValueFaults:
+        self._faults = self._faults or ValueFaults()
+        return self._faults
+
+    def _inspect(self, tile: Tile, values: Array, magnitudes: Array) -> None:
+        def record(offenders: Offenders, mask: Array, ranking: Array) -> None:
+            if count := int(np.count_nonzero(mask)):
+                row, col = map(int, np.unravel_index(ranking.argmax(), tile.shape))
+                offenders.add(count, float(values[row, col]), tile.row + row, tile.col + col)
+
+        faults = self._found()
+        nan, inf = np.isnan(values), np.isinf(values)
+        record(faults.nan, nan, nan)
+        record(faults.inf, inf, inf)
+        finite = np.where(nan | inf, 0, magnitudes)
+        for format in self._formats:
+            record(faults.overflow.setdefault(format, Offenders()), finite >= format.overflow_edge, finite)
+        self._add_to_profile(tile, finite)
+
+    def _channels(self) -> int:
+        weight = self._weight
+        return weight.shape[bool(weight.experts)] if weight.shape else 1
+
+    def _bin_step(self) -> int:
+        return ceil_div(self._channels(), PROFILE_BINS)
+
+    def _add_to_profile(self, tile: Tile, magnitudes: Array) -> None:
+        if self._bins is None:
+            self._bins = np.zeros(ceil_div(self._channels(), self._bin_step()))
+        span, peaks = (tile.rows, magnitudes.max(axis=1)) if self._has_rows else (tile.cols, magnitudes[0])
+        np.maximum.at(self._bins, np.arange(span.start, span.stop) % self._channels() // self._bin_step(), peaks)
+
+    def _add_row_peaks(self, first_row: int, peaks: Array) -> None:
+        if peaks.min() > self._floor:
+            return
+        faults = self._found()
+        zero = peaks == 0
+        if zero.any():
+            faults.zero_rows.add(int(zero.sum()), 0.0, first_row + int(zero.argmax()))
+        for format in self._formats:
+            lost = np.flatnonzero((peaks <= format.flush_edge) & ~zero)
+            if lost.size:
+                worst = int(lost[peaks[lost].argmax()])
+                faults.lost_rows.setdefault(format, Offenders()).add(lost.size, float(peaks[worst]), first_row + worst)
+                if self._weight.matrix[0] <= self._MAX_LISTED_CHANNELS:
+                    faults.lost_channels.setdefault(format, []).extend((lost + first_row).tolist())
