@@ -1,0 +1,1 @@
+"""Bounds on a model's intermediate values, from its weights and a pattern."""
