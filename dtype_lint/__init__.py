@@ -1,0 +1,22 @@
+"""Find the Inf and NaN that a checkpoint will produce in a narrower dtype, before it ships."""
+
+from dtype_lint.api import check, check_all
+from dtype_lint.errors import DtypeLintError, RuleError, SourceError, UsageError
+from dtype_lint.findings import Coverage, Finding, Report, Run
+from dtype_lint.options import Options
+from dtype_lint.version import __version__
+
+__all__ = [
+    "Coverage",
+    "DtypeLintError",
+    "Finding",
+    "Options",
+    "Report",
+    "RuleError",
+    "Run",
+    "SourceError",
+    "UsageError",
+    "__version__",
+    "check",
+    "check_all",
+]

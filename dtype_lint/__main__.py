@@ -1,0 +1,3 @@
+from dtype_lint.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""Checking a source. Nothing here or below prints."""
+
+import os
+from collections.abc import Iterable
+from typing import Unpack
+
+from dtype_lint.errors import SourceError
+from dtype_lint.findings import Report, Run, SourceFailure
+from dtype_lint.judge import judge
+from dtype_lint.options import Options, Setup, Strings, StrPath, comma_listed
+from dtype_lint.survey import survey
+from dtype_lint.targets import Target, parse_target
+from dtype_lint.version import __version__
+
+
+def check(source: StrPath, target: str | None = None, **options: Unpack[Options]) -> Report:
+    """Check one checkpoint against one target.
+
+    `source` is a folder, a safetensors file, an index, a Hub repo id or a Hub URL. With no `target`,
+    the dtype is the one that `gpu` and `engine` imply, or else the checkpoint's own.
+
+    Raises DtypeLintError when the check cannot be done. Faults in the model are findings, not exceptions.
+    """
+    targets = [] if target is None else [parse_target(target)]
+    return _check_source(os.fspath(source), targets, Setup(options), only_source=True)[0]
+
+
+def check_all(sources: Iterable[StrPath], targets: Strings = (), **options: Unpack[Options]) -> Run:
+    """Check each source against each target, with one scan for each source.
+
+    A source that cannot be read goes into `Run.errors`, and the others are still checked.
+    """
+    names = list(dict.fromkeys([sources] if isinstance(sources, str) else (os.fspath(name) for name in sources)))
+    parsed = list(dict.fromkeys(map(parse_target, comma_listed(targets))))
+    setup = Setup(options)
+    run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
+    for source in names:
+        try:
+            run.reports.extend(_check_source(source, parsed, setup, only_source=len(names) == 1))
+        except SourceError as error:
+            run.errors.append(SourceFailure(source, str(error)))
+    return run
+
+
+def _check_source(source: str, targets: list[Target], setup: Setup, *, only_source: bool) -> list[Report]:
+    facts = survey(source, targets, setup)
+    return [judge(facts, target, only_source=only_source) for target in facts.targets]

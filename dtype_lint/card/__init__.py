@@ -1,0 +1,1 @@
+"""The compatibility table for a model card."""

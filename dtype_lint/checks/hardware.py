@@ -1,0 +1,53 @@
+"""Formats that the GPU runs weight-only, or not at all."""
+
+from collections.abc import Iterator
+
+from dtype_lint import targets
+from dtype_lint.checks.context import Context
+from dtype_lint.deployment import FormatSupport, Gpu, hardware
+from dtype_lint.findings import Finding
+
+
+def check(context: Context) -> Iterator[Finding]:
+    gpu, target = context.setup.deployment.gpu, context.target
+    if gpu is None:
+        return
+    if target.computes and target.name not in gpu.facts.dtypes and context.survey.target_reason is None:
+        yield context.rule("gpu-support").finding(
+            "dtype", gpu=str(gpu), format=target.name, fallback=gpu.facts.dtypes[0]
+        )
+    for scheme, method in schemes_of(context).items():
+        yield from _format(context, gpu, scheme, method)
+
+
+def schemes_of(context: Context) -> dict[str, str | None]:
+    """The quantized formats that will run, stored or asked for, each with its config's method."""
+    stored = {weight.scheme: model.quantization.method for model in context.survey.models for weight in model.weights}
+    schemes = {scheme: method for scheme, method in stored.items() if scheme}
+    if not schemes and not context.target.computes and context.setup.deployment.gpu:
+        return {context.target.name.partition("-")[0]: None}
+    return schemes
+
+
+def _format(context: Context, gpu: Gpu, scheme: str, method: str | None) -> Iterator[Finding]:
+    deployment, rule = context.setup.deployment, context.rule("gpu-support")
+
+    def applies(support: FormatSupport) -> bool:
+        in_range = not support.versions or (deployment.engine == "vllm" and deployment.version_in(support.versions))
+        return support.scheme == scheme and support.method in (None, method) and bool(in_range)
+
+    support = next(filter(applies, hardware().formats), None)
+    if support is None:
+        return
+    capability = gpu.facts.capability
+    # The minimums are vLLM's. For another engine they are only a hint.
+    certain = "" if deployment.engine in (None, "vllm") else "-elsewhere"
+    if capability is None:
+        if support.quantizes_activations and scheme not in gpu.facts.native:
+            yield rule.finding("not-native", gpu=str(gpu), format=scheme)
+    elif capability < support.minimum:
+        yield rule.finding(f"too-old{certain}", gpu=str(gpu), format=scheme, minimum=f"{support.minimum:.1f}")
+    elif support.bf16_only and method == scheme and context.target is targets.FP16 and not certain:
+        yield rule.finding("bf16-only", gpu=str(gpu), format=scheme)
+    elif deployment.runs_weight_only(scheme):
+        yield rule.finding("weight-only", gpu=str(gpu), format=scheme)

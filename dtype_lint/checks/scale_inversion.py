@@ -1,0 +1,70 @@
+"""Scales stored as their own reciprocal. Healthy multipliers are nearly all below 1, so an inverted one is large."""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from dtype_lint.checks.context import Context
+from dtype_lint.findings import Finding
+from dtype_lint.layouts.resolve import Model
+from dtype_lint.layouts.weight import Weight
+from dtype_lint.scan.scales import ScaleTally
+
+
+def check(context: Context) -> Iterator[Finding]:
+    for model in context.survey.models:
+        yield from _weights(context, model)
+        yield from _activations(context, list(context.sound_scales(model, "input")))
+        yield from _activations(context, list(context.sound_scales(model, "kv")))
+
+
+def _stored(tally: ScaleTally) -> float:
+    """The stored value that gives the largest multiplier."""
+    return tally.low if tally.scale.divides else tally.high
+
+
+def _multiplier(tally: ScaleTally) -> float:
+    return tally.scale.multiplier(_stored(tally))
+
+
+def _finding(context: Context, outcome: str, weight: Weight, tally: ScaleTally, **facts: Any) -> Finding:
+    scale, multiplier = tally.scale, _multiplier(tally)
+    return context.rule("scale-inverted").finding(
+        outcome,
+        weight.module,
+        tensor=scale.tensor.name,
+        value=_stored(tally),
+        role=scale.tensor.name.removeprefix(weight.module)[1:],
+        amax=multiplier * scale.code_max,
+        inverse=scale.code_max / multiplier,
+        reciprocal=1 / _stored(tally),
+        **facts,
+    )
+
+
+def _weights(context: Context, model: Model) -> Iterator[Finding]:
+    fp8 = (item for item in context.sound_scales(model, "weight") if item[0].scheme == "fp8")
+    for weight, tally in (*context.sound_scales(model, "global"), *fp8):
+        # Every scale of the tensor must look inverted: one large value among healthy ones is an outlier.
+        smallest = tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
+        if smallest > 1 and tally.scale.code_max / smallest <= context.rule("scale-inverted").threshold("weight-amax"):
+            yield _finding(context, "weight", weight, tally)
+
+
+def _activations(context: Context, scales: list[tuple[Weight, ScaleTally]]) -> Iterator[Finding]:
+    large = [(weight, tally) for weight, tally in scales if _multiplier(tally) > 1]
+    if not large:
+        return
+    rule = context.rule("scale-inverted")
+    typical = median(_multiplier(tally) for _, tally in scales)
+    ordinary_inverse = large[0][1].scale.code_max / typical <= rule.threshold("ordinary-amax")
+    model_wide = typical > 1 and ordinary_inverse
+    for weight, tally in large:
+        multiplier = _multiplier(tally)
+        if model_wide:
+            outcome = "model" if typical > rule.threshold("harmful") else "model-mild"
+        elif multiplier >= rule.threshold("fatal"):
+            outcome = "input"
+        else:
+            outcome = "input-mild" if multiplier >= rule.threshold("harmful") else "outlier"
+        yield _finding(context, outcome, weight, tally, typical=typical * tally.scale.code_max)

@@ -1,0 +1,114 @@
+"""Scales that hold no usable number, or one that the target dtype cannot."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dtype_lint.checks.context import Context, position
+from dtype_lint.findings import Finding
+from dtype_lint.layouts.weight import Weight
+from dtype_lint.rulebook.schema import Check
+from dtype_lint.scan.scales import ScaleTally
+from dtype_lint.scan.values import Offenders
+from dtype_lint.text import number
+
+_KINDS = {
+    "nan": "NaN",
+    "inf": "Inf",
+    "zero": "zero",
+    "negative": "negative",
+    "denormal": "denormal",
+    "tiny": "vanishingly small",
+}
+
+
+def check(context: Context) -> Iterator[Finding]:
+    for weight, scan in context.survey.scans.items():
+        for tally in scan.scales:
+            if tally.faults or tally.scale.divides:
+                yield from _unusable(context, weight, tally, scan.wiped)
+                yield from _out_of_range(context, weight, tally)
+
+
+def _unusable(context: Context, weight: Weight, tally: ScaleTally, wiped: bool) -> Iterator[Finding]:
+    rule, scale = context.rule("scale-unusable"), tally.scale
+    if scale.divides and scale.multiplier(tally.high) < rule.threshold("tiny") and context.is_used(weight, scale):
+        yield _finding(rule, "tiny", weight, tally, Offenders(1, tally.high), kind="vastly large")
+    for kind, description in _KINDS.items():
+        offenders = tally.fault(kind)
+        if offenders is None:
+            continue
+        if not context.is_used(weight, scale):
+            outcome: str | None = "unused"
+        elif scale.role == "weight":
+            outcome = _weight_scale_outcome(rule, tally, kind, offenders.count / scale.tensor.size, wiped)
+        elif kind == "tiny":
+            outcome = None if scale.divides else "tiny"  # a tiny divisor is an inversion
+        else:
+            outcome = scale.role
+        if outcome:
+            yield _finding(rule, outcome, weight, tally, offenders, kind=description)
+
+
+def _weight_scale_outcome(rule: Check, tally: ScaleTally, kind: str, share: float, wiped: bool) -> str | None:
+    """These scales only multiply, so a small one is harmless in itself."""
+    scale = tally.scale
+    if kind == "zero":
+        if not wiped:
+            return None
+        return "wipes" if share >= rule.threshold("wiped-share") else "wipes-few"
+    if kind == "negative" and scale.integer:
+        # AutoRound flips the sign of about half its symmetric scales, to use the spare negative code.
+        return "stray-sign" if share < rule.threshold("stray-share") or share == 1 else None
+    if kind in ("denormal", "tiny"):
+        if scale.dtype == "F8_E8M0":
+            return None  # the smallest exponent is how an all-zero block is written
+        # Engines divide by a whole tensor's scale when they merge it with its siblings'.
+        return "global" if kind == "denormal" and scale.tensor.size == 1 else "tiny"
+    return "weight"
+
+
+def _out_of_range(context: Context, weight: Weight, tally: ScaleTally) -> Iterator[Finding]:
+    scale, format = tally.scale, context.target.cast
+    held_in_model_dtype = scale.integer or scale.dtype == "BF16"
+    if format is None or not context.target.computes or not held_in_model_dtype or not context.is_used(weight, scale):
+        return
+    if context.setup.keep_fp32.match(weight.name):
+        return
+    for outcome, limit in (("overflow", format.max), ("underflow", format.min_positive)):
+        if offenders := tally.fault(f"{outcome} {format.name}"):
+            yield _finding(
+                context.rule("scale-range"), outcome, weight, tally, offenders, limit, target=context.target.name
+            )
+
+
+def _finding(
+    rule: Check,
+    outcome: str,
+    weight: Weight,
+    tally: ScaleTally,
+    offenders: Offenders,
+    limit: float | None = None,
+    **facts: Any,
+) -> Finding:
+    scale, tensor = tally.scale, tally.scale.tensor
+    channel = None
+    if scale.role == "weight" and weight.has_values and tensor.size > 1:
+        if weight.scheme in ("awq", "gptq"):
+            channel = offenders.row % weight.shape[0]
+        elif tensor.shape[: len(weight.shape) - 1] == weight.shape[:-1]:
+            channel = weight.channel_of(offenders.row * weight.matrix[0] // tensor.size, 0)
+    amax = scale.multiplier(offenders.value) * scale.code_max
+    return rule.finding(
+        outcome,
+        weight.module,
+        tensor=tensor.name,
+        channel=channel,
+        count=offenders.count,
+        value=offenders.value,
+        limit=limit,
+        role=tensor.name.removeprefix(weight.module)[1:] or tensor.name,
+        extent="" if tensor.size == 1 else f" in {offenders.count:,} of {tensor.size:,} places",
+        index=position(offenders.row, tensor.shape),
+        amax=number(amax),
+        **facts,
+    )

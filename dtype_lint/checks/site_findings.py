@@ -1,0 +1,136 @@
+"""What to say of a site whose bound is past the limit. A loose bound is never a finding."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dtype_lint.bounds.bind import Node
+from dtype_lint.bounds.ops import Evaluation
+from dtype_lint.bounds.value import Value
+from dtype_lint.checks.context import Context
+from dtype_lint.findings import Finding
+from dtype_lint.formats import FP16, Array
+from dtype_lint.globs import keep_fp32_flags
+from dtype_lint.rulebook import steps
+from dtype_lint.scan.values import channel_profile
+from dtype_lint.text import counted, ratio
+
+
+@dataclass
+class Site:
+    evaluation: Evaluation
+    node: Node
+    value: Value
+    consumers: list[Node]
+    slack: float
+
+    @property
+    def feeds_norms(self) -> bool:
+        return bool(self.consumers) and all(
+            isinstance(node.step, steps.RmsNorm | steps.LayerNorm) for node in self.consumers
+        )
+
+
+def overflow_finding(context: Context, site: Site) -> Finding | None:
+    value = site.value
+    if value.statistics is not None:
+        return _implied(context, site, *value.statistics)
+    if value.witnesses is not None and (finding := _reproduced(context, site)):
+        return finding
+    if value.attained is None or not _overflows(value.attained).any():
+        return None
+    if value.rows is not None:
+        row = int(value.rows[_finite(value.attained).argmax()])
+        return _finding(context, site, "embedding-overflow", "token", value.attained, row=str(row))
+    if isinstance(site.node.step, steps.Affine):
+        return _finding(context, site, "affine-overflow", "reachable", value.attained)
+    return _finding(context, site, "norm-overflow", "reachable", value.attained)
+
+
+def _finite(values: Array) -> Array:
+    """Magnitudes, without those that only echo a stored NaN or Inf."""
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def _overflows(values: Array) -> Array:
+    past: Array = _finite(values) >= FP16.overflow_edge
+    return past
+
+
+def _reproduced(context: Context, site: Site) -> Finding | None:
+    witnesses = site.value.witnesses
+    assert witnesses is not None
+    ordinary = _finite(witnesses.ordinary)
+    only_built = _overflows(witnesses.constructed) & ~_overflows(ordinary).any(axis=0)
+    if _overflows(ordinary).any():
+        image = witnesses.labels[int(ordinary.max(axis=1).argmax())]
+        others = f"; {int(only_built.sum()):,} more only on an image built for each" if only_built.any() else ""
+        return _finding(context, site, "affine-overflow", "ordinary", ordinary.max(axis=0), image=image, others=others)
+    if only_built.any():
+        return _finding(context, site, "affine-overflow", "constructed", witnesses.constructed)
+    return None
+
+
+def _implied(context: Context, site: Site, mean: Array, spread: Array) -> Finding | None:
+    rule = context.rule("standardize-overflow")
+    deviations = rule.threshold("deviations")
+    reach = np.abs(mean) + deviations * spread
+    if _overflows(reach).any():
+        outcome, magnitudes = "overflow", reach
+    elif _finite(mean).max() > FP16.max * rule.threshold("mean-share"):
+        outcome, magnitudes = "close", mean
+    else:
+        return None
+    channel = int(_finite(magnitudes).argmax())
+    facts = {"mean": float(mean[channel]), "spread": float(spread[channel]), "deviations": deviations}
+    return _finding(context, site, rule.id, outcome, magnitudes, **facts)
+
+
+def _finding(context: Context, site: Site, rule: str, outcome: str, values: Array, **facts: Any) -> Finding:
+    node, magnitudes = site.node, _finite(values)
+    channel = int(magnitudes.argmax())
+    measure = site.evaluation.measures.get((node, "rows"))
+    module = measure.owner(channel).module if measure and len(node.weights) > 1 else node.module
+    if node.is_anonymous and node.inputs and node.inputs[0]:
+        module = node.inputs[0].module  # a constant factor belongs to the module before it
+    keep, divisor = _remedies(site)
+    fixes = [f"Keep it in fp32, and declare that with:\n  {keep_fp32_flags(keep)}"] if keep else []
+    if divisor:
+        parts = "weight and bias" if node.companions else "weight"
+        fixes.append(f"Or divide its {parts} by {divisor}, which the next norm undoes.")
+    count = int(_overflows(magnitudes).sum())
+    return context.rule(rule).finding(
+        outcome,
+        module,
+        channel=channel,
+        count=count,
+        value=magnitudes[channel],
+        limit=FP16.max,
+        keep_fp32=keep,
+        profile=channel_profile(magnitudes),
+        first_fixes=fixes,
+        target=context.target.name,
+        times=ratio(magnitudes[channel] / FP16.max),
+        channels=counted(count, "channel"),
+        use="Or use" if fixes else "Use",
+        **facts,
+    )
+
+
+def _remedies(site: Site) -> tuple[list[str], int | None]:
+    """The modules to keep in fp32, and the power of two that brings the whole bound into range."""
+    node, peak = site.node, site.value.peak
+    if isinstance(node.step, steps.Standardize):
+        return [node.module.rpartition(".")[0] or "*"], None
+    if not isinstance(node.step, steps.Affine):
+        return [], None
+    if node.step.final:
+        return [node.module], None
+    if not site.feeds_norms:
+        return [], None
+    keep = list(dict.fromkeys([node.module, *(consumer.module or "*" for consumer in site.consumers)]))
+    if peak is None or not np.isfinite(peak).all() or len(node.weights) > 1:
+        return keep, None
+    return keep, 2 ** math.ceil(math.log2(peak.max() * site.slack / FP16.max))

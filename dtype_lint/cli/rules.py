@@ -1,0 +1,48 @@
+"""`dtype-lint rules`, `explain` and `schema`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtype_lint.cli import options as shared
+from dtype_lint.cli.terminal import emit, exit_on_errors
+from dtype_lint.errors import UsageError
+from dtype_lint.options import listed_paths
+from dtype_lint.report import rule_text
+from dtype_lint.report.json import dumps
+from dtype_lint.rulebook.load import Rulebook, load_rulebook
+from dtype_lint.schemas import report_schema, rules_schema
+from dtype_lint.text import suggestion
+
+
+def _rulebook(rules: shared.Many, config: Path | None, isolated: bool) -> Rulebook:
+    return load_rulebook(listed_paths(rules or shared.configured(config, isolated).get("rules")))
+
+
+def rules(rules: shared.Rules = None, config: shared.Config = None, isolated: shared.Isolated = False) -> None:
+    """List the checks, patterns and advisories."""
+    with exit_on_errors():
+        emit(rule_text.listing(_rulebook(rules, config, isolated)))
+
+
+def explain(
+    rule: Annotated[str, typer.Argument(metavar="RULE", show_default=False)],
+    rules: shared.Rules = None,
+    config: shared.Config = None,
+    isolated: shared.Isolated = False,
+) -> None:
+    """Explain one rule: what it finds, how, and its thresholds."""
+    with exit_on_errors():
+        known = _rulebook(rules, config, isolated).all()
+        if rule not in known:
+            raise UsageError(f"no rule is called {rule!r}.{suggestion(rule, known)} `dtype-lint rules` lists them.")
+        emit(rule_text.explanation(known[rule]))
+
+
+def schema(kind: Annotated[str, typer.Argument(metavar="report|rules", show_default=False)]) -> None:
+    """Print the JSON Schema of the JSON report, or of rule files."""
+    with exit_on_errors():
+        if kind not in ("report", "rules"):
+            raise UsageError(f"unknown schema {kind!r}. Choose from report, rules.")
+        emit(dumps(report_schema() if kind == "report" else rules_schema()))

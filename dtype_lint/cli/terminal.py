@@ -1,0 +1,82 @@
+"""Output, progress and exit codes."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import typer
+
+from dtype_lint.errors import DtypeLintError
+from dtype_lint.progress import Advance
+from dtype_lint.report.style import safe_for_logs
+from dtype_lint.text import printable
+
+EXIT_FINDINGS = 1
+EXIT_ERROR = 2
+EXIT_INTERRUPTED = 130
+# Less than this is read before a bar could be drawn.
+_PROGRESS_BYTES = 32 << 20
+
+
+def emit(text: str) -> None:
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wanted, and the exit code should still be the verdict's.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def say(message: str) -> None:
+    with suppress(BrokenPipeError):
+        print(safe_for_logs(printable(message)), file=sys.stderr, flush=True)
+
+
+def wants_colour(choice: str, *, to_file: bool) -> bool:
+    if choice != "auto":
+        return choice == "always"
+    if to_file or os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
+
+
+@contextmanager
+def exit_on_errors() -> Iterator[None]:
+    """A crash must exit 2 as well: 1 would read as a verdict."""
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except KeyboardInterrupt:
+        raise typer.Exit(EXIT_INTERRUPTED) from None
+    except Exception as error:
+        if os.environ.get("DTYPE_LINT_DEBUG"):
+            traceback.print_exc()
+        if isinstance(error, DtypeLintError | OSError):
+            say(f"error: {error}")
+        else:
+            say(f"error: dtype-lint crashed ({type(error).__name__}: {error}). DTYPE_LINT_DEBUG=1 shows where.")
+        raise typer.Exit(EXIT_ERROR) from None
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None) -> Iterator[Advance]:
+    if not sys.stderr.isatty() or (total is not None and total < _PROGRESS_BYTES):
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=None),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(label)[:32], total=total)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,43 @@
+"""What a report can vouch for, and what it cannot."""
+
+from collections import Counter
+
+from dtype_lint.checks.context import Context
+from dtype_lint.checks.sites import Sites
+from dtype_lint.findings import Coverage, SiteCounts, Skipped, TensorCounts
+from dtype_lint.layouts.weight import Weight
+from dtype_lint.rulebook.names import names
+from dtype_lint.text import counted, natural_key
+
+
+def measure_coverage(context: Context, sites: Sites) -> Coverage:
+    survey = context.survey
+    skipped = list(survey.checkpoint.skipped)
+    skipped += [Skipped(weight.module, scan.skip_reason) for weight, scan in survey.scans.items() if scan.skip_reason]
+    skipped += [
+        Skipped(model.component.config_file, model.quantization.unsupported)
+        for model in survey.models
+        if model.quantization.unsupported
+    ]
+    total = sum(len(model.component.tensors) for model in survey.models)
+    if survey.partial:
+        left_out = total - sum(len(weight.parts) for weight in survey.scans)
+        skipped.append(Skipped(counted(left_out, "tensor"), "left out by --include or --exclude"))
+    read = sum(len(weight.parts) for weight, scan in survey.scans.items() if not scan.skip_reason)
+    uncovered = []
+    if context.target.is_narrow:
+        uncovered = [weight.name for weight in survey.scans if weight not in sites.covered and computes_with(weight)]
+    return Coverage(
+        tensors=TensorCounts(total, read),
+        sites=SiteCounts(**Counter(map(str, sites.states.values()))),
+        skipped=skipped,
+        patterns=sorted(sites.patterns),
+        unproven_sites=[name for name, state in sites.states.items() if state == "unproven"],
+        uncovered=sorted(uncovered, key=natural_key),
+        partial=survey.partial,
+    )
+
+
+def computes_with(weight: Weight) -> bool:
+    """Whether the model does arithmetic with this weight, so that a pattern or the probe must cover it."""
+    return weight.has_values and weight.is_float and not names().is_buffer(weight.name, len(weight.shape))

@@ -1,0 +1,14 @@
+"""One file for each output format. Each turns a Run into text and prints nothing."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from dtype_lint.findings import Run
+from dtype_lint.report.style import Style
+
+FORMATS = ("full", "concise", "json", "sarif", "github", "junit", "markdown", "html")
+
+
+def render(format: str, run: Run, style: Style) -> str:
+    renderer: Callable[[Run, Style], str] = import_module(f"{__name__}.{format}").render
+    return renderer(run, style)

@@ -1,0 +1,85 @@
+"""Folding repeats, so that a fault in 8,000 experts reads as one finding."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dtype_lint.findings import Finding
+from dtype_lint.text import counted, printable, some
+
+MAX_GROUPS = 100
+_INDEX = re.compile(r"(?:(?<=\.)|^)([0-9]{1,9})(?=[. ]|$)")
+_NUMBER = re.compile(r"-?[0-9][0-9.,e+-]*s?|s\b")
+_MAX_RANGES = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def where(self) -> str:
+        return fold_names(finding.module for finding in self.findings)[0]
+
+    @property
+    def repeats(self) -> str:
+        """How many there are, with examples. Empty for a lone finding."""
+        if len(self.findings) == 1:
+            return ""
+        modules = list(dict.fromkeys(finding.module for finding in self.findings))
+        if len(modules) == 1:
+            return f"{counted(len(self.findings), 'finding')} like this"
+        return f"{counted(len(modules), 'module')}, such as {some([printable(name) for name in modules])}"
+
+
+def fold(findings: Iterable[Finding]) -> list[Group]:
+    groups = defaultdict(list)
+    for finding in findings:
+        shape = _INDEX.sub("\0", finding.module), _NUMBER.sub("", finding.message)
+        groups[finding.rule, finding.severity, shape].append(finding)
+    return [Group(members) for members in groups.values()]
+
+
+def first_groups(findings: Iterable[Finding]) -> tuple[list[Group], str]:
+    """As many groups as a person can read, and a sentence on the rest, if there are more."""
+    groups = fold(findings)
+    hidden = sum(len(group.findings) for group in groups[MAX_GROUPS:])
+    return groups[:MAX_GROUPS], f"{counted(hidden, 'more finding')}; --output-format json lists all." if hidden else ""
+
+
+def fold_names(names: Iterable[str]) -> list[str]:
+    """`layers.0.mlp`, `layers.1.mlp`, ... as `layers.{0..29}.mlp`."""
+    shapes = defaultdict(list)
+    for name in names:
+        parts = _INDEX.split(name)
+        shapes[tuple(parts[::2])].append(parts[1::2])
+    folded = []
+    for texts, indices in shapes.items():
+        ranges = [_ranges(sorted({int(index) for index in column})) for column in zip(*indices, strict=True)]
+        folded.append(printable("".join(text + index for text, index in zip(texts, [*ranges, ""], strict=True))))
+    return folded
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    if len(numbers) == 1:
+        return str(numbers[0])
+    runs = [[numbers[0], numbers[0]]]
+    for number in numbers[1:]:
+        if number == runs[-1][1] + 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    if len(runs) > _MAX_RANGES:
+        return "*"
+    return "{" + ",".join(str(first) if first == last else f"{first}..{last}" for first, last in runs) + "}"
+
+
+def as_globs(modules: Sequence[str], most: int = 6) -> list[str]:
+    """The modules themselves, or when there are many, with `*` for their numbers."""
+    modules = list(dict.fromkeys(modules))
+    return modules if len(modules) <= most else list(dict.fromkeys(_INDEX.sub("*", name) for name in modules))

@@ -1,0 +1,101 @@
+"""The default report: every finding with its evidence and fix, then the verdict."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from dtype_lint.findings import Finding, Report, Run
+from dtype_lint.formats import FP16
+from dtype_lint.report.chart import LogScale, merge_layers
+from dtype_lint.report.fold import first_groups
+from dtype_lint.report.style import Style, safe_for_logs
+from dtype_lint.report.summary import CODE, Row, finding_rows, headline, summary_rows, title
+from dtype_lint.text import number, printable
+
+_INDENT = 12
+_CHART_ROWS = 16
+_CHART_NAME = 30
+
+
+def render(run: Run, style: Style) -> str:
+    blocks = [block for report in run.reports for block in _report(report, style)]
+    if len(run.reports) + len(run.errors) > 1:
+        blocks.append(verdict_table(run, style))
+    return safe_for_logs("\n\n".join("\n".join(block) for block in blocks) + "\n") if blocks else ""
+
+
+def verdict_table(run: Run, style: Style) -> list[str]:
+    rows: list[tuple[str, str, str]] = [
+        (report.verdict, report.target, printable(report.source)) for report in run.reports
+    ]
+    rows += [("error", "-", f"{printable(failure.source)} (not checked)") for failure in run.errors]
+    lines = [
+        f"{style.paint(verdict)}{' ' * (10 - len(verdict))}{target:<14}{source}" for verdict, target, source in rows
+    ]
+    return [style.paint(f"{'verdict':<10}{'target':<14}source", "bold"), *lines]
+
+
+def _report(report: Report, style: Style) -> Iterator[list[str]]:
+    yield [style.paint(title(report), "bold")]
+    yield from _findings((finding for finding in report.findings if finding.evidence != "advisory"), style)
+    if advisories := [finding for finding in report.findings if finding.evidence == "advisory"]:
+        yield [style.paint("Advisories: about the family, GPU or engine, and not about this file", "bold")]
+        yield from _findings((finding for finding in advisories if finding.severity != "note"), style)
+        if notes := [finding for finding in advisories if finding.severity == "note"]:
+            yield [line for note in notes for line in _advisory_note(note, style)]
+    if report.probe and report.layers:
+        yield list(_chart(report, style))
+    yield [*_heading(report.verdict, headline(report), style), *_rows(summary_rows(report), style)]
+
+
+def _findings(findings: Iterable[Finding], style: Style) -> Iterator[list[str]]:
+    groups, rest = first_groups(findings)
+    for group in groups:
+        rows = finding_rows(group)
+        if group.first.severity == "note":
+            rows = (row for row in rows if row[0] not in ("effect", "source"))
+        yield [*_heading(group.first.severity, printable(group.first.message), style), *_rows(rows, style)]
+    if rest:
+        yield [rest]
+
+
+def _advisory_note(finding: Finding, style: Style) -> list[str]:
+    """In brief: it may well not apply, and `explain` has the rest."""
+    detail = finding.how.rpartition(". ")[2] if finding.sources else finding.effect
+    return _heading("note", printable(f"{finding.message}. {detail} [{finding.rule}]"), style)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
+
+def _heading(label: str, text: str, style: Style) -> list[str]:
+    first, *others = _wrap(f"{label}: {text}", style.width - 2)
+    return [style.paint(label) + first.removeprefix(label), *(f"  {line}" for line in others)]
+
+
+def _rows(rows: Iterable[Row], style: Style) -> Iterator[str]:
+    for label, text in rows:
+        margin = style.paint(f"  {label:<{_INDENT - 2}}", "dim")
+        for paragraph in text.split("\n"):
+            lines = [paragraph] if paragraph.startswith(CODE) else _wrap(paragraph, style.width - _INDENT)
+            if paragraph.startswith(f"{CODE}--keep-fp32") and len(paragraph) > style.width - _INDENT:
+                lines = paragraph.replace(" --keep-fp32", f" \\\n{CODE}--keep-fp32").split("\n")[1:]
+            for line in lines:
+                yield margin + line
+                margin = " " * _INDENT
+
+
+def _chart(report: Report, style: Style) -> Iterator[str]:
+    layers = merge_layers(report.layers, _CHART_ROWS)
+    scale = LogScale.covering((layer.peak for layer in layers), FP16.max)
+    name_width = min(max(len(layer.name) for layer in layers), _CHART_NAME)
+    width = min(style.width, 100) - name_width - 14
+    limit_at = int(scale.share(FP16.max) * width)
+    yield style.paint(f"Peak of each layer, on a log scale from 1e{scale.low}; | is the fp16 limit", "bold")
+    for layer in layers:
+        over = layer.peak >= FP16.overflow_edge
+        length = int(scale.share(layer.peak) * width)
+        below = ("#" * min(length, limit_at)).ljust(limit_at)
+        above = ("#" * max(length - limit_at, int(over))).ljust(width - limit_at)
+        name = layer.name if len(layer.name) <= name_width else f"..{layer.name[2 - name_width :]}"
+        yield f"  {name:<{name_width}} {below}|{style.paint(above, 'error') if over else above} {number(layer.peak):>9}"

@@ -1,0 +1,80 @@
+"""Rules as people read them: for `rules`, `explain` and the generated reference."""
+
+import textwrap
+from collections.abc import Iterator
+
+from dtype_lint.findings import SEVERITIES
+from dtype_lint.rulebook.load import Rulebook
+from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule
+from dtype_lint.text import number, printable
+
+KINDS: dict[type, str] = {Check: "Checks", Pattern: "Patterns", Advisory: "Advisories"}
+
+
+def facts(rule: Rule) -> Iterator[tuple[str, str]]:
+    if isinstance(rule, Check):
+        outcomes = rule.outcomes.values()
+        yield ("Severity", ", ".join(level for level in SEVERITIES if any(each.severity == level for each in outcomes)))
+        yield "Evidence", ", ".join(dict.fromkeys(each.evidence or rule.evidence for each in outcomes))
+        if rule.effect:
+            yield "Effect", rule.effect
+        for name, threshold in rule.thresholds.items():
+            yield f"Threshold {name} = {number(threshold.value)}", threshold.reason
+        return
+    if isinstance(rule, Pattern):
+        yield "Model types", ", ".join(rule.model_types) or "any; the tensor names decide"
+        if rule.fixed_in:
+            yield "Fixed in", _versions(rule.fixed_in)
+    else:
+        when = rule.when
+        conditions = (
+            ", ".join(when.model_types),
+            ", ".join(f"{key} {values[0]}" for key, values in when.config.items() if values),
+            when.dtype or when.scheme,
+            "MoE" if when.experts else "",
+            " or ".join(when.gpus),
+            _versions(when.engines),
+            when.only_with,
+        )
+        yield "When", "; ".join(filter(None, conditions))
+        yield "Effect", rule.effect
+        yield "Remedy", " ".join(rule.remedy.split())
+    if rule.sources:
+        yield "Sources", " ".join(rule.sources)
+
+
+def _versions(engines: dict[str, str]) -> str:
+    return " or ".join(f"{engine} {versions}".strip() for engine, versions in engines.items())
+
+
+def _fill(text: str, first: str = "", rest: str = "") -> str:
+    line = printable(" ".join(text.split()))
+    wrapped = textwrap.fill(
+        line, 80, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapped or first.rstrip()
+
+
+def listing(book: Rulebook) -> str:
+    rules = book.all().values()
+    width = max(len(rule.id) for rule in rules) + 4
+    blocks = (
+        "\n".join(
+            [
+                heading,
+                *(
+                    _fill(rule.summary, f"  {rule.id}".ljust(width), " " * width)
+                    for rule in rules
+                    if isinstance(rule, kind)
+                ),
+            ]
+        )
+        for kind, heading in KINDS.items()
+    )
+    return "\n\n".join(blocks) + "\n"
+
+
+def explanation(rule: Rule) -> str:
+    paragraphs = [f"{rule.id}: {rule.summary}".rstrip(": "), *filter(None, rule.explanation.split("\n\n"))]
+    details = "\n".join(_fill(f"{label}: {text}", rest="  ") for label, text in facts(rule))
+    return "\n\n".join([*map(_fill, paragraphs), details]) + "\n"

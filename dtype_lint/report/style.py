@@ -1,0 +1,36 @@
+"""What a renderer may know besides the results."""
+
+import re
+from dataclasses import dataclass, field
+
+from dtype_lint.findings import FailOn
+from dtype_lint.rulebook.load import Rulebook
+
+_COLOURS = {
+    **dict.fromkeys(("error", "fail"), "1;31"),
+    **dict.fromkeys(("warning", "warn"), "1;33"),
+    **dict.fromkeys(("note", "unproven"), "1;36"),
+    "pass": "1;32",
+    "bold": "1",
+    "dim": "2",
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    rules: Rulebook = field(default_factory=Rulebook)
+    fail_on: FailOn = "error"
+    colour: bool = False
+    width: int = 80
+
+    def paint(self, text: str, role: str | None = None) -> str:
+        return f"\x1b[{_COLOURS[role or text]}m{text}\x1b[0m" if self.colour else text
+
+
+def safe_for_logs(text: str) -> str:
+    """CI runners obey a line that starts with `::`, and `##[` anywhere. A tensor's name can hold either."""
+    return (
+        re.sub(r"^([ \t]*)::", r"\1\\::", text, flags=re.MULTILINE)
+        .replace("##[", "##\\[")
+        .replace("##vso[", "##vso\\[")
+    )
