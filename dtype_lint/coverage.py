@@ -19,6 +19,7 @@ def measure_coverage(context: Context, sites: Sites) -> Coverage:
         for model in survey.models
         if model.quantization.unsupported
     ]
+    skipped += [entry for result in survey.probes.values() for entry in result.skipped]
     total = sum(len(model.component.tensors) for model in survey.models)
     if survey.partial:
         left_out = total - sum(len(weight.parts) for weight in survey.scans)

@@ -87,9 +87,11 @@ class FloatFormat:
             exponent = np.maximum(np.frexp(values)[1] - 1, 1 - self.bias) - self.mantissa_bits
             rounded: Array = np.ldexp(np.rint(np.ldexp(values, -exponent)), exponent)
             if saturate or self.specials == "none":
-                return np.clip(rounded, -self.max, self.max, out=rounded)
+                np.clip(rounded, -self.max, self.max, out=rounded)
+                return rounded
             beyond = np.copysign(np.inf, values) if self.specials == "ieee" else np.nan
-            return np.where(np.abs(rounded) > self.max, beyond, rounded)
+            rounded = np.where(np.abs(rounded) > self.max, beyond, rounded)
+            return rounded  # noqa: RET504
 
 
 FP32 = FloatFormat("fp32", 8, 23, 127, "ieee")

@@ -10,6 +10,7 @@ from dtype_lint.checks import (
     index,
     input_clipping,
     layout_faults,
+    probed,
     quantization,
     scale_inversion,
     scale_values,
@@ -47,6 +48,9 @@ def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
         findings += found
     sites = judge_sites(context) if target.is_narrow else Sites()
     findings = _in_forward_order(findings + sites.findings, sites)
+    findings += probed.check(context, findings.copy())
+    if target.is_narrow:
+        probed.settle_sites(context, sites)
     coverage = measure_coverage(context, sites)
     cleared = target.is_narrow and verdict_of([], coverage) == "pass"
     findings += [*hardware.check(context), *advisories.check(context, cleared=cleared)]
@@ -69,7 +73,8 @@ def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
         quantized_as=sorted({weight.scheme for weight in survey.scans if weight.scheme}),
         remarks=[*checkpoint.remarks, *_remarks(context, findings, coverage)],
         silenced=len(findings) - len(kept),
-        layers=sites.layers,
+        layers=probed.layer_peaks(context) or sites.layers,
+        probe=probed.summarize(context),
     )
 
 
@@ -83,6 +88,8 @@ def _in_forward_order(findings: list[Finding], sites: Sites) -> list[Finding]:
 
 def _remarks(context: Context, findings: list[Finding], coverage: Coverage) -> Iterator[str]:
     survey, setup = context.survey, context.setup
+    for result in survey.probes.values():
+        yield from result.remarks
     serious = {finding.evidence for finding in findings if finding.severity != "note"}
     if serious == {"advisory"} and not coverage.skipped and any(weight.scales for weight in survey.scans):
         yield "The file is clean: no stored value or scale is at fault. If the output is garbage, see the advisories."

@@ -10,6 +10,7 @@ from dtype_lint.baseline import Baseline
 from dtype_lint.deployment import parse_deployment
 from dtype_lint.errors import UsageError
 from dtype_lint.globs import ModuleGlobs
+from dtype_lint.probe.request import ProbeRequest, make_request
 from dtype_lint.progress import Progress, no_progress
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.selection import Selection
@@ -80,8 +81,18 @@ class Setup:
         )
         baseline = options.get("baseline")
         self.baseline = Baseline.read(Path(baseline)) if baseline else None
+        self.probe = _probe_request(options)
         self.jobs = _jobs(options.get("jobs"))
         self.progress = options.get("progress", no_progress)
+
+
+def _probe_request(options: Options) -> ProbeRequest | None:
+    inputs = listed(options.get("prompt")), listed_paths(options.get("prompts")), listed_paths(options.get("image"))
+    if options.get("probe"):
+        return make_request(*inputs)
+    if any(inputs) and "probe" not in options:
+        raise UsageError("--prompt, --prompts and --image are inputs of the probe; add --probe")
+    return None
 
 
 def _jobs(given: int | None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dtype_lint.bounds.bind import bind
@@ -14,9 +14,11 @@ from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.deployment import implied_target
 from dtype_lint.dtypes import DTYPES
 from dtype_lint.errors import SourceError
+from dtype_lint.findings import Skipped
 from dtype_lint.layouts.resolve import Model, resolve
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.options import Setup
+from dtype_lint.probe.result import ProbeResult
 from dtype_lint.rulebook.names import names
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.run import ScanPlan, WeightScan, scan
@@ -36,6 +38,7 @@ class Survey:
     # Only the weights that --include and --exclude chose.
     scans: dict[Weight, WeightScan]
     evaluations: list[Evaluation]
+    probes: dict[Model, ProbeResult] = field(default_factory=dict)
 
     @cached_property
     def partial(self) -> bool:
@@ -75,7 +78,21 @@ def survey(source: str, targets: list[Target], setup: Setup) -> Survey:
         )
         with setup.progress(f"Reading {source}", sum(map(weight_bytes, weights))) as advance:
             scans = scan(store, weights, plan, executor, advance)
-    return Survey(setup, checkpoint, models, targets, reason, scans, evaluations)
+    facts = Survey(setup, checkpoint, models, targets, reason, scans, evaluations)
+    if setup.probe:
+        facts.probes = {model: _probe(facts, model) for model in models if chosen[model]}
+    return facts
+
+
+def _probe(facts: Survey, model: Model) -> ProbeResult:
+    from dtype_lint.probe.run import probe
+
+    if not all(weight in facts.scans for weight in model.weights):
+        reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
+        return ProbeResult(skipped=[Skipped("probe", reason)])
+    narrow = any(target.is_narrow for target in facts.targets)
+    with facts.setup.progress(f"Probing {facts.checkpoint.source}", sum(map(weight_bytes, model.weights))) as advance:
+        return probe(facts.checkpoint.store, model, facts.scans, facts.setup, advance, narrow=narrow)
 
 
 def is_quantizable(weight: Weight) -> bool:

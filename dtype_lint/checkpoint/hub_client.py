@@ -12,8 +12,8 @@ from re import search
 from typing import TypeVar
 
 import msgspec
-from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers, get_session, httpx  # type: ignore[attr-defined]
+from huggingface_hub import constants, get_token
+from huggingface_hub.utils import get_session, httpx  # type: ignore[attr-defined]
 
 from dtype_lint.errors import SourceError
 from dtype_lint.version import __version__
@@ -73,7 +73,8 @@ class HubClient:
     def __init__(self, repo: str, revision: str) -> None:
         self.repo = repo
         self._revision = revision
-        self._hub_headers = build_hf_headers(library_name="dtype-lint", library_version=__version__)
+        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+        self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
 
     def open(self, url: str, headers: dict[str, str]) -> httpx.Response:
         """GET through any redirects, leaving the body unread. The caller closes the response."""
@@ -81,7 +82,7 @@ class HubClient:
         with transient_network_errors():
             target = httpx.URL(url)
             for _ in range(_MAX_REDIRECTS):
-                identity = self._hub_headers if is_hub(target) else {}
+                identity = {"User-Agent": f"dtype-lint/{__version__}"} | (self._credentials if is_hub(target) else {})
                 request = session.build_request(
                     "GET", target, headers=identity | headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
                 )

@@ -15,10 +15,10 @@ class LogScale:
 
     @classmethod
     def covering(cls, values: Iterable[float], limit: float) -> "LogScale":
-        """Whole decades around the limit: up to six below it, and four above."""
+        """Whole decades around the limit: up to five below it, and four above."""
         at = math.log10(limit)
         logs = [math.log10(value) for value in values if 0 < value < math.inf]
-        return cls(math.floor(max(min([*logs, at - 2]) - 0.2, at - 6)), math.ceil(min(max([*logs, at + 0.1]), at + 4)))
+        return cls(math.floor(max(min([*logs, at - 2]) - 0.2, at - 4)), math.ceil(min(max([*logs, at + 0.1]), at + 4)))
 
     def share(self, value: float) -> float:
         """How far along the axis a value is, from 0 to 1."""

@@ -97,7 +97,7 @@ def _probe_rows(report: Report) -> Iterator[Row]:
         )
         yield (
             "peak",
-            printable(f"{number(peak.value)} in {peak.module or 'the model'}{channel}, on {peak.input}{headroom}"),
+            printable(f"{number(peak.value)} in {peak.module or 'the model'}{channel} ({peak.input}){headroom}"),
         )
     for label, noun, names in (
         ("unreached", "expert", probe.unreached_experts),

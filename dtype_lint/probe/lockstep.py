@@ -1,0 +1,98 @@
+"""Several forward passes that share one pass over the weights.
+
+Each batch runs in a thread of its own, and only one runs at a time. A batch that needs a weight stops
+and asks. When all have stopped, one weight is loaded and handed to every batch that asked for it.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
+
+import torch
+
+from dtype_lint.errors import SourceError
+from dtype_lint.probe.sources import Source, WeightFile
+
+
+class Request(NamedTuple):
+    source: Source
+    rows: tuple[int, int] | None
+
+    @property
+    def key(self) -> tuple[str, int | None, tuple[int, int] | None]:
+        return self.source.name, self.source.expert_number, self.rows
+
+
+Fetch = Callable[[Request], torch.Tensor]
+
+
+class _Runner(threading.Thread):
+    def __init__(self, work: Callable[[Fetch], None]) -> None:
+        super().__init__(daemon=True)
+        self.error: BaseException | None = None
+        self._work = work
+        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self.replies: queue.SimpleQueue[torch.Tensor | BaseException] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        try:
+            self._work(self._fetch)
+        except BaseException as error:
+            self.error = error
+        self._requests.put(None)
+
+    def _fetch(self, request: Request) -> torch.Tensor:
+        self._requests.put(request)
+        reply = self.replies.get()
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def next_request(self) -> Request | None:
+        return self._requests.get()
+
+
+class Lockstep:
+    def __init__(self, file: WeightFile, urgency: Callable[[Request], Any]) -> None:
+        """`urgency` sorts first the requests of the batches that are furthest behind."""
+        self.step = 0
+        self.experts_read: set[tuple[str, int]] = set()
+        self._file = file
+        self._urgency = urgency
+
+    def run(self, passes: Sequence[Callable[[Fetch], None]]) -> list[BaseException | None]:
+        """The error of each pass, if it had one."""
+        runners = [_Runner(work) for work in passes]
+        waiting: dict[_Runner, Request] = {}
+        try:
+            for runner in runners:
+                runner.start()
+                if request := runner.next_request():
+                    waiting[runner] = request
+            while waiting:
+                self._serve(min(waiting.values(), key=self._urgency), waiting)
+        finally:
+            for runner in waiting:
+                runner.replies.put(CancelledError())
+            self._file.close()
+        return [runner.error for runner in runners]
+
+    def _serve(self, chosen: Request, waiting: dict[_Runner, Request]) -> None:
+        self.step += 1
+        if chosen.source.expert_number is not None:
+            self.experts_read.add((chosen.source.name, chosen.source.expert_number))
+        reply: torch.Tensor | BaseException
+        try:
+            reply = chosen.source.read(self._file, chosen.rows)
+        except SourceError:
+            raise
+        except Exception as error:
+            reply = error
+        for runner in [runner for runner, request in waiting.items() if request.key == chosen.key]:
+            runner.replies.put(reply)
+            if request := runner.next_request():
+                waiting[runner] = request
+            else:
+                del waiting[runner]

@@ -1,0 +1,143 @@
+"""transformers' implementation of the architecture, with lazy weights. A repo's own code is never run."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from dtype_lint.layouts.plain import module_of
+from dtype_lint.layouts.resolve import Model
+from dtype_lint.probe import conversion
+from dtype_lint.probe.result import CannotProbe
+from dtype_lint.probe.sources import Source, absent
+from dtype_lint.probe.tensors import NARROW_DTYPES, Lazy, Narrow
+
+# We decode quantized weights ourselves, and the other keys can name code to download.
+_DROPPED_KEYS = re.compile("quantization_config|compression_config|auto_map|_?(attn|experts)_implementation.*")
+_HEADS = (
+    "CAUSAL_LM",
+    "IMAGE_TEXT_TO_TEXT",
+    "SEQ_TO_SEQ_CAUSAL_LM",
+    "SPEECH_SEQ_2_SEQ",
+    "MASKED_LM",
+    "IMAGE_CLASSIFICATION",
+)
+
+
+@dataclass
+class LazyModel:
+    module: Any
+    sources: dict[str, Source]
+    # Each submodule's name in the checkpoint, which can differ from its path in transformers.
+    names: dict[torch.nn.Module, str]
+    # Parameters that the checkpoint lacks and the architecture fills in.
+    filled: list[str]
+
+
+def build(model: Model) -> LazyModel:
+    config = _config(model)
+    built = [conversion.build_on_meta(candidate, config) for candidate in _classes(config)]
+    module, sources = max(((module, conversion.find_sources(module, model)) for module in built), key=_fit)
+    filled = _initialize_unstored(module, sources)
+    for path, holder in module.named_modules(remove_duplicate=False):
+        for table in (holder._parameters, holder._buffers):
+            for key, tensor in table.items():
+                name = f"{path}.{key}".lstrip(".")
+                if tensor is not None and tensor.is_meta:
+                    table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), tensor.dtype)
+    return LazyModel(module.eval(), sources, _stored_names(module, sources, model.component.prefix), filled)
+
+
+def _config(model: Model) -> Any:
+    def cleaned(section: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in section.items() if not _DROPPED_KEYS.fullmatch(key)}
+        return {key: cleaned(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+    settings = model.component.config
+    kind = settings.get("model_type")
+    if not isinstance(kind, str):
+        raise CannotProbe("no config.json names a transformers model type")
+    if kind not in transformers.CONFIG_MAPPING:
+        own_code = ", and a repo's own code is never run" if "auto_map" in settings else ""
+        raise CannotProbe(f"transformers {transformers.__version__} does not implement {kind!r}{own_code}")
+    return transformers.CONFIG_MAPPING[kind].from_dict(cleaned(settings))
+
+
+def _classes(config: Any) -> list[Any]:
+    def existing(names: list[Any]) -> list[Any]:
+        found = (getattr(transformers, name, None) for name in dict.fromkeys(names) if isinstance(name, str))
+        return [each for each in found if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)]
+
+    tables = [
+        *(getattr(modeling_auto, f"MODEL_FOR_{head}_MAPPING_NAMES") for head in _HEADS),
+        modeling_auto.MODEL_MAPPING_NAMES,
+    ]
+    classes = existing(config.architectures or [])[:1] or existing([table.get(config.model_type) for table in tables])
+    if not classes:
+        raise CannotProbe(f"transformers has no model class for {config.model_type!r}")
+    return classes
+
+
+def _fit(candidate: tuple[Any, dict[str, Source]]) -> int:
+    """Where the config names no class, the one whose parameters the checkpoint supplies best."""
+    module, sources = candidate
+    return len(sources) - 2 * len(module.state_dict().keys() - sources.keys())
+
+
+def _initialize_unstored(module: Any, sources: dict[str, Source]) -> list[str]:
+    """Compute what no checkpoint stores, such as RoPE frequencies. Returns the parameters among them."""
+    optional, state = conversion.may_be_absent(module), module.state_dict()
+    made, filled = [], []
+    for path, holder in module.named_modules():
+        for table in (holder._parameters, holder._buffers):
+            for key, tensor in table.items():
+                name = f"{path}.{key}".lstrip(".")
+                if tensor is None or name in sources:
+                    continue
+                if name not in state or any(re.search(pattern, name) for pattern in optional):
+                    dtype = torch.float32 if tensor.dtype in NARROW_DTYPES else tensor.dtype
+                    table[key] = torch.zeros(tensor.shape, dtype=dtype)
+                    made.append((table, key, tensor.dtype))
+                    filled += [name] if table is holder._parameters else []
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        module.initialize_weights()
+    for table, key, dtype in made:
+        if dtype in NARROW_DTYPES:
+            table[key] = Narrow(table[key].detach().float(), dtype)
+    return filled
+
+
+def _stored_names(module: Any, sources: dict[str, Source], prefix: str) -> dict[torch.nn.Module, str]:
+    within: dict[str, list[tuple[list[str], list[str]]]] = defaultdict(list)
+    for name, source in sources.items():
+        if source.name == name and source.weights:  # a tied parameter says nothing of where this module is
+            path = name.split(".")
+            for depth in range(1, len(path)):
+                within[".".join(path[:depth])] += [
+                    (path[depth:], weight.name.split(".")) for weight in (source.weights[0], source.weights[-1])
+                ]
+    by_path = {"": prefix.rstrip("/")}
+    names = {}
+    for path, holder in module.named_modules():
+        if path:
+            parent, _, own = path.rpartition(".")
+            inherited = f"{by_path[parent]}.{own}" if by_path.get(parent) else prefix + path
+            by_path[path] = _common_name(within[path]) or inherited
+        names[holder] = by_path[path]
+    return names
+
+
+def _common_name(parameters: list[tuple[list[str], list[str]]]) -> str:
+    """From each parameter's path below a module, and its whole stored name."""
+    if not parameters:
+        return ""
+    unrenamed = {tuple(stored[: -len(tail)]) for tail, stored in parameters if stored[-len(tail) :] == tail}
+    shared = os.path.commonprefix([module_of(".".join(stored)).split(".") for _, stored in parameters])  # noqa: RUF071
+    agreed = unrenamed.pop() if len(unrenamed) == 1 else None
+    return ".".join(agreed if agreed is not None and len(agreed) <= len(shared) else shared)

@@ -1,0 +1,214 @@
+"""What is learnt from each op of one batch's forward pass."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from dtype_lint.formats import FP16
+from dtype_lint.probe.calibration import Calibration
+from dtype_lint.probe.lockstep import Lockstep
+from dtype_lint.probe.places import Places
+from dtype_lint.probe.result import Excess, ProbeResult
+from dtype_lint.probe.shadows import Shadow, Shadows, peak_of
+from dtype_lint.probe.sources import Source
+
+MATMULS = frozenset({"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"})
+ATTENTION = "scaled_dot_product_attention"
+_SOFTMAXES = ("softmax", "_softmax")
+# These only move, choose or shrink values, so they cannot be the first to overflow.
+_NEVER_GROW = frozenset(
+    {
+        "clone",
+        "contiguous",
+        "reshape",
+        "cat",
+        "index",
+        "neg",
+        "relu",
+        "silu",
+        "gelu",
+        "tanh",
+        "sigmoid",
+        ATTENTION,
+        *_SOFTMAXES,
+    }
+)
+
+
+@dataclass
+class Findings:
+    """What all the batches of a probe add to."""
+
+    result: ProbeResult
+    # The shadows under the limit, then those under the limit less the wanted headroom.
+    limits: list[Shadows]
+    calibration: Calibration
+    lockstep: Lockstep
+
+
+@dataclass
+class Call:
+    """One op that has run on float32 values."""
+
+    op: str
+    inputs: list[torch.Tensor]
+    narrow_inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
+    is_narrow: bool
+    weight: Source | None
+    # Runs the op again with each tensor replaced, and returns its float outputs.
+    rerun: Callable[[Callable[[torch.Tensor], torch.Tensor]], list[torch.Tensor]]
+
+    @property
+    def is_sink(self) -> bool:
+        """Whether the op mixes channels, so that an Inf can no longer be absorbed."""
+        return self.op in MATMULS or self.op == ATTENTION or self.op.startswith("conv")
+
+
+class Observer:
+    def __init__(self, places: Places, findings: Findings) -> None:
+        self._places = places
+        self._findings = findings
+        self._result = findings.result
+        self._ops = 0
+
+    def before_write(self, target: torch.Tensor, inputs: list[torch.Tensor]) -> None:
+        """An in-place op destroys its input, so a shadow of it must exist beforehand."""
+        for shadows in self._findings.limits:
+            if shadows and any(self._live(shadows, tensor) for tensor in inputs):
+                shadows.ensure(target)
+            elif shadows:
+                shadows.drop(target)
+
+    def after(self, call: Call, *, in_place: bool) -> None:
+        self._ops += 1
+        if call.is_sink:
+            self._see_sink(call)
+        limits = self._findings.limits
+        shadowed = [self._follow(shadows, call, in_place) for shadows in limits if shadows]
+        if call.op in _SOFTMAXES and self._places.frame.scoring:
+            self._end_scores(call.outputs[0])
+        if limits and call.is_narrow and (call.op not in _NEVER_GROW or any(shadowed)):
+            # A norm's further outputs are its statistics.
+            for output in call.outputs[:1] if "norm" in call.op else call.outputs:
+                peak = peak_of(output)
+                for shadows in limits:
+                    if peak >= shadows.edge:
+                        self._overflow(shadows, output, call, peak)
+
+    def module_output(self, values: torch.Tensor) -> None:
+        name, peaks = self._places.frame.name, self._result.module_peaks
+        peak = peak_of(values)
+        peaks[name] = max(peak, peaks.get(name, 0.0))
+        self._consider_peak(values, peak, "output")
+
+    def model_output(self, values: torch.Tensor) -> None:
+        for shadows in self._findings.limits:
+            shadow = shadows.get(values)
+            if shadow and not shadow.latent and shadow.differs(values):
+                _condemn(shadow)
+
+    def _live(self, shadows: Shadows, tensor: torch.Tensor) -> Shadow | None:
+        shadow = shadows.get(tensor)
+        return None if shadow is None or (shadow.latent and self._places.frame.kept_in_fp32) else shadow
+
+    def _follow(self, shadows: Shadows, call: Call, in_place: bool) -> bool:
+        """Carry shadows from the inputs to the outputs. Returns whether any input has one, latent or not."""
+        present = [shadow for tensor in call.inputs if (shadow := shadows.get(tensor))]
+        for shadow in present:
+            if shadow.excess:
+                shadow.excess.holders[self._places.frame.name] = None
+        live = [(tensor, shadow) for tensor in call.inputs if (shadow := self._live(shadows, tensor))]
+        if live and call.is_sink:
+            for tensor, shadow in live:
+                if shadow.differs(tensor):
+                    _condemn(shadow)
+        elif live and call.outputs:
+            origins = set().union(*(shadow.origins for _, shadow in live))
+            results = call.rerun(lambda tensor: own.of(tensor) if (own := self._live(shadows, tensor)) else tensor)
+            for output, result in zip(call.outputs, results, strict=True):
+                shadow = shadows.ensure(output)
+                shadow.origins |= origins
+                if not in_place:
+                    shadow.of(output).copy_(result)
+                    if not shadow.differs(output):
+                        shadows.drop(output)
+        return bool(present)
+
+    def _overflow(self, shadows: Shadows, output: torch.Tensor, call: Call, value: float) -> None:
+        frame, weight = self._places.frame, call.weight
+        op = call.op.rstrip("_")
+        key = (frame.name, f"{op} {weight.name} {weight.expert_number}" if weight else op)
+        excess = shadows.excesses.get(key)
+        order = (self._findings.lockstep.step, self._ops)
+        if excess is None:
+            # Only a layer's own code adds a branch to the stream; a leaf's addition is a bias.
+            is_residual = (
+                op == "add" and bool(re.search(r"\.\d+(\.output)?$", frame.name)) and any(frame.module.children())
+            )
+            excess = Excess(*self._places.locate(output, op, weight), order, {frame.name: None}, is_residual)
+            shadows.excesses[key] = excess
+        elif value > excess.peak.value:
+            excess.peak, excess.profile = self._places.locate(output, op, weight)
+        if frame.scoring:
+            frame.score_excesses.add(excess)
+        shadows.overflow(output, excess, latent=frame.kept_in_fp32)
+
+    def _see_sink(self, call: Call) -> None:
+        frame, calibration = self._places.frame, self._findings.calibration
+        for tensor in call.narrow_inputs:
+            self._consider_peak(tensor, peak_of(tensor), f"input to {call.op}")
+        if call.weight is not None and call.narrow_inputs:
+            calibration.see_input(call.weight, call.narrow_inputs[0])
+        is_cached = bool(getattr(frame.module, "is_causal", True))
+        if call.op == ATTENTION:
+            queries, keys, values = call.inputs[:3]
+            calibration.see_cache(frame.name, "k", keys, is_cached=is_cached)
+            calibration.see_cache(frame.name, "v", values, is_cached=is_cached)
+            if call.is_narrow and self._findings.limits:
+                self._check_fused_scores(queries, keys)
+        elif call.weight is None and call.op in MATMULS and frame.is_attention and not frame.scoring:
+            calibration.see_cache(frame.name, "v" if frame.scored else "k", call.inputs[-1], is_cached=is_cached)
+            frame.scoring = not frame.scored
+
+    def _end_scores(self, probabilities: torch.Tensor) -> None:
+        """Fused kernels hold attention scores in fp32, so what overflowed among them does not count."""
+        frame = self._places.frame
+        frame.scoring, frame.scored = False, True
+        for shadows in self._findings.limits:
+            shadow = shadows.get(probabilities)
+            if shadow is None:
+                continue
+            among_scores = shadow.origins & frame.score_excesses
+            if among_scores and shadows is self._findings.limits[0]:
+                self._result.score_overflows.setdefault(
+                    frame.name, min(among_scores, key=lambda excess: excess.order).peak
+                )
+            shadow.origins -= among_scores
+            if not shadow.origins:
+                shadows.drop(probabilities)
+
+    def _check_fused_scores(self, queries: torch.Tensor, keys: torch.Tensor) -> None:
+        name = self._places.frame.name
+        if queries.dim() != 4 or name in self._result.score_overflows:
+            return
+        if float(queries.norm(dim=-1).max() * keys.norm(dim=-1).max()) >= FP16.overflow_edge:
+            shared = queries.shape[1] // keys.shape[1]
+            heads = (queries[:, head] @ keys[:, head // shared].mT for head in range(queries.shape[1]))
+            largest = torch.stack([scores.abs().amax(-1) for scores in heads], dim=-1)
+            if peak_of(largest) >= FP16.overflow_edge:
+                self._result.score_overflows[name] = self._places.locate(largest, "attention scores")[0]
+
+    def _consider_peak(self, values: torch.Tensor, peak: float, op: str) -> None:
+        # Past the lower edge, a value either does harm, and is counted as such, or is absorbed.
+        limits, best = self._findings.limits, self._result.peak
+        counts = not (limits and peak >= limits[-1].edge) and not self._places.frame.kept_in_fp32
+        if counts and peak > (best.value if best else 0):
+            self._result.peak = self._places.locate(values, op)[0]
+
+
+def _condemn(shadow: Shadow) -> None:
+    for excess in shadow.origins:
+        excess.harmful = True

@@ -1,0 +1,137 @@
+"""Probing one model, from its config to a ProbeResult."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+import transformers
+
+from dtype_lint.checkpoint.store import Store
+from dtype_lint.errors import DtypeLintError
+from dtype_lint.findings import Skipped
+from dtype_lint.formats import FP16
+from dtype_lint.layouts.resolve import Model
+from dtype_lint.layouts.weight import Weight
+from dtype_lint.options import Setup
+from dtype_lint.probe import conversion
+from dtype_lint.probe.batches import Encoder, not_run
+from dtype_lint.probe.calibration import Calibration
+from dtype_lint.probe.forward import run_batches, urgency
+from dtype_lint.probe.lockstep import Lockstep
+from dtype_lint.probe.model import LazyModel, build
+from dtype_lint.probe.observer import Findings
+from dtype_lint.probe.processors import describe, open_processors
+from dtype_lint.probe.result import ProbeResult
+from dtype_lint.probe.shadows import Shadows
+from dtype_lint.probe.sources import WeightFile
+from dtype_lint.progress import Advance
+from dtype_lint.scan.run import WeightScan
+from dtype_lint.text import some
+
+_EXPERT = re.compile(r"(.*experts\.\d+)\.", re.DOTALL)
+# Spare heads are a small part of a checkpoint. More than this means that the class does not fit it.
+_MAX_UNUSED_SHARE = 0.25
+
+
+def probe(
+    store: Store, model: Model, scans: Mapping[Weight, WeightScan], setup: Setup, advance: Advance, *, narrow: bool
+) -> ProbeResult:
+    """Whatever keeps the model from running is recorded as skipped; only unreadable bytes raise."""
+    result = ProbeResult()
+    try:
+        with _quiet(), torch.inference_mode():
+            _probe(WeightFile(store, advance), store, model, scans, setup, result, narrow)
+    except DtypeLintError:
+        raise
+    except Exception as error:
+        name = f"probe of {model.component.prefix}" if model.component.prefix else "probe"
+        return ProbeResult(skipped=[Skipped(name, f"the model was not run: {describe(error)}")])
+    return result
+
+
+def _probe(
+    file: WeightFile,
+    store: Store,
+    model: Model,
+    scans: Mapping[Weight, WeightScan],
+    setup: Setup,
+    result: ProbeResult,
+    narrow: bool,
+) -> None:
+    assert setup.probe is not None
+    lazy = build(model)
+    with open_processors(store, model.component.folder) as processors:
+        batches = Encoder(lazy.module, processors, setup.probe, result).batches()
+    headroom = max(setup.rules.check("low-headroom").threshold("headroom"), 1)
+    limits = [Shadows(float(FP16.overflow_edge)), Shadows(FP16.max / headroom)] if narrow else []
+    calibration = Calibration(model, scans, fp8_cache=setup.deployment.fp8_cache)
+    lockstep = Lockstep(file, urgency(lazy))
+    errors = run_batches(lazy, batches, Findings(result, limits, calibration, lockstep), setup.keep_fp32)
+
+    for batch, error in zip(batches, errors, strict=True):
+        if error is None:
+            result.inputs += batch.labels
+        elif (skipped := not_run(batch.modality, error)) not in result.skipped:
+            result.skipped.append(skipped)
+    if limits:
+        result.overflows, result.near_misses = (shadows.harmful() for shadows in limits)
+    result.range_errors = list(calibration.errors.values())
+    result.upcast_by_transformers = conversion.kept_in_fp32(lazy.module)
+    if lazy.filled:
+        result.remarks.append(f"The checkpoint lacks {some(lazy.filled)}, which the architecture fills in by itself.")
+    if result.inputs:
+        result.used = file.used
+        _account_for_the_rest(lazy, model, result, lockstep.experts_read)
+
+
+def _account_for_the_rest(
+    lazy: LazyModel, model: Model, result: ProbeResult, experts_read: set[tuple[str, int]]
+) -> None:
+    """Sort the weights that were not read into those that block a pass and those that do not."""
+    towers = [
+        f"{lazy.names[module]}."
+        for module in lazy.names
+        if isinstance(module, transformers.PreTrainedModel) and module is not lazy.module and lazy.names[module]
+    ]
+    idle = tuple(tower for tower in towers if not any(weight.name.startswith(tower) for weight in result.used))
+    if not result.skipped:
+        result.skipped += [Skipped(tower.rstrip("."), "no input of the probe reaches this part") for tower in idle]
+    spare = [weight for weight in model.weights if weight.has_values and weight not in result.used]
+    experts = [weight for weight in spare if _EXPERT.match(weight.name)]
+    result.unreached_experts = list(
+        dict.fromkeys(match[1] for weight in experts if (match := _EXPERT.match(weight.name)))
+    )
+    for source in lazy.sources.values():
+        if source.expert and source.weights[0].experts and source.weights[0] in result.used:
+            block = source.weights[0].module.rpartition(".")[0]
+            missed = (
+                f"{block}.{number}" for number in range(source.shape[0]) if (source.name, number) not in experts_read
+            )
+            result.unreached_experts += missed if "down" in source.name else ()
+    if result.skipped:
+        result.unused = experts  # the others may belong to what did not run
+        return
+    result.unused = spare
+    # Tied tables are often stored twice, and the experts are accounted for.
+    known = {weight for source in lazy.sources.values() for weight in source.weights}
+    foreign = sum(weight.tensor.nbytes for weight in spare if weight not in known and len(weight.shape) in (2, 3))
+    if foreign > _MAX_UNUSED_SHARE * sum(weight.tensor.nbytes for weight in model.weights):
+        result.unused = experts
+        result.skipped.append(Skipped("probe", f"{type(lazy.module).__name__} has no use for much of the checkpoint"))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The API prints nothing, and transformers has much to say."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
