@@ -75,7 +75,7 @@ class FloatFormat:
             values[magnitude == sign_bit - 1] = np.nan
         elif self.specials == "zero-nan":
             values[sign_bit] = np.nan
-        return np.where(codes & sign_bit, -values, values).astype(np.float32)
+        return np.array(np.where(codes & sign_bit, -values, values), np.float32)
 
     def round(self, values: Array, *, saturate: bool = False) -> Array:
         """Round to the nearest value of this format, ties to even.
@@ -90,8 +90,7 @@ class FloatFormat:
                 np.clip(rounded, -self.max, self.max, out=rounded)
                 return rounded
             beyond = np.copysign(np.inf, values) if self.specials == "ieee" else np.nan
-            rounded = np.where(np.abs(rounded) > self.max, beyond, rounded)
-            return rounded  # noqa: RET504
+            return np.where(np.abs(rounded) > self.max, beyond, rounded)
 
 
 FP32 = FloatFormat("fp32", 8, 23, 127, "ieee")

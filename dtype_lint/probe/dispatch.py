@@ -167,5 +167,5 @@ class Float32Mode(TorchDispatchMode):
         for start, stop in table.source.pieces():
             wanted = (ids >= start) & (ids < stop)
             if wanted.any():
-                output[wanted] = self._fetch(Request(table.source, (start, stop)))[ids[wanted] - start]
+                output[wanted] = self._fetch(Request(table.source, (start, stop), is_lookup=True))[ids[wanted] - start]
         return output

@@ -30,8 +30,15 @@ def urgency(model: LazyModel) -> Callable[[Request], Any]:
 
     def rank(request: Request) -> Any:
         source = request.source
-        is_table = request.rows is not None and "embed" in source.name
-        kind = 0 if is_table else 1 if source.name.startswith(towers) else 2 if source.expert_number is not None else 3
+        kind = (
+            0
+            if request.is_lookup
+            else 1
+            if source.name.startswith(towers)
+            else 2
+            if source.expert_number is not None
+            else 3
+        )
         # Within an expert, gate and up come before down.
         return kind, source.expert_number or 0, "down" in source.name, order.get(source.name, 0), request.rows or ()
 

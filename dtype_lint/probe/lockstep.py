@@ -19,6 +19,8 @@ from dtype_lint.probe.sources import Source, WeightFile
 class Request(NamedTuple):
     source: Source
     rows: tuple[int, int] | None
+    # A batch looks up only the pieces of a table that hold its tokens.
+    is_lookup: bool = False
 
     @property
     def key(self) -> tuple[str, int | None, tuple[int, int] | None]:

@@ -91,14 +91,10 @@ def _account_for_the_rest(
     lazy: LazyModel, model: Model, result: ProbeResult, experts_read: set[tuple[str, int]]
 ) -> None:
     """Sort the weights that were not read into those that block a pass and those that do not."""
-    towers = [
-        f"{lazy.names[module]}."
-        for module in lazy.names
-        if isinstance(module, transformers.PreTrainedModel) and module is not lazy.module and lazy.names[module]
-    ]
-    idle = tuple(tower for tower in towers if not any(weight.name.startswith(tower) for weight in result.used))
     if not result.skipped:
-        result.skipped += [Skipped(tower.rstrip("."), "no input of the probe reaches this part") for tower in idle]
+        result.skipped += [
+            Skipped(tower, "no input of the probe reaches this part") for tower in _idle_towers(lazy, result)
+        ]
     spare = [weight for weight in model.weights if weight.has_values and weight not in result.used]
     experts = [weight for weight in spare if _EXPERT.match(weight.name)]
     result.unreached_experts = list(
@@ -121,6 +117,14 @@ def _account_for_the_rest(
     if foreign > _MAX_UNUSED_SHARE * sum(weight.tensor.nbytes for weight in model.weights):
         result.unused = experts
         result.skipped.append(Skipped("probe", f"{type(lazy.module).__name__} has no use for much of the checkpoint"))
+
+
+def _idle_towers(lazy: LazyModel, result: ProbeResult) -> Iterator[str]:
+    for path, module in lazy.module.named_modules():
+        if path and isinstance(module, transformers.PreTrainedModel):
+            own = [source for name, source in lazy.sources.items() if name.startswith(f"{path}.")]
+            if own and not any(result.used.intersection(source.weights) for source in own):
+                yield lazy.names[module]
 
 
 @contextmanager

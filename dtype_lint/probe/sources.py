@@ -110,6 +110,8 @@ def absent(name: str, shape: tuple[int, ...], reason: str = "the checkpoint lack
 def stored(name: str, shape: tuple[int, ...], weight: Weight, *, transposed: bool = False) -> Source:
     if weight.skip_reason:
         return absent(name, shape, f"that cannot be decoded: {weight.skip_reason}")
+    if name.endswith("_bias") and len(shape) == 2 and weight.shape == shape:
+        return _stacked_biases(name, weight)
     if not (weight.experts and len(shape) == 3 and weight.experts == shape[0]):
         return Source(name, shape, [weight], lambda file: file.whole(weight), direct=weight.shape == shape)
     # gpt-oss stores its quantized experts as [out, in], and multiplies from the other side.
@@ -123,3 +125,12 @@ def stored(name: str, shape: tuple[int, ...], weight: Weight, *, transposed: boo
         return Source(name, shape[1:], [weight], lambda file: turned(file.rows(weight, *rows, number)), None, number)
 
     return Source(name, shape, [weight], lambda file: turned(file.whole(weight)), expert)
+
+
+def _stacked_biases(name: str, weight: Weight) -> Source:
+    def expert(number: int) -> Source:
+        return Source(
+            name, weight.shape[1:], [weight], lambda file: file.rows(weight, number, number + 1)[0], None, number
+        )
+
+    return Source(name, weight.shape, [weight], lambda file: file.whole(weight), expert)

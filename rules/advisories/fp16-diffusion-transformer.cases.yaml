@@ -1,0 +1,13 @@
+- name: under fp16
+  config: {_class_name: FluxTransformer2DModel}
+  tensors: {proj.weight: {shape: [4, 4]}}
+  options: {target: fp16}
+  fires: {severity: warning, evidence: advisory}
+- name: under bf16
+  config: {_class_name: FluxTransformer2DModel}
+  tensors: {proj.weight: {shape: [4, 4]}}
+  options: {target: bf16}
+- name: a UNet
+  config: {_class_name: UNet2DConditionModel}
+  tensors: {proj.weight: {shape: [4, 4]}}
+  options: {target: fp16}

@@ -1,0 +1,33 @@
+- name: 0.00025141 stored as a divisor
+  base: quantized/ct-nvfp4
+  tensors: {model.layers.1.mlp.down_proj.input_global_scale: {fill: 0.00025141}}
+  fires: {severity: error, module: model.layers.1.mlp.down_proj}
+- name: 0.00025141 as a ModelOpt multiplier
+  base: quantized/modelopt-nvfp4
+  tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 0.00025141}}
+  verdict: pass
+- name: every input scale
+  base: quantized/modelopt-nvfp4
+  tensors: {"*input_scale": {invert: true}}
+  fires: {severity: error}
+- name: every FP8 input scale
+  base: quantized/modelopt-fp8
+  tensors: {"*input_scale": {invert: true}}
+  fires: {severity: error}
+- name: a weight's global scale
+  base: quantized/modelopt-nvfp4
+  tensors: {model.layers.1.self_attn.q_proj.weight_scale_2: {invert: true}}
+  options: {target: fp16}
+  fires: {severity: error, module: model.layers.1.self_attn.q_proj}
+- name: FP8 block scales
+  base: quantized/ct-fp8-block
+  tensors: {model.layers.1.mlp.down_proj.weight_scale: {invert: true}}
+  fires: {severity: error, module: model.layers.1.mlp.down_proj}
+- name: one true outlier, as SmolLM2 has
+  base: quantized/modelopt-nvfp4
+  tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 1.185}}
+  fires: {severity: note}
+- name: deliberate scales of 1
+  base: quantized/modelopt-nvfp4-moe
+  tensors: {"*input_scale": {fill: 1}}
+  verdict: pass

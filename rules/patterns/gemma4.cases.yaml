@@ -1,0 +1,14 @@
+# With a gain of 1 at width 64, a row whose entries all have size x can reach 64 x.
+- name: a row of 1032s
+  config: {model_type: gemma4_text}
+  tensors:
+    model.layers.0.pre_feedforward_layernorm.weight: {shape: [64], fill: 1}
+    model.layers.0.mlp.up_proj.weight: {shape: [64, 64], set: {5: 1032}}
+  options: {target: fp16}
+  fires: {severity: warning, module: model.layers.0.mlp.up_proj, channel: 5}
+- name: a row of 1008s
+  config: {model_type: gemma4_text}
+  tensors:
+    model.layers.0.pre_feedforward_layernorm.weight: {shape: [64], fill: 1}
+    model.layers.0.mlp.up_proj.weight: {shape: [64, 64], set: {5: 1008}}
+  options: {target: fp16}

@@ -1,0 +1,128 @@
+"""A Hub and its file server on the loopback interface, with faults on request."""
+
+import hashlib
+import json
+import re
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+COMMIT = "c0ffee" + "0" * 34
+REPO = "org/model"
+
+
+class Hub:
+    def __init__(self):
+        self.folder = None
+        self.gated = False
+        self.requests = []  # (server, path, Authorization)
+        self.sent = 0
+        # Each is used up by one request: for tensor data, and for the API.
+        self.faults = deque()
+        self.api_faults = deque()
+        self.always = None
+        self.link_version = 0
+        self.stalled = threading.Event()
+        self.closing = threading.Event()
+        self._servers = [self._serve(name) for name in ("hub", "files")]
+        self.endpoint, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+
+    def _serve(self, name):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self, "role": name}))
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server
+
+    def close(self):
+        self.closing.set()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def size(self):
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", length=None, **headers):
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body) if length is None else length, **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.hub.sent += len(body)
+        with suppress(OSError):
+            self.wfile.write(body)
+
+    def do_GET(self):
+        hub, path = self.hub, unquote(self.path)
+        hub.requests.append((self.role, path, self.headers.get("Authorization")))
+        if self.role == "files":
+            _, version, file = path.split("/", 2)
+            return self.reply(403) if int(version) != hub.link_version else self.send_file(file)
+        if REPO not in path:
+            return self.reply(401, X_Error_Code="RepoNotFound")
+        if path.startswith("/api/"):
+            return self.send_api(path)
+        if hub.gated:
+            return self.reply(403, X_Error_Code="GatedRepo")
+        file = self.path.removeprefix(f"/{REPO}/resolve/{COMMIT}/")
+        return self.reply(302, Location=f"{hub.files_url}/{hub.link_version}/{file}")
+
+    def send_api(self, path):
+        hub = self.hub
+        if hub.api_faults:
+            return self.reply(hub.api_faults.popleft(), Retry_After=0)
+        if "/revision/" in path:
+            known = path.rpartition("/revision/")[2] in ("main", "refs/pr/1", COMMIT)
+            return (
+                self.reply(200, json.dumps({"sha": COMMIT}).encode())
+                if known
+                else self.reply(404, X_Error_Code="RevisionNotFound")
+            )
+        entries = [
+            {"type": "file", "path": file.relative_to(hub.folder).as_posix(), "size": file.stat().st_size}
+            | ({"lfs": {"oid": hashlib.sha256(file.read_bytes()).hexdigest()}} if file.suffix == ".safetensors" else {})
+            for file in sorted(hub.folder.rglob("*"))
+            if file.is_file()
+        ]
+        if "page=2" in path:
+            return self.reply(200, json.dumps(entries[1:]).encode())
+        return self.reply(200, json.dumps(entries[:1]).encode(), Link=f'<{hub.endpoint}{self.path}&page=2>; rel="next"')
+
+    def send_file(self, file):
+        hub = self.hub
+        data = (hub.folder / file).read_bytes()
+        first, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"]).groups())
+        body, content_range = data[first : last + 1], f"bytes {first}-{last}/{len(data)}"
+        is_data = file.endswith(".safetensors") and len(body) > 20_000
+        fault = (hub.faults.popleft() if hub.faults else hub.always) if is_data else None
+        if isinstance(fault, int):
+            return self.reply(fault, **({"Retry_After": 0} if fault == 429 else {}))
+        if fault == "long wait":
+            return self.reply(429, Retry_After=86_400)
+        if fault == "expire":
+            hub.link_version += 1
+            return self.reply(403)
+        if fault == "ignore range":
+            return self.reply(200, data)
+        if fault == "wrong range":
+            return self.reply(206, data[: len(body)], Content_Range=f"bytes 0-{len(body) - 1}/{len(data)}")
+        if fault in ("cut", "stall", "silence"):
+            self.close_connection = True
+            self.reply(
+                206, b"" if fault == "silence" else body[: len(body) // 3], len(body), Content_Range=content_range
+            )
+            if fault != "cut":
+                hub.stalled.set()
+                hub.closing.wait(30)
+            return time.sleep(0.01)
+        return self.reply(206, body, Content_Range=content_range)

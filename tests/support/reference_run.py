@@ -1,0 +1,78 @@
+"""The probe's inputs through an ordinary transformers forward pass."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import transformers
+
+from dtype_lint.checkpoint.source import open_checkpoint
+from dtype_lint.layouts.resolve import resolve
+from dtype_lint.probe.batches import Encoder
+from dtype_lint.probe.model import build
+from dtype_lint.probe.processors import open_processors
+from dtype_lint.probe.request import ProbeRequest
+from dtype_lint.probe.result import ProbeResult
+
+
+def first_tensor(output):
+    if isinstance(output, dict):
+        output = list(output.values())
+    if isinstance(output, list | tuple):
+        return next((tensor for tensor in map(first_tensor, output) if tensor is not None), None)
+    return output if torch.is_tensor(output) else None
+
+
+class Reference:
+    """Only the inputs and the checkpoint's names for modules come from the product."""
+
+    def __init__(self, source, dtype=torch.float32):
+        with ThreadPoolExecutor(1) as executor:
+            checkpoint = open_checkpoint(str(source), None, executor)
+        with torch.inference_mode():
+            lazy = build(resolve(checkpoint.components[0], checkpoint.store))
+        self.names = {path: lazy.names[module] for path, module in lazy.module.named_modules()}
+        with open_processors(checkpoint.store, "") as processors:
+            self.batches = Encoder(lazy.module, processors, ProbeRequest({}, {}), ProbeResult()).batches()
+        model_class = getattr(transformers, type(lazy.module).__name__)
+        # Cast after loading, which leaves no module in fp32 behind the test's back.
+        self.model = (
+            model_class.from_pretrained(source, dtype=torch.float32, experts_implementation="eager").to(dtype).eval()
+        )
+
+    def outputs(self, see=lambda name, values: None):
+        def hook(name):
+            return lambda _, __, output: ((values := first_tensor(output)) is not None and see(name, values)) or None
+
+        handles = [
+            module.register_forward_hook(hook(self.names[path])) for path, module in self.model.named_modules() if path
+        ]
+        with torch.no_grad():
+            results = [first_tensor(self.model(**self._cast(batch.arguments))) for batch in self.batches]
+        for handle in handles:
+            handle.remove()
+        return results
+
+    def _cast(self, arguments):
+        floats = {key for key, value in arguments.items() if torch.is_tensor(value) and value.is_floating_point()}
+        return {key: value.to(self.model.dtype) if key in floats else value for key, value in arguments.items()}
+
+    def channel_peaks(self):
+        """Each module's largest magnitude in each channel, in the order that modules finish."""
+        peaks = {}
+
+        def see(name, values):
+            if values.is_floating_point() and values.dim():
+                own = values.abs().reshape(-1, values.shape[-1]).amax(0)
+                known = peaks.get(name, own)
+                peaks[name] = torch.maximum(own, known) if own.shape == known.shape else torch.cat([own, known])
+
+        self.outputs(see)
+        return peaks
+
+
+def assert_peaks_match(report, peaks):
+    measured = report.probe.module_peaks
+    assert len(measured) > len(peaks) * 0.85
+    for name, value in measured.items():
+        true = float(peaks[name].max())
+        assert abs(value - true) <= 0.01 * true, (name, value, true)

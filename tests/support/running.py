@@ -1,0 +1,49 @@
+"""Running the product as its users do."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from typer.testing import CliRunner
+
+from dtype_lint.checkpoint.source import open_checkpoint
+from dtype_lint.cli import app
+from dtype_lint.layouts.reader import TensorReader
+from dtype_lint.layouts.resolve import resolve
+
+COMMAND = [sys.executable, "-m", "dtype_lint"]
+
+
+def cli(*arguments, env=None):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], env=env, catch_exceptions=False)
+
+
+def process(*arguments, env=None, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, env=os.environ | (env or {}), timeout=120, check=False, **options
+    )
+
+
+def serious(report):
+    """Warnings and errors about the file itself."""
+    return [found for found in report.findings if found.severity != "note" and found.evidence != "advisory"]
+
+
+def only(findings):
+    assert len(findings) == 1, findings
+    return findings[0]
+
+
+def decoded(folder):
+    """Each logical weight, as the product decodes it."""
+    with ThreadPoolExecutor(1) as executor:
+        checkpoint = open_checkpoint(str(folder), None, executor)
+    weights = resolve(checkpoint.components[0], checkpoint.store).weights
+    with checkpoint.store.reader() as reader:
+        return {
+            weight.module: weight.dense(TensorReader(reader)).reshape(weight.shape)
+            for weight in weights
+            if weight.has_values
+        }

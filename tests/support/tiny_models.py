@@ -1,0 +1,164 @@
+"""Tiny seeded transformers models with random weights. All are synthetic."""
+
+import tokenizers
+import torch
+import transformers as tf
+
+DECODER = {
+    "vocab_size": 300,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+ENCODER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+GEMMA = DECODER | {"head_dim": 16}
+GEMMA4 = GEMMA | {"global_head_dim": 32, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA4_PLAIN = GEMMA4 | {"hidden_size_per_layer_input": 0}
+T5 = {
+    "vocab_size": 300,
+    "d_model": 32,
+    "d_kv": 8,
+    "d_ff": 48,
+    "num_layers": 2,
+    "num_heads": 4,
+    "decoder_start_token_id": 0,
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 64}
+SPECIAL = ["<pad>", "<bos>", "<eos>", "<boi>", "<eoi>", "<image>", "<boa>", "<eoa>", "<audio>", "<|video|>"]
+IMAGE_TOKENS = {"boi_token_id": 3, "eoi_token_id": 4, "image_token_id": 5, "audio_token_id": 8, "video_token_id": 9}
+
+MODELS = {
+    "llama": ("LlamaForCausalLM", DECODER | {"attention_bias": True, "mlp_bias": True}),
+    "llama-yarn-tied": ("LlamaForCausalLM", DECODER | {"rope_parameters": YARN, "tie_word_embeddings": True}),
+    "mistral": ("MistralForCausalLM", DECODER),
+    "ministral": ("MinistralForCausalLM", DECODER | {"head_dim": 8}),
+    "smollm3": ("SmolLM3ForCausalLM", DECODER),
+    "mixtral": ("MixtralForCausalLM", DECODER | {"num_local_experts": 4}),
+    "qwen2": ("Qwen2ForCausalLM", DECODER),
+    "qwen2-moe": ("Qwen2MoeForCausalLM", DECODER | EXPERTS | {"shared_expert_intermediate_size": 40}),
+    "qwen3": ("Qwen3ForCausalLM", DECODER | {"head_dim": 16}),
+    "qwen3-moe": ("Qwen3MoeForCausalLM", DECODER | EXPERTS | {"head_dim": 16}),
+    "phi3": ("Phi3ForCausalLM", DECODER),
+    "gemma2": ("Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": None}),
+    "gemma3": ("Gemma3ForCausalLM", GEMMA),
+    "gemma4": ("Gemma4ForCausalLM", GEMMA4_PLAIN | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
+    "gemma4-moe": (
+        "Gemma4ForCausalLM",
+        GEMMA4_PLAIN | {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 24},
+    ),
+    "gemma4-per-layer": (
+        "Gemma4ForCausalLM",
+        GEMMA4 | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 300},
+    ),
+    "gemma4-unified": ("Gemma4UnifiedForCausalLM", GEMMA4),
+    "t5": ("T5ForConditionalGeneration", T5),
+    "t5-gated": ("T5ForConditionalGeneration", T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+    "mt5": ("MT5ForConditionalGeneration", T5),
+    "gpt2": ("GPT2LMHeadModel", {"vocab_size": 300, "n_embd": 32, "n_layer": 2, "n_head": 4}),
+    "bert": ("BertForPreTraining", ENCODER | {"vocab_size": 300}),
+    "bert-tokens": ("BertForTokenClassification", ENCODER | {"vocab_size": 300}),
+    "roberta": ("RobertaForMaskedLM", ENCODER | {"vocab_size": 300}),
+    "xlm-roberta": ("XLMRobertaForSequenceClassification", ENCODER | {"vocab_size": 300}),
+    "camembert": ("CamembertModel", ENCODER | {"vocab_size": 300}),
+    "vit": ("ViTForImageClassification", ENCODER | {"image_size": 16, "patch_size": 4}),
+}
+# These have no pattern, so only the probe can say anything of them.
+PROBED_MODELS = {
+    "qwen3.5": (
+        "Qwen3_5ForCausalLM",
+        DECODER
+        | {"head_dim": 16, "layer_types": ["linear_attention", "full_attention"]}
+        | {
+            "linear_key_head_dim": 8,
+            "linear_value_head_dim": 8,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+        },
+    ),
+    "deepseek-v3": (
+        "DeepseekV3ForCausalLM",
+        DECODER
+        | {
+            "num_key_value_heads": 4,
+            "q_lora_rank": 16,
+            "kv_lora_rank": 16,
+            "qk_rope_head_dim": 8,
+            "qk_nope_head_dim": 8,
+        }
+        | {"v_head_dim": 16, "n_routed_experts": 4, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
+        | {"moe_intermediate_size": 24, "first_k_dense_replace": 1},
+    ),
+    "gpt-oss": (
+        "GptOssForCausalLM",
+        GEMMA | {"intermediate_size": 32, "num_local_experts": 4, "num_experts_per_tok": 2},
+    ),
+    "bart": (
+        "BartForConditionalGeneration",
+        {"vocab_size": 300, "d_model": 32}
+        | {
+            f"{side}_{key}": size
+            for side in ("encoder", "decoder")
+            for key, size in (("layers", 2), ("ffn_dim", 48), ("attention_heads", 4))
+        },
+    ),
+    "gemma3-vision": (
+        "Gemma3ForConditionalGeneration",
+        {"text_config": GEMMA, "vision_config": ENCODER | {"image_size": 32, "patch_size": 8, "vision_use_head": False}}
+        | {"mm_tokens_per_image": 4, "boi_token_index": 3, "eoi_token_index": 4, "image_token_index": 5},
+    ),
+    "gemma4-unified-vision": (
+        "Gemma4UnifiedForConditionalGeneration",
+        {"text_config": GEMMA4, "audio_config": None}
+        | {"vision_config": {"patch_size": 4, "pooling_kernel_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32}}
+        | IMAGE_TOKENS,
+    ),
+}
+
+
+def build(name):
+    class_name, settings = (MODELS | PROBED_MODELS)[name]
+    model_class = getattr(tf, class_name)
+    torch.manual_seed(0)
+    config = model_class.config_class(**settings)
+    return model_class._from_config(config, experts_implementation="eager").eval()
+
+
+def byte_tokenizer(**extra_special_tokens):
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    core = tokenizers.Tokenizer(tokenizers.models.BPE({token: id for id, token in enumerate(SPECIAL + alphabet)}, []))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    core.add_special_tokens(SPECIAL)
+    return tf.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        pad_token="<pad>",
+        bos_token="<bos>",
+        eos_token="<eos>",
+        extra_special_tokens=extra_special_tokens,
+    )
+
+
+def save(name, model, folder):
+    model.save_pretrained(folder)
+    tokens = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<image>"}
+    if name == "gemma3-vision":
+        images = tf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
+        tf.Gemma3Processor(images, byte_tokenizer(**tokens), image_seq_length=4).save_pretrained(folder)
+    elif name == "gemma4-unified-vision":
+        tokenizer = byte_tokenizer(**tokens, boa_token="<boa>", eoa_token="<eoa>", audio_token="<audio>")
+        tf.Gemma4UnifiedProcessor(
+            feature_extractor=tf.Gemma4UnifiedAudioFeatureExtractor(),
+            image_processor=tf.Gemma4UnifiedImageProcessor(patch_size=4, pooling_kernel_size=2, max_soft_tokens=70),
+            tokenizer=tokenizer,
+            video_processor=tf.Gemma4UnifiedVideoProcessor(),
+        ).save_pretrained(folder)
+    elif name != "vit":
+        byte_tokenizer().save_pretrained(folder)
+    return folder

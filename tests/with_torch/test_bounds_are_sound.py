@@ -1,0 +1,118 @@
+"""The static bounds against transformers' own forward pass."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from dtype_lint.options import Setup
+from dtype_lint.rulebook import steps
+from dtype_lint.survey import survey
+from dtype_lint.targets import FP16
+from tests.support import tiny_models
+from tests.support.reference_run import Reference, first_tensor
+
+
+def with_outliers(model):
+    generator = torch.Generator().manual_seed(1)
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            spikes = torch.where(torch.rand(tensor.shape, generator=generator) < 0.03, 15.0, 1.0)
+            spread = 0.1 if tensor.dim() > 1 else 0.7
+            tensor.copy_(torch.randn(tensor.shape, generator=generator) * spread * spikes + ("scalar" in name))
+    return model
+
+
+def bounds_of(folder):
+    facts = survey(str(folder), [FP16], Setup({}))
+    [evaluation] = facts.evaluations
+    assert evaluation.instance.confirmed
+    return [(node, value) for node, value in evaluation.values() if evaluation.is_site(node)]
+
+
+@pytest.fixture(scope="module", params=tiny_models.MODELS)
+def family(request, tmp_path_factory):
+    model = with_outliers(tiny_models.build(request.param))
+    folder = tiny_models.save(request.param, model, tmp_path_factory.mktemp("model"))
+    return request.param, Reference(folder), bounds_of(folder)
+
+
+def modules_named(reference, name):
+    return [module for path, module in reference.model.named_modules() if reference.names[path] == name]
+
+
+def test_no_measured_value_exceeds_its_bound(family):
+    name, reference, sites = family
+    finite = [(node, value) for node, value in sites if value.peak is not None and np.isfinite(value.peak).all()]
+    assert len(finite) == len(sites) or name == "gemma4-per-layer"
+    named = {node.module: value.peak for node, value in finite if not node.is_anonymous}
+    # Gemma's embedding module scales its own output, and a layer's last site is its output.
+    for node, value in finite:
+        if isinstance(node.step, steps.Scale) and isinstance(node.inputs[0].step, steps.Embedding):
+            named[node.inputs[0].module] = value.peak
+    layers = {node.layer: value.peak for node, value in finite if node.layer}
+    measured = {}
+
+    def watch(name):
+        def hook(_, __, output):
+            values = first_tensor(output).abs()
+            values = values.movedim(1, -1) if "projection" in name and values.dim() == 4 else values
+            measured.setdefault(name, []).append(values)
+
+        return hook
+
+    for path, module in reference.model.named_modules():
+        stored = reference.names[path]
+        is_leaf = not any(module.children()) and any(True for _ in module.parameters())
+        if (stored in named and is_leaf) or (
+            stored in layers and re.search(r"\.\d+$", path) and path.count(".layer.") < 2
+        ):
+            module.register_forward_hook(watch(stored))
+    reference.outputs()
+
+    assert len(measured) >= 14
+    for module, outputs in measured.items():
+        bound = (layers | named)[module]
+        for values in outputs:
+            assert np.all(values.reshape(-1, bound.size).amax(0).numpy() <= bound * (1 + 1e-5)), module
+
+
+def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
+    _, reference, sites = family
+    bounds = [value.peak for node, value in sites if isinstance(node.step, steps.Rope)]
+    seen, attention = [], torch.nn.functional.scaled_dot_product_attention
+
+    def spy(queries, keys, *arguments, **options):
+        seen.extend((float(queries.abs().max()), float(keys.abs().max())))
+        return attention(queries, keys, *arguments, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    reference.outputs()
+    assert len(seen) >= len(bounds)
+    assert all(value <= bound.max() for value, bound in zip(seen, bounds, strict=False))
+
+
+def test_tight_bounds_are_nearly_attained(family):
+    """Gradient ascent through transformers' own norm and linear modules finds the input."""
+    _, reference, sites = family
+    pairs = [
+        (node, value)
+        for node, value in sites
+        if isinstance(node.step, steps.Affine) and value.attained is not None and len(node.weights) == 1
+        if isinstance(node.inputs[0].step, steps.RmsNorm | steps.LayerNorm) and node.weights[0].module == node.module
+    ]
+    tried = 0
+    for node, value in pairs[:4]:
+        norm = modules_named(reference, node.inputs[0].module)[-1]
+        linear = next(module for module in modules_named(reference, node.module) if not any(module.children()))
+        channel = int(value.attained.argmax())
+        direction = torch.randn(2, norm.weight.numel(), generator=torch.Generator().manual_seed(0))
+        for _ in range(30):
+            direction = (100 * direction / direction.norm(dim=-1, keepdim=True)).detach().requires_grad_()
+            outputs = first_tensor(linear(norm(direction)))[:, channel]
+            [slope] = torch.autograd.grad(outputs[0] - outputs[1], direction)
+            direction = direction + slope * 1e4 / value.attained[channel]
+        assert float(outputs.detach().abs().max()) == pytest.approx(value.attained[channel], rel=0.01), node.module
+        tried += 1
+    assert tried >= 2
