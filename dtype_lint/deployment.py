@@ -131,7 +131,8 @@ def _parse_gpu(text: str) -> Gpu:
     if matches:
         name = max(matches, key=lambda name: len(_words(name)))
         return Gpu(name, known[name])
-    hint = suggestion(text.upper(), known) or suggestion(arch, architectures)
+    longer = [name for name in known if words and set(words) <= set(_words(name))]
+    hint = suggestion(text.upper(), longer or known) or suggestion(arch, architectures)
     raise UsageError(f"unknown GPU {text!r}.{hint} A compute capability such as sm89 or 8.9 works too.")
 
 

@@ -70,7 +70,9 @@ def _judge(
     slack = 1 + context.rule("affine-overflow").threshold("slack")
     if peak * slack <= FP16.max:
         return "proved" if instance.confirmed else "unproven"
-    if any(weight.module in context.broken and _holds_bad_values(context, weight) for weight in node.weights):
+    # A stored fault has its own finding. Only a real input adds to that.
+    is_broken = any(weight.module in context.broken and _holds_bad_values(context, weight) for weight in node.weights)
+    if is_broken and value.witnesses is None:
         return "flagged"
     if _stays_in_fp32(context, node, consumers):
         return "proved" if instance.confirmed and (peak <= FP32.max or value.statistics) else "unproven"
@@ -79,7 +81,7 @@ def _judge(
     with np.errstate(all="ignore"):
         finding = overflow_finding(context, Site(evaluation, node, value, consumers, slack))
     if finding is None:
-        return "unproven"
+        return "flagged" if is_broken else "unproven"
     pattern, deployment = instance.pattern, context.setup.deployment
     finding = replace(finding, pattern=pattern.id, sources=pattern.sources)
     if deployment.engine in pattern.fixed_in and deployment.version_in(pattern.fixed_in[deployment.engine]):

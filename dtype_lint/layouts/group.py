@@ -22,6 +22,8 @@ class Group:
     scheme: Scheme
     # Stacked experts are bare parameters: `experts.down_proj`, with `experts.down_proj_scales`.
     bare: bool
+    # False in part of a checkpoint, where what is absent may be in another shard.
+    complete: bool
     layout: str | None = None
     scales: list[Scale] = field(default_factory=list)
     faults: list[LayoutFault] = field(default_factory=list)
@@ -36,7 +38,7 @@ class Group:
         tensor = self.find(*roles)
         if tensor is None:
             fault = LayoutFault("missing-weight-scale", self.name_of(roles[0]))
-            raise Undecodable(f"it has no {roles[0]}", fault)
+            raise Undecodable(f"it has no {roles[0]}", fault if self.complete else None)
         return tensor
 
     def add_scale(self, tensor: Tensor, role: ScaleRole, code_max: float, dtype: str = "", **flags: Any) -> Scale:
@@ -46,7 +48,7 @@ class Group:
     def add_input_scale(self, code_max: float, expected: str = "input_scale", **flags: Any) -> None:
         tensor = self.find(expected, *INPUT_SCALES)
         if tensor is None:
-            if self.scheme.static_inputs:
+            if self.scheme.static_inputs and self.complete:
                 self.faults.append(LayoutFault("missing-input-scale", self.name_of(expected)))
             return
         self.add_scale(tensor, "input", code_max, used=self.scheme.static_inputs is not False, **flags)

@@ -153,13 +153,13 @@ class _Resolver:
 
     def _quantized(self, module: str, roles: dict[str, Tensor], codes: Tensor) -> Weight:
         scheme = self.config.scheme(module.removeprefix(self.component.prefix))
-        group = Group(module, roles, codes, self.config, scheme, bare=not codes.name.startswith(f"{module}."))
+        group = Group(
+            module, roles, codes, self.config, scheme, not codes.name.startswith(f"{module}."), self.component.complete
+        )
         try:
             return self._decode(group)
         except Undecodable as problem:
-            absent = problem.fault is not None and problem.fault.kind != "shape"
-            # In part of a checkpoint, what is absent may be in another shard.
-            if problem.fault is not None and (self.component.complete or not absent):
+            if problem.fault is not None:
                 group.faults.append(problem.fault)
             return Weight(**group.identity(), skip_reason=str(problem))
 

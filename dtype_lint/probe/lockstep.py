@@ -68,13 +68,18 @@ class Lockstep:
         """The error of each pass, if it had one."""
         runners = [_Runner(work) for work in passes]
         waiting: dict[_Runner, Request] = {}
+        last = None
         try:
             for runner in runners:
                 runner.start()
                 if request := runner.next_request():
                     waiting[runner] = request
             while waiting:
-                self._serve(min(waiting.values(), key=self._urgency), waiting)
+                # A table that is being looked up is finished first, for every batch.
+                unfinished = [request for request in waiting.values() if request.is_lookup and request.source is last]
+                chosen = min(unfinished or waiting.values(), key=self._urgency)
+                self._serve(chosen, waiting)
+                last = chosen.source
         finally:
             for runner in waiting:
                 runner.replies.put(CancelledError())

@@ -46,7 +46,7 @@ MODELS = {
     "qwen3": ("Qwen3ForCausalLM", DECODER | {"head_dim": 16}),
     "qwen3-moe": ("Qwen3MoeForCausalLM", DECODER | EXPERTS | {"head_dim": 16}),
     "phi3": ("Phi3ForCausalLM", DECODER),
-    "gemma2": ("Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": None}),
+    "gemma2": ("Gemma2ForCausalLM", GEMMA),
     "gemma3": ("Gemma3ForCausalLM", GEMMA),
     "gemma4": ("Gemma4ForCausalLM", GEMMA4_PLAIN | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     "gemma4-moe": (

@@ -1,6 +1,8 @@
 """The static bounds against transformers' own forward pass."""
 
 import re
+import sys
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -81,16 +83,19 @@ def test_no_measured_value_exceeds_its_bound(family):
 def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
     _, reference, sites = family
     bounds = [value.peak for node, value in sites if isinstance(node.step, steps.Rope)]
-    seen, attention = [], torch.nn.functional.scaled_dot_product_attention
+    code = sys.modules[type(reference.model).__module__]
+    seen, rotate = [], getattr(code, "apply_rotary_pos_emb", None)
+    assert bool(bounds) == bool(rotate)
 
-    def spy(queries, keys, *arguments, **options):
-        seen.extend((float(queries.abs().max()), float(keys.abs().max())))
-        return attention(queries, keys, *arguments, **options)
+    def spy(*arguments, **options):
+        rotated = rotate(*arguments, **options)
+        seen.extend(float(tensor.abs().max()) for tensor in (rotated if isinstance(rotated, tuple) else [rotated]))
+        return rotated
 
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    monkeypatch.setattr(code, "apply_rotary_pos_emb", spy, raising=False)
     reference.outputs()
     assert len(seen) >= len(bounds)
-    assert all(value <= bound.max() for value, bound in zip(seen, bounds, strict=False))
+    assert all(value <= bound.max() for value, bound in zip(seen, cycle(bounds)))
 
 
 def test_tight_bounds_are_nearly_attained(family):

@@ -1,0 +1,210 @@
+"""The Hub, as a loopback server with a bad network."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import msgspec
+import numpy as np
+import pytest
+from huggingface_hub import constants
+from safetensors.numpy import save_file
+
+import dtype_lint
+from dtype_lint.checkpoint import hub_client
+from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, nvfp4_moe, save
+from tests.support.hub_server import COMMIT, REPO, Hub
+from tests.support.running import COMMAND, cli, process
+
+TOKEN = "hf_aSecretForThisTest"
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    server = Hub()
+    server.folder = FIXTURES / "gemma4-patch-embedder"
+    server.env = {
+        "HF_ENDPOINT": server.endpoint,
+        "HF_HOME": str(tmp_path / "home"),
+        "HF_TOKEN": TOKEN,
+        "HF_HUB_OFFLINE": "0",
+    }
+    settings = {
+        "ENDPOINT": server.endpoint,
+        "HF_HUB_CACHE": str(tmp_path / "home/hub"),
+        "HF_HUB_DOWNLOAD_TIMEOUT": 1,
+        "HF_HUB_OFFLINE": False,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr(hub_client, "FIRST_WAIT_SECONDS", 0.001)
+    yield server
+    server.close()
+
+
+def assert_same_as_local(hub, source=REPO, target="fp16"):
+    remote, local = dtype_lint.check(source, target), dtype_lint.check(hub.folder, target)
+    assert remote == msgspec.structs.replace(local, source=source, revision=COMMIT)
+
+
+def cache(hub, tmp_path):
+    repo = tmp_path / "home/hub/models--org--model"
+    shutil.copytree(hub.folder, repo / "snapshots" / COMMIT)
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(COMMIT)
+    return repo / "snapshots" / COMMIT
+
+
+@pytest.mark.parametrize("name", ["llama-bf16", "modelopt-nvfp4-moe", "ct-w4a16-asym", "gptq", "awq", "bnb-nf4-double"])
+def test_a_repo_is_read_once_at_one_commit_and_never_saved(name, hub, tmp_path):
+    hub.folder = QUANTIZED / name
+    assert_same_as_local(hub)
+    assert hub.sent <= 1.2 * hub.size()
+    assert all(COMMIT in path for role, path, _ in hub.requests[1:] if role == "hub")
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_tensors_far_out_of_order_are_read_on_streams_of_their_own(hub, monkeypatch, small_tiles):
+    monkeypatch.setattr("dtype_lint.checkpoint.hub_reader._MAX_HELD_BYTES", 100)
+    hub.folder = QUANTIZED / "gptq"
+    assert_same_as_local(hub)
+
+
+@pytest.mark.parametrize("sorted_by_dtype", [False, True])
+def test_requests_do_not_grow_with_tensors(sorted_by_dtype, hub, tmp_path):
+    counts = []
+    for experts in (4, 300):
+        tensors, config = nvfp4_moe(layers=3, experts=experts)
+        hub.folder, hub.requests, hub.sent = save(tmp_path / str(experts), tensors, config), [], 0
+        if sorted_by_dtype:
+            save_file({name: np.asarray(value) for name, value in tensors.items()}, hub.folder / "model.safetensors")
+        assert_same_as_local(hub)
+        assert hub.sent <= 1.2 * hub.size()
+        counts.append(len(hub.requests))
+    assert counts[0] == counts[1] < 20
+
+
+def test_only_the_first_read_of_a_file_costs_hub_quota(hub, tmp_path):
+    hub.folder = save(tmp_path / "repo", load(QUANTIZED / "llama-bf16"), config_of(QUANTIZED / "llama-bf16"), shards=4)
+    assert_same_as_local(hub)
+    assert sum("/resolve/" in path for _, path, _ in hub.requests) == 4 + 2
+
+
+def test_include_fetches_only_what_it_names(hub, tmp_path):
+    hub.folder = save(tmp_path / "repo", load(hub.folder) | {"model.language_model.weight": noise(1000, 1000)})
+    report = dtype_lint.check(REPO, "fp16", include="vision_embedder")
+    assert (report.verdict, report.coverage.partial, hub.sent < 0.1 * hub.size()) == ("fail", True, True)
+
+
+@pytest.mark.parametrize(
+    "faults", [[429, 429], [500, 503, 502], ["cut"] * 3, ["stall"], ["expire"], ["cut", "expire", 429]], ids=str
+)
+def test_the_result_is_the_same_through_faults(faults, hub):
+    hub.faults.extend(faults)
+    hub.api_faults.extend([429, 503])
+    assert_same_as_local(hub)
+    assert not hub.faults
+
+
+def test_retry_after_is_obeyed(hub, monkeypatch):
+    waits = []
+    monkeypatch.setattr(hub_client, "FIRST_WAIT_SECONDS", 7)
+    monkeypatch.setattr(hub_client.time, "sleep", waits.append)
+    hub.faults.extend([429, 500])
+    assert_same_as_local(hub)
+    assert waits == [0, 14]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (500, "HTTP 500"),
+        (429, "rate limited"),
+        ("long wait", "a wait of 86400 s"),
+        ("expire", "link expired"),
+        ("ignore range", "ignores Range"),
+        ("wrong range", "Content-Range"),
+    ],
+)
+def test_a_fault_that_lasts_gives_no_verdict(fault, cause, hub):
+    hub.always = fault
+    result = cli("check", REPO)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "org/model/model.safetensors: " in result.stderr
+    assert cause in result.stderr
+
+
+def test_the_token_goes_only_to_the_hub_and_into_no_output(hub):
+    hub.always = 500
+    result = process("check", REPO, env=hub.env | {"DTYPE_LINT_DEBUG": "1"}, text=True)
+    assert {(role, token) for role, _, token in hub.requests} == {("hub", f"Bearer {TOKEN}"), ("files", None)}
+    assert (result.returncode, TOKEN in result.stdout + result.stderr) == (2, False)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "https://huggingface.co/org/model",
+        "https://hf.co/org/model/tree/refs%2Fpr%2F1",
+        "hf://org/model",
+        "https://huggingface.co/org/model/blob/main/model.safetensors?download=true",
+    ],
+)
+def test_urls(source, hub):
+    assert_same_as_local(hub, source)
+
+
+def test_repos_that_cannot_be_read(hub, tmp_path):
+    def message(*arguments):
+        result = cli("check", *arguments)
+        assert (result.exit_code, len(result.stderr.splitlines())) == (2, 1)
+        return result.stderr
+
+    assert "org/absent: no such folder, and the repo was not found" in message("org/absent")
+    assert "revision 'v9' not found" in message(REPO, "--revision", "v9")
+    hub.gated = True
+    assert "gated" in message(REPO)
+    hub.folder = tmp_path
+    (tmp_path / "model.gguf").write_bytes(b"GGUF")
+    assert "no safetensors weights; model.gguf is GGUF" in message(REPO)
+
+
+def test_cached_files_are_read_from_the_cache(hub, tmp_path):
+    cache(hub, tmp_path)
+    assert_same_as_local(hub)
+    assert all(path.startswith("/api/") for _, path, _ in hub.requests)
+
+
+def test_offline_mode_makes_no_request(hub, tmp_path):
+    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
+    assert "not in the Hub cache" in process("check", REPO, env=offline, text=True).stderr
+    cache(hub, tmp_path)
+    [report] = json.loads(process("check", REPO, "-t", "fp16", "--output-format", "json", env=offline).stdout)[
+        "reports"
+    ]
+    assert (report["verdict"], report["revision"], hub.requests) == ("fail", COMMIT, [])
+
+
+def test_ctrl_c_stops_a_stalled_download_and_leaves_no_file(hub, tmp_path):
+    hub.always = "silence"
+    command = [*COMMAND, "check", REPO, "-o", str(tmp_path / "out" / "report.txt")]
+    env = os.environ | hub.env | {"HF_HUB_DOWNLOAD_TIMEOUT": "300"}
+    # A test runner in the background may ignore SIGINT, and its children would too.
+    with subprocess.Popen(
+        command, env=env, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as running:
+        assert hub.stalled.wait(60)
+        running.send_signal(signal.SIGINT)
+        assert (running.wait(20), running.stderr.read()) == (130, b"")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_hub_card_is_printed_and_matches_the_local_one(hub, tmp_path):
+    hub.folder = shutil.copytree(hub.folder, tmp_path / "repo")
+    printed = cli("card", REPO).stdout
+    assert cli("card", REPO, "--check").exit_code == 1
+    assert printed == cli("card", hub.folder).stdout
+    assert cli("card", REPO, "--check").exit_code == 0
