@@ -1,0 +1,137 @@
+"""Synthetic checkpoints in real shapes: `python -m benchmarks.generate NAME FOLDER`."""
+
+import json
+import math
+import sys
+from functools import cache, partial
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
+LLAMA_135M = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["lm_head", "*.mlp.gate"]}
+BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128], "activation_scheme": "dynamic"}
+# Each kind of content with its dtype and width, in the order that the safetensors library writes them.
+KINDS = {
+    "input_scale": ("F32", 4),
+    "scale": ("F32", 4),
+    "gain": ("BF16", 2),
+    "weight": ("BF16", 2),
+    "block_scale": ("F8_E4M3", 1),
+    "fp8": ("F8_E4M3", 1),
+    "fp4": ("U8", 1),
+}
+_POOL = 3_000_017
+
+
+@cache
+def pool(kind):
+    """Random values to cut tensors from, because drawing billions would take minutes."""
+    rng = np.random.default_rng(0)
+    normal = rng.standard_normal(_POOL)
+    if kind == "fp4":
+        codes = np.clip(rng.standard_normal((_POOL, 2)) * 2.5, -6, 6).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+        return (codes[:, 0] | codes[:, 1] << 4).tobytes()
+    values, dtype = {
+        "input_scale": (np.full(_POOL, 4e-3), np.float32),
+        "scale": (np.full(_POOL, 1e-4), np.float32),
+        "gain": (0.4 + 0.05 * normal, ml_dtypes.bfloat16),
+        "weight": (0.02 * normal, ml_dtypes.bfloat16),
+        "block_scale": (rng.uniform(64, 448, _POOL), ml_dtypes.float8_e4m3fn),
+        "fp8": (np.clip(100 * normal, -448, 448), ml_dtypes.float8_e4m3fn),
+    }[kind]
+    return values.astype(dtype).tobytes()
+
+
+def write_shard(path, tensors):
+    dtypes = list(dict.fromkeys(dtype for dtype, _ in KINDS.values()))
+    tensors = sorted(tensors, key=lambda tensor: (dtypes.index(KINDS[tensor[1]][0]), tensor[0]))
+    header, position = {}, 0
+    for name, kind, shape in tensors:
+        offsets = [position, position := position + math.prod(shape) * KINDS[kind][1]]
+        header[name] = {"dtype": KINDS[kind][0], "shape": shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for _, kind, shape in tensors:
+            source, size = memoryview(pool(kind)), math.prod(shape) * KINDS[kind][1]
+            for start in range(0, size, len(source)):
+                file.write(source[: size - start])
+
+
+def write(folder, shards, config):
+    folder.mkdir(parents=True, exist_ok=True)
+    weight_map = {}
+    for number, tensors in enumerate(shards, 1):
+        file = f"model-{number:05}-of-{len(shards):05}.safetensors"
+        write_shard(folder / file, tensors)
+        weight_map |= {name: file for name, _, _ in tensors}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+    (folder / "config.json").write_text(json.dumps({"dtype": "bfloat16", **config}))
+
+
+def linear(module, rows, cols, quantization):
+    if quantization is NVFP4:
+        return [
+            (f"{module}.weight", "fp4", [rows, cols // 2]),
+            (f"{module}.weight_scale", "block_scale", [rows, cols // 16]),
+            (f"{module}.weight_scale_2", "scale", []),
+            (f"{module}.input_scale", "input_scale", []),
+        ]
+    if quantization is BLOCK_FP8:
+        return [
+            (f"{module}.weight", "fp8", [rows, cols]),
+            (f"{module}.weight_scale_inv", "scale", [rows // 128, cols // 128]),
+        ]
+    return [(f"{module}.weight", "weight", [rows, cols])]
+
+
+def layer(number, sizes, quantization, experts):
+    name, hidden, inner = f"model.layers.{number}", sizes["hidden_size"], sizes["intermediate_size"]
+    shared = hidden * sizes["num_key_value_heads"] // sizes["num_attention_heads"]
+    tensors = [(f"{name}.{norm}_layernorm.weight", "gain", [hidden]) for norm in ("input", "post_attention")]
+    for projection, rows in (("q", hidden), ("k", shared), ("v", shared), ("o", hidden)):
+        tensors += linear(f"{name}.self_attn.{projection}_proj", rows, hidden, quantization)
+    for mlp in [f"{name}.mlp.experts.{expert}" for expert in range(experts)] or [f"{name}.mlp"]:
+        for projection, shape in (("gate", (inner, hidden)), ("up", (inner, hidden)), ("down", (hidden, inner))):
+            tensors += linear(f"{mlp}.{projection}_proj", *shape, quantization)
+    return tensors + (linear(f"{name}.mlp.gate", experts, hidden, None) if experts else [])
+
+
+def decoder(folder, layers, sizes=LLAMA_8B, quantization=None, experts=0, vocabulary=0):
+    shards = [layer(number, sizes, quantization, experts) for number in range(layers)]
+    config = {"model_type": "qwen3_moe" if experts else "llama", "num_hidden_layers": layers, **sizes}
+    if vocabulary:
+        tables = [
+            (f"{table}.weight", "weight", [vocabulary, sizes["hidden_size"]])
+            for table in ("model.embed_tokens", "lm_head")
+        ]
+        shards.append([*tables, ("model.norm.weight", "gain", [sizes["hidden_size"]])])
+        config |= {"vocab_size": vocabulary, "architectures": ["LlamaForCausalLM"]}
+    write(folder, shards, config | ({"quantization_config": quantization} if quantization else {}))
+
+
+_moe = partial(
+    decoder,
+    sizes={"hidden_size": 256, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2},
+    quantization=NVFP4,
+    experts=512,
+)
+DATA = {
+    "bf16": partial(decoder, layers=10),
+    "bf16-tenth": partial(decoder, layers=1),
+    "nvfp4": partial(decoder, layers=17, quantization=NVFP4),
+    "block-fp8": partial(decoder, layers=10, quantization=BLOCK_FP8),
+    "one-tensor": lambda folder: write(folder, [[("lm_head.weight", "weight", [262_144, 8192])]], {}),
+    "moe": partial(_moe, layers=60),
+    "moe-tenth": partial(_moe, layers=6),
+    "probe-8gb": partial(decoder, layers=14, vocabulary=128_256),
+    "probe-2gb": partial(decoder, layers=4, vocabulary=32_000),
+    "probe-small": partial(decoder, layers=30, sizes=LLAMA_135M, vocabulary=49_152),
+}
+
+if __name__ == "__main__":
+    DATA[sys.argv[1]](Path(sys.argv[2]))
