@@ -6,6 +6,7 @@ It imports nothing heavy: a child's peak memory starts from its parent's.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -181,6 +182,8 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
+    # As pip does on install; an editable checkout may have no bytecode yet.
+    compileall.compile_dir(ROOT / "dtype_lint", quiet=1)
     print("| Work | Measured | Result | Goal | Met |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(options.data or Path(scratch), keep=bool(options.data))

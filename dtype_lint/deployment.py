@@ -132,7 +132,8 @@ def _parse_gpu(text: str) -> Gpu:
         name = max(matches, key=lambda name: len(_words(name)))
         return Gpu(name, known[name])
     longer = [name for name in known if words and set(words) <= set(_words(name))]
-    hint = suggestion(text.upper(), longer or known) or suggestion(arch, architectures)
+    hint = suggestion(text.upper(), known) or suggestion(arch, architectures)
+    hint = f" Did you mean {' or '.join(longer[:6])}?" if longer else hint
     raise UsageError(f"unknown GPU {text!r}.{hint} A compute capability such as sm89 or 8.9 works too.")
 
 

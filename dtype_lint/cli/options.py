@@ -1,28 +1,37 @@
 """Options that several commands take."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+from click import option
 
 from dtype_lint.config import load_config
 from dtype_lint.errors import UsageError
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-def option(*names: str, metavar: str | None = None, help: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **settings)
+many = partial(option, multiple=True)
 
 
-Many = list[str] | None
-Revision = Annotated[str | None, option(metavar="REV", help="Branch, tag or commit of a Hub source.")]
-Probe = Annotated[bool | None, option("--probe/--no-probe", help="Run real inputs through the weights.")]
-Prompt = Annotated[Many, option(metavar="TEXT", help="Probe this prompt too.")]
-Prompts = Annotated[Many, option(metavar="FILE", help="Probe these too: one a line, or JSON or JSON Lines.")]
-Image = Annotated[Many, option(metavar="FILE", help="Probe this image too.")]
-Rules = Annotated[Many, option(metavar="PATH", help="Add the rules in this YAML file or folder.")]
-Jobs = Annotated[int | None, option("--jobs", "-j", metavar="N", help="Threads. Default: the cores available.")]
-Config = Annotated[Path | None, option(metavar="FILE", help="Read this TOML file, not the nearest pyproject.toml.")]
-Isolated = Annotated[bool, option("--isolated", help="Read no config file.")]
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda decorated, add: add(decorated), reversed(options), command)
+
+
+revision: Decorator = option("--revision", metavar="REV", help="Branch, tag or commit of a Hub source.")
+rules: Decorator = many("--rules", metavar="PATH", help="Add the rules in this YAML file or folder.")
+jobs: Decorator = option("--jobs", "-j", metavar="N", type=int, help="Threads. Default: the cores available.")
+probing = _together(
+    option("--probe/--no-probe", default=None, help="Run real inputs through the weights."),
+    many("--prompt", metavar="TEXT", help="Probe this prompt too."),
+    many("--prompts", metavar="FILE", help="Probe these too: one a line, or .json or .jsonl."),
+    many("--image", metavar="FILE", help="Probe this image too."),
+)
+config_choice = _together(
+    option("--config", metavar="FILE", type=Path, help="Read this TOML file, not the nearest pyproject.toml."),
+    option("--isolated", is_flag=True, help="Read no config file."),
+)
 
 
 def configured(config: Path | None, isolated: bool) -> dict[str, Any]:
@@ -31,6 +40,6 @@ def configured(config: Path | None, isolated: bool) -> dict[str, Any]:
     return {} if isolated else load_config(config)
 
 
-def given(**options: Any) -> dict[str, Any]:
+def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. The others are left to the config."""
-    return {name: value for name, value in options.items() if value is not None and value != []}
+    return {name: value for name, value in options.items() if value is not None and value != ()}

@@ -1,9 +1,8 @@
 """`dtype-lint rules`, `explain` and `schema`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from dtype_lint.cli import options as shared
 from dtype_lint.cli.terminal import emit, exit_on_errors
@@ -16,22 +15,24 @@ from dtype_lint.schemas import report_schema, rules_schema
 from dtype_lint.text import suggestion
 
 
-def _rulebook(rules: shared.Many, config: Path | None, isolated: bool) -> Rulebook:
+def _rulebook(rules: tuple[str, ...], config: Path | None, isolated: bool) -> Rulebook:
     return load_rulebook(listed_paths(rules or shared.configured(config, isolated).get("rules")))
 
 
-def rules(rules: shared.Rules = None, config: shared.Config = None, isolated: shared.Isolated = False) -> None:
+@click.command()
+@shared.rules
+@shared.config_choice
+def rules(rules: tuple[str, ...], config: Path | None, isolated: bool) -> None:
     """List the checks, patterns and advisories."""
     with exit_on_errors():
         emit(rule_text.listing(_rulebook(rules, config, isolated)))
 
 
-def explain(
-    rule: Annotated[str, typer.Argument(metavar="RULE", show_default=False)],
-    rules: shared.Rules = None,
-    config: shared.Config = None,
-    isolated: shared.Isolated = False,
-) -> None:
+@click.command()
+@click.argument("rule")
+@shared.rules
+@shared.config_choice
+def explain(rule: str, rules: tuple[str, ...], config: Path | None, isolated: bool) -> None:
     """Explain one rule: what it finds, how, and its thresholds."""
     with exit_on_errors():
         known = _rulebook(rules, config, isolated).all()
@@ -40,9 +41,8 @@ def explain(
         emit(rule_text.explanation(known[rule]))
 
 
-def schema(kind: Annotated[str, typer.Argument(metavar="report|rules", show_default=False)]) -> None:
+@click.command()
+@click.argument("kind", type=click.Choice(["report", "rules"]))
+def schema(kind: str) -> None:
     """Print the JSON Schema of the JSON report, or of rule files."""
-    with exit_on_errors():
-        if kind not in ("report", "rules"):
-            raise UsageError(f"unknown schema {kind!r}. Choose from report, rules.")
-        emit(dumps(report_schema() if kind == "report" else rules_schema()))
+    emit(dumps(report_schema() if kind == "report" else rules_schema()))

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import typer
+from click.exceptions import Exit
 
 from dtype_lint.errors import DtypeLintError
 from dtype_lint.progress import Advance
@@ -48,10 +48,10 @@ def exit_on_errors() -> Iterator[None]:
     """A crash must exit 2 as well: 1 would read as a verdict."""
     try:
         yield
-    except typer.Exit:
+    except Exit:
         raise
     except KeyboardInterrupt:
-        raise typer.Exit(EXIT_INTERRUPTED) from None
+        raise Exit(EXIT_INTERRUPTED) from None
     except Exception as error:
         if os.environ.get("DTYPE_LINT_DEBUG"):
             traceback.print_exc()
@@ -59,7 +59,7 @@ def exit_on_errors() -> Iterator[None]:
             say(f"error: {error}")
         else:
             say(f"error: dtype-lint crashed ({type(error).__name__}: {error}). DTYPE_LINT_DEBUG=1 shows where.")
-        raise typer.Exit(EXIT_ERROR) from None
+        raise Exit(EXIT_ERROR) from None
 
 
 @contextmanager

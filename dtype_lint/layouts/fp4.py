@@ -1,6 +1,7 @@
 """NVFP4 and MXFP4: two E2M1 codes to a byte, the even column in the low nibble."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from dtype_lint.formats import E2M1, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array
 from dtype_lint.layouts.grid import GridWeight, fit_grid, matrix_shape
 from dtype_lint.layouts.group import INPUT_SCALES, WEIGHT_SCALES, Group
+from dtype_lint.layouts.tile import BlockTile, Tile
 from dtype_lint.layouts.weight import Undecodable, Weight, shape_fault
 
 _BYTES = np.arange(256)
@@ -18,8 +20,53 @@ _MULTIPLIERS = ("weight_scale_2", "input_scale")
 _DIVISORS = ("weight_global_scale", "input_global_scale")
 
 
+def _squares(raw: Array) -> Array:
+    """Four times the square of each code, as uint8: the low nibbles, then the high ones."""
+    # Twice a magnitude m is m below 4, then 4, 6, 8, 12. That fits a nibble, so both are done at once.
+    doubled = raw & 0x77
+    extra = raw & 0x44
+    words = extra.view(np.uint64)
+    words -= words >> 2
+    extra &= doubled  # the two low bits, where m is 4 or more
+    doubled += extra
+    extra &= extra + extra  # 2, where m is 7
+    doubled += extra
+    planes = np.empty((2, *raw.shape), np.uint8)
+    np.bitwise_and(doubled, 15, out=planes[0])
+    np.right_shift(doubled.view(np.uint64), 4, out=planes[1].view(np.uint64))
+    planes[1] &= 15
+    planes *= planes
+    return planes
+
+
+class _Fp4Tile(BlockTile):
+    """Row energies straight from the packed bytes. A table lookup for each byte is several times slower."""
+
+    raw: Array
+
+    def _sum_squares(self, gain: Array | None) -> Array:
+        if self.shape[1] % self._block or self._block % 16:
+            return super()._sum_squares(gain)
+        low, high = _squares(self.raw)
+        if gain is None:
+            pairs = np.add(low, high, dtype=np.uint16).astype(np.float32)
+        else:
+            pairs, odd = low.astype(np.float32), high.astype(np.float32)
+            pairs *= np.square(gain[::2])
+            odd *= np.square(gain[1::2])
+            pairs += odd
+        by_position = np.square(self._scales)[:, None, :] @ pairs.reshape(self.shape[0], -1, self._block // 2)
+        energy: Array = by_position.sum(axis=(1, 2)) / 4
+        return energy
+
+
 @dataclass(eq=False, slots=True, kw_only=True)
 class Fp4Weight(GridWeight):
+    def _tile(self, row: int, raw: Array, scales: Array) -> Tile:
+        tile = _Fp4Tile(row, 0, (len(raw), self.shape[-1]), partial(self._codes, raw), scales, self.grid.block_cols)
+        tile.raw = raw
+        return tile
+
     def _codes(self, raw: Array) -> Array:
         return _PAIRS.take(raw, axis=0).reshape(len(raw), -1)
 

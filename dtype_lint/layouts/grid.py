@@ -60,11 +60,12 @@ class GridWeight(Weight):
     global_scale: Scale | None = None
 
     def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
-        height, cols = self.shape[-2:]
+        height = self.shape[-2]
         row_bytes = self.tensor.nbytes // self.matrix[0]
         for expert in range(start // height, ceil_div(stop, height)):
             base = expert * height
-            for first, last in row_chunks(max(start, base), min(stop, base + height), cols):
+            # Tiles are sized by bytes, so that packed codes do not double the number of numpy calls.
+            for first, last in row_chunks(max(start, base), min(stop, base + height), row_bytes):
                 scales = self._row_scales(read, expert, first - base, last - base)
                 raw = read.raw(self.tensor, first * row_bytes, last * row_bytes)
                 yield self._tile(first, raw.reshape(last - first, row_bytes), scales)

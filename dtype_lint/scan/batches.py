@@ -3,19 +3,30 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.store import Store
 from dtype_lint.layouts.weight import Weight
 
 _LOCAL_BYTES = 32 << 20
 _LOCAL_WEIGHTS = 512
+_TINY_BYTES = 48 << 10
 # Each remote batch costs a few requests, so there are only enough to keep every connection busy.
 _REMOTE_BATCHES = 16
 _REMOTE_BYTES = (4 << 20, 2 << 30)
 
 
+def parts_to_read(weight: Weight) -> Sequence[Tensor]:
+    """The scales of a weight that cannot be decoded are still audited."""
+    return weight.parts if weight.skip_reason is None else [scale.tensor for scale in weight.scales]
+
+
 def weight_bytes(weight: Weight) -> int:
-    parts = weight.parts if weight.skip_reason is None else [scale.tensor for scale in weight.scales]
-    return sum(tensor.nbytes for tensor in parts)
+    return sum(tensor.nbytes for tensor in parts_to_read(weight))
+
+
+def is_interpreter_bound(batch: list[Weight], store: Store) -> bool:
+    """On tiny weights two threads are slower than one: they spend their time handing over the GIL."""
+    return not store.is_remote(batch[0].tensor.file) and sum(map(weight_bytes, batch)) < _TINY_BYTES * len(batch)
 
 
 def make_batches(weights: Sequence[Weight], store: Store) -> list[list[Weight]]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Executor, as_completed
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from dtype_lint.formats import Array, FloatFormat
 from dtype_lint.layouts.reader import TensorReader
 from dtype_lint.layouts.weight import LayoutFault, Scale, Undecodable, Weight
 from dtype_lint.progress import Advance
-from dtype_lint.scan.batches import make_batches
+from dtype_lint.scan.batches import is_interpreter_bound, make_batches, parts_to_read
 from dtype_lint.scan.measure import Measure
 from dtype_lint.scan.quantization import QuantizationLoss, QuantizationTally
 from dtype_lint.scan.scales import ScaleTally
@@ -60,10 +61,16 @@ def scan(
             raise CancelledError
         advance(count)
 
+    one_at_a_time = threading.Lock()
+
+    def scan_batch(batch: list[Weight]) -> tuple[dict[Weight, WeightScan], _Measured]:
+        with one_at_a_time if is_interpreter_bound(batch, store) else nullcontext():
+            return _scan_batch(store, batch, plan, on_bytes)
+
     scans: dict[Weight, WeightScan] = {}
     try:
         batches = make_batches(weights, store)
-        for future in as_completed([executor.submit(_scan_batch, store, batch, plan, on_bytes) for batch in batches]):
+        for future in as_completed([executor.submit(scan_batch, batch) for batch in batches]):
             results, measured = future.result()
             scans.update(results)
             for measure, weight, statistics in measured:
@@ -76,11 +83,7 @@ def scan(
 def _scan_batch(
     store: Store, batch: list[Weight], plan: ScanPlan, on_bytes: Callable[[int], None]
 ) -> tuple[dict[Weight, WeightScan], _Measured]:
-    spans = (
-        tensor.span
-        for weight in batch
-        for tensor in (weight.parts if weight.skip_reason is None else [scale.tensor for scale in weight.scales])
-    )
+    spans = (tensor.span for weight in batch for tensor in parts_to_read(weight))
     measured: _Measured = []
     with store.reader(spans) as reader, np.errstate(all="ignore"):
         return {weight: _scan_weight(weight, reader, plan, on_bytes, measured) for weight in batch}, measured
