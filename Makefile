@@ -1,0 +1,39 @@
+PYTHON ?= python3
+TORCH = torch==2.13.0
+TORCH_WITH_VISION = torch==2.14.1 torchvision==0.29.1
+PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n auto --maxprocesses 4
+WITH_TORCH = tests/with_torch tests/test_rule_cases.py
+
+.PHONY: demo test test-vision benchmark docs
+
+# The fixture is meant to fail, so exit code 1 is success here.
+demo: .venv-demo/ready
+	.venv-demo/bin/dtype-lint check fixtures/gemma4-patch-embedder --target fp16; test $$? -eq 1
+
+# The core's tests run where there is no torch, which shows that it needs none.
+test: .venv/ready .venv-probe/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv-probe/bin/mypy
+	$(call PYTEST,.venv)
+	$(call PYTEST,.venv-probe) $(WITH_TORCH)
+
+# Gemma 4 Unified's image processor needs torchvision, which comes with several GB of CUDA libraries.
+test-vision: .venv-vision/ready
+	$(call PYTEST,.venv-vision) tests/with_torch -k vision
+
+benchmark: .venv-probe/ready
+	.venv-probe/bin/pip install -q weightlens==0.3.0 typer
+	.venv-probe/bin/python -m benchmarks.run $(ONLY)
+
+docs: .venv/ready
+	.venv/bin/python docs/generate.py
+
+.venv-demo/ready: PACKAGES = -e .
+.venv/ready: PACKAGES = -e '.[dev]'
+.venv-probe/ready: PACKAGES = $(TORCH) -e '.[dev,probe]'
+.venv-vision/ready: PACKAGES = $(TORCH_WITH_VISION) -e '.[dev,vision]'
+%/ready: pyproject.toml Makefile
+	$(PYTHON) -m venv $*
+	$*/bin/pip install -q $(PACKAGES)
+	touch $@

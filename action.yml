@@ -1,0 +1,59 @@
+name: dtype-lint
+description: Check checkpoints for overflow, NaN and broken scales in the dtype that they will run in.
+inputs:
+  source:
+    description: Folders, files or Hub repo ids, one to a line. Default, the config's `sources` or the repository.
+    default: ""
+  target:
+    description: Dtypes, separated by commas. Default, the config's or the checkpoint's own.
+    default: ""
+  fail-on:
+    description: error, warning or unproven.
+    default: ""
+  probe:
+    description: Set to true to install torch and transformers, and run real inputs.
+    default: "false"
+  args:
+    description: Further options of `dtype-lint check`, quoted as in a shell.
+    default: ""
+  python:
+    description: The Python to install into, 3.11 or newer.
+    default: python3
+outputs:
+  exit-code:
+    description: 0 for a pass, 1 for findings, 2 if the check could not be done.
+    value: ${{ steps.check.outputs.exit-code }}
+runs:
+  using: composite
+  steps:
+    - name: Install dtype-lint
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        EXTRA: ${{ inputs.probe == 'true' && '[probe]' || '' }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/dtype-lint"
+        "$RUNNER_TEMP/dtype-lint/bin/pip" install --quiet "$GITHUB_ACTION_PATH$EXTRA"
+    - name: Check
+      id: check
+      shell: bash
+      # Inputs go through the environment, so that none is ever read as shell code.
+      env:
+        SOURCE: ${{ inputs.source }}
+        TARGET: ${{ inputs.target }}
+        FAIL_ON: ${{ inputs.fail-on }}
+        PROBE: ${{ inputs.probe }}
+        ARGS: ${{ inputs.args }}
+      run: |
+        options=(--output-format github)
+        [ -z "$TARGET" ] || options+=("--target=$TARGET")
+        [ -z "$FAIL_ON" ] || options+=("--fail-on=$FAIL_ON")
+        [ "$PROBE" != true ] || options+=(--probe)
+        words=$(xargs printf '%s\n' <<< "$ARGS")
+        while IFS= read -r word; do [ -z "$word" ] || options+=("$word"); done <<< "$words"
+        options+=(--)
+        while IFS= read -r line; do [ -z "$line" ] || options+=("$line"); done <<< "$SOURCE"
+        code=0
+        "$RUNNER_TEMP/dtype-lint/bin/dtype-lint" check "${options[@]}" || code=$?
+        echo "exit-code=$code" >> "$GITHUB_OUTPUT"
+        exit "$code"
