@@ -31,7 +31,7 @@ def load_config(explicit: Path | None = None) -> dict[str, Any]:
     if explicit is not None:
         document = _parse(explicit, read_text(explicit))
         table = _our_table(document)
-        if table is None and explicit.name == "pyproject.toml":
+        if table is None and (explicit.name == "pyproject.toml" or not document):
             raise UsageError(f"{explicit}: has no [tool.dtype-lint] table")
         return _settings(explicit, document if table is None else table)
     for folder in (Path.cwd(), *Path.cwd().parents):
@@ -62,6 +62,7 @@ def _settings(path: Path, table: Any) -> dict[str, Any]:
         for key, value in convert(table, dict[str, Any], "tool.dtype-lint").items():
             if key not in _KEYS:
                 raise Invalid("", f"unknown key `{key}`.{suggestion(key, _KEYS)}")
+            value = value.lower() if key == "fail-on" and isinstance(value, str) else value
             settings[key.replace("-", "_")] = convert(value, _KEYS[key], key)
     except Invalid as mistake:
         raise UsageError(f"{path}: {mistake}") from None

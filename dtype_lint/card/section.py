@@ -80,6 +80,6 @@ def _method(report: Report) -> str:
         steps.append("simulated scaling")
     if report.coverage.patterns:
         steps.append(f"bounds ({counted(report.coverage.sites.proved, 'site')} proved)")
-    if report.probe and (report.target == "fp16" or report.quantized_as):
+    if report.probe and report.probe.inputs and (report.target == "fp16" or report.quantized_as):
         steps.append(f"probe on {counted(len(report.probe.inputs), 'input')}")
     return ", ".join(steps)

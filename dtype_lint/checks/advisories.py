@@ -61,7 +61,7 @@ def _finding(advisory: Advisory, untold: list[str], disproved: bool) -> Finding:
     when = advisory.when
     engines = " or ".join(f"{engine} {versions}".strip() for engine, versions in when.engines.items())
     scope = "; ".join(filter(None, [" or ".join(when.gpus), engines]))
-    how = f"Reported by others{f' for {scope}' if scope else ''}, and not seen in this file."
+    how = f"Reported by others{f' for {scope}' if scope else ''}."
     if disproved:
         how += " Every site of this checkpoint was proved or probed, which does not bear it out."
     elif untold:

@@ -13,7 +13,7 @@ from dtype_lint.globs import keep_fp32_flags
 from dtype_lint.layouts.resolve import Model
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.rulebook.names import names
-from dtype_lint.scan.values import Offenders, ValueFaults
+from dtype_lint.scan.values import GROUP, Offenders, ValueFaults
 from dtype_lint.text import counted, ratio
 
 
@@ -96,13 +96,15 @@ def _overflow(context: Context, weight: Weight, faults: ValueFaults, format: Flo
 def _underflow(
     context: Context, model: Model, weight: Weight, faults: ValueFaults, format: FloatFormat
 ) -> Iterator[Finding]:
-    lost = faults.lost_rows.get(format)
+    lost = faults.lost_rows.get(format) or faults.lost_groups.get(format)
     if not lost:
         return
     rule = context.rule("cast-underflow")
     if _are_dead(context, model, weight, faults.lost_channels.get(format), rule.threshold("dead-variance")):
         return
-    live = weight.matrix[0] - faults.zero_rows.count
+    live, unit = weight.matrix[0] - faults.zero_rows.count, "row"
+    if format not in faults.lost_rows:
+        live, unit = live * weight.matrix[1] // GROUP, "group"
     yield rule.finding(
         "most" if lost.count >= live * rule.threshold("share") else "some",
         weight.module,
@@ -112,7 +114,7 @@ def _underflow(
         value=lost.value,
         limit=format.min_positive,
         target=context.target.name,
-        rows=counted(live, "row"),
+        rows=counted(live, unit),
         flags=keep_fp32_flags([weight.module]),
     )
 

@@ -108,7 +108,7 @@ def _layers(report: Report) -> Iterator[str]:
     yield f"<h3>{'Measured peak' if measured else 'Largest bound'} of each layer</h3>"
     caption = "In forward order, on a log scale."
     if not measured:
-        caption += " A bound above the line is not a finding: most are far looser than any real input."
+        caption += " A bound above the line is no finding in itself: most are far looser than any real input."
     bars = [(layer.name, layer.peak) for layer in layers]
     yield f'<div class="card">{_chart(bars, FP16.max, "over" if measured else "loose", caption)}'
     values = "".join(f"<tr><td>{_text(name)}</td><td>{_magnitude(peak)}</td></tr>" for name, peak in bars)

@@ -81,7 +81,7 @@ def summary_rows(report: Report) -> Iterator[Row]:
 
 def _probe_rows(report: Report) -> Iterator[Row]:
     probe = report.probe
-    if probe is None:
+    if probe is None or not probe.inputs:
         return
     tried = f"{counted(len(probe.inputs), 'input')}: {printable(some(probe.inputs, 4))}"
     yield (

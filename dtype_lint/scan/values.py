@@ -12,6 +12,8 @@ from dtype_lint.layouts.tile import Tile
 from dtype_lint.layouts.weight import Weight, ceil_div
 
 PROFILE_BINS = 128
+# The usual group of AWQ and GPTQ, which divide by its range.
+GROUP = 128
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class ValueFaults:
     zero_rows: Offenders = field(default_factory=Offenders)
     overflow: dict[FloatFormat, Offenders] = field(default_factory=dict)
     lost_rows: dict[FloatFormat, Offenders] = field(default_factory=dict)
+    lost_groups: dict[FloatFormat, Offenders] = field(default_factory=dict)
     # Which rows were lost, for a weight that a BatchNorm may follow.
     lost_channels: dict[FloatFormat, list[int]] = field(default_factory=dict)
     profile: ChannelProfile | None = None
@@ -53,6 +56,9 @@ class ValueTally:
         self._weight = weight
         self._formats = formats
         self._has_rows = len(weight.shape) > 1
+        self._has_groups = (
+            bool(formats) and not weight.scheme and len(weight.shape) == 2 and weight.shape[1] % GROUP == 0
+        )
         self._ceiling = min((format.overflow_edge for format in formats), default=math.inf)
         self._floor = max((format.flush_edge for format in formats), default=0.0)
         self._faults: ValueFaults | None = None
@@ -62,6 +68,8 @@ class ValueTally:
 
     def add(self, tile: Tile) -> None:
         whole_rows = tile.shape[1] == self._weight.matrix[1]
+        if whole_rows and self._has_groups:
+            self._add_groups(tile)
         if whole_rows or not self._has_rows:
             floor, ceiling = tile.peak_range()
             if ceiling < self._ceiling and (floor > self._floor or not self._has_rows):
@@ -117,6 +125,22 @@ class ValueTally:
             self._bins = np.zeros(ceil_div(self._channels(), self._bin_step()))
         span, peaks = (tile.rows, magnitudes.max(axis=1)) if self._has_rows else (tile.cols, magnitudes[0])
         np.maximum.at(self._bins, np.arange(span.start, span.stop) % self._channels() // self._bin_step(), peaks)
+
+    def _add_groups(self, tile: Tile) -> None:
+        groups = tile.values().reshape(-1, GROUP)
+        # A group is lost only if its first value is, which spares looking at nearly all of the others.
+        firsts = np.abs(groups[:, 0])
+        if firsts.min() > self._floor:
+            return
+        suspects = np.flatnonzero(firsts <= self._floor)
+        peaks = np.abs(groups[suspects]).max(axis=1)
+        for format in self._formats:
+            lost = np.where(peaks <= format.flush_edge, peaks, 0)
+            if count := int(np.count_nonzero(lost)):
+                row, col = divmod(int(suspects[lost.argmax()]) * GROUP, tile.shape[1])
+                self._found().lost_groups.setdefault(format, Offenders()).add(
+                    count, float(lost.max()), tile.row + row, col
+                )
 
     def _add_row_peaks(self, first_row: int, peaks: Array) -> None:
         if peaks.min() > self._floor:

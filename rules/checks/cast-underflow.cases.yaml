@@ -9,6 +9,13 @@
   tensors: {proj.weight: {shape: [8, 4], set: {3: 1e-20}}}
   options: {target: fp16}
   fires: {severity: note, channel: 3}
+- name: one group, which AWQ would divide by zero
+  tensors: {proj.weight: {shape: [8, 256], set: {"3,128:": 1e-9}}}
+  options: {target: fp16}
+  fires: {severity: note, channel: 3, count: 1}
+- name: the same group with one value that survives
+  tensors: {proj.weight: {shape: [8, 256], set: {"3,128:255": 1e-9}}}
+  options: {target: fp16}
 - name: padding rows are zero already
   tensors: {embed_tokens.weight: {shape: [8, 4], set: {"2:": 0}}}
   options: {target: fp16}

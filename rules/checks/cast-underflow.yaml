@@ -1,10 +1,12 @@
 id: cast-underflow
-summary: Whole rows of a weight become zero in the target dtype
+summary: Whole rows or groups of a weight become zero in the target dtype
 evidence: stored
 explanation: |
   A row is lost when even its largest value rounds to zero. Healthy models have a few such rows, in dead
   neurons and in tokens that were never trained, so a few are a note. Rows that are already zero do not
   count, and neither do channels that the next BatchNorm shows to be dead.
+
+  Where no whole row is lost, the same goes for groups of 128 values, which AWQ and GPTQ scale together.
 thresholds:
   share:
     value: 0.5
