@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Unpack
 
-from dtype_lint.errors import SourceError
+from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.findings import Report, Run, SourceFailure
 from dtype_lint.judge import judge
-from dtype_lint.options import Options, Setup, Strings, StrPath, comma_listed
+from dtype_lint.options import Options, Setup, Strings, StrPath, comma_listed, listed
 from dtype_lint.survey import survey
 from dtype_lint.targets import Target, parse_target
 from dtype_lint.version import __version__
@@ -32,6 +32,8 @@ def check_all(sources: Iterable[StrPath], targets: Strings = (), **options: Unpa
     """
     names = list(dict.fromkeys([sources] if isinstance(sources, str) else (os.fspath(name) for name in sources)))
     parsed = list(dict.fromkeys(map(parse_target, comma_listed(targets))))
+    if not parsed and listed(targets):
+        raise UsageError("the target is empty")
     setup = Setup(options)
     run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
     for source in names:

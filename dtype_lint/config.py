@@ -27,7 +27,7 @@ _PATH_LISTS = ("rules", "prompts", "image")
 
 
 def load_config(explicit: Path | None = None) -> dict[str, Any]:
-    """The settings by their Python names, from `explicit` or the nearest pyproject.toml that has any."""
+    """The settings by their Python names, from `explicit` or the nearest file that has any."""
     if explicit is not None:
         document = _parse(explicit, read_text(explicit))
         table = _our_table(document)
@@ -35,6 +35,8 @@ def load_config(explicit: Path | None = None) -> dict[str, Any]:
             raise UsageError(f"{explicit}: has no [tool.dtype-lint] table")
         return _settings(explicit, document if table is None else table)
     for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "dtype-lint.toml").is_file():
+            return load_config(folder / "dtype-lint.toml")
         path = folder / "pyproject.toml"
         # Another project's broken file is none of our business.
         if os.access(path, os.R_OK) and path.is_file() and b"dtype" in path.read_bytes().replace(b"\0", b""):

@@ -1,13 +1,19 @@
 """What a report can vouch for, and what it cannot."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from dtype_lint.checks.context import Context
 from dtype_lint.checks.sites import Sites
 from dtype_lint.findings import Coverage, SiteCounts, Skipped, TensorCounts
+from dtype_lint.layouts.resolve import Model
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.rulebook.names import names
 from dtype_lint.text import counted, natural_key
+
+_EXPERT = re.compile(r"(.*\.experts)\.([0-9]{1,6})\.")
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 def measure_coverage(context: Context, sites: Sites) -> Coverage:
@@ -19,6 +25,7 @@ def measure_coverage(context: Context, sites: Sites) -> Coverage:
         for model in survey.models
         if model.quantization.unsupported
     ]
+    skipped += [entry for model in survey.models for entry in _absent_experts(model)]
     skipped += [entry for result in survey.probes.values() for entry in result.skipped]
     total = sum(len(model.component.tensors) for model in survey.models)
     if survey.partial:
@@ -37,6 +44,19 @@ def measure_coverage(context: Context, sites: Sites) -> Coverage:
         uncovered=sorted(uncovered, key=natural_key),
         partial=survey.partial,
     )
+
+
+def _absent_experts(model: Model) -> Iterator[Skipped]:
+    """Gaps in a layer's numbering, or fewer experts than its peers and the config both have."""
+    numbers = defaultdict(set)
+    for weight in model.weights:
+        if match := _EXPERT.match(weight.name):
+            numbers[match[1]].add(int(match[2]))
+    most = max(map(len, numbers.values()), default=0)
+    configured = any(config.get(key) == most for config in model.component.sub_configs() for key in _EXPERT_COUNTS)
+    for block, present in numbers.items() if model.component.complete else ():
+        if absent := max(max(present) + 1, most if configured else 0) - len(present):
+            yield Skipped(block, f"the checkpoint lacks {counted(absent, 'expert')} of this layer")
 
 
 def computes_with(weight: Weight) -> bool:

@@ -4,69 +4,15 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dtype_lint import targets
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.errors import UsageError
-from dtype_lint.rulebook.load import shipped_data
+from dtype_lint.rulebook.hardware import Engine, Gpu, find_gpu, hardware
 from dtype_lint.targets import Target, find_target
 from dtype_lint.text import suggestion
-
-
-class Architecture(Struct, forbid_unknown_fields=True):
-    dtypes: list[str]
-    capability: float | None = None
-    native: list[str] = []
-    names: list[str] = []
-
-
-class FormatSupport(Struct, forbid_unknown_fields=True):
-    """The oldest NVIDIA GPU on which vLLM runs a layout. The first entry that matches counts."""
-
-    scheme: str
-    minimum: float
-    method: str | None = None
-    versions: str = ""
-    bf16_only: bool = False
-    quantizes_activations: bool = False
-
-
-class Engine(Struct, forbid_unknown_fields=True):
-    name: str
-    # What an fp32 checkpoint becomes, and an fp32 embedding or classification model.
-    fp32_becomes: str = "fp32"
-    fp32_pooling_becomes: str | None = None
-    falls_back: bool = True
-    # Model types that it will not run in fp16, with the versions that refuse each.
-    refuses_fp16: dict[str, str] = {}
-    fuses_projections: bool = True
-
-
-class Hardware(Struct, forbid_unknown_fields=True):
-    filler_words: list[str]
-    architectures: dict[str, Architecture]
-    formats: list[FormatSupport]
-    engines: dict[str, Engine]
-
-
-def hardware() -> Hardware:
-    return shipped_data("hardware.yaml", Hardware)
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    arch: str
-
-    @property
-    def facts(self) -> Architecture:
-        return hardware().architectures[self.arch]
-
-    def __str__(self) -> str:
-        return self.arch if self.name == self.arch else f"{self.name} ({self.arch})"
 
 
 @dataclass(frozen=True)
@@ -97,7 +43,7 @@ def parse_deployment(gpu: str | None, engine: str | None, kv_cache_dtype: str | 
     if cache not in ("auto", "fp8", "fp8_e4m3"):
         raise UsageError(f"unknown kv-cache-dtype {kv_cache_dtype!r}. Choose from auto, fp8.")
     name, version = _parse_engine(engine) if engine else (None, None)
-    return Deployment(_parse_gpu(gpu) if gpu else None, name, version, fp8_cache=cache != "auto")
+    return Deployment(find_gpu(gpu) if gpu else None, name, version, fp8_cache=cache != "auto")
 
 
 def _parse_engine(text: str) -> tuple[str, Version | None]:
@@ -109,32 +55,6 @@ def _parse_engine(text: str) -> tuple[str, Version | None]:
         return name, Version(version) if version else None
     except InvalidVersion:
         raise UsageError(f"{version!r} is not a version; write the engine as {name}@0.19.0") from None
-
-
-def _words(name: str) -> list[str]:
-    filler = hardware().filler_words
-    spaced = re.sub(r"^(.*?tx)(?=[a-z])", r"\1 ", name.lower())  # rtxpro6000
-    return [word for word in re.findall(r"[a-z]+|\d+", spaced) if word not in filler]
-
-
-def _parse_gpu(text: str) -> Gpu:
-    architectures = hardware().architectures
-    plain = re.sub(r"[\s_-]", "", text.lower())
-    capability = re.fullmatch(r"(?:sm|cc|compute)(\d+)\.?(\d)[af]?|(\d+)\.(\d)", plain)
-    arch = f"sm{''.join(filter(None, capability.groups()))}" if capability else plain
-    if arch in architectures:
-        return Gpu(arch, arch)
-    known = {name: arch for arch, facts in architectures.items() for name in facts.names}
-    words = _words(text)
-    # What follows the model's name is its memory, form factor or edition.
-    matches = [name for name in known if words[: len(_words(name))] == _words(name)]
-    if matches:
-        name = max(matches, key=lambda name: len(_words(name)))
-        return Gpu(name, known[name])
-    longer = [name for name in known if words and set(words) <= set(_words(name))]
-    hint = suggestion(text.upper(), known) or suggestion(arch, architectures)
-    hint = f" Did you mean {' or '.join(longer[:6])}?" if longer else hint
-    raise UsageError(f"unknown GPU {text!r}.{hint} A compute capability such as sm89 or 8.9 works too.")
 
 
 def own_dtype(checkpoint: Checkpoint) -> Target:

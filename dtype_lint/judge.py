@@ -13,6 +13,7 @@ from dtype_lint.checks import (
     probed,
     quantization,
     scale_inversion,
+    scale_outliers,
     scale_values,
     stored,
 )
@@ -32,6 +33,7 @@ _FILE_CHECKS = (
     scale_values.check,
     scale_inversion.check,
     fused.check,
+    scale_outliers.check,
     input_clipping.check,
     ignore_lists.check,
     stored.check,
@@ -95,6 +97,11 @@ def _remarks(context: Context, findings: list[Finding], coverage: Coverage) -> I
         yield "The file is clean: no stored value or scale is at fault. If the output is garbage, see the advisories."
     for glob in setup.keep_fp32.unmatched(weight.name for weight in survey.scans):
         yield f"--keep-fp32 {glob} names no stored tensor."
+    for modules, _ in setup.activation_amax:
+        for glob in modules.unmatched(weight.name for weight in survey.scans if weight.scale("input")):
+            yield f"--activation-amax {glob} names no module with an input scale."
+    if setup.revision and survey.checkpoint.store.revision is None:
+        yield "--revision has no effect on a local source."
     if context.target.is_narrow:
         for rule in setup.rules.user.values():
             if isinstance(rule, Pattern) and rule.id not in coverage.patterns:

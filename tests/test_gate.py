@@ -92,6 +92,9 @@ def test_the_nearest_config_applies_and_flags_win(project, monkeypatch):
     (project / "inner/pyproject.toml").write_text('[project]\nname = "uses-dtype-lint"\n')
     monkeypatch.chdir(project / "inner")
     assert (report()["source"], report()["target"], report("-t", "bf16")["target"]) == ("../model", "fp16", "bf16")
+    assert [found["module"] for found in report("--extend-select", "non-finite")["findings"]] == ["a", "b"]
+    Path("dtype-lint.toml").write_text('target = "nvfp4"')
+    assert report("../model")["target"] == "nvfp4"
     Path("other.toml").write_text('target = "fp8"')
     assert report("../model", "--config", "other.toml")["target"] == "fp8"
 
@@ -116,6 +119,8 @@ def test_a_mistake_in_the_config(line, message, project):
     [
         ["--select", "cats"],
         ["-t", "fp17"],
+        ["-t", ""],
+        ["--gpu", "t4", "--gpu", "a100"],
         ["--jobs", "0"],
         ["--prompt", "x"],
         ["--baseline", "absent"],

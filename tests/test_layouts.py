@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import dtype_lint
 from tests.support.checkpoints import BF16, E4M3, QUANTIZED, config_of, edited, load, noise, nvfp4_moe, save, save_file
-from tests.support.running import cli, decoded, only, serious
+from tests.support.running import cli, decoded, dequantized, only, serious
 
 NAMES = sorted(path.name.removesuffix(".expected.npz") for path in QUANTIZED.glob("*.expected.npz"))
 RNG = np.random.default_rng(0)
@@ -45,13 +45,14 @@ def test_real_checkpoints_decode_to_the_tools_own_weights(name, tiled, request, 
 @pytest.mark.parametrize("name", NAMES)
 def test_real_checkpoints_are_clean(name, target):
     report = dtype_lint.check(QUANTIZED / name, target)
-    assert (report.verdict, report.coverage.skipped) == ("pass", [])
+    has_no_pattern = "stacked" in name and target == "fp16"  # and gpt-oss has an advisory there
+    assert (report.verdict, serious(report), report.coverage.skipped) == ("warn" if has_no_pattern else "pass", [], [])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if "stacked" not in name])
 def test_bounds_are_those_of_the_dequantized_model(name, tmp_path):
     config = {key: value for key, value in config_of(QUANTIZED / name).items() if key != "quantization_config"}
-    twin = save(tmp_path, {f"{module}.weight": values for module, values in decoded(QUANTIZED / name).items()}, config)
+    twin = save(tmp_path, dequantized(QUANTIZED / name), config)
     packed, plain = (
         [layer.peak for layer in dtype_lint.check(folder, "fp16").layers] for folder in (QUANTIZED / name, twin)
     )
@@ -134,7 +135,9 @@ def test_comfyui_scaled_fp8(new_form, tmp_path):
             None,
             {"scaled_fp8": np.zeros(2, E4M3), "proj.scale_weight": np.float32(0.5), "proj.scale_input": np.float32(1)},
         )
-    file = save_file(tmp_path / "flux_fp8_scaled.safetensors", tensors | {"proj.weight": codes}, metadata)
+    file = save_file(
+        tmp_path / "flux_fp8_scaled.safetensors", tensors | {"proj.weight": codes, "embed.weight": codes}, metadata
+    )
     assert_decodes(file, {"proj": codes.astype(np.float32) * 0.5})
 
 
@@ -188,6 +191,14 @@ NVFP4 = {"m.weight": PACKED, "m.weight_scale": np.ones((8, 2), E4M3), "m.weight_
     ("tensors", "config", "reason"),
     [
         ({"m.weight": PACKED}, None, "not known"),
+        ({"m.weight": noise(8, 8, dtype=E4M3), "m.qscale_weight": np.float32(0)}, None, "not known"),
+        ({"m.weight._data": noise(8, 8, dtype=E4M3), "m.weight._scale": np.float32(0)}, None, "not known"),
+        (
+            {"m.weight": noise(8, 8), "m.weight_scale": np.float32(0)},
+            quantized("fp8", ignored_layers=["m"]),
+            "no quantized weight",
+        ),
+        ({f"mlp.experts.{number}.w1.weight": noise(8, 8) for number in (0, 2)}, None, "lacks 1 expert"),
         ({"m.weight": PACKED.view(np.uint32), "m.scales": noise(8, 1), "m.biases": noise(8, 1)}, None, "biases"),
         ({"m.W_q": np.tile(PACKED, 64), "m.scale": noise(8, 1)}, quantized("hqq"), "'hqq' is not supported"),
         ({"m.weight": noise(8, 8)}, quantized("future"), "'future' is not supported"),

@@ -14,7 +14,7 @@ from sarif_pydantic import Sarif
 
 from dtype_lint.report import FORMATS
 from dtype_lint.report.fold import fold_names
-from dtype_lint.rulebook.load import CASES_SUFFIX, SHIPPED
+from dtype_lint.rulebook.shipped import CASES_SUFFIX, SHIPPED
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, noise, save, with_value
 from tests.support.running import cli
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.rulebook.load import CASES_SUFFIX, SHIPPED, Rulebook
+from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.safe_yaml import load_documents
+from dtype_lint.rulebook.shipped import CASES_SUFFIX, SHIPPED
 from tests.support.checkpoints import FIXTURES, NUMPY_TYPES, config_of, load, noise, save
 
 CASES = {

@@ -45,6 +45,8 @@ def test_a_diffusers_repo(tmp_path):
     report = dtype_lint.check(tmp_path, "bf16")
     assert (only(report.findings).module, report.coverage.tensors.total) == ("vae/m", 2)
     assert only(report.coverage.skipped).name == "text_encoder/"
+    save_file(tmp_path / "unet/diffusion_pytorch_model.safetensors", {"m.weight": noise(64, 64)})
+    assert dtype_lint.check(tmp_path, "bf16").count("error") == 2  # the root file is now too small to be a copy
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_a_users_advisory(model, tmp_path):
     text = """\
         id: our-cluster
         summary: Our T4 nodes run an old driver
-        when: {gpus: [sm75]}
+        when: {gpus: [t4]}
         remedy: Use the A100 pool.
         sources: [the runbook]
     """
@@ -82,6 +82,7 @@ def test_a_users_advisory(model, tmp_path):
         ("id: x\nflow: [{input: pixels}]", "no step names a tensor"),
         ("id: low-headroom\nthresholds: {room: 2}", "thresholds.room: low-headroom has no such threshold"),
         ("id: !!python/name:os.system x", "YAML tags"),
+        ("{id: a, summary: s, remedy: r, sources: [x], when: {scheme: nvpf4}}", "when.scheme: `nvpf4` is not known"),
         ("# nothing yet", "holds no rule"),
         (BOMB, "once its aliases are expanded"),
         ("a: &a [*a]", "once its aliases are expanded"),

@@ -134,7 +134,7 @@ def _has_configured_width(instance: Instance) -> bool:
     """A composite model can hold a second stack under the same names, which this config does not describe."""
     norms = (node for node in instance.nodes if isinstance(node.step, steps.RmsNorm | steps.LayerNorm))
     first = next((node.weights[0] for node in norms if node.weights), None)
-    return first is None or instance.setting("hidden_size") in (None, first.shape[-1])
+    return first is None or instance.setting("hidden_size") in (None, *first.shape[-1:])
 
 
 def _prefixes(pattern: Pattern, names: _Names) -> set[str]:

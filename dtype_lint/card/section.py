@@ -63,7 +63,10 @@ def _reason(report: Report) -> str:
     if report.verdict == "unproven":
         return "stored values fit; activations are neither proved nor measured"
     if report.quantized_as and report.limit is None:
-        return f"already quantized as {', '.join(report.quantized_as)}, with sound scales; not quantized again"
+        own = f"already quantized as {', '.join(report.quantized_as)}"
+        if report.target in report.quantized_as:
+            return f"{own}; the scale audit found no fault"
+        return f"{own}, and so not tried in this format; only its own scales were audited"
     return headline(report).partition(",")[0]
 
 
@@ -73,7 +76,10 @@ def _headroom(report: Report) -> str:
 
 
 def _method(report: Report) -> str:
-    steps = ["every stored value"]
+    tensors = report.coverage.tensors
+    steps = [
+        "every stored value" if tensors.read == tensors.total else f"{tensors.read:,} of {tensors.total:,} tensors"
+    ]
     if report.quantized_as:
         steps.append("scale audit")
     elif report.limit is None:

@@ -54,7 +54,7 @@ def _folder_sets(checkpoint: Checkpoint, folder: str) -> list[WeightSet]:
     store = checkpoint.store
     files = [file for file in store.files if not folder or file.startswith(f"{folder}/")]
     pipeline = posixpath.join(folder, "model_index.json")
-    sets, copies = split_copies(group_weight_files(files), is_pipeline=pipeline in store.files)
+    sets, copies = split_copies(group_weight_files(files), store.files, is_pipeline=pipeline in store.files)
     if not sets:
         raise SourceError(f"{checkpoint.source}: no safetensors weights{_other_weights(files)}")
     if copies:

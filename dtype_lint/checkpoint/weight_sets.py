@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 # model.safetensors, model-00001-of-00002.safetensors, model.fp16-00001-of-00002.safetensors,
@@ -51,8 +51,15 @@ def group_weight_files(files: Collection[str]) -> list[WeightSet]:
     return list(sets.values())
 
 
-def split_copies(sets: list[WeightSet], *, is_pipeline: bool) -> tuple[list[WeightSet], list[WeightSet]]:
+def split_copies(
+    sets: list[WeightSet], sizes: Mapping[str, int], *, is_pipeline: bool
+) -> tuple[list[WeightSet], list[WeightSet]]:
     """The sets to check, and those that hold the same model again."""
+
+    def size(weights: WeightSet) -> int:
+        return sum(sizes[file] for file in weights.files)
+
+    largest_component = max((size(weights) for weights in sets if weights.folder), default=0)
     stems = defaultdict(set)
     for weights in sets:
         stems[weights.folder].add(weights.stem)
@@ -65,8 +72,8 @@ def split_copies(sets: list[WeightSet], *, is_pipeline: bool) -> tuple[list[Weig
             key in chosen
             or (weights.stem.startswith("consolidated") and beside_standard)
             or (_COPY_FOLDER.match(weights.folder) and stems[""])
-            # A diffusers repo often has the whole pipeline again, in one file at its root.
-            or (is_pipeline and not weights.folder and any(other.folder for other in sets))
+            # A diffusers repo often has the whole pipeline again, in one file at its root, perhaps in fp16.
+            or (is_pipeline and not weights.folder and 0 < largest_component <= 2 * size(weights))
         ):
             copies.append(weights)
         else:

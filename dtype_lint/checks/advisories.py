@@ -65,7 +65,7 @@ def _finding(advisory: Advisory, untold: list[str], disproved: bool) -> Finding:
     if disproved:
         how += " Every site of this checkpoint was proved or probed, which does not bear it out."
     elif untold:
-        how += f" Whether it applies depends on {' and on '.join(untold)}."
+        how += f" Whether it applies depends on {', '.join(untold[:-1])}{' and ' * (len(untold) > 1)}{untold[-1]}."
     return Finding(
         rule=advisory.id,
         severity="note" if untold or disproved else "warning",

@@ -27,7 +27,7 @@ def check(context: Context) -> Iterator[Finding]:
 
 def _groups(context: Context, model: Model) -> Iterator[list[Weight]]:
     scans = context.survey.scans
-    if not any(weight.scheme for weight in model.weights):
+    if model.quantization.method == "comfyui" or not any(weight.scheme for weight in model.weights):
         return
     for group in names().fused_groups:
         ending = f".{group[0]}.weight"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dtype_lint import targets
 from dtype_lint.checks.context import Context
-from dtype_lint.deployment import FormatSupport, Gpu, hardware
 from dtype_lint.findings import Finding
+from dtype_lint.rulebook.hardware import FormatSupport, Gpu, hardware
 
 
 def check(context: Context) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from dtype_lint.checks.context import Context
 from dtype_lint.findings import Finding
@@ -12,6 +13,8 @@ from dtype_lint.survey import is_quantizable
 
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
 _FROM_LAYERS = re.compile(r"(?:^|\.)(\w+\.\d+\b.*)", re.DOTALL)
+_LAYER_NUMBER = re.compile(r"layers\.([0-9]{1,6})\.")
+_ALWAYS_LINEAR = re.compile(r"\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj$")
 
 
 def check(context: Context) -> Iterator[Finding]:
@@ -20,21 +23,20 @@ def check(context: Context) -> Iterator[Finding]:
         if not config.ignore_key or config.unsupported:
             continue
         rule = context.rule("ignore-list-mismatch")
-        quantized = [weight for weight in model.weights if weight.scheme]
-        kinds = {_kind(weight) for weight in quantized}
-        # Engines rename a model's outer prefixes before they match, so an entry may spell them otherwise.
-        tails = [match[1] for entry in config.ignore_list if (match := _FROM_LAYERS.search(entry))]
-        exact, globs = set(tails), [tail for tail in tails if "*" in tail]
+        kinds = {_kind(weight) for weight in model.weights if weight.scheme}
+        if not kinds:
+            # bitsandbytes quantizes plain weights as it loads them.
+            if config.covers_all and config.method != "bitsandbytes" and model.component.complete:
+                yield rule.finding("nothing", model.component.prefix.rstrip("/"), method=config.method or "")
+            continue
         for weight, _ in context.survey.scanned(model):
             name = model.local(weight.module)
             if weight.scheme:
                 if weight.scheme != "unknown" and config.ignores(name):
                     yield rule.finding("listed", weight.module, key=config.ignore_key, scheme=weight.scheme, name=name)
-            elif is_quantizable(weight) and _should_be_quantized(model, weight, kinds) and not config.ignores(name):
-                tail = match[1] if (match := _FROM_LAYERS.search(name)) else ""
-                if tail not in exact and not any(fnmatch.fnmatchcase(tail, glob) for glob in globs):
-                    key = "quantized_layers" if config.by_module else config.ignore_key
-                    outcome = "declared" if config.by_module else "unlisted"
+            elif is_quantizable(weight) and not config.ignores(name) and _should_be_quantized(model, weight, kinds):
+                outcome, key = ("declared", "quantized_layers") if config.by_module else ("unlisted", config.ignore_key)
+                if not any(_could_mean(entry, name) for entry in config.ignore_list):
                     yield rule.finding(outcome, weight.module, key=key, dtype=weight.tensor.dtype, name=name)
 
 
@@ -42,18 +44,38 @@ def _kind(weight: Weight) -> str:
     return _NUMBER.sub("N", weight.module)
 
 
+def _could_mean(entry: str, name: str) -> bool:
+    """Whether any engine would match the entry: they differ, and they rename outer prefixes before they match."""
+    if entry and entry in name:
+        return True
+    if "[" in entry or "(" in entry:
+        with suppress(re.error):
+            return bool(re.match(entry.removeprefix("re:"), name))
+    glob = entry.removeprefix("re:").replace(".*", "*").replace("\\", "").rstrip("$")
+    tails = _FROM_LAYERS.search(glob), _FROM_LAYERS.search(name)
+    return bool(tails[0] and tails[1] and fnmatch.fnmatchcase(tails[1][1], tails[0][1]))
+
+
 def _should_be_quantized(model: Model, weight: Weight, quantized_kinds: set[str]) -> bool:
     """Names alone do not say what is a Linear, so this takes a quantized peer or a name that always is one."""
     config, name = model.quantization, model.local(weight.module)
+    if _is_draft_layer(model, name):
+        return False
     if config.named_scheme(name) is not None:
-        return bool(quantized_kinds)
+        return True
     if not config.covers_all:
         return False
-    if _kind(weight) in quantized_kinds:
-        return True
-    if config.method not in ("compressed-tensors", "modelopt") or not quantized_kinds:
-        return False
     if name == "lm_head":
-        return config.method == "compressed-tensors" and not model.component.config.get("tie_word_embeddings")
+        return config.method == "compressed-tensors" and model.component.config.get("tie_word_embeddings") is False
     stack = _kind(weight).partition(".N.")[0] + ".N."
-    return name.endswith("_proj") and not weight.experts and any(kind.startswith(stack) for kind in quantized_kinds)
+    in_quantized_stack = any(kind.startswith(stack) for kind in quantized_kinds)
+    return _kind(weight) in quantized_kinds or (in_quantized_stack and bool(_ALWAYS_LINEAR.search(name)))
+
+
+def _is_draft_layer(model: Model, name: str) -> bool:
+    """A layer past the config's count serves speculative decoding, and is not loaded with the model."""
+    counts = [
+        count for config in model.component.sub_configs() if isinstance(count := config.get("num_hidden_layers"), int)
+    ]
+    match = _LAYER_NUMBER.search(name)
+    return bool(match and counts and int(match[1]) >= max(counts))

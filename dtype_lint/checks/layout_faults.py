@@ -80,6 +80,8 @@ def _missing_cache_scales(context: Context, model: Model) -> Iterator[Finding]:
         scale = weight.scale("kv")
         if scale and context.is_used(weight, scale):
             stored[re.sub(r"\.[kv]_proj$", "", weight.module)].add(weight.name.rpartition(".")[2])
+    if model.quantization.quantized_cache and not stored:
+        yield context.rule("scale-missing").finding("no-cache-scales")
     # The same stack's other layers should have what these have.
     stacks = {re.sub(r"\d+", "", module) for module in stored}
     attentions = (

@@ -43,11 +43,13 @@ def _finding(context: Context, outcome: str, weight: Weight, tally: ScaleTally, 
 
 
 def _weights(context: Context, model: Model) -> Iterator[Finding]:
-    fp8 = (item for item in context.sound_scales(model, "weight") if item[0].scheme == "fp8")
-    for weight, tally in (*context.sound_scales(model, "global"), *fp8):
+    # NVFP4's block scales look the same under both conventions.
+    direct = (item for item in context.sound_scales(model, "weight") if item[0].scheme != "nvfp4")
+    for weight, tally in (*context.sound_scales(model, "global"), *direct):
         # Every scale of the tensor must look inverted: one large value among healthy ones is an outlier.
         smallest = tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
-        if smallest > 1 and tally.scale.code_max / smallest <= context.rule("scale-inverted").threshold("weight-amax"):
+        ordinary, code_max = context.rule("scale-inverted").threshold("weight-amax"), tally.scale.code_max
+        if code_max / smallest <= ordinary < code_max * smallest / 10:
             yield _finding(context, "weight", weight, tally)
 
 
@@ -67,4 +69,6 @@ def _activations(context: Context, scales: list[tuple[Weight, ScaleTally]]) -> I
             outcome = "input"
         else:
             outcome = "input-mild" if multiplier >= rule.threshold("harmful") else "outlier"
+        if outcome == "outlier" and any(weight in probe.used for probe in context.survey.probes.values()):
+            continue  # the probe has compared it with real activations
         yield _finding(context, outcome, weight, tally, typical=typical * tally.scale.code_max)

@@ -60,7 +60,7 @@ def _weight_scale_outcome(rule: Check, tally: ScaleTally, kind: str, share: floa
         # AutoRound flips the sign of about half its symmetric scales, to use the spare negative code.
         return "stray-sign" if share < rule.threshold("stray-share") or share == 1 else None
     if kind in ("denormal", "tiny"):
-        if scale.dtype == "F8_E8M0":
+        if scale.dtype == "F8_E8M0" and share < 1:
             return None  # the smallest exponent is how an all-zero block is written
         # Engines divide by a whole tensor's scale when they merge it with its siblings'.
         return "global" if kind == "denormal" and scale.tensor.size == 1 else "tiny"

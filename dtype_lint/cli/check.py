@@ -14,12 +14,12 @@ from click.exceptions import Exit
 from dtype_lint import api
 from dtype_lint.baseline import Baseline
 from dtype_lint.cli import options as shared
-from dtype_lint.cli.options import configured, given, many
+from dtype_lint.cli.options import configured, given, many, once
 from dtype_lint.cli.terminal import EXIT_ERROR, EXIT_FINDINGS, emit, exit_on_errors, progress_bar, say, wants_colour
 from dtype_lint.errors import UsageError
 from dtype_lint.files import check_writable, write_atomically
 from dtype_lint.findings import FailOn, Run
-from dtype_lint.options import listed, listed_paths
+from dtype_lint.options import comma_listed, listed, listed_paths
 from dtype_lint.report import FORMATS, render
 from dtype_lint.report.style import Style
 from dtype_lint.rulebook.load import load_rulebook
@@ -36,8 +36,8 @@ _MAX_SUMMARY_BYTES = 900_000
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @many("--target", "-t", metavar="DTYPE", help=f"{', '.join(TARGETS)}. Default: the dtype that will really run.")
 @shared.revision
-@option("--gpu", metavar="NAME", help='Such as t4, "RTX 4090", sm120 or mi300x.')
-@option("--engine", metavar="NAME[@VERSION]", help="vllm, sglang or transformers.")
+@once("--gpu", metavar="NAME", help='Such as t4, "RTX 4090", sm120 or mi300x.')
+@once("--engine", metavar="NAME[@VERSION]", help="vllm, sglang or transformers.")
 @option("--kv-cache-dtype", metavar="DTYPE", help="auto or fp8.")
 @many("--keep-fp32", metavar="GLOB", help="Modules that you run in fp32.")
 @many("--activation-amax", metavar="[GLOB=]N", help="How large real activations get.")
@@ -112,6 +112,8 @@ def _merged(settings: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     """Flags win. As in ruff, --select starts afresh, and the other selectors add to the config's."""
     if "select" in typed:
         settings.update(extend_select=[], ignore=[])
+    wanted = comma_listed(typed.get("extend_select"))
+    settings["ignore"] = [rule for rule in comma_listed(settings.get("ignore")) if rule not in wanted]
     for key in ("extend_select", "ignore"):
         settings[key] = listed(settings.get(key)) + listed(typed.pop(key, None))
     table = settings.setdefault("per_module_ignores", {})

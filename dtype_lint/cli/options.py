@@ -5,14 +5,23 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from click import option
+from click import BadParameter, Context, Parameter, option
 
 from dtype_lint.config import load_config
 from dtype_lint.errors import UsageError
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+
+def _only_one(_: Context, parameter: Parameter, values: tuple[str, ...]) -> str | None:
+    if len(values) > 1:
+        raise BadParameter("give one; run the check again for each of the others", param=parameter)
+    return values[0] if values else None
+
+
 many = partial(option, multiple=True)
+# For options that a user could expect to repeat, where keeping the last would drop a check.
+once = partial(many, callback=_only_one)
 
 
 def _together(*options: Decorator) -> Decorator:

@@ -1,5 +1,6 @@
 """NVFP4 and MXFP4: two E2M1 codes to a byte, the even column in the low nibble."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 from dtype_lint.formats import E2M1, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array
 from dtype_lint.layouts.grid import GridWeight, fit_grid, matrix_shape
 from dtype_lint.layouts.group import INPUT_SCALES, WEIGHT_SCALES, Group
+from dtype_lint.layouts.reader import TensorReader
 from dtype_lint.layouts.tile import BlockTile, Tile
-from dtype_lint.layouts.weight import Undecodable, Weight, shape_fault
+from dtype_lint.layouts.weight import Undecodable, Weight, ceil_div, row_chunks, shape_fault
 
 _BYTES = np.arange(256)
 _PAIRS = np.stack((E2M1.code_values[_BYTES & 15], E2M1.code_values[_BYTES >> 4]), axis=1)
@@ -71,6 +73,20 @@ class Fp4Weight(GridWeight):
         return _PAIRS.take(raw, axis=0).reshape(len(raw), -1)
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
+class TurnedFp4Weight(Fp4Weight):
+    """Stacked experts of [in, out], as in gpt-oss and Llama 4. ModelOpt packs and scales those down their columns."""
+
+    def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
+        height, cols = self.shape[-2:]
+        for expert in range(start // height, ceil_div(stop, height)):
+            for first, last in row_chunks(0, height, cols, multiple=2):
+                row = expert * height + first
+                raw = read.raw(self.tensor, row // 2 * cols, (row + last - first) // 2 * cols).reshape(-1, cols)
+                codes = _PAIRS.take(raw, axis=0).transpose(0, 2, 1).reshape(-1, cols)
+                yield BlockTile(row, 0, codes.shape, codes.copy, self._row_scales(read, expert, first, last), 1)
+
+
 def fp4_weight(group: Group) -> Weight:
     scale = group.find(*WEIGHT_SCALES)
     if group.find(*_MULTIPLIERS, *_DIVISORS) or (scale and scale.dtype == "F8_E4M3"):
@@ -98,14 +114,15 @@ def _nvfp4(group: Group) -> Weight:
     block_scale = group.add_scale(blocks, "weight", E2M1.max, "F8_E4M3" if blocks.dtype == "U8" else "")
     stored = group.require(global_name, _MULTIPLIERS[0], _DIVISORS[0])
     global_scale = group.add_scale(stored, "global", NVFP4_MAX, **convention(stored.name))
-    shape = matrix_shape(group.codes, 2)
-    stacked = len(shape) == 3
+    shape, block = matrix_shape(group.codes, 2), group.scheme.block or (1, NVFP4_BLOCK)
+    stacked, kind = len(shape) == 3, Fp4Weight
     if stacked and blocks.shape[-1:] == group.codes.shape[-1:]:
-        raise Undecodable("stacked FP4 experts that are packed along their rows are not supported")
+        experts, pairs, outputs = group.codes.shape
+        shape, block, kind = (experts, 2 * pairs, outputs), block[::-1], TurnedFp4Weight
     if stored.size not in (1, shape[0] if stacked else 1):
         raise shape_fault(stored, "a global scale is one number for each matrix")
-    grid = fit_grid(blocks, shape, group.scheme.block or (1, NVFP4_BLOCK))
-    return Fp4Weight(**group.identity(), shape=shape, grid=grid, block_scale=block_scale, global_scale=global_scale)
+    grid = fit_grid(blocks, shape, block)
+    return kind(**group.identity(), shape=shape, grid=grid, block_scale=block_scale, global_scale=global_scale)
 
 
 def _mxfp4(group: Group) -> Weight:

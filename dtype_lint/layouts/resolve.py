@@ -19,7 +19,8 @@ from dtype_lint.layouts.fp8 import fp8_weight
 from dtype_lint.layouts.group import INPUT_SCALES, WEIGHT_SCALES, Group
 from dtype_lint.layouts.integer import integer_weight
 from dtype_lint.layouts.plain import plain_weight
-from dtype_lint.layouts.quant_config import QuantConfig, read_quant_config
+from dtype_lint.layouts.quant_config import QuantConfig
+from dtype_lint.layouts.quant_methods import read_quant_config
 from dtype_lint.layouts.weight import Scale, Undecodable, Weight
 from dtype_lint.rulebook.names import names
 from dtype_lint.validation import Invalid
@@ -93,6 +94,10 @@ def _is_wide_float(tensor: Tensor) -> bool:
     return DTYPES[tensor.dtype].is_float and DTYPES[tensor.dtype].bits > 8
 
 
+def _is_narrow_matrix(tensor: Tensor) -> bool:
+    return DTYPES[tensor.dtype].is_float and DTYPES[tensor.dtype].bits <= 8 and len(tensor.shape) > 1
+
+
 def _looks_packed(role: str, tensor: Tensor) -> bool:
     if DTYPES[tensor.dtype].is_float or tensor.dtype == "BOOL":
         return False
@@ -119,14 +124,17 @@ class _Resolver:
         for role in [role for role in roles if role in _INDEPENDENT_ROLES]:
             yield self._independent(module, role, roles.pop(role))
         codes = next((roles[role] for role in _CODE_ROLES if role in roles), None)
-        if codes is not None and self._is_quantized(codes, roles):
+        if codes is not None and self._is_quantized(module, codes, roles):
             yield self._quantized(module, roles, codes)
         elif any(_looks_packed(role, tensor) for role, tensor in roles.items()) and module:
             reason = self.config.unsupported or "integer tensors in a layout that is not known"
             yield _skipped(module, list(roles.values()), reason)
-        elif codes is None and not _QUANTIZATION_SCALES.isdisjoint(roles) and self.config.method:
-            yield _skipped(module, list(roles.values()), "these scales have no weight beside them")
+        elif any("scale" in role for role in roles) and any(map(_is_narrow_matrix, roles.values())):
+            yield _skipped(module, list(roles.values()), "FP8 tensors with scales in a layout that is not known")
         else:
+            stray = [roles.pop(role) for role in list(roles) if role in _QUANTIZATION_SCALES and self.config.method]
+            if stray:
+                yield _skipped(module, stray, "these scales have no quantized weight beside them")
             for role, tensor in roles.items():
                 packed = _looks_packed(role, tensor)
                 yield (
@@ -134,13 +142,15 @@ class _Resolver:
                 )
 
     def _independent(self, module: str, role: str, tensor: Tensor) -> Weight:
-        if role not in KV_SCALES or (tensor.size != 1 and tensor.shape[1:] != (1, 1)):
+        # Some models have a learnt vector of this name.
+        is_scale = self.config.quantized_cache or tensor.size == 1 or tensor.shape[1:] == (1, 1)
+        if role not in KV_SCALES or not is_scale:
             return plain_weight(tensor)
         used = self.config.quantized_cache or self.config.method is None
         scale = Scale(tensor, "kv", E4M3.max, tensor.dtype, used=used)
         return Weight(name=tensor.name, module=module or tensor.name, tensor=tensor, parts=(tensor,), scales=(scale,))
 
-    def _is_quantized(self, codes: Tensor, roles: dict[str, Tensor]) -> bool:
+    def _is_quantized(self, module: str, codes: Tensor, roles: dict[str, Tensor]) -> bool:
         if not roles.keys().isdisjoint(("weight.absmax", *bitsandbytes.STATE_ROLES)):
             return True  # its dtype tag can be any float's, and the bytes are still packed
         if _is_wide_float(codes):
@@ -148,7 +158,10 @@ class _Resolver:
         if DTYPES[codes.dtype].is_float:
             # With no config and no scale, an FP8 tensor is a plain cast.
             scaled = not roles.keys().isdisjoint((*WEIGHT_SCALES, *INPUT_SCALES))
-            return scaled or (len(codes.shape) in (2, 3) and self.config.method is not None)
+            declared = self.config.method is not None and not self.config.plain_fp8(
+                module.removeprefix(self.component.prefix)
+            )
+            return scaled or "comfy_quant" in roles or (declared and len(codes.shape) in (2, 3))
         return len(codes.shape) > 1
 
     def _quantized(self, module: str, roles: dict[str, Tensor], codes: Tensor) -> Weight:

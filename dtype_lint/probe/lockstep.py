@@ -60,7 +60,8 @@ class Lockstep:
     def __init__(self, file: WeightFile, urgency: Callable[[Request], Any]) -> None:
         """`urgency` sorts first the requests of the batches that are furthest behind."""
         self.step = 0
-        self.experts_read: set[tuple[str, int]] = set()
+        # With None for a parameter that was read whole.
+        self.experts_read: set[tuple[str, int | None]] = set()
         self._file = file
         self._urgency = urgency
 
@@ -88,8 +89,7 @@ class Lockstep:
 
     def _serve(self, chosen: Request, waiting: dict[_Runner, Request]) -> None:
         self.step += 1
-        if chosen.source.expert_number is not None:
-            self.experts_read.add((chosen.source.name, chosen.source.expert_number))
+        self.experts_read.add((chosen.source.name, chosen.source.expert_number))
         reply: torch.Tensor | BaseException
         try:
             reply = chosen.source.read(self._file, chosen.rows)

@@ -43,13 +43,16 @@ def build(model: Model) -> LazyModel:
     config = _config(model)
     built = [conversion.build_on_meta(candidate, config) for candidate in _classes(config)]
     module, sources = max(((module, conversion.find_sources(module, model)) for module in built), key=_fit)
-    filled = _initialize_unstored(module, sources)
-    for path, holder in module.named_modules(remove_duplicate=False):
+    made = _initialize_unstored(module, sources)
+    filled = [name for name, _ in module.named_parameters() if name in made]
+    for path, holder in module.named_modules():
         for table in (holder._parameters, holder._buffers):
             for key, tensor in table.items():
                 name = f"{path}.{key}".lstrip(".")
-                if tensor is not None and tensor.is_meta:
-                    table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), tensor.dtype)
+                if tensor is not None and name not in made:
+                    # torch.FloatTensor(...) ignores the default device and dtype, and some models use it.
+                    dtype = tensor.dtype if tensor.is_meta or not tensor.is_floating_point() else torch.bfloat16
+                    table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), dtype)
     return LazyModel(module.eval(), sources, _stored_names(module, sources, model.component.prefix), filled)
 
 
@@ -89,10 +92,10 @@ def _fit(candidate: tuple[Any, dict[str, Source]]) -> int:
     return len(sources) - 2 * len(module.state_dict().keys() - sources.keys())
 
 
-def _initialize_unstored(module: Any, sources: dict[str, Source]) -> list[str]:
-    """Compute what no checkpoint stores, such as RoPE frequencies. Returns the parameters among them."""
+def _initialize_unstored(module: Any, sources: dict[str, Source]) -> set[str]:
+    """Compute what no checkpoint stores, such as RoPE frequencies, and return its names."""
     optional, state = conversion.may_be_absent(module), module.state_dict()
-    made, filled = [], []
+    made = {}
     for path, holder in module.named_modules():
         for table in (holder._parameters, holder._buffers):
             for key, tensor in table.items():
@@ -102,15 +105,14 @@ def _initialize_unstored(module: Any, sources: dict[str, Source]) -> list[str]:
                 if name not in state or any(re.search(pattern, name) for pattern in optional):
                     dtype = torch.float32 if tensor.dtype in NARROW_DTYPES else tensor.dtype
                     table[key] = torch.zeros(tensor.shape, dtype=dtype)
-                    made.append((table, key, tensor.dtype))
-                    filled += [name] if table is holder._parameters else []
+                    made[name] = table, key, tensor.dtype
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         module.initialize_weights()
-    for table, key, dtype in made:
+    for table, key, dtype in made.values():
         if dtype in NARROW_DTYPES:
             table[key] = Narrow(table[key].detach().float(), dtype)
-    return filled
+    return set(made)
 
 
 def _stored_names(module: Any, sources: dict[str, Source], prefix: str) -> dict[torch.nn.Module, str]:

@@ -28,6 +28,7 @@ from dtype_lint.probe.result import ProbeResult
 from dtype_lint.probe.shadows import Shadows
 from dtype_lint.probe.sources import WeightFile
 from dtype_lint.progress import Advance
+from dtype_lint.rulebook.names import names
 from dtype_lint.scan.run import WeightScan
 from dtype_lint.text import some
 
@@ -88,7 +89,7 @@ def _probe(
 
 
 def _account_for_the_rest(
-    lazy: LazyModel, model: Model, result: ProbeResult, experts_read: set[tuple[str, int]]
+    lazy: LazyModel, model: Model, result: ProbeResult, experts_read: set[tuple[str, int | None]]
 ) -> None:
     """Sort the weights that were not read into those that block a pass and those that do not."""
     if not result.skipped:
@@ -101,7 +102,12 @@ def _account_for_the_rest(
         dict.fromkeys(match[1] for weight in experts if (match := _EXPERT.match(weight.name)))
     )
     for source in lazy.sources.values():
-        if source.expert and source.weights[0].experts and source.weights[0] in result.used:
+        if (
+            source.expert
+            and source.weights[0].experts
+            and source.weights[0] in result.used
+            and (source.name, None) not in experts_read
+        ):
             block = source.weights[0].module.rpartition(".")[0]
             missed = (
                 f"{block}.{number}" for number in range(source.shape[0]) if (source.name, number) not in experts_read
@@ -112,9 +118,9 @@ def _account_for_the_rest(
         return
     result.unused = spare
     # Tied tables are often stored twice, and the experts are accounted for.
-    known = {weight for source in lazy.sources.values() for weight in source.weights}
-    foreign = sum(weight.tensor.nbytes for weight in spare if weight not in known and len(weight.shape) in (2, 3))
-    if foreign > _MAX_UNUSED_SHARE * sum(weight.tensor.nbytes for weight in model.weights):
+    idle = (weight for weight in spare if len(weight.shape) in (2, 3) and not _EXPERT.match(weight.name))
+    idle_bytes = sum(weight.tensor.nbytes for weight in idle if not names().is_lookup_table(weight.module))
+    if idle_bytes > _MAX_UNUSED_SHARE * sum(weight.tensor.nbytes for weight in model.weights):
         result.unused = experts
         result.skipped.append(Skipped("probe", f"{type(lazy.module).__name__} has no use for much of the checkpoint"))
 

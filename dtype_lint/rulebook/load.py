@@ -5,34 +5,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from dtype_lint.errors import RuleError
+from dtype_lint.errors import RuleError, UsageError
+from dtype_lint.rulebook.hardware import find_gpu, hardware
 from dtype_lint.rulebook.safe_yaml import load_documents
 from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule, Threshold, Tuning
+from dtype_lint.rulebook.shipped import CASES_SUFFIX, SHIPPED, shipped_data
 from dtype_lint.rulebook.steps import check_template, parse_flow, walk
 from dtype_lint.targets import find_target
 from dtype_lint.text import suggestion
 from dtype_lint.validation import Invalid, convert
 
-T = TypeVar("T")
-
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries the rules inside the package; in a clone they are beside it.
-SHIPPED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent / "rules"
-CASES_SUFFIX = ".cases.yaml"
-
-
-_loaded: dict[str, Any] = {}
-
-
-def shipped_data(name: str, kind: type[T]) -> T:
-    if name not in _loaded:
-        _loaded[name] = convert(load_documents(SHIPPED / name, trusted=True)[0], kind)
-    return cast(T, _loaded[name])
+_SCHEMES = ("nvfp4", "mxfp4", "fp8", "int4", "int8", "awq", "gptq", "bnb4", "bnb8")
 
 
 @cache
@@ -118,7 +106,7 @@ def _user_rule(document: Any, book: Rulebook) -> Rule:
     if "thresholds" in document and "flow" not in document:
         name = str(document.get("id"))
         raise Invalid("id", f"no check is called `{name}`.{suggestion(name, _check_ids())}")
-    return _advisory(document) if "when" in document or "remedy" in document else _pattern(document)
+    return _grounded(_advisory(document)) if "when" in document or "remedy" in document else _pattern(document)
 
 
 def _tuned(tuning: Tuning, book: Rulebook) -> Check:
@@ -150,6 +138,26 @@ def _advisory(document: Any) -> Advisory:
     _check_versions(advisory.when.engines, "when.engines")
     if advisory.when.dtype is not None and find_target(advisory.when.dtype) is None:
         raise Invalid("when.dtype", f"unknown dtype `{advisory.when.dtype}`")
+    return advisory
+
+
+def _grounded(advisory: Advisory) -> Advisory:
+    """A misspelt condition would never hold, and the advisory would stay silent."""
+    when = advisory.when
+    try:
+        when.gpus = [find_gpu(name).arch for name in when.gpus]
+    except UsageError as error:
+        raise Invalid("when.gpus", str(error)) from None
+    when.scheme = when.scheme and when.scheme.lower()
+    for key, given, known in (
+        ("scheme", [when.scheme] if when.scheme else [], _SCHEMES),
+        ("engines", when.engines, hardware().engines),
+    ):
+        for name in given:
+            if name not in known:
+                raise Invalid(
+                    f"when.{key}", f"`{name}` is not known.{suggestion(name, known)} Choose from {', '.join(known)}"
+                )
     return advisory
 
 

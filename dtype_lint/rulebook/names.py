@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from dtype_lint.rulebook.load import shipped_data
+from dtype_lint.rulebook.shipped import shipped_data
 
 
 class NormFeed(Struct, forbid_unknown_fields=True):

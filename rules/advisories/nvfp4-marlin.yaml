@@ -7,7 +7,7 @@ when:
   scheme: nvfp4
   gpus: [sm75, sm80, sm86, sm87, sm89, sm90]
   engines: {vllm: ""}
-  only_with: whether that vLLM holds both fixes
+  only_with: whether Marlin is already fixed in that version
 effect: Inf in fp16, or garbled output in bf16.
 remedy: Upgrade vLLM.
 sources:

@@ -23,3 +23,16 @@
   base: quantized/ct-nvfp4
   config: {quantization_config: {ignore: []}}
   fires: {module: lm_head}
+- name: a plain model under a quantized config
+  base: quantized/llama-bf16
+  config: {quantization_config: {quant_method: modelopt, quant_algo: NVFP4}}
+  fires: {severity: warning}
+- name: a layer excluded by a substring, as vLLM reads it
+  base: quantized/modelopt-fp8
+  config: {quantization_config: {ignore: [lm_head, layers.1.mlp.down]}}
+  tensors: *plain
+  verdict: pass
+- name: a bf16 draft layer past the config's count
+  base: quantized/modelopt-fp8
+  tensors: {model.layers.2.mlp.down_proj.weight: {shape: [128, 256]}}
+  verdict: pass

@@ -31,3 +31,7 @@
   base: quantized/modelopt-nvfp4-moe
   tensors: {"*input_scale": {fill: 1}}
   verdict: pass
+- name: INT8 scales
+  base: quantized/ct-w8a8
+  tensors: {model.layers.1.mlp.down_proj.weight_scale: {invert: true}}
+  fires: {severity: error, module: model.layers.1.mlp.down_proj}

@@ -10,7 +10,7 @@ explanation: |
 thresholds:
   weight-amax:
     value: 100
-    reason: Trained weights stay below this, so an inverse reading under it is the plausible one.
+    reason: Trained weights stay below this, so a scale that implies ten times more, and whose inverse does not, is inverted.
   ordinary-amax:
     value: 500
     reason: A model's median activation amax is far below this; SmolLM2's is 5.7.

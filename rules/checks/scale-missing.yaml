@@ -29,6 +29,11 @@ outcomes:
     how: It has a v_scale and no k_scale.
     effect: vLLM refuses to load it with an FP8 cache.
     fix: &recalibrate Calibrate the KV cache again.
+  no-cache-scales:
+    severity: note
+    message: The config asks for a quantized KV cache, and no KV scales are stored
+    how: Engines then use 1.0, which some recipes intend.
+    fix: --probe --kv-cache-dtype fp8 measures whether K and V fit without scales.
   cache:
     severity: warning
     message: *missing

@@ -37,13 +37,17 @@ def only(findings):
 
 
 def decoded(folder):
+    return {name.removesuffix(".weight"): values for name, values in dequantized(folder).items()}
+
+
+def dequantized(folder):
     """Each logical weight, as the product decodes it."""
     with ThreadPoolExecutor(1) as executor:
         checkpoint = open_checkpoint(str(folder), None, executor)
     weights = resolve(checkpoint.components[0], checkpoint.store).weights
     with checkpoint.store.reader() as reader:
         return {
-            weight.module: weight.dense(TensorReader(reader)).reshape(weight.shape)
+            weight.name: weight.dense(TensorReader(reader)).reshape(weight.shape)
             for weight in weights
             if weight.has_values
         }

@@ -108,6 +108,8 @@ PROBED_MODELS = {
             for key, size in (("layers", 2), ("ffn_dim", 48), ("attention_heads", 4))
         },
     ),
+    "xlnet": ("XLNetLMHeadModel", {"vocab_size": 300, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}),
+    "llama4": ("Llama4ForCausalLM", GEMMA | {"intermediate_size_mlp": 48, "num_local_experts": 4}),
     "gemma3-vision": (
         "Gemma3ForConditionalGeneration",
         {"text_config": GEMMA, "vision_config": ENCODER | {"image_size": 32, "patch_size": 8, "vision_use_head": False}}

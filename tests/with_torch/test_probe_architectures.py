@@ -48,12 +48,18 @@ def breaks_in_fp16(folder):
     return not all(error < 0.2 for error in errors)
 
 
-@pytest.mark.parametrize("name", named([*PLANTED, "mixtral", "phi3", "t5-gated", "gpt2", "bert", "vit"]))
+@pytest.mark.parametrize(
+    "name", named([*PLANTED, "mixtral", "phi3", "t5-gated", "gpt2", "bert", "vit", "xlnet", "llama4"])
+)
 def test_a_healthy_model_passes_with_the_peaks_of_a_float32_run(name, tmp_path):
     folder = tiny_models.save(name, tiny_models.build(name), tmp_path)
     report = probe(folder)
     assert report.verdict == "pass", (report.findings, report.coverage)
     assert ("a solid red image" in report.probe.inputs) == ("vision" in name or name == "vit")
+    assert not any(
+        "layer" in weight and "norm" not in weight and "seg" not in weight and "_s_" not in weight
+        for weight in report.probe.unused_weights
+    )
     assert_peaks_match(report, Reference(folder).channel_peaks())
 
 

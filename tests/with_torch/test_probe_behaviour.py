@@ -13,7 +13,7 @@ from dtype_lint.probe import sources
 from tests.support import tiny_models
 from tests.support.checkpoints import QUANTIZED, config_of, edited, load, noise, save
 from tests.support.reference_run import Reference, assert_peaks_match
-from tests.support.running import cli, decoded, process, serious
+from tests.support.running import cli, decoded, dequantized, process, serious
 
 LLAMA = QUANTIZED / "llama-bf16"
 CHECKPOINTS = sorted(path for path in QUANTIZED.iterdir() if path.is_dir())
@@ -33,7 +33,7 @@ def test_every_quantized_checkpoint_runs_as_its_dequantized_twin_does(folder, tm
     assert report.verdict == "pass", (serious(report), report.coverage)
     assert "evidence is weaker" in report.remarks[0]
     config = {key: value for key, value in config_of(folder).items() if key != "quantization_config"}
-    twin = save(tmp_path, {f"{module}.weight": values for module, values in decoded(folder).items()}, config)
+    twin = save(tmp_path, dequantized(folder), config)
     assert_peaks_match(report, Reference(twin).channel_peaks())
 
 
