@@ -56,15 +56,18 @@ def _decode_f16(raw: Array) -> Array:
     return values
 
 
-def _decode_e4m3(raw: Array) -> Array:
-    if raw.size < 4096 or (raw & 0x7F).max() == 0x7F:
-        return formats.E4M3.code_values.take(raw)
+def decode_e4m3(raw: Array, times: Array | None = None) -> Array:
+    """`times` is a factor for each column. Under 128 in magnitude, it shares the pass that corrects the bias."""
+    if raw.size < 4096 or raw.view(np.int8).max() == 0x7F or raw.max() == 0xFF:
+        values = formats.E4M3.code_values.take(raw)
+        return values if times is None else values * times
     # As for fp16: with no NaN among the codes, moving bits is faster than a table.
     halves = raw.view(np.int8).astype(np.int16)
     halves <<= 4
     halves &= ~0x7800
-    values = _widen_bf16(halves.view(np.uint16))
-    values *= np.float32(2.0 ** (formats.FP32.bias - formats.E4M3.bias))
+    values = _widen_bf16(halves.view(np.uint16).reshape(-1)).reshape(raw.shape)
+    rebias = np.float32(2.0 ** (formats.FP32.bias - formats.E4M3.bias))
+    values *= rebias if times is None else rebias * times
     return values
 
 
@@ -97,7 +100,7 @@ DTYPES: dict[str, StoredDtype] = {
     "C64": StoredDtype(64, True, _decode_c64),
     "BF16": StoredDtype(16, True, lambda raw: _widen_bf16(raw.view("<u2")), formats.BF16),
     "F16": StoredDtype(16, True, _decode_f16, formats.FP16),
-    "F8_E4M3": StoredDtype(8, True, _decode_e4m3, formats.E4M3),
+    "F8_E4M3": StoredDtype(8, True, decode_e4m3, formats.E4M3),
     "F8_E4M3FNUZ": _by_table(formats.E4M3_FNUZ),
     "F8_E5M2": _by_table(formats.E5M2),
     "F8_E5M2FNUZ": _by_table(formats.E5M2_FNUZ),

@@ -52,10 +52,14 @@ def test_real_checkpoints_are_clean(name, target):
 @pytest.mark.parametrize("name", [name for name in NAMES if "stacked" not in name])
 def test_bounds_are_those_of_the_dequantized_model(name, tmp_path):
     config = {key: value for key, value in config_of(QUANTIZED / name).items() if key != "quantization_config"}
-    twin = save(tmp_path, dequantized(QUANTIZED / name), config)
-    packed, plain = (
-        [layer.peak for layer in dtype_lint.check(folder, "fp16").layers] for folder in (QUANTIZED / name, twin)
-    )
+
+    def vary_gains(tensors):
+        for number, norm in enumerate(name for name in tensors if "layernorm" in name):
+            tensors[norm] = noise(128, scale=[1, 100][number % 2], seed=number)
+
+    varied = edited(QUANTIZED / name, tmp_path / "varied", vary_gains)
+    twin = save(tmp_path / "twin", dequantized(varied), config)
+    packed, plain = ([layer.peak for layer in dtype_lint.check(folder, "fp16").layers] for folder in (varied, twin))
     assert len(packed) == 5
     assert packed == pytest.approx(plain, rel=1e-4)
 

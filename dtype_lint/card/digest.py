@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.checkpoint.store import Span, Store
 from dtype_lint.progress import Advance, Progress
+from dtype_lint.survey import workers
 
 _CHUNK = 4 << 20
 
@@ -14,7 +14,7 @@ _CHUNK = 4 << 20
 def digest(checkpoint: Checkpoint, progress: Progress) -> str:
     store = checkpoint.store
     unhashed = sum(store.files[file] for file in checkpoint.weight_files if not store.known_sha256(file))
-    with progress("Hashing", unhashed) as advance, ThreadPoolExecutor(4) as executor:
+    with progress("Hashing", unhashed) as advance, workers(4) as executor:
         weights = list(executor.map(lambda file: _file_digest(store, file, advance), checkpoint.weight_files))
     # Parsed, because git may change a text file's line endings.
     configs = [store.read_json(file) for file in sorted(set(checkpoint.config_files))]

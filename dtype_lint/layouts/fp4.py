@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from dtype_lint.formats import E2M1, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array
 from dtype_lint.layouts.grid import GridWeight, fit_grid, matrix_shape
 from dtype_lint.layouts.group import INPUT_SCALES, WEIGHT_SCALES, Group
 from dtype_lint.layouts.reader import TensorReader
-from dtype_lint.layouts.tile import BlockTile, Tile
+from dtype_lint.layouts.tile import BlockTile, PackedTile, Tile
 from dtype_lint.layouts.weight import Undecodable, Weight, ceil_div, row_chunks, shape_fault
 
 _BYTES = np.arange(256)
@@ -41,15 +40,13 @@ def _squares(raw: Array) -> Array:
     return planes
 
 
-class _Fp4Tile(BlockTile):
+class _Fp4Tile(PackedTile):
     """Row energies straight from the packed bytes. A table lookup for each byte is several times slower."""
-
-    raw: Array
 
     def _sum_squares(self, gain: Array | None) -> Array:
         if self.shape[1] % self._block or self._block % 16:
             return super()._sum_squares(gain)
-        low, high = _squares(self.raw)
+        low, high = _squares(self._raw)
         if gain is None:
             pairs = np.add(low, high, dtype=np.uint16).astype(np.float32)
         else:
@@ -64,10 +61,7 @@ class _Fp4Tile(BlockTile):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Fp4Weight(GridWeight):
-    def _tile(self, row: int, raw: Array, scales: Array) -> Tile:
-        tile = _Fp4Tile(row, 0, (len(raw), self.shape[-1]), partial(self._codes, raw), scales, self.grid.block_cols)
-        tile.raw = raw
-        return tile
+    tile_type: type[PackedTile] = _Fp4Tile
 
     def _codes(self, raw: Array) -> Array:
         return _PAIRS.take(raw, axis=0).reshape(len(raw), -1)

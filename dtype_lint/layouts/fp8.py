@@ -1,9 +1,20 @@
 """FP8 codes with a scale for the tensor, each row or each block. Every such scale multiplies."""
 
-from dtype_lint.dtypes import DTYPES
+import numpy as np
+
+from dtype_lint.dtypes import DTYPES, decode_e4m3
+from dtype_lint.formats import E4M3, Array
 from dtype_lint.layouts.grid import GridWeight, fit_grid, matrix_shape
 from dtype_lint.layouts.group import WEIGHT_SCALES, Group
+from dtype_lint.layouts.tile import PackedTile
 from dtype_lint.layouts.weight import Undecodable, Weight
+
+
+class _E4M3Tile(PackedTile):
+    def _weighted_codes(self, gain: Array | None) -> Array:
+        if gain is None or np.abs(gain).max() < 128:
+            return decode_e4m3(self._raw, gain)
+        return super()._weighted_codes(gain)
 
 
 def fp8_weight(group: Group) -> Weight:
@@ -23,4 +34,5 @@ def fp8_weight(group: Group) -> Weight:
     else:
         shape = matrix_shape(group.codes)
     grid = fit_grid(stored, shape, group.scheme.block)
-    return GridWeight(**group.identity(), shape=shape, grid=grid, block_scale=scale)
+    tile_type = _E4M3Tile if format is E4M3 else PackedTile
+    return GridWeight(**group.identity(), shape=shape, grid=grid, block_scale=scale, tile_type=tile_type)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.dtypes import DTYPES
 from dtype_lint.formats import Array
 from dtype_lint.layouts.reader import TensorReader
-from dtype_lint.layouts.tile import BlockTile, Tile
+from dtype_lint.layouts.tile import PackedTile, Tile
 from dtype_lint.layouts.weight import Scale, Undecodable, Weight, ceil_div, row_chunks, shape_fault
 
 
@@ -58,6 +57,7 @@ class GridWeight(Weight):
     grid: Grid
     block_scale: Scale
     global_scale: Scale | None = None
+    tile_type: type[PackedTile] = PackedTile
 
     def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
         height = self.shape[-2]
@@ -68,7 +68,8 @@ class GridWeight(Weight):
             for first, last in row_chunks(max(start, base), min(stop, base + height), row_bytes):
                 scales = self._row_scales(read, expert, first - base, last - base)
                 raw = read.raw(self.tensor, first * row_bytes, last * row_bytes)
-                yield self._tile(first, raw.reshape(last - first, row_bytes), scales)
+                rows = raw.reshape(last - first, row_bytes)
+                yield self.tile_type(first, self.shape[-1], rows, self._codes, scales, self.grid.block_cols)
 
     def _row_scales(self, read: TensorReader, expert: int, first: int, last: int) -> Array:
         grid = self.grid
@@ -81,10 +82,6 @@ class GridWeight(Weight):
             factor = factors[expert if factors.size > 1 else 0]
             scales = scales / factor if self.global_scale.divides else scales * factor
         return scales if grid.block_rows == 1 else scales[np.arange(first, last) // grid.block_rows - top]
-
-    def _tile(self, row: int, raw: Array, scales: Array) -> Tile:
-        shape = (len(raw), self.shape[-1])
-        return BlockTile(row, 0, shape, partial(self._codes, raw), scales, self.grid.block_cols)
 
     def _codes(self, raw: Array) -> Array:
         """A new float32 array of the rows' codes."""

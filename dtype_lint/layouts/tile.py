@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -51,6 +52,10 @@ class Tile:
         if self._values is None:
             self._values = self._dense()
         return self._values
+
+    def every(self, step: int) -> Array:
+        """Every `step`th value, in row-major order."""
+        return self.values().reshape(-1)[::step]
 
     def energy(self, gain: Gain | None = None) -> Array:
         """Each row's sum of squares, after multiplying its columns by `gain`."""
@@ -107,16 +112,25 @@ class BlockTile(Tile):
     def _sum_squares(self, gain: Array | None) -> Array:
         if self._block == 1 or self.shape[1] % self._block:
             return super()._sum_squares(gain)
-        energy: Array = np.vecdot(self._block_energies(gain), np.square(self._scales))
+        blocks = self._weighted_codes(gain).reshape(self.shape[0], -1, self._block)
+        energy: Array = np.vecdot(np.vecdot(blocks, blocks), np.square(self._scales))
         return energy
 
-    def _block_energies(self, gain: Array | None) -> Array:
+    def _weighted_codes(self, gain: Array | None) -> Array:
         codes = self._decode()
         if gain is not None:
             codes *= gain
-        blocks = codes.reshape(self.shape[0], -1, self._block)
-        energies: Array = np.vecdot(blocks, blocks)
-        return energies
+        return codes
+
+
+class PackedTile(BlockTile):
+    """A BlockTile that keeps its stored bytes, for the layouts that have a faster way from those to energies."""
+
+    def __init__(
+        self, row: int, cols: int, raw: Array, codes: Callable[[Array], Array], scales: Array, block: int
+    ) -> None:
+        super().__init__(row, 0, (len(raw), cols), partial(codes, raw), scales, block)
+        self._raw = raw
 
 
 def spread_columns(per_block: Array, block: int, width: int) -> Array:

@@ -127,13 +127,12 @@ class ValueTally:
         np.maximum.at(self._bins, np.arange(span.start, span.stop) % self._channels() // self._bin_step(), peaks)
 
     def _add_groups(self, tile: Tile) -> None:
-        groups = tile.values().reshape(-1, GROUP)
         # A group is lost only if its first value is, which spares looking at nearly all of the others.
-        firsts = np.abs(groups[:, 0])
+        firsts = np.abs(tile.every(GROUP))
         if firsts.min() > self._floor:
             return
         suspects = np.flatnonzero(firsts <= self._floor)
-        peaks = np.abs(groups[suspects]).max(axis=1)
+        peaks = np.abs(tile.values().reshape(-1, GROUP)[suspects]).max(axis=1)
         for format in self._formats:
             lost = np.where(peaks <= format.flush_edge, peaks, 0)
             if count := int(np.count_nonzero(lost)):
