@@ -111,3 +111,5 @@ NVFP4_BLOCK = 16
 MX_BLOCK = 32
 # The largest NVFP4 value before its global scale: the top code under the top block scale.
 NVFP4_MAX = E2M1.max * E4M3.max
+# An E4M3 value or block scale this many times smaller than its scale's implied amax rounds to zero.
+VANISHING_RATIO = float(E4M3.max / E4M3.flush_edge)

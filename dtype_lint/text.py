@@ -4,7 +4,7 @@ import codecs
 import difflib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -35,6 +35,10 @@ def counted(count: int, noun: str) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def engine_versions(ranges: Mapping[str, str]) -> str:
+    return " or ".join(f"{engine} {versions}".strip() for engine, versions in ranges.items())
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from dtype_lint.checks.hardware import schemes_of
 from dtype_lint.findings import Finding
 from dtype_lint.rulebook.schema import Advisory, Circumstances
 from dtype_lint.targets import find_target
+from dtype_lint.text import engine_versions
 
 
 def check(context: Context, *, cleared: bool) -> Iterator[Finding]:
@@ -59,8 +60,7 @@ def _untold(context: Context, when: Circumstances) -> list[str] | None:
 
 def _finding(advisory: Advisory, untold: list[str], disproved: bool) -> Finding:
     when = advisory.when
-    engines = " or ".join(f"{engine} {versions}".strip() for engine, versions in when.engines.items())
-    scope = "; ".join(filter(None, [" or ".join(when.gpus), engines]))
+    scope = "; ".join(filter(None, [" or ".join(when.gpus), engine_versions(when.engines)]))
     how = f"Reported by others{f' for {scope}' if scope else ''}."
     if disproved:
         how += " Every site of this checkpoint was proved or probed, which does not bear it out."

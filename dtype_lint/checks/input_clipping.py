@@ -9,15 +9,13 @@ import numpy as np
 from dtype_lint.bounds.plan import read_vectors
 from dtype_lint.checks.context import Context
 from dtype_lint.findings import Finding
-from dtype_lint.formats import E4M3
+from dtype_lint.formats import VANISHING_RATIO
 from dtype_lint.layouts.resolve import Model
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.rulebook.names import names
 from dtype_lint.scan.scales import ScaleTally
 
 _IN_LAYER = re.compile(r"(.*?\.\d+\.)(.*)", re.DOTALL)
-# An E4M3 scale or value below this share of the implied amax rounds to zero.
-_VANISHING_RATIO = E4M3.max / E4M3.flush_edge
 
 
 def check(context: Context) -> Iterator[Finding]:
@@ -71,7 +69,7 @@ def _judge(
         outcome, needed = "stated", stated
     elif amax < typical * rule.threshold("share-of-gain") < math.inf:
         outcome, needed = "norm", typical
-    elif 0 < (needed := min(ceiling, stated or math.inf)) <= amax / _VANISHING_RATIO:
+    elif 0 < (needed := min(ceiling, stated or math.inf)) <= amax / VANISHING_RATIO:
         outcome = "vanishes"
     else:
         return None
@@ -80,7 +78,7 @@ def _judge(
         weight.module,
         tensor=scale.tensor.name,
         value=stored,
-        role=scale.tensor.name.removeprefix(weight.module)[1:],
+        role=weight.part_name(scale.tensor.name),
         amax=amax,
         needed=needed,
         norm=norm.module if norm else "",

@@ -48,7 +48,7 @@ def check(context: Context) -> Iterator[Finding]:
 
 
 def _describe(context: Context, weight: Weight, fault: LayoutFault) -> Finding:
-    role = fault.tensor.removeprefix(weight.module)[1:]
+    role = weight.part_name(fault.tensor)
     if fault.kind == "shape":
         return context.rule("scale-shape").finding(
             "shape", weight.module, tensor=fault.tensor, role=role, detail=fault.detail

@@ -38,7 +38,7 @@ def _compare(context: Context, scales: list[tuple[Weight, ScaleTally]], kind: st
                 weight.module,
                 tensor=tally.scale.tensor.name,
                 value=tally.high,
-                role=tally.scale.tensor.name.removeprefix(weight.module)[1:],
+                role=weight.part_name(tally.scale.tensor.name),
                 amax=amax,
                 typical=typical,
                 times=ratio(max(amax / typical, typical / amax)),

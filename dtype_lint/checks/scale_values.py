@@ -106,7 +106,7 @@ def _finding(
         count=offenders.count,
         value=offenders.value,
         limit=limit,
-        role=tensor.name.removeprefix(weight.module)[1:] or tensor.name,
+        role=weight.part_name(tensor.name),
         extent="" if tensor.size == 1 else f" in {offenders.count:,} of {tensor.size:,} places",
         index=position(offenders.row, tensor.shape),
         amax=number(amax),

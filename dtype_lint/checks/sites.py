@@ -17,6 +17,7 @@ from dtype_lint.findings import Finding, LayerPeak
 from dtype_lint.formats import FP16, FP32
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.rulebook import steps
+from dtype_lint.text import engine_versions
 
 State = Literal["unproven", "probed", "proved", "flagged"]
 # Where two patterns describe one site, the later state in this list stands.
@@ -90,7 +91,7 @@ def _judge(
         sites.findings.append(replace(finding, severity="note", message=message, fix="", effect="", keep_fp32=[]))
         return "proved"
     if pattern.fixed_in:
-        engines = " or ".join(f"{engine} {versions}" for engine, versions in pattern.fixed_in.items())
+        engines = engine_versions(pattern.fixed_in)
         finding = replace(
             finding, fix=f"{finding.fix}\nOr use {engines}, which run this step in fp32 (say so with --engine)."
         )

@@ -38,7 +38,6 @@ class _ModelOptLayer(Struct):
 class _Settings(Struct):
     """The keys of every method that we read."""
 
-    quant_method: str | None = None
     format: str | None = None
     config_groups: dict[str, _Group | list[str]] | None = None
     ignore: list[str] | None = None

@@ -98,6 +98,10 @@ class Weight:
             return col if self.shape else None
         return row % self.shape[1] if self.experts else row
 
+    def part_name(self, tensor: str) -> str:
+        """One of its tensors without the module's name, such as `input_scale`."""
+        return tensor.removeprefix(self.module)[1:] or tensor
+
     def scale(self, role: ScaleRole) -> Scale | None:
         return next((scale for scale in self.scales if scale.role == role), None)
 

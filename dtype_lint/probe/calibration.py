@@ -5,15 +5,12 @@ from collections.abc import Mapping
 
 import torch
 
-from dtype_lint.formats import E4M3, NVFP4_BLOCK
+from dtype_lint.formats import E4M3, NVFP4_BLOCK, VANISHING_RATIO
 from dtype_lint.layouts.resolve import Model
 from dtype_lint.layouts.weight import Weight
 from dtype_lint.probe.result import RangeError
 from dtype_lint.probe.sources import Source
 from dtype_lint.scan.run import WeightScan
-
-# An E4M3 value or block scale under this share of the implied amax rounds to zero.
-_VANISHING_SHARE = float(E4M3.flush_edge / E4M3.max)
 
 
 class Calibration:
@@ -64,7 +61,7 @@ def _accumulate(error: RangeError, values: torch.Tensor, block: int, *, vanishes
     if peak > error.implied_amax:
         error.clipped += _energy((magnitudes - error.implied_amax).clamp_(min=0))
     if vanishes:
-        error.vanished += _energy(magnitudes[magnitudes.amax(1) <= min(error.implied_amax * _VANISHING_SHARE, peak)])
+        error.vanished += _energy(magnitudes[magnitudes.amax(1) <= min(error.implied_amax / VANISHING_RATIO, peak)])
 
 
 def _energy(values: torch.Tensor) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dtype_lint.findings import SEVERITIES
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule
-from dtype_lint.text import number, printable
+from dtype_lint.text import engine_versions, number, printable
 
 KINDS: dict[type, str] = {Check: "Checks", Pattern: "Patterns", Advisory: "Advisories"}
 
@@ -24,7 +24,7 @@ def facts(rule: Rule) -> Iterator[tuple[str, str]]:
     if isinstance(rule, Pattern):
         yield "Model types", ", ".join(rule.model_types) or "any; the tensor names decide"
         if rule.fixed_in:
-            yield "Fixed in", _versions(rule.fixed_in)
+            yield "Fixed in", engine_versions(rule.fixed_in)
     else:
         when = rule.when
         conditions = (
@@ -33,7 +33,7 @@ def facts(rule: Rule) -> Iterator[tuple[str, str]]:
             when.dtype or when.scheme,
             "MoE" if when.experts else "",
             " or ".join(when.gpus),
-            _versions(when.engines),
+            engine_versions(when.engines),
             when.only_with,
         )
         yield "When", "; ".join(filter(None, conditions))
@@ -41,10 +41,6 @@ def facts(rule: Rule) -> Iterator[tuple[str, str]]:
         yield "Remedy", " ".join(rule.remedy.split())
     if rule.sources:
         yield "Sources", " ".join(rule.sources)
-
-
-def _versions(engines: dict[str, str]) -> str:
-    return " or ".join(f"{engine} {versions}".strip() for engine, versions in engines.items())
 
 
 def _fill(text: str, first: str = "", rest: str = "") -> str:
