@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.flow.run import chat, runner
+from dtype_lint.flow.run import runner
+from dtype_lint.observe import chat
 from dtype_lint.scan import stream
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, config_of, load, save

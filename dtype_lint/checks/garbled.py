@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dtype_lint.checks.ran import trusted_runs
 from dtype_lint.collect.facts import Facts
-from dtype_lint.flow.run.prediction import Prediction
+from dtype_lint.observe.prediction import Prediction
 from dtype_lint.results.causes import ANY_SUBJECT
 from dtype_lint.results.findings import Finding
 from dtype_lint.weights.resolve import Model

@@ -21,8 +21,8 @@ from dtype_lint.flow.run.linear import stages
 from dtype_lint.flow.run.result import CannotRun
 from dtype_lint.flow.run.rows import Tokens
 from dtype_lint.flow.run.runner import RunPlan, one_blas_thread
-from dtype_lint.flow.run.samples import Sample, make_samples
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.inputs import Sample, make_samples
 from dtype_lint.probe.request import make_request
 from dtype_lint.probe.result import CannotProbe
 from dtype_lint.results.outputs import OutputSummary

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtype_lint.flow.bounds.ops import Evaluation
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.run.sketch import Sketches, difference
+from dtype_lint.observe.sketch import Sketches, difference
 from dtype_lint.probe.result import ProbeResult
 from dtype_lint.rulebook import steps
 

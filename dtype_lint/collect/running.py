@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.prediction import Prediction
 from dtype_lint.flow.run.result import ModelRuns, RunResult
 from dtype_lint.flow.run.runner import MAX_TOKENS, RunPlan, run
-from dtype_lint.flow.run.samples import Samples, make_samples
-from dtype_lint.flow.run.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.flow.wiring import unusual_storage
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.inputs import Samples, make_samples
+from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.scan.run import Scanner
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.ends import has_language_head

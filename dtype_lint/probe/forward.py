@@ -11,8 +11,8 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from transformers.pytorch_utils import Conv1D
 
-from dtype_lint.flow.run.prediction import Prediction, judge_prediction
-from dtype_lint.flow.run.samples import Sample
+from dtype_lint.observe.inputs import Sample
+from dtype_lint.observe.prediction import Prediction, judge_prediction
 from dtype_lint.probe import masks
 from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.dispatch import Float32Mode, leaves

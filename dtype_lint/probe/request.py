@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dtype_lint.errors import UsageError
-from dtype_lint.flow.run.samples import Sample
+from dtype_lint.observe.inputs import Sample
 from dtype_lint.probe.audio import Piece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command

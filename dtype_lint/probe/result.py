@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dtype_lint.flow.run.prediction import Prediction
-from dtype_lint.flow.run.sketch import Sketches
+from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.sketch import Sketches
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.weight import Weight

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from dtype_lint.flow.run.sketch import Sketches, sketch
+from dtype_lint.observe.sketch import Sketches, sketch
 
 
 class Sketcher:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dtype_lint.flow.run.samples import Sample
+from dtype_lint.observe.inputs import Sample
 from dtype_lint.probe import samples
 from dtype_lint.probe.failures import reason_to_skip
 from dtype_lint.probe.processors import Processors

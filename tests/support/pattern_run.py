@@ -7,8 +7,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dtype_lint.collect.reading import survey
-from dtype_lint.flow.run import observer, samples
+from dtype_lint.flow.run import observer
 from dtype_lint.numerics.targets import FP16
+from dtype_lint.observe.inputs import Sample, Samples
 from dtype_lint.settings.options import Setup
 from tests.support.reference_run import first_tensor
 
@@ -16,8 +17,8 @@ from tests.support.reference_run import first_tensor
 def pattern_run(folder, ids, monkeypatch):
     """The facts, and each step of a run on these tokens. Another input comes first, as it does in a real run."""
     computed, see = [], observer.Observer.see
-    inputs = [samples.Sample("another", tuple(ids[:5][::-1])), samples.Sample("compared", tuple(ids))]
-    monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: samples.Samples(inputs))
+    inputs = [Sample("another", tuple(ids[:5][::-1])), Sample("compared", tuple(ids))]
+    monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: Samples(inputs))
     monkeypatch.setattr(observer.Observer, "see", lambda self, step: computed.append(step) or see(self, step))
     return survey(str(folder), [FP16], Setup({})).facts(FP16), computed
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from dtype_lint.checkpoint.source import open_checkpoint
-from dtype_lint.flow.run.samples import make_samples
+from dtype_lint.observe.inputs import make_samples
 from dtype_lint.probe.batches import Encoder
 from dtype_lint.probe.model import build
 from dtype_lint.probe.processors import open_processors

@@ -8,7 +8,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 import dtype_lint
-from dtype_lint.flow.run.samples import Sample
+from dtype_lint.observe.inputs import Sample
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
 from tests.support.reference_run import probe_result

@@ -7,13 +7,13 @@ import numpy as np
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.run.activations import absorbs
 from dtype_lint.flow.run.forward import Computed
-from dtype_lint.flow.run.prediction import judge_prediction
 from dtype_lint.flow.run.result import Measurement, RunResult
 from dtype_lint.flow.run.rows import Rows
-from dtype_lint.flow.run.samples import Samples
-from dtype_lint.flow.run.sketch import sketch
 from dtype_lint.flow.shapes import part_sizes
 from dtype_lint.numerics.formats import FP16, Array
+from dtype_lint.observe.inputs import Samples
+from dtype_lint.observe.prediction import judge_prediction
+from dtype_lint.observe.sketch import sketch
 from dtype_lint.results.findings import Peak
 from dtype_lint.rulebook import steps
 from dtype_lint.scan.values import channel_profile

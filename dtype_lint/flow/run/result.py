@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.prediction import Prediction
-from dtype_lint.flow.run.sketch import Sketches
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.sketch import Sketches
 from dtype_lint.results.findings import ChannelProfile, Peak
 
 

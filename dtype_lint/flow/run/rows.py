@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dtype_lint.flow.run.samples import Sample
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.inputs import Sample
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from dtype_lint.flow.run.linear import stages
 from dtype_lint.flow.run.observer import Observer
 from dtype_lint.flow.run.result import CannotRun, RunResult
 from dtype_lint.flow.run.rows import Tokens
-from dtype_lint.flow.run.samples import Sample, Samples
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.inputs import Sample, Samples
 from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.formula import FormulaError
 from dtype_lint.scan.run import Scanner

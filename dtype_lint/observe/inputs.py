@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
-from dtype_lint.flow.run.chat import TemplateError, render_chat
-from dtype_lint.flow.run.tokenizer import NoTokenizer, Tokenizer
+from dtype_lint.observe.chat import TemplateError, render_chat
+from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 
 # Easy for the smallest model. Most of the words are not among the commonest, which a broken model can still rank high.
 _SENTENCE = "Once upon a time there was a little girl who loved playing outside every day."

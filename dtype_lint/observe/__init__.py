@@ -1,0 +1,1 @@
+"""What the run and the probe share: their inputs, and the form of what they saw."""
