@@ -93,3 +93,16 @@ def _nodes_of(excess: Excess, instance: Instance, in_module: list[Node]) -> list
 
 def _has_width(excess: Excess, width: int) -> bool:
     return excess.profile is None or len(excess.profile.peaks) == ceil_div(width, excess.profile.step)
+
+
+def run_peaks(facts: Facts, instance: Instance) -> dict[int, float]:
+    """The largest value that the run saw at each node, by the node's index."""
+    runs = facts.runs.get(instance.model)
+    run = next((run for run in (runs.finished if runs else ()) if run.instance == instance), None)
+    return {index: each.peak.value for index, each in run.values.items()} if run else {}
+
+
+def smallest_mean_squares(facts: Facts, instance: Instance) -> dict[int, float]:
+    runs = facts.runs.get(instance.model)
+    run = next((run for run in (runs.finished if runs else ()) if run.instance == instance), None)
+    return run.smallest_mean_squares if run else {}
