@@ -34,7 +34,8 @@ class Downloads:
         self._reference: Checkpoint | None = None
 
     def add_source(self, checkpoint: Checkpoint) -> None:
-        has_long_prompts = sum(map(len, self._setup.prompts.values())) > _CHARACTERS_IN_ONE_PASS
+        characters = sum(len(str(prompt)) for prompt in self._setup.prompts.values())
+        has_long_prompts = characters > _CHARACTERS_IN_ONE_PASS
         if self._writes_copy or self._setup.probe or self._setup.reference or has_long_prompts:
             self._keep(checkpoint, _DRAFTS if self._writes_copy else 0)
 
