@@ -4,17 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 
 from dtype_lint.checks.repairs.peaks import NodePeak
-from dtype_lint.checks.repairs.towers import tower_outputs
-from dtype_lint.checks.repairs.weight_edits import Factor, scale_axis, scale_edit, weight_edits
+from dtype_lint.checks.repairs.weight_edits import scale_axis, scale_edit, weight_edits
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.scaling import Group, Scaling
-from dtype_lint.flow.shapes import linear_shape, part_sizes
+from dtype_lint.flow.rescale import Rescale, output_axis
+from dtype_lint.flow.scaling import Group
+from dtype_lint.flow.shapes import linear_shape
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.results.repairs import Edit, Stripes
+from dtype_lint.results.repairs import Edit
 from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.anatomy import anatomy, ends_in
-from dtype_lint.weights.ends import ends_of, has_language_head, is_tied
-from dtype_lint.weights.weight import Weight
 
 # Weights of this size keep all of fp16's precision, even those that are far smaller than their neighbours.
 _SMALLEST_WEIGHT = 16 * FP16.min_normal
@@ -22,54 +19,14 @@ _SMALLEST_WEIGHT = 16 * FP16.min_normal
 _SMALLEST_PEAK = 16
 
 
-class Divisors:
+class Divisors(Rescale):
     def __init__(self, instance: Instance) -> None:
-        self.instance = instance
-        self.scaling = Scaling(instance, _used_nodes(instance), self._has_separate_rows)
-        self.chosen: dict[Group, float] = {}
-        # The weights of towers whose features stand in for an embedding's rows.
-        self.towers: dict[Node, list[Weight]] = {}
-        # A tied head is divided along with its embedding, so its input is multiplied: that group, and the embedding's.
-        self.tied: dict[Group, Group] = {}
-        embeddings = [node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)]
-        for node in embeddings:
-            found = tower_outputs(instance, node)
-            if isinstance(found, str):
-                self.scaling.fix(node, found)
-            else:
-                self.towers[node] = found
-        for node in self.scaling.nodes:
-            if embeddings and node.inputs and node.inputs[0] and _is_tied_head(instance, node, embeddings[0]):
-                self._tie(node, node.inputs[0], embeddings[0])
-
-    def unused_tied_head_divisor(self) -> float:
-        """How many times smaller the logits of a tied head become, in a model that is taken to be used without it."""
-        embedding = next((node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)), None)
-        unused = (node for node in self.instance.nodes if node not in self.scaling)
-        is_affected = embedding and any(_is_tied_head(self.instance, node, embedding) for node in unused)
-        return self.of(embedding) if is_affected else 1.0
-
-    def _tie(self, head: Node, source: Node, embedding: Node) -> None:
-        group, table = self.scaling.group(source), self.scaling.group(embedding)
-        if group.fixed_by or group == table:
-            self.scaling.fix(embedding, f"{head.module} is tied to {embedding.module}, and nothing can make up for it")
-        elif other := _other_head(self.instance, head):
-            reason = f"{head.module} is tied to {embedding.module}, and making up for that would change {other.module}"
-            self.scaling.fix(embedding, reason)
-        else:
-            self.tied[group] = table
-            self.scaling.fix(source, f"it is the input of {head.module}, which is tied to {embedding.module}")
-
-    def _has_separate_rows(self, node: Node) -> bool:
-        return bool(node.weights) and all(
-            linear_shape(weight, node.transposed) and scale_axis(weight, _output_axis(node, weight)) is not None
-            for weight in node.weights
-        )
+        super().__init__(instance, _has_separate_rows)
 
     def groups_of(self, peak: NodePeak) -> list[Group]:
         if peak.node not in self.scaling.fused:
             return [self.scaling.group(peak.node)] if peak.node in self.scaling else []
-        parts = self._parts(peak.node, 0)
+        parts = self.parts(peak.node, 0)
         channel = peak.channel
         return [
             self.scaling.group(part)
@@ -107,46 +64,10 @@ class Divisors:
         if not group.fixed_by and divisor > self.chosen.get(group, 1):
             self.chosen[group] = divisor
 
-    def of(self, node: Node | None) -> float:
-        if node is None:
-            return 1.0
-        group = self.scaling.group(node)
-        return 1 / self.chosen.get(self.tied[group], 1.0) if group in self.tied else self.chosen.get(group, 1.0)
-
     def edits(self) -> Iterator[Edit]:
-        factors: dict[Weight, list[Factor]] = {}
         for node in self.scaling.nodes:
-            factors |= self._factors(node)
             yield from self._range_edits(node)
-        yield from weight_edits(self.instance.model, factors)
-
-    def _factors(self, node: Node) -> dict[Weight, list[Factor]]:
-        step, own = node.step, 1 / self.of(node)
-        if isinstance(step, steps.Embedding):
-            return {weight: [Factor(own)] for weight in (*node.weights, *self.towers.get(node, ()))}
-        if isinstance(step, steps.Norm) and not node.is_anonymous:
-            gains = {weight: [Factor(own, offset=step.gain_offset)] for weight in node.weights}
-            return gains | {bias: [Factor(own)] for bias in node.companions}
-        if not isinstance(step, steps.Affine):
-            return {}
-        undo = self.of(node.inputs[0])
-        matrices = {weight: self._by_output(node, _output_axis(node, weight), undo) for weight in node.weights}
-        return matrices | {bias: self._by_output(node, len(bias.shape) - 1, 1) for bias in node.companions}
-
-    def _by_output(self, node: Node, axis: int, times: float) -> list[Factor]:
-        parts = self._parts(node, axis) if node in self.scaling.fused else {node: None}
-        factors = [Factor(times / self.of(part), stripes) for part, stripes in parts.items()]
-        return factors if len({factor.value for factor in factors}) > 1 else [Factor(factors[0].value)]
-
-    def _parts(self, node: Node, axis: int) -> dict[Node, Stripes | None]:
-        parts, shape = self.scaling.fused[node], linear_shape(node.weights[0], node.transposed)
-        assert shape is not None
-        assert isinstance(parts[0].step, steps.Split)
-        sizes = part_sizes(parts[0].step, shape[0], self.instance.settings) or []
-        return {
-            part: Stripes(axis, sum(sizes), sum(sizes[: part.part]), sum(sizes[: part.part + 1])) if sizes else None
-            for part in parts
-        }
+        yield from weight_edits(self.instance.model, self.factors())
 
     def _range_edits(self, node: Node) -> Iterator[Edit]:
         """A calibrated scale for activations follows the value that it was measured on."""
@@ -159,36 +80,8 @@ class Divisors:
                     yield scale_edit(scale, 1 / divisor)
 
 
-def _used_nodes(instance: Instance) -> list[Node]:
-    """Without a language head that the model's class does not have, so that its last hidden state is an output."""
-    left_out: set[Node | None] = set()
-    if not has_language_head(instance.model.component):
-        for node in instance.nodes:
-            is_head = isinstance(node.step, steps.Affine) and node.step.tied_to
-            if is_head or not left_out.isdisjoint(node.inputs):
-                left_out.add(node)
-    return [node for node in instance.nodes if node not in left_out]
-
-
-def _is_tied_head(instance: Instance, node: Node, embedding: Node) -> bool:
-    if not (isinstance(node.step, steps.Affine) and node.step.tied_to):
-        return False
-    return is_tied(instance.model.component) is not False or not set(node.weights).isdisjoint(embedding.weights)
-
-
-def _other_head(instance: Instance, head: Node) -> Weight | None:
-    """A second head, such as a value head, that the pattern does not have and that may read the same hidden state."""
-    model, widths = instance.model, {weight.shape[-1] for weight in head.weights}
-    language_heads = ends_of(model).heads
-    for weight in model.weights:
-        is_outside = weight not in instance.weights and weight not in language_heads and weight.place.layer is None
-        if is_outside and len(weight.shape) == 2 and weight.shape[1] in widths:
-            # A tower can have a head of its own, further down in its name.
-            outermost = model.local(weight.module).partition(".")[0]
-            if ends_in(outermost, anatomy().task_heads):
-                return weight
-    return None
-
-
-def _output_axis(node: Node, weight: Weight) -> int:
-    return len(weight.shape) - 1 if node.transposed else int(bool(weight.experts))
+def _has_separate_rows(node: Node) -> bool:
+    return bool(node.weights) and all(
+        linear_shape(weight, node.transposed) and scale_axis(weight, output_axis(node, weight)) is not None
+        for weight in node.weights
+    )

@@ -1,23 +1,15 @@
 """The edits that multiply a weight by a power of two. In a quantized weight only the scales and offsets change."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from dtype_lint.flow.rescale import Factor
 from dtype_lint.results.repairs import Edit, Multiply, MultiplyField, Stripes
 from dtype_lint.weights.bitsandbytes import FourBitWeight
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.tiled_scales import TiledScaleWeight
 from dtype_lint.weights.weight import Scale, Weight
-
-
-class Factor(NamedTuple):
-    value: float
-    # For some of a fused layer's outputs. The axis is the weight's own.
-    stripes: Stripes | None = None
-    # What a norm adds to this gain.
-    offset: float = 0.0
 
 
 def scale_axis(weight: Weight, axis: int) -> int | None:
