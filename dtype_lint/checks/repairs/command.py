@@ -1,77 +1,12 @@
 """The `fix` command that repairs what a check found."""
 
-import os
-import re
-import shlex
-from itertools import chain, count
-from pathlib import Path
-
-from dtype_lint.checkpoint.source import local_path
+from dtype_lint.checks.commands import command_line, quoted
+from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.numerics.targets import Target
-from dtype_lint.settings.options import OPTIONS, Setup
-from dtype_lint.util.files import real_path
+from dtype_lint.settings.options import Setup
 
-_CACHED_REPO = re.compile(r"models--(?:.+?--)?(.+)")
+__all__ = ["fix_command", "quoted"]
 
 
 def fix_command(source: str, target: Target, setup: Setup) -> str:
-    """It repeats the options that decide what is found, so that `fix` finds the same."""
-    words = ["dtype-lint", "fix", source, "--target", target.name, "--output-dir", _output_dir(source, target)]
-    for option in OPTIONS:
-        if option.flag.affects_findings and (value := setup.given.get(option.name)) is not None:
-            words += option.as_arguments(value)
-    if setup.given.get("isolated"):
-        words.append("--isolated")
-    return " ".join(map(quoted, words))
-
-
-def quoted(word: str) -> str:
-    """On one line, so a prompt's newline is written as bash and zsh read it between $' and '."""
-    if word.isprintable():
-        return shlex.quote(word)
-    escaped = (
-        char if char.isprintable() and char not in "'\\" else "".join(f"\\x{byte:02x}" for byte in _bytes_of(char))
-        for char in word
-    )
-    return f"$'{''.join(escaped)}'"
-
-
-def _bytes_of(char: str) -> bytes:
-    try:
-        return os.fsencode(char)
-    except UnicodeEncodeError:  # half of a surrogate pair, which JSON can hold
-        return char.encode(errors="replace")
-
-
-def _output_dir(source: str, target: Target) -> str:
-    """A name that is not taken."""
-    first = f"{_named_after(source)}-{'fp16' if target.is_narrow else 'fixed'}"
-    names = chain([first], (f"{first}-{number}" for number in count(2)))
-    return next(name for name in names if not os.path.lexists(name))
-
-
-def _named_after(source: str) -> Path:
-    """A place beside the source, because `fix` writes nothing inside it, or else in the current folder."""
-    path = local_path(source)
-    if path is None:
-        return Path(_remote_name(source))
-    if not path.is_dir():
-        is_alone = path.suffix != ".json" and not os.path.lexists(path.parent / "config.json")
-        path = path.with_suffix("") if is_alone else path.parent
-    if path.name in ("", ".."):
-        path = real_path(path)
-    for folder in real_path(path.parent).joinpath(path.name).parents:
-        if folder.name == "snapshots" and (cached := _CACHED_REPO.fullmatch(folder.parent.name)):
-            return Path(cached[1])
-    return path if os.access(path.parent, os.W_OK) else Path(path.name)
-
-
-def _remote_name(source: str) -> str:
-    from dtype_lint.storage.hub_address import is_hub_address
-
-    if is_hub_address(source):
-        return re.sub(r"^.*://[^/]*/", "", source).split("/")[:2][-1]
-    *_, folder, name = source.rstrip("/").split("/")
-    # Most models' files have the same few names, so the folder says more.
-    is_usual_name = name.startswith(("model.", "diffusion_pytorch_model."))
-    return (folder if is_usual_name else name.removesuffix(".safetensors")).replace(":", "-")
+    return command_line("fix", source, target, setup, "--output-dir", copy_folder(source, target))

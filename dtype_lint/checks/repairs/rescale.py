@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dtype_lint.checks.repairs.divisors import Divisors
 from dtype_lint.checks.repairs.norm_epsilons import follow_with_epsilons
 from dtype_lint.checks.repairs.offer import Offer
-from dtype_lint.checks.repairs.peaks import NodePeak, node_peaks
+from dtype_lint.checks.repairs.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
 from dtype_lint.checks.sites import bounded_sites
 from dtype_lint.checks.wiring import miswiring
 from dtype_lint.collect.facts import Facts
@@ -96,12 +96,9 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
     # Values with no finding get the same headroom, since the model has to be rewritten anyway.
     for peak in peaks:
         divisors.make_room(peak)
-    runs = facts.runs.get(divisors.instance.model)
-    run = next((run for run in (runs.finished if runs else ()) if run.instance == divisors.instance), None)
-    if run:
-        divisors.lift_small_weights({index: each.peak.value for index, each in run.values.items()})
+    divisors.lift_small_weights(run_peaks(facts, divisors.instance))
     places = _places(divisors)
-    config_edits, disturbed = follow_with_epsilons(divisors, run.smallest_mean_squares if run else {})
+    config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
     edits = list(divisors.edits())
     remarks = []
     for source, table in divisors.tied.items():
