@@ -75,14 +75,28 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft = target.with_name(f".dtype-lint-{os.urandom(8).hex()}.tmp")
         try:
             with draft.open("xb") as file:
+                keeps_owner = not target.exists() or _copy_access(target, draft)
                 file.write(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+            if keeps_owner:
+                draft.replace(target)
+            else:  # only root can give a file away, so someone else's file is written in place
+                target.write_bytes(data)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as cause:
         raise _cannot_write(path, cause) from cause
+
+
+def _copy_access(original: Path, draft: Path) -> bool:
+    """False if the draft cannot be given the original's owner and group."""
+    shutil.copymode(original, draft)
+    wanted, made = original.stat(), draft.stat()
+    if (wanted.st_uid, wanted.st_gid) != (made.st_uid, made.st_gid):
+        try:
+            os.chown(draft, wanted.st_uid, wanted.st_gid)
+        except PermissionError:
+            return False
+    return True
 
 
 def append_to(path: Path, data: bytes) -> None:
