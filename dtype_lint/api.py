@@ -12,7 +12,7 @@ from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.numerics.targets import Target, parse_target
 from dtype_lint.results.findings import VERDICTS, Report, Run, SourceFailure
 from dtype_lint.results.fix import FixResult
-from dtype_lint.settings.options import Options, Setup, Strings, StrPath, comma_listed, listed
+from dtype_lint.settings.options import Options, Setup, Strings, StrPath, check_revision, check_values, parts_of
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.version import __version__
 
@@ -35,8 +35,8 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
     Raises DtypeLintError when the check cannot be done. Faults in the model are findings, not exceptions.
     If reading fails midway, it is an IncompleteCheckError, whose `report` holds what was found.
     """
-    targets = [] if target is None else [parse_target(target)]
-    reports = _check_source(os.fspath(source), targets, Setup(options), only_source=True)
+    address = os.fspath(source)
+    reports = _check_source(address, _one_target(target), _setup([address], options), only_source=True)
     worst = min(reports, key=lambda report: VERDICTS.index(report.verdict))
     if worst.incomplete is not None:
         error = IncompleteCheckError(worst.incomplete)
@@ -45,17 +45,17 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
     return worst
 
 
-def check_all(sources: Iterable[StrPath], targets: Strings = (), **options: Unpack[Options]) -> Run:
+def check_all(sources: StrPath | Iterable[StrPath], targets: Strings = (), **options: Unpack[Options]) -> Run:
     """Check each source against each target, with one scan for each source.
 
     A source that cannot be read goes into `Run.errors`, and the others are still checked.
     If it failed midway, it also has reports of what was found, with `incomplete` set.
     """
-    names = list(dict.fromkeys([sources] if isinstance(sources, str) else (os.fspath(name) for name in sources)))
-    parsed = list(dict.fromkeys(map(parse_target, comma_listed(targets))))
-    if not parsed and listed(targets):
-        raise UsageError("the target is empty")
-    setup = Setup(options)
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    names = list(dict.fromkeys(os.fspath(name) for name in given))
+    check_values({"target": targets})
+    parsed = list(dict.fromkeys(map(parse_target, parts_of("target", targets))))
+    setup = _setup(names, options)
     run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
     for address in names:
         source = without_secrets(address)
@@ -88,9 +88,25 @@ def fix(
 
     if not os.fspath(output_dir):
         raise UsageError("the output folder's name is empty")
-    targets = [] if target is None else [parse_target(target)]
+    check_values({"unsafe_fixes": unsafe_fixes, "dry_run": dry_run})
+    address, targets = os.fspath(source), _one_target(target)
     output = Path(os.path.expanduser(output_dir))  # noqa: PTH111
-    return fix_source(os.fspath(source), output, targets, Setup(options), unsafe=unsafe_fixes, dry_run=dry_run)
+    return fix_source(address, output, targets, _setup([address], options), unsafe=unsafe_fixes, dry_run=dry_run)
+
+
+def _one_target(name: str | None) -> list[Target]:
+    if name is not None and (not isinstance(name, str) or "," in name):
+        raise UsageError(f"target takes one name, not {name!r}; check_all takes several")
+    return [] if name is None else [parse_target(name)]
+
+
+def _setup(sources: list[str], options: Options) -> Setup:
+    if not sources:
+        raise UsageError("the list of sources is empty, so nothing would be checked")
+    check_values({"sources": sources})
+    setup = Setup(options)
+    check_revision(setup.revision, sources)
+    return setup
 
 
 def _check_source(source: str, targets: list[Target], setup: Setup, *, only_source: bool) -> list[Report]:

@@ -209,7 +209,7 @@ def test_fix_reads_the_source_on_the_workers_and_its_copy_here(tmp_path, jobs):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scheduler": " "}, "address is empty"),
+        ({"scheduler": " "}, "the scheduler is empty"),
         ({"scheduler": "127.0.0.1:1", "executor": Recorder()}, "not both"),
         ({"executor": "processes"}, "must be a concurrent.futures.Executor, not str"),
     ],

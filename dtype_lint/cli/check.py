@@ -12,14 +12,15 @@ from dtype_lint.cli.options import (
     ConfigFile,
     Isolated,
     choice,
+    exit_on_findings,
     file_option,
+    only_file,
     with_config,
     with_options,
 )
 from dtype_lint.cli.preview import terminal_preview
 from dtype_lint.cli.terminal import (
     EXIT_ERROR,
-    EXIT_FINDINGS,
     emit,
     exit_on_errors,
     progress_bar,
@@ -43,11 +44,12 @@ _MAX_SUMMARY_BYTES = 900_000
 
 @with_options(lambda option: option.name not in FixOptions.__annotations__)
 def check(
-    output_file: Annotated[
-        Path | None, file_option("--output-file", "-o", help="Write the report to this file instead of printing it.")
+    output_files: Annotated[
+        list[str] | None,
+        file_option("--output-file", "-o", help="Write the report to this file instead of printing it."),
     ] = None,
-    write_baseline: Annotated[
-        Path | None,
+    write_baselines: Annotated[
+        list[str] | None,
         file_option("--write-baseline", help="Save the current findings in this file for --baseline, and exit 0."),
     ] = None,
     color: Colour = "auto",
@@ -61,20 +63,21 @@ def check(
     and 2 if the check could not be done. Options that take a GLOB or RULES can be repeated, as can --target.
     """
     with exit_on_errors():
-        typed["isolated"] = isolated or config is not None
-        config, settings = with_config(config, isolated, typed)
+        output_file = only_file("--output-file", output_files)
+        write_baseline = only_file("--write-baseline", write_baselines)
+        config_path, settings = with_config(config, isolated, typed)
         settings = {name: value for name, value in settings.items() if name not in FixOptions.__annotations__}
         format = choice("--output-format", settings.pop("output_format", "full"), FORMATS)
         threshold: FailOn = choice("--fail-on", settings.pop("fail_on", "error"), get_args(FailOn))
         colour = wants_colour(choice("--color", color, ("auto", "always", "never")), to_file=bool(output_file))
-        lenient = settings.pop("exit_zero", False) or bool(write_baseline)
+        exit_zero = settings.pop("exit_zero", False)
         names, targets = listed(settings.pop("sources", ".")), settings.pop("target", ())
         summary_name = os.environ.get("GITHUB_STEP_SUMMARY") if format == "github" else None
         step_summary = Path(summary_name) if summary_name else None
 
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
         unread_baseline = listed_paths(settings.pop("baseline", None) if write_baseline else None)
-        in_use = [*input_paths(settings), *listed_paths(config)]
+        in_use = [*input_paths(settings), *listed_paths(config_path)]
         if write_baseline:
             check_report_path(write_baseline, names, in_use)
             in_use += [write_baseline, *unread_baseline]
@@ -96,8 +99,9 @@ def check(
             accepted = Baseline.of(run.reports)
             accepted.write(write_baseline)
             say(f"Wrote {counted(sum(map(len, accepted.sources.values())), 'finding')} to {write_baseline}")
-        if not lenient and any(report.fails(threshold) for report in run.reports):
-            raise Exit(EXIT_FINDINGS)
+            return
+        fails = any(report.fails(threshold) for report in run.reports)
+        exit_on_findings(fails=fails, exit_zero=exit_zero, typed=typed, config=config_path)
 
 
 def _publish(run: Run, format: str, style: Style, output_file: Path | None, step_summary: Path | None) -> None:
@@ -110,7 +114,7 @@ def _publish(run: Run, format: str, style: Style, output_file: Path | None, step
     else:
         emit(text)
     if step_summary:
-        page = render("markdown", run, style).encode()
+        page = render("markdown", run, style).encode(errors="backslashreplace")
         if len(page) > _MAX_SUMMARY_BYTES:
             page = page[:_MAX_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n\nThe rest does not fit in a step summary.\n"
         append_to(step_summary, b"\n" + page)

@@ -3,17 +3,17 @@
 import os
 from typing import Annotated, Any, get_args
 
-from typer import Argument, Exit
+from typer import Argument
 
 from dtype_lint import api
-from dtype_lint.cli.options import Colour, ConfigFile, Isolated, choice, with_config, with_options
-from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors, progress_bar, text_width, wants_colour
+from dtype_lint.cli.options import Colour, ConfigFile, Isolated, choice, exit_on_findings, with_config, with_options
+from dtype_lint.cli.terminal import emit, exit_on_errors, progress_bar, text_width, wants_colour
 from dtype_lint.errors import UsageError
 from dtype_lint.report.json import as_json
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import FailOn
 from dtype_lint.rulebook.load import load_rulebook
-from dtype_lint.settings.options import comma_listed, listed_paths
+from dtype_lint.settings.options import OUTPUT_FORMATS, listed_paths, parts_of
 
 
 @with_options(lambda option: option.name != "sources")
@@ -37,12 +37,11 @@ def fix(
         # A format in the config or the environment may be meant for `check`, so only the flag's is refused.
         if (flag := typed.get("output_format")) not in (None, os.environ.get("DTYPE_LINT_OUTPUT_FORMAT")):
             choice("--output-format", flag, ("full", "json"))
-        typed["isolated"] = isolated or config is not None
-        config, settings = with_config(config, isolated, typed | {"sources": source})
+        config_path, settings = with_config(config, isolated, typed | {"sources": source})
         del settings["sources"]
-        format = settings.pop("output_format", "full").lower()
+        format = choice("--output-format", settings.pop("output_format", "full"), OUTPUT_FORMATS)
         threshold: FailOn = choice("--fail-on", settings.pop("fail_on", "error"), get_args(FailOn))
-        lenient, targets = settings.pop("exit_zero", False), comma_listed(settings.pop("target", ()))
+        exit_zero, targets = settings.pop("exit_zero", False), parts_of("target", settings.pop("target", ()))
         if len(set(targets)) > 1:
             raise UsageError(
                 f"fix writes one folder for one target, so choose one of {', '.join(targets)} with --target"
@@ -57,5 +56,4 @@ def fix(
 
         style = Style(load_rulebook(listed_paths(settings.get("rules"))), threshold, colour, text_width(to_file=False))
         emit(as_json(result) if format == "json" else render_fix(result, style))
-        if not lenient and result.fails(threshold):
-            raise Exit(EXIT_FINDINGS)
+        exit_on_findings(fails=result.fails(threshold), exit_zero=exit_zero, typed=typed, config=config_path)

@@ -1,6 +1,7 @@
 """Turning the options declared in settings/options.py into typer parameters."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -10,10 +11,11 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from dtype_lint.checkpoint.source import is_on_other_server
+from dtype_lint.cli.terminal import EXIT_FINDINGS, exit_on_errors, say
 from dtype_lint.errors import UsageError
 from dtype_lint.settings.config import find_config, load_config
 from dtype_lint.settings.flags import Option
-from dtype_lint.settings.options import OPTIONS, comma_listed, listed
+from dtype_lint.settings.options import OPTIONS, any_on_hub, check_values, comma_listed, listed
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.urls import without_secrets
 
@@ -23,12 +25,24 @@ Command = Callable[..., None]
 
 
 def file_option(*flags: str, help: str) -> Any:
-    # We test access ourselves, to give the cause, and a file that we only write need not be readable.
-    return typer.Option(*flags, metavar="FILE", readable=False, help=help)
+    """For a parameter that is a list of strings, which `only_file` then reads."""
+    return typer.Option(*flags, metavar="FILE", help=help)
+
+
+def only_file(flag: str, names: list[str] | None) -> Path | None:
+    if names and not all(name.strip() for name in names):
+        raise UsageError(f"the name of the {flag} file is empty")
+    return Path(_only_value(flag, names)) if names else None
+
+
+def _only_value(flag: str, values: list[str]) -> str:
+    if len(set(values)) > 1:
+        raise UsageError(f"{flag} is given more than once, and takes one value; run the command once for each")
+    return values[0]
 
 
 ConfigFile = Annotated[
-    Path | None,
+    list[str] | None,
     file_option("--config", help="Read this TOML file, instead of the nearest dtype-lint.toml or pyproject.toml."),
 ]
 Colour = Annotated[str, typer.Option("--color", metavar="WHEN", help="auto, always or never.")]
@@ -45,10 +59,12 @@ def with_options(wanted: Callable[[Option], bool]) -> Callable[[Command], Comman
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**values: Any) -> None:
-            for option in options:
-                value = values.pop(option.name)
-                if value not in (None, []):
-                    values[option.name] = _only_value(option, value) if option.flag.refuse_repeats else value
+            with exit_on_errors():
+                for option in options:
+                    value = values.pop(option.name)
+                    if value not in (None, []):
+                        values[option.name] = _only_value(f"--{option.key}", value) if _is_given_once(option) else value
+                check_values(values)
             command(**values)
 
         own = inspect.signature(command).parameters.values()
@@ -67,7 +83,7 @@ def with_options(wanted: Callable[[Option], bool]) -> Callable[[Command], Comman
 def _parameter(option: Option) -> inspect.Parameter:
     flag = option.flag
     kind: Any = str
-    if option.takes_several or flag.refuse_repeats:
+    if option.takes_several or _is_given_once(option):
         kind = list[str]
     elif option.types in ((bool,), (int,), (float,)):
         [kind] = option.types
@@ -78,16 +94,15 @@ def _parameter(option: Option) -> inspect.Parameter:
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _only_value(option: Option, values: list[str]) -> str:
-    if len(values) > 1:
-        raise typer.BadParameter("give one; run the check again for each of the others", param_hint=f"--{option.key}")
-    return values[0]
+def _is_given_once(option: Option) -> bool:
+    """typer keeps the last of several values, so such a flag is declared as a list, to see them all."""
+    return not (option.takes_several or option.flag.last_wins or option.types == (bool,))
 
 
-def chosen_config(config: Path | None, isolated: bool) -> Path | None:
+def chosen_config(config: list[str] | None, isolated: bool) -> Path | None:
     if isolated and config:
         raise UsageError("--isolated reads no config, so it cannot be combined with --config")
-    return None if isolated else config or find_config()
+    return None if isolated else only_file("--config", config) or find_config()
 
 
 def choice(name: str, value: str, choices: Sequence[T]) -> T:
@@ -99,6 +114,7 @@ def choice(name: str, value: str, choices: Sequence[T]) -> T:
 
 def _merged(settings: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     """Flags win. As in ruff, --select starts afresh, and the other selectors add to the config's."""
+    _give_way(settings, typed)
     if "select" in typed:
         settings.update(extend_select=[], ignore=[])
     wanted = comma_listed(typed.get("extend_select"))
@@ -108,19 +124,40 @@ def _merged(settings: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
     table = settings.setdefault("per_module_ignores", {})
     for entry in typed.pop("per_module_ignores", ()):
         glob, _, rules = entry.rpartition(":")
-        if not glob or not rules:
+        if not glob.strip() or not comma_listed(rules):
             raise UsageError(f"--per-module-ignores takes GLOB:RULES, not {entry!r}")
         table[glob] = [*listed(table.get(glob)), rules]
     return settings | typed
 
 
-def with_config(config: Path | None, isolated: bool, typed: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:
+def _give_way(settings: dict[str, Any], typed: dict[str, Any]) -> None:
+    """Change the config's settings that would undo a flag of another name, or make it an error."""
+    if "fail_on" in typed:
+        settings.pop("exit_zero", None)
+    if "sources" in typed and not any_on_hub(listed(typed["sources"])):
+        settings.pop("revision", None)
+    if typed.keys() & {"prompt", "prompts", "image", "audio"}:
+        if settings.get("probe") is False:
+            del settings["probe"]
+    elif typed.get("run") is False:
+        settings.setdefault("probe", False)
+
+
+def with_config(config: list[str] | None, isolated: bool, typed: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:
     """The config file that applies, and its settings together with the flags."""
     path = chosen_config(config, isolated)
     settings = load_config(path) if path else {}
     if path and not config:
         _refuse_other_servers(path, {name: value for name, value in settings.items() if name not in typed})
-    return path, _merged(settings, typed)
+    name = path and (str(path) if config else os.path.relpath(path))
+    return path, _merged(settings, typed) | {"config_name": name, "isolated": isolated or bool(config)}
+
+
+def exit_on_findings(*, fails: bool, exit_zero: bool, typed: dict[str, Any], config: Path | None) -> None:
+    if fails and not exit_zero:
+        raise typer.Exit(EXIT_FINDINGS)
+    if fails and "exit_zero" not in typed:
+        say(f"The exit code is 0 only because {config} sets exit-zero. With --no-exit-zero it is 1.")
 
 
 def _refuse_other_servers(path: Path, settings: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """`dtype-lint rules`, `explain` and `schema`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -26,9 +25,10 @@ class SchemaKind(StrEnum):
 _with_user_rules = with_options(lambda option: option.name == "rules")
 
 
-def _rulebook(typed: dict[str, Any], config: Path | None, isolated: bool) -> Rulebook:
-    path = None if typed else chosen_config(config, isolated)
-    return load_rulebook(listed_paths((load_config(path) if path else typed).get("rules")))
+def _rulebook(typed: dict[str, Any], config: list[str] | None, isolated: bool) -> Rulebook:
+    path = chosen_config(config, isolated)
+    settings = (load_config(path) if path else {}) | typed
+    return load_rulebook(listed_paths(settings.get("rules")))
 
 
 @_with_user_rules

@@ -1,6 +1,7 @@
 """`[tool.dtype-lint]`: the same options as the command line, in kebab case."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ _OPTIONS = {option.key: option for option in OPTIONS}
 def find_config() -> Path | None:
     """The nearest file, from the current folder upwards, that is a config of ours."""
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "dtype-lint.toml").is_file():
+        if os.path.lexists(folder / "dtype-lint.toml"):
             return folder / "dtype-lint.toml"
         path = folder / "pyproject.toml"
         # A pyproject.toml that never mentions us is not parsed, so a mistake in it cannot stop a check.
-        mentions_us = os.access(path, os.R_OK) and path.is_file() and b"dtype" in path.read_bytes().replace(b"\0", b"")
-        if mentions_us and _our_table(_parse(path)) is not None:
+        text = path.read_bytes() if os.access(path, os.R_OK) and path.is_file() else b""
+        if b"dtype" in text.replace(b"\0", b"").lower() and _our_table(path, _parse(path)) is not None:
             return path
     return None
 
@@ -30,7 +31,7 @@ def find_config() -> Path | None:
 def load_config(path: Path) -> dict[str, Any]:
     """The file's settings, by their Python names."""
     document = _parse(path)
-    table = _our_table(document)
+    table = _our_table(path, document)
     if table is None and path.name == "pyproject.toml":
         raise UsageError(f"{path}: has no [tool.dtype-lint] table")
     return _settings(path, document if table is None else table)
@@ -43,9 +44,26 @@ def _parse(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: not valid TOML: {cause}") from None
 
 
-def _our_table(document: dict[str, Any]) -> Any:
-    tools = document.get("tool")
-    return tools.get("dtype-lint", tools.get("dtype_lint")) if isinstance(tools, dict) else None
+def _our_table(path: Path, document: dict[str, Any]) -> Any:
+    """None if there is none. Settings that were meant for it and stand elsewhere are an error."""
+    parents = {"": document} | {f"{name}.": document.get(name) for name in ("tool", "tools")}
+    tables = {
+        prefix + name: table
+        for prefix, parent in parents.items()
+        if isinstance(parent, dict)
+        for name, table in parent.items()
+        if re.fullmatch(r"dtype.?lint", name, re.IGNORECASE)
+    }
+    ours = next((name for name in ("tool.dtype-lint", "tool.dtype_lint") if name in tables), None)
+    for name in sorted(tables.keys() - {ours}):
+        raise UsageError(f"{path}: [{name}] would not be read; put its keys in [tool.dtype-lint]")
+    if ours is None:
+        return None
+    for key, value in document.items():
+        # Other programs that share the file keep their settings in tables.
+        if key in _OPTIONS or (path.name != "pyproject.toml" and not isinstance(value, dict)):
+            raise UsageError(f"{path}: `{key}` is outside [{ours}] and would not be read; move it into that table")
+    return tables[ours]
 
 
 def _settings(path: Path, table: Any) -> dict[str, Any]:
@@ -54,7 +72,7 @@ def _settings(path: Path, table: Any) -> dict[str, Any]:
 
     def source(name: str) -> str:
         """A source that does not exist beside the config is left as it is, since it may be a Hub repo id."""
-        return anchored(name) if name and os.path.lexists(anchored(name)) else name
+        return anchored(name) if os.path.lexists(anchored(name)) else name
 
     settings = {}
     try:
@@ -64,11 +82,12 @@ def _settings(path: Path, table: Any) -> dict[str, Any]:
             option = _OPTIONS[key]
             value = value.lower() if key == "fail-on" and isinstance(value, str) else value
             value = convert(value, option.config_type, key)
+            option.check(value)
             if option.flag.is_source:
                 value = [source(name) for name in listed(value)] if option.takes_several else source(value)
             elif option.is_path:
                 value = [anchored(name) for name in listed(value)] if option.takes_several else anchored(value)
             settings[option.name] = value
-    except Invalid as mistake:
+    except (Invalid, UsageError) as mistake:
         raise UsageError(f"{path}: {mistake}") from None
     return settings

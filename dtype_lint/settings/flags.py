@@ -8,6 +8,7 @@ from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
+from dtype_lint.errors import UsageError
 from dtype_lint.util.urls import without_secrets
 
 
@@ -22,8 +23,8 @@ class Flag:
     envvar: str | None = None
     # A boolean that also has a `--no-` form.
     negatable: bool = False
-    # Giving it twice is an error. A user could expect both values to be checked, and only the last would be.
-    refuse_repeats: bool = False
+    # It decides no result, so a later value may replace an earlier one. Any other single value is given only once.
+    last_wins: bool = False
     # Given without a flag, as the command's arguments.
     positional: bool = False
     # `card` takes it as well as `check`.
@@ -54,6 +55,20 @@ class Option:
     def is_path(self) -> bool:
         """Whether it names files or folders that are read."""
         return os.PathLike[str] in self.types
+
+    def check(self, value: object) -> None:
+        """Refuse a value that would be dropped, or be taken for another."""
+        if self.types == (bool,) and isinstance(value, str):
+            raise UsageError(f"{self.key} is True or False, not {value!r}")
+        if isinstance(value, Mapping):
+            for part in (*value, *value.values()):
+                self.check(part)
+        if isinstance(value, list | tuple | set) and not self.takes_several:
+            raise UsageError(f"{self.key} takes one value, not a list; run the check once for each")
+        words = value if isinstance(value, list | tuple | set) else [value]
+        # An unset variable in a CI script must not turn the option off.
+        if any(isinstance(word, str) and not word.strip() for word in words):
+            raise UsageError(f"the {'source' if self.flag.positional else self.key} is empty")
 
     def as_arguments(self, value: Any) -> list[str]:
         """The words on a command line that give it this value."""

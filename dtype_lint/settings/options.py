@@ -2,12 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
+from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.probe.request import ProbeRequest, make_request
@@ -45,7 +46,6 @@ class Options(TypedDict, total=False):
         Flag(
             "Compare with the model that this one was made from: a folder, a file, a Hub repo id, or a URL.",
             "SOURCE",
-            refuse_repeats=True,
             for_card=True,
             is_source=True,
         ),
@@ -55,19 +55,14 @@ class Options(TypedDict, total=False):
         Flag(
             "Check a PEFT LoRA as merged into this model: a folder, a file, a Hub repo id, or a URL.",
             "SOURCE",
-            refuse_repeats=True,
             for_card=True,
             is_source=True,
         ),
     ]
     gpu: Annotated[
-        str | None,
-        Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME", refuse_repeats=True),
+        str | None, Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME")
     ]
-    engine: Annotated[
-        str | None,
-        Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]", refuse_repeats=True),
-    ]
+    engine: Annotated[str | None, Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]")]
     kv_cache_dtype: Annotated[str | None, Flag("The dtype of the engine's KV cache: auto or fp8.", "DTYPE")]
     attention: Annotated[
         str | None,
@@ -122,6 +117,7 @@ class Options(TypedDict, total=False):
             "The number of threads. Default: one for each available core.",
             "N",
             short="-j",
+            last_wins=True,
             for_card=True,
             affects_findings=False,
         ),
@@ -140,6 +136,8 @@ class Options(TypedDict, total=False):
     progress: Progress
     # The usual config file was not read, so the `fix` command in a finding must not read it either.
     isolated: bool
+    # The config file that these options were read from, for the report to name. Giving it reads nothing.
+    config_name: str | None
     # Called before a source is scanned, with its name and the faults that its headers already show, if there are any.
     preview: Callable[[str, list[Finding]], None] | None
 
@@ -167,10 +165,17 @@ class CommandOptions(TypedDict, total=False):
         ),
     ]
     fail_on: Annotated[FailOn, Flag("The mildest result that exits 1: error (default), warning or unproven.", "LEVEL")]
-    exit_zero: Annotated[bool, Flag("Exit 0 whatever is found. A check that cannot be done still exits 2.")]
+    exit_zero: Annotated[
+        bool, Flag("Exit 0 whatever is found. A check that cannot be done still exits 2.", negatable=True)
+    ]
     output_format: Annotated[
         str,
-        Flag(f"One of {', '.join(OUTPUT_FORMATS)}. Default: full.", "FORMAT", envvar="DTYPE_LINT_OUTPUT_FORMAT"),
+        Flag(
+            f"One of {', '.join(OUTPUT_FORMATS)}. Default: full.",
+            "FORMAT",
+            envvar="DTYPE_LINT_OUTPUT_FORMAT",
+            last_wins=True,
+        ),
     ]
 
 
@@ -199,17 +204,45 @@ def comma_listed(given: Strings | None) -> list[str]:
     return [part.strip() for entry in listed(given) for part in entry.split(",") if part.strip()]
 
 
+def parts_of(key: str, given: Strings | None) -> list[str]:
+    """The entries of an option that takes lists with commas. `"$A,$B"` must not lose an unset variable."""
+    for entry in listed(given):
+        if not all(part.strip() for part in entry.split(",")):
+            raise UsageError(f"the {key} {entry!r} has an empty entry")
+    return comma_listed(given)
+
+
+def check_values(given: Mapping[str, object]) -> None:
+    for option in OPTIONS:
+        option.check(given.get(option.name))
+
+
+def any_on_hub(sources: Iterable[str]) -> bool:
+    return not all(local_path(source) or is_on_other_server(source) for source in sources)
+
+
+def check_revision(revision: str | None, sources: Iterable[str]) -> None:
+    """`main` is what no revision means, so a script can give it for any source."""
+    if revision and revision != "main" and not any_on_hub(sources):
+        raise UsageError(
+            f"--revision {revision} applies only to a source on the Hub, and there is none. A path that exists wins "
+            "over a repo id. The revision of a reference or a base goes in its address: hf://OWNER/NAME@REVISION"
+        )
+
+
 class Setup:
     """Options, parsed and validated before any checkpoint is opened."""
 
     def __init__(self, options: Options) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unknown option {name!r}.{suggestion(name, Options.__annotations__)}")
+        check_values(options)
         self.given: Mapping[str, object] = options
+        self.config = options.get("config_name")
         self.revision = options.get("revision")
         # As given, with any secrets of a URL. Outputs use the opened checkpoint's `source`.
-        self.reference = _other_source("reference", options.get("reference"))
-        self.base = _other_source("base", options.get("base"))
+        self.reference = _address(options.get("reference"))
+        self.base = _address(options.get("base"))
         self.deployment = parse_deployment(
             options.get("gpu"),
             options.get("engine"),
@@ -217,15 +250,16 @@ class Setup:
             options.get("attention"),
             options.get("norms"),
         )
-        self.keep_fp32 = ModuleGlobs(comma_listed(options.get("keep_fp32")))
+        self.keep_fp32 = ModuleGlobs(parts_of("keep-fp32", options.get("keep_fp32")))
         self.activation_amax = _activation_limits(options.get("activation_amax", ()))
-        self.include = ModuleGlobs(comma_listed(options.get("include")))
-        self.exclude = ModuleGlobs(comma_listed(options.get("exclude")))
+        self.include = ModuleGlobs(parts_of("include", options.get("include")))
+        self.exclude = ModuleGlobs(parts_of("exclude", options.get("exclude")))
         self.rules = load_rulebook(listed_paths(options.get("rules")))
+        selected = parts_of("select", options.get("select")) or ["ALL"]
         self.selection = Selection(
             self.rules,
-            select=(comma_listed(options.get("select")) or ["ALL"]) + comma_listed(options.get("extend_select")),
-            ignore=comma_listed(options.get("ignore")),
+            select=selected + parts_of("extend-select", options.get("extend_select")),
+            ignore=parts_of("ignore", options.get("ignore")),
             per_module={glob: comma_listed(rules) for glob, rules in options.get("per_module_ignores", {}).items()},
         )
         baseline = options.get("baseline")
@@ -237,6 +271,15 @@ class Setup:
         self.cluster = _cluster(options, self.jobs)
         self.progress = options.get("progress", no_progress)
         self.preview = options.get("preview")
+        self.remarks = list(self._remarks())
+
+    def _remarks(self) -> Iterator[str]:
+        """What each report must say about the options."""
+        if not self.probe:
+            inputs = ("image", "audio") if self.run else ("prompt", "prompts", "image", "audio")
+            yield from (
+                f"--{key} was not used, because the probe is turned off." for key in inputs if self.given.get(key)
+            )
 
     def for_a_copy(self, source: str) -> "Setup":
         """The same, for a local copy of the source, which a cluster's workers may not be able to see."""
@@ -247,10 +290,7 @@ class Setup:
         return copied
 
 
-def _other_source(role: str, given: StrPath | None) -> str | None:
-    # An unset variable in a CI script must not turn the option off.
-    if given is not None and not os.fspath(given):
-        raise UsageError(f"the {role} is empty")
+def _address(given: StrPath | None) -> str | None:
     return None if given is None else os.fspath(given)
 
 
@@ -291,14 +331,16 @@ def _cluster(options: Options, jobs: int) -> "Cluster | None":
 
 def _activation_limits(given: float | str | Iterable[float | str]) -> list[tuple[ModuleGlobs, float]]:
     """`8` or `q_proj=8`. Those that name modules come first, so they win."""
-    limits = []
+    limits: dict[str, float] = {}
     for entry in [given] if isinstance(given, str | int | float) else given:
-        glob, _, text = str(entry).rpartition("=")
+        globs, has_globs, text = str(entry).rpartition("=")
         try:
             amax = float(text)
         except ValueError:
             amax = math.nan
-        if not 0 < amax < math.inf:
+        if not 0 < amax < math.inf or "=" in globs or (has_globs and not globs):
             raise UsageError(f"activation-amax takes a positive NUMBER or GLOB=NUMBER, not {entry!r}")
-        limits.append((ModuleGlobs([glob or "*"]), amax))
-    return sorted(limits, key=lambda limit: limit[0].patterns == ("*",))
+        for glob in parts_of("activation-amax", globs or "*"):
+            if limits.setdefault(glob, amax) != amax:
+                raise UsageError(f"activation-amax gives both {limits[glob]:g} and {amax:g} for {glob}; give one")
+    return [(ModuleGlobs([glob]), limits[glob]) for glob in sorted(limits, key=lambda glob: glob == "*")]
