@@ -111,13 +111,13 @@ def test_a_model_that_is_not_for_text_gets_no_verdict_on_text(config, tmp_path):
         ("{{ raise_exception('only images') }}", "only images"),
         ("{{ ''.__class__.__mro__[1].__subclasses__() }}", "SecurityError"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "took more than"),
-        ("{{ 'a' * 9999999999 }}", "MemoryError"),
+        ("{{ 'a' * 9999999999 }}", "more than 512 MiB"),
         ("{% if %}", "TemplateSyntaxError"),
         ("Hello", "leaves the messages out"),
     ],
 )
 def test_a_template_that_cannot_be_tried_leaves_only_a_warning(template, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(chat, "TIME_LIMIT_SECONDS", 1 if "range" in template else 30)
+    monkeypatch.setattr(chat, "LIMITS", chat.LIMITS._replace(seconds=1 if "range" in template else 30))
     report = dtype_lint.check(small.write(tmp_path, garbled(), template=template))
     assert (report.verdict, only(serious(report)).outcome) == ("warn", "chat-not-tried")
     assert cause in only(report.run.remarks)

@@ -1,49 +1,99 @@
-"""A conversation as a checkpoint's chat template writes it."""
+"""A conversation as a checkpoint's chat template writes it, within limits of time and memory."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any, Self
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
+from dtype_lint.observe.confined import Confined, Limits, PastLimit, Refused
+from dtype_lint.observe.tokenizer import special_tokens
 
-TIME_LIMIT_SECONDS = 10.0
-_TOKEN_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token")
+LIMITS = Limits(seconds=10, mebibytes=512)
+# A message is looked for by its end, since templates drop the reasoning at the start of earlier answers.
+_ENDING = 20
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """As transformers' `apply_chat_template` takes it."""
+
+    messages: list[Message]
+    tools: list[Any] | None = None
+    documents: list[Any] | None = None
+
+    def __str__(self) -> str:
+        return "\n".join(_texts(self.messages))
 
 
 class TemplateError(Exception):
     """The message says what went wrong."""
 
 
-def render_chat(vocabulary: Vocabulary, question: str, answer: str) -> str:
-    """The conversation, up to the end of the answer."""
-    tokens = {role: text for role in _TOKEN_ROLES if (text := vocabulary.special_token(role)) is not None}
-    turns = (("user", question), ("assistant", answer))
-    problem = ""
-    # The templates of some vision models take only a list of parts, and print nothing of a plain string.
-    for as_parts in (False, True):
-        messages = [
-            {"role": role, "content": [{"type": "text", "text": text}] if as_parts else text} for role, text in turns
-        ]
-        reply = _render(
-            vocabulary.chat_template or "", {"messages": messages, "add_generation_prompt": False, **tokens}
-        )
-        before, found, _ = reply.get("text", "").rpartition(answer)
-        if found and question in before:
-            return before + answer
-        problem = problem or reply.get("error", "it leaves the messages out")
-    raise TemplateError(problem)
+class TemplatePastLimit(TemplateError):
+    """It ran out of time or memory."""
 
 
-def _render(template: str, values: dict[str, object]) -> dict[str, str]:
-    # -P keeps the current folder, which may be the checkpoint's, off the path of imports.
-    command = [sys.executable, "-P", str(Path(__file__).with_name("render_template.py"))]
-    request = json.dumps({"template": template, "values": values}).encode()
-    try:
-        done = subprocess.run(command, input=request, capture_output=True, timeout=TIME_LIMIT_SECONDS, check=True)
-        reply: dict[str, str] = json.loads(done.stdout)
-    except subprocess.TimeoutExpired:
-        raise TemplateError(f"it took more than {TIME_LIMIT_SECONDS:g} s") from None
-    except (subprocess.CalledProcessError, OSError, ValueError):
-        raise TemplateError("the process that renders it failed") from None
-    return reply
+class ChatTemplate:
+    def __init__(self, vocabulary: Vocabulary, template: str | None = None) -> None:
+        """`template` takes the place of the vocabulary's own."""
+        self._template = template or vocabulary.chat_template
+        self._job = Confined("template", LIMITS) if self._template else None
+        self._is_loaded = False
+        self._tokens = special_tokens(vocabulary.settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._job:
+            self._job.close()
+
+    def render(self, chat: Chat, **options: object) -> str:
+        """It ends with the opening of an answer, unless it ends with an answer. The template is given `options` too."""
+        is_answered = chat.messages[-1]["role"] == "assistant"
+        # Undefined is not none, and templates test for `tools is not none`.
+        values = {"tools": chat.tools, "documents": chat.documents, "add_generation_prompt": not is_answered}
+        texts, renderings, problem = _texts(chat.messages), {}, ""
+        # The templates of some vision models take only a list of parts, and print nothing of a plain string.
+        for messages in (chat.messages, list(map(_in_parts, chat.messages))):
+            try:
+                rendered = self._render({**self._tokens, **values, **options, "messages": messages})
+            except PastLimit as refusal:
+                raise TemplatePastLimit(str(refusal)) from None
+            except Refused as refusal:
+                problem = problem or str(refusal)
+                continue
+            shown = _count_shown(texts, rendered)
+            if shown == len(texts):
+                return rendered
+            renderings.setdefault(shown, rendered)
+            problem = problem or "it leaves the messages out"
+        if not any(renderings):
+            raise TemplateError(problem)
+        return renderings[max(renderings)]
+
+    def _render(self, values: dict[str, object]) -> str:
+        if self._job is None:
+            raise TemplateError("the model has no chat template")
+        if not self._is_loaded:
+            self._job.call("load", self._template)
+            self._is_loaded = True
+        return str(self._job.call("render", values))
+
+
+def _texts(messages: list[Message]) -> list[str]:
+    return [content for message in messages if isinstance(content := message.get("content"), str)]
+
+
+def _in_parts(message: Message) -> Message:
+    content = message.get("content")
+    return message | {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
+
+
+def _count_shown(texts: list[str], rendered: str) -> int:
+    count = start = 0
+    for ending in (text.strip()[-_ENDING:] for text in texts):
+        if (found := rendered.find(ending, start)) >= 0:
+            count, start = count + 1, found + len(ending)
+    return count

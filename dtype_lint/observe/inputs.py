@@ -1,23 +1,129 @@
-"""The inputs of a run, as token ids. There are few, because the time of a run grows with their number."""
+"""The inputs of the run, the probe and a comparison: the built-in texts, and how a prompt becomes tokens."""
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+# ruff: noqa: RUF001 - the texts use other scripts on purpose
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
-from dtype_lint.observe.chat import TemplateError, render_chat
-from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
+from dtype_lint.observe.chat import Chat, ChatTemplate, TemplateError
+from dtype_lint.observe.tokenizer import Encoding, NoTokenizer, Tokenizer
+from dtype_lint.util.text import some
 
-# Easy for the smallest model. Most of the words are not among the commonest, which a broken model can still rank high.
+# The run has few texts, because its time grows with their number. This one is easy for the smallest model, and most
+# of its words are not among the commonest, which a broken model can still rank high.
 _SENTENCE = "Once upon a time there was a little girl who loved playing outside every day."
 _PHRASE = "purple lantern quiet harbor copper kettle"
+_QUESTION = f"Repeat these words: {_PHRASE}"
 # A decoder's largest values are at its first token, and depend on which that is.
 _FIRST_TOKENS = ("The", "def", "\n", "1")
+
+# What a model is compared with its reference on.
+PARAGRAPH = (
+    "The town library opens at nine in the morning and closes at six. Last winter its roof began to leak, so the "
+    "council moved 4,000 books to the school across the river. Teachers soon noticed that the children were reading "
+    "more than before, and they asked whether some of the books could stay."
+)
+
+# The probe's texts. Peaks depend on the kind of text and strongly on its first token, so they vary both.
+TEXTS = {
+    "the built-in English prose": (
+        "The ferry left the harbour an hour before dawn, and by the time the sun was up the passengers could "
+        "no longer see the coast. A few of them stood at the rail, drinking coffee and arguing quietly about "
+        "whether the weather would hold until they reached the islands."
+    ),
+    "the built-in question": (
+        "Why does ice float on water, when most solids sink in their own liquid? Answer in two sentences, and "
+        "then explain what would happen to lakes in winter if it did not. Give your reasoning step by step, "
+        "and say which parts you are least sure about."
+    ),
+    "the built-in translation request": (
+        "translate English to German: The library opens at nine. Please return your books on time, and do not "
+        "bring food into the reading room. summarize: Visitors must be quiet, punctual and tidy, or they will "
+        "be asked to leave by the staff at the desk."
+    ),
+    "the built-in Python code": (
+        "def merge(left, right):\n    result = []\n    while left and right:\n"
+        "        result.append((left if left[0] <= right[0] else right).pop(0))\n"
+        "    return result + left + right\n\nprint(merge([1, 4, 9], [2, 3]))\n"
+    ),
+    "the built-in JSON text": (
+        '{"id": 4071, "name": "valve-7", "open": false, "readings": [0.25, -13.5, 1e-6], "tags": ["north", '
+        '"spare"], "owner": null, "url": "https://example.com/a?b=c&d=e#f"}'
+    ),
+    "the built-in text of numbers": (
+        "1234567890 + 987654321 = 2222222211; 3.14159 * 2.71828 = 8.53972; 17% of $4,250.00 is $722.50; "
+        "2024-02-29 23:59:59; 0 1 1 2 3 5 8 13 21 34 55 89 144 233 377"
+    ),
+    "the built-in Markdown text": (
+        "\n\n# Release notes\n\n* **Fixed:** the parser no longer drops the last line.\n* _Changed:_ "
+        "`--verbose` is now `-v`.\n\n| size | time |\n|---|---|\n| 10 | 0.2 s |\n\n> Upgrade before Monday!\n"
+    ),
+    "the built-in German and French text": (
+        "Über den Dächern der Altstadt zog ein Gewitter auf, und die Händler räumten eilig ihre Stände ab. "
+        "Le lendemain matin, les rues étaient déjà sèches et personne ne parlait plus de l'orage de la veille."
+    ),
+    "the built-in Spanish and Russian text": (
+        "¿Dónde está la estación más cercana? Siga recto dos calles y gire a la izquierda después del mercado. "
+        "Поезд отправляется в восемь часов утра, поэтому лучше купить билеты заранее."
+    ),
+    "the built-in Chinese and Japanese text": (
+        "今天早上下了一场大雨，所以我们把会议改到了下午三点。请大家提前准备好各自的报告。"
+        "駅の近くに新しいパン屋ができたので、週末に家族と一緒に行ってみるつもりです。"
+    ),
+    "the built-in Arabic and Hindi text": (
+        "وصل القطار إلى المحطة في الصباح الباكر وكان الجو باردا. "
+        "आज बाज़ार में बहुत भीड़ थी, इसलिए हम जल्दी घर लौट आए और चाय बनाई।"
+    ),
+    "the built-in text of punctuation and repeated words": (
+        ". . . !!! ??? ---- ==== the the the the the the the the AAAAAAAA aaaaaaaa ((([[[{{{ }}}]]]))) "
+        "\t\t\n\n\n ~~~ *** ### @@@ ,,, ;;; 🙂🙂🙂 © ° ± × ÷ → ∞"
+    ),
+}
+
+CHAT_LABEL = "the built-in conversation"
+CHAT = Chat(
+    [
+        {"role": "user", "content": "My bread never rises. What am I doing wrong?"},
+        {"role": "assistant", "content": "Check that the yeast is fresh, and keep the water below 40 °C."},
+        {"role": "user", "content": "Thanks! How long should I wait?"},
+    ]
+)
+IMAGE_PROMPT = "Describe this image."
+AUDIO_PROMPT = "Transcribe this audio."
+CAPTION = "A short line of ordinary words, for the decoder to read."
+DIFFUSION_PROMPTS = {
+    # Classifier-free guidance runs this at every step.
+    "the empty prompt": "",
+    "the built-in short prompt": "a photo of a red fox in the snow",
+    "the built-in long prompt": (
+        'A crowded night market in the rain, neon signs that read "OPEN 24/7", steam over the food stalls, '
+        "reflections on wet stone, highly detailed oil painting, dramatic light, 8k"
+    ),
+}
+
 _MAX_CHAT_TOKENS = 768
 # A tokenizer for English has whole words. With one for DNA or for bytes, these texts say nothing of the model.
 _MIN_CHARACTERS_PER_TOKEN = 2.2
+# So much of a text is enough to look for overflow.
+_UNSCORED_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two texts that a model reads as one input, as a reranker does."""
+
+    query: str
+    document: str
+
+    def __str__(self) -> str:
+        return f"{self.query}\n{self.document}"
+
+
+Prompt = str | Chat | Pair
 
 
 @dataclass(frozen=True)
@@ -26,67 +132,123 @@ class Sample:
     ids: tuple[int, ...]
     # The positions whose token a working language model predicts well.
     scored: range = range(0)
+    # Whether it is the built-in chat.
     is_chat: bool = False
+    # For a pair of texts, the type of each token.
+    segments: tuple[int, ...] = ()
+
+    def cut(self, most: int) -> "Sample":
+        """Its start, of which nothing is scored."""
+        return Sample(self.label, self.ids[:most], segments=self.segments[:most])
 
 
 @dataclass
 class Samples:
     built_in: list[Sample] = field(default_factory=list)
     prompts: list[Sample] = field(default_factory=list)
-    # The text of each token in them.
+    # The text of each token in them. Empty if they are random ids.
     spellings: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     # Why the user's prompts, or some of them, could not be run.
     prompts_problem: str | None = None
+    # The labels of the prompts that were too long.
+    cut_prompts: list[str] = field(default_factory=list)
+    # Why they cannot show whether the model predicts text. If the cause is the template, plain text is still scored.
+    text_test_gap: str | None = None
 
     def spell(self, token: int) -> str:
         return repr(self.spellings[token]) if self.spellings.get(token) else f"id {token}"
 
 
-def make_samples(vocabulary: Vocabulary, rows: int, longest: int, prompts: Mapping[str, str]) -> Samples:
-    """For a model with this many rows of embeddings, that takes at most `longest` tokens."""
-    try:
-        return _from_text(vocabulary, rows, longest, prompts)
-    except NoTokenizer as problem:
-        ids = np.random.default_rng(0).integers(rows, size=20).tolist()
-        lone = [Sample(f"the lone token {token}", (token,)) for token in dict.fromkeys(ids[-4:])]
-        return Samples(
-            [Sample("random token ids", tuple(ids[: min(16, longest)])), *lone],
-            remarks=[f"The run used random token ids, so it looked for overflow only: {problem}."],
-            prompts_problem=str(problem) if prompts else None,
-        )
+def encode_prompt(prompt: Prompt, most: int, tokenizer: Tokenizer, template: ChatTemplate) -> Encoding:
+    """As an engine would give it to the model: a chat through the template, and any other prompt as it is written."""
+    if isinstance(prompt, Chat):
+        return tokenizer.encode_within(most, template.render(prompt), framed=False)
+    return tokenizer.encode_within(most, *((prompt.query, prompt.document) if isinstance(prompt, Pair) else (prompt,)))
 
 
-def _from_text(vocabulary: Vocabulary, rows: int, longest: int, prompts: Mapping[str, str]) -> Samples:
-    samples = Samples()
-    with ThreadPoolExecutor(1) as beside:
-        has_chat = vocabulary.chat_template and vocabulary.definition
-        chat = beside.submit(render_chat, vocabulary, f"Repeat these words: {_PHRASE}", _PHRASE) if has_chat else None
-        tokenizer = Tokenizer(vocabulary)
-    built_in = list(_texts(tokenizer))
-    if any(token >= rows for sample in built_in for token in sample.ids):
+def make_samples(
+    vocabulary: Vocabulary, rows: int, longest: int, prompts: Mapping[str, Prompt], older_files: Path | None = None
+) -> Samples:
+    """For a model with this many rows of embeddings, that takes at most `longest` tokens. See `Tokenizer`."""
+    # The template's process starts while the tokenizer loads.
+    with ChatTemplate(vocabulary) as template:
+        try:
+            with Tokenizer(vocabulary, older_files) as tokenizer:
+                ours = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
+                users = encode_prompts(prompts, tokenizer, template, rows, longest)
+        except NoTokenizer as problem:
+            ids = np.random.default_rng(0).integers(rows, size=_UNSCORED_TOKENS + 4).tolist()
+            lone = [Sample(f"the lone token {token}", (token,)) for token in dict.fromkeys(ids[-4:])]
+            return Samples(
+                [Sample("random token ids", tuple(ids[: min(_UNSCORED_TOKENS, longest)])), *lone],
+                remarks=[f"The run used random token ids, so it looked for overflow only: {problem}."],
+                prompts_problem=str(problem) if prompts else None,
+                text_test_gap=str(problem),
+            )
+    return replace(
+        users,
+        built_in=ours.built_in,
+        spellings=ours.spellings | users.spellings,
+        remarks=ours.remarks + users.remarks,
+        text_test_gap=ours.text_test_gap,
+    )
+
+
+def _built_in(tokenizer: Tokenizer, template: ChatTemplate | None, rows: int, longest: int) -> Samples:
+    samples, texts = Samples(), [sample for sample in _texts(tokenizer) if sample.ids]
+    if not texts:
+        raise NoTokenizer("the tokenizer gives no tokens for English text")
+    if any(token >= rows for sample in texts for token in sample.ids):
         raise NoTokenizer("the tokenizer gives ids that the embedding has no row for")
     try:
-        built_in += [_chat(tokenizer, chat.result, rows, min(longest, _MAX_CHAT_TOKENS))] if chat else []
+        texts += [_chat(tokenizer, template, rows, min(longest, _MAX_CHAT_TOKENS))] if template else []
     except TemplateError as problem:
         samples.remarks.append(f"The chat template was not tried: {problem}.")
-    has_words = len(_SENTENCE) >= _MIN_CHARACTERS_PER_TOKEN * len(tokenizer.encode(_SENTENCE, framed=False))
-    if not (has_words and "little girl" in tokenizer.decode(built_in[0].ids).lower()):
-        built_in = [Sample(sample.label, sample.ids[:16] if not sample.is_chat else sample.ids) for sample in built_in]
-    samples.built_in = [
-        each if len(each.ids) <= longest else Sample(each.label, each.ids[:longest]) for each in built_in if each.ids
-    ]
+        samples.text_test_gap = f"the chat template could not be tried: {problem}"
+    if unfit := _why_unfit_for_english(tokenizer):
+        texts = [sample.cut(longest if sample.is_chat else _UNSCORED_TOKENS) for sample in texts]
+        samples.text_test_gap = unfit
+    samples.built_in = [sample if len(sample.ids) <= longest else sample.cut(longest) for sample in texts]
+    if not (samples.text_test_gap or any(sample.scored for sample in samples.built_in)):
+        samples.text_test_gap = f"the model takes only {longest:,} tokens, which is too few for the built-in texts"
+    samples.spellings = tokenizer.spellings({token for sample in samples.built_in for token in sample.ids})
+    return samples
+
+
+def _why_unfit_for_english(tokenizer: Tokenizer) -> str | None:
+    ids = tokenizer.encode(_SENTENCE, framed=False)
+    read_back = tokenizer.decode(ids)
+    if "littlegirl" in read_back.lower():
+        return f"the tokenizer loses the spaces between words, and gives back {read_back[:40]!r}"
+    if len(_SENTENCE) < _MIN_CHARACTERS_PER_TOKEN * len(ids):
+        return "the tokenizer has no tokens for English words, as one for DNA or for bytes has none"
+    if "little girl" not in read_back.lower():
+        return f"the tokenizer does not keep English text, and gives back {read_back[:40]!r}"
+    return None
+
+
+def encode_prompts(
+    prompts: Mapping[str, Prompt], tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int
+) -> Samples:
+    """One that cannot be run leaves the others as they are."""
+    samples, problems = Samples(), []
     for label, prompt in prompts.items():
-        ids = tokenizer.encode(prompt)
-        if max(ids, default=0) >= rows:
-            samples.prompts_problem = f"{label} has a token that the embedding has no row for"
+        try:
+            ids, segments, is_cut = encode_prompt(prompt, longest, tokenizer, template)
+        except (NoTokenizer, TemplateError) as problem:
+            step = "written as a chat" if isinstance(problem, TemplateError) else "tokenized"
+            problems.append(f"{label} cannot be {step}: {problem}")
             continue
-        samples.prompts += [Sample(label, tuple(ids[:longest]))] if ids else []
-        samples.remarks += [f"{label} was cut to {longest} tokens."] if len(ids) > longest else []
-    if not samples.built_in:
-        raise NoTokenizer("the tokenizer gives no tokens for English text")
-    used = {token for sample in (*samples.built_in, *samples.prompts) for token in sample.ids}
-    samples.spellings = {token: tokenizer.spell(token) for token in used}
+        if not ids or max(ids) >= rows:
+            problems.append(f"{label} has {'a token that the embedding has no row for' if ids else 'no tokens'}")
+            continue
+        samples.prompts.append(Sample(label, ids, segments=segments))
+        samples.cut_prompts += [label] * is_cut
+    samples.prompts_problem = next(iter(problems), None)
+    if samples.cut_prompts:
+        samples.remarks.append(f"Only the first {longest:,} tokens of {some(samples.cut_prompts)} were run.")
+    samples.spellings = tokenizer.spellings({token for sample in samples.prompts for token in sample.ids})
     return samples
 
 
@@ -104,11 +266,16 @@ def _scored(label: str, tokenizer: Tokenizer, text: str, skipped: float) -> Samp
     return Sample(label, tuple(ids), range(start + max(round(skipped * len(own)), 1), min(start + len(own), len(ids))))
 
 
-def _chat(tokenizer: Tokenizer, rendered: Callable[[], str], rows: int, longest: int) -> Sample:
-    ids = tokenizer.encode(rendered(), framed=False)
+def _chat(tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int) -> Sample:
+    """The conversation up to the end of the answer, which is scored."""
+    chat = Chat([{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _PHRASE}])
+    before = template.render(chat).rpartition(_PHRASE)[0]
+    if _QUESTION not in before:
+        raise TemplateError("it leaves the messages out")
+    ids, _, is_cut = tokenizer.encode_within(longest, before + _PHRASE, framed=False)
     if max(ids, default=0) >= rows:
         raise TemplateError("it has a token that the embedding has no row for")
-    if len(ids) > longest:
+    if is_cut:
         raise TemplateError(f"it adds more than {longest} tokens")
     answer = len(tokenizer.encode(_PHRASE, framed=False)) - 1
-    return Sample("the built-in chat", tuple(ids), range(max(len(ids) - answer, 1), len(ids)), is_chat=True)
+    return Sample("the built-in chat", ids, range(max(len(ids) - answer, 1), len(ids)), is_chat=True)

@@ -1,59 +1,102 @@
-"""A checkpoint's tokenizer.json, through either API of the tokenizers library."""
+"""A checkpoint's tokenizer, run within limits of time and memory."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
+from dtype_lint.observe.confined import Confined, Limits, Refused
+
+LIMITS = Limits(seconds=10, mebibytes=2048)
+# transformers converts the older files first.
+_OLDER_LIMITS = LIMITS._replace(seconds=60)
+_MAX_TOKENS = 8192
+# No text has longer tokens on average, so the rest of a huge one need not be read.
+_CHARACTERS_PER_TOKEN = 32
+_MAX_SPELLING = 200
+# The library cannot cut a text to less than the tokens that frame it.
+_SHORTEST_CUT = 8
 
 
 class NoTokenizer(Exception):
     """The message says why."""
 
 
+class Encoding(NamedTuple):
+    ids: tuple[int, ...]
+    # For a pair of texts, the type of each token, which says which of them it is from.
+    segments: tuple[int, ...]
+    is_cut: bool
+
+
 class Tokenizer:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        if not vocabulary.definition:
+    def __init__(self, vocabulary: Vocabulary, older_files: Path | None = None) -> None:
+        """Without a tokenizer.json, it takes vocab.txt and the like from `older_files`, which needs transformers."""
+        self.settings = vocabulary.settings
+        if vocabulary.definition:
+            self._name, self._job = "tokenizer.json", Confined("tokenizer", LIMITS)
+            added = sorted(vocabulary.added, key=vocabulary.added.__getitem__)
+            self._call("load", vocabulary.definition, [*added, *special_tokens(self.settings).values()])
+        elif older_files:
+            self._name, self._job = "the tokenizer", Confined("older_tokenizer", _OLDER_LIMITS)
+            self.settings = self.settings | self._call("load", str(older_files))
+        else:
             raise NoTokenizer(vocabulary.problem or "there is no tokenizer.json")
-        self._vocabulary = vocabulary
-        self._tokenizer: Any = _guarded(_load, vocabulary.definition)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._job.close()
 
     def encode(self, text: str, *, framed: bool = True) -> list[int]:
         """`framed` adds the tokens that the model expects around a text, such as BOS."""
-        text = text.encode(errors="replace").decode()  # half of a surrogate pair, as a cut emoji leaves
-        ids = list(_guarded(self._tokenizer.encode, text, add_special_tokens=framed).ids)
-        # transformers lets this setting override tokenizer.json.
-        start = self._vocabulary.added.get(self._vocabulary.special_token("bos_token") or "")
-        if framed and start is not None and self._vocabulary.settings.get("add_bos_token") and ids[:1] != [start]:
-            return [start, *ids]
-        return ids
+        return list(self.encode_within(_MAX_TOKENS, text, framed=framed).ids)
+
+    def encode_within(self, most: int, *texts: str, framed: bool = True) -> Encoding:
+        """One text or a pair. What is too long is cut at its end, and keeps the tokens that frame it."""
+        room = max(most, _SHORTEST_CUT)
+        # Encoding replaces half of a surrogate pair, as a cut emoji leaves.
+        starts = [text[: room * _CHARACTERS_PER_TOKEN].encode(errors="replace").decode() for text in texts]
+        ids, segments = self._call("encode", starts, framed, room + 1)
+        is_cut = len(ids) > most or max(map(len, texts)) > room * _CHARACTERS_PER_TOKEN
+        if len(ids) > room:
+            ids, segments = self._call("encode", starts, framed, room)
+        return Encoding(tuple(ids[:most]), tuple(segments[:most]) if len(texts) > 1 else (), is_cut)
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Empty if it cannot."""
         try:
-            return str(_guarded(self._tokenizer.decode, list(ids), skip_special_tokens=False))
+            return str(self._call("decode", list(map(int, ids)), _MAX_SPELLING * len(ids)))
         except NoTokenizer:
             return ""
 
-    def spell(self, token: int) -> str:
+    def spellings(self, ids: Collection[int]) -> dict[int, str]:
         """A token that only marks the start of a word decodes to nothing, so its own name is given."""
-        return self.decode([token]) or self._tokenizer.id_to_token(token) or ""
+        try:
+            return dict(zip(ids, self._call("spell", list(map(int, ids)), _MAX_SPELLING), strict=True))
+        except NoTokenizer:
+            return {}
+
+    def spell(self, token: int) -> str:
+        return self.spellings([token]).get(token, "")
+
+    def special_id(self, role: str) -> int | None:
+        """That of `pad_token` and the like."""
+        token = special_tokens(self.settings).get(role)
+        return self._call("id_of", token) if token else None
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return self._job.call(method, *arguments)
+        except Refused as refusal:
+            raise NoTokenizer(f"{self._name} cannot be used: {refusal}") from None
 
 
-def _load(definition: bytes) -> Any:
-    import tokenizers
-
-    tokenizer: Any = tokenizers.Tokenizer.from_str(definition.decode())
-    if hasattr(tokenizer, "compile"):  # from version 1.0
-        tokenizer.truncation = tokenizer.padding = None
-        return tokenizer.compile()
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
-
-
-def _guarded(call: Any, *arguments: Any, **options: Any) -> Any:
-    try:
-        return call(*arguments, **options)
-    except (KeyboardInterrupt, MemoryError):
-        raise
-    except BaseException as error:  # a panic in the library's Rust is not an Exception
-        raise NoTokenizer(f"tokenizer.json cannot be used: {str(error)[:200]}") from None
+def special_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    """By role, such as `bos_token` or `image_token`, from the settings of a tokenizer."""
+    extra = settings.get("extra_special_tokens")
+    named = {role: token for role, token in settings.items() if role.endswith("_token")}
+    named |= extra if isinstance(extra, dict) else {}
+    texts = {role: token.get("content") if isinstance(token, dict) else token for role, token in named.items()}
+    return {role: text for role, text in texts.items() if isinstance(text, str)}

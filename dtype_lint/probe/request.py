@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dtype_lint.errors import UsageError
-from dtype_lint.observe.inputs import Sample
+from dtype_lint.observe.inputs import Prompt, Sample
 from dtype_lint.probe.audio import Piece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class ProbeRequest:
     """Each input under the label that reports give it."""
 
-    prompts: dict[str, str]
+    prompts: dict[str, Prompt]
     # Images are decoded when their turn comes, as all of them at once could fill the memory.
     images: dict[str, Path]
     sounds: dict[str, Piece]
@@ -49,7 +49,7 @@ class ProbeSettings:
     judges_text: bool = False
 
 
-def make_request(prompts: dict[str, str], images: list[Path], audio: list[Path]) -> ProbeRequest:
+def make_request(prompts: dict[str, Prompt], images: list[Path], audio: list[Path]) -> ProbeRequest:
     for package in ("torch", "transformers", "PIL"):
         if importlib.util.find_spec(package) is None:
             raise UsageError(f"--probe needs {package}; {install_command('probe')}")

@@ -66,10 +66,17 @@ def tensors():
 def write(folder, weights, config=None, template=None):
     save(folder, weights, CONFIG | (config or {}))
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    start, first = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
     tokenizer = {
         "version": "1.0",
         "added_tokens": [{"id": id, "content": token, **flags} for id, token in enumerate(SPECIAL)],
         "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [start, first],
+            "pair": [start, first, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [SPECIAL.index("<s>")], "tokens": ["<s>"]}},
+        },
         "model": {
             "type": "WordPiece",
             "vocab": {word: id for id, word in enumerate(WORDS)},
@@ -80,7 +87,7 @@ def write(folder, weights, config=None, template=None):
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": False},
     }
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    settings = {"bos_token": "<s>", "add_bos_token": True, "chat_template": template}
+    settings = {"bos_token": "<s>", "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 

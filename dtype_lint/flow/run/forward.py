@@ -134,9 +134,9 @@ class Forward:
 
     def _look_up(self, table: Weight, step: steps.Embedding) -> Rows:
         tokens = Tokens(self._tokens.samples, step.first) if step.of == "decoder_tokens" else self._tokens
-        ids = {"positions": tokens.positions + step.first, "segments": np.zeros_like(tokens.ids)}.get(
-            step.of, tokens.ids
-        )
+        # A model with one type of token, as RoBERTa is, is not told which text of a pair a token is from.
+        segments = tokens.segments * (table.matrix[0] > 1)
+        ids = {"positions": tokens.positions + step.first, "segments": segments}.get(step.of, tokens.ids)
         if len(table.shape) != 2 or not 0 <= ids.min() <= ids.max() < table.shape[0]:
             raise CannotRun(f"{table.name} has no row for each of the {step.of.replace('_', ' ')}")
         return Rows(self._stream.rows(table, ids), tokens)

@@ -32,6 +32,10 @@ class Tokens:
     def positions(self) -> Array:
         return np.concatenate([np.arange(len(sample.ids)) for sample in self.samples])
 
+    @cached_property
+    def segments(self) -> Array:
+        return np.concatenate([sample.segments or (0,) * len(sample.ids) for sample in self.samples])
+
     def sample_at(self, row: int) -> Sample:
         return next(sample for sample, span in zip(self.samples, self.spans, strict=True) if row < span.stop)
 
