@@ -1,13 +1,15 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.report.card.section import END, START, Claims, make_section
+from dtype_lint.readme.markers import END, START
+from dtype_lint.report.card.section import make_section
 from dtype_lint.results.findings import Coverage, Skipped, TensorCounts
-from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, save
+from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, edited, load, noise, save
 from tests.support.reports import finding, report
 from tests.support.running import cli
 
@@ -152,22 +154,29 @@ def test_keep_fp32_is_stated_and_check_uses_it_again(model):
     section = cli("card", model, "--keep-fp32", "patch_dense,patch_ln[2]").stdout
     assert ("| fp16 | **pass** |" in section, "`patch_dense`, `patch_ln[2]`" in section) == (True, True)
     assert cli("card", model, "--check").exit_code == 0
-    assert "other --keep-fp32" in cli("card", model, "--check", "--keep-fp32", "vision_embedder").stderr
+    assert "another --keep-fp32" in cli("card", model, "--check", "--keep-fp32", "vision_embedder").stderr
     assert cli("card", model, "--keep-fp32", END).exit_code == 2
 
 
-def test_a_format_that_was_not_tried_gets_no_pass():
-    why = {"not_tried": "it is an adapter"}
-    reports = [report("fail", finding(), **why), report("unproven", target="bf16", **why)]
-    section = make_section([*reports, report("pass", target="fp8", **why)], "0" * 64, probed=False)
-    assert Claims.read(section).verdicts == {"fp16": "fail", "bf16": "not tried", "fp8": "not tried"}
-    assert "| FP8 | **not tried** | it is an adapter |" in section
+def test_a_format_that_was_not_tried_gets_no_verdict(tmp_path):
+    scale = "model.layers.0.mlp.down_proj.weight_scale"
+    export = edited(QUANTIZED / "modelopt-fp8", tmp_path, lambda tensors: tensors[scale].fill(np.nan))
+    section = cli("card", export).stdout
+    assert re.findall(r"\*\*(.+?)\*\*", section) == ["fail", "fail", "fail", "not tried"]
+    assert "| NVFP4 | **not tried** | the weights are already quantized as fp8" in section
+
+
+def test_a_fault_is_stated_even_if_no_format_was_tried():
+    reports = [report("fail", finding(), target=target, not_tried="it is an adapter") for target in ("fp16", "fp8")]
+    section = make_section(reports, "0" * 64, {}, str)
+    assert section.count("| **not tried** | it is an adapter |") == 2
+    assert "- fp16, FP8: The files themselves get the verdict fail: big" in section
 
 
 def test_the_card_carries_what_qualifies_its_verdicts():
     coverage = Coverage(tensors=TensorCounts(2, 1), skipped=[Skipped("vae", "no weights"), Skipped("x", "unknown")])
     fp16 = report("unproven", assumptions=["Attention scores reach 426574."], coverage=coverage)
-    section = make_section([fp16, report("unproven", target="bf16", coverage=coverage)], "0" * 64, probed=False)
+    section = make_section([fp16, report("unproven", target="bf16", coverage=coverage)], "0" * 64, {}, str)
     assert [line for line in section.splitlines() if line.startswith("- ")] == [
         "- fp16: Attention scores reach 426574.",
         "- fp16, bf16: Not checked: vae: no weights",
@@ -178,7 +187,7 @@ def test_the_card_carries_what_qualifies_its_verdicts():
 def test_a_name_cannot_close_the_section_or_add_a_cell(tmp_path):
     save(tmp_path, {"x | **pass** |\n<!-- dtype-lint:end -->.weight": np.full((2, 2), np.nan, np.float32)})
     section = cli("card", tmp_path).stdout
-    assert section.count("<!--") == 2
+    assert section.count("<!--") == 3
     assert {line.replace("\\|", "").count("|") for line in section.splitlines() if line.startswith("|")} == {6}
     assert cli("card", tmp_path, "--check").exit_code == 0
 
@@ -189,7 +198,7 @@ def test_a_card_states_its_reference_and_check_compares_with_it_again(tmp_path):
     cli("card", model, "--reference", source)
     card = (model / "README.md").read_text()
     reference = dtype_lint.check(model, reference=source).reference
-    assert f"comparison with this model (`--reference`): `{source}`" in card
+    assert "comparison with this model (`--reference`): `source`, on the author's disk" in card
     assert card.count("Against the reference: ") == 1
     assert card.count(f"Outputs against the reference: KL divergence {reference.outputs.kl_divergence:.3g}") == 1
     assert cli("card", model, "--check").exit_code == 0

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.readme.editing import without_section
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, edited, load
 from tests.support.running import cli
 
@@ -145,3 +146,16 @@ def test_a_card_is_read_and_is_replaced_in_place(card, model, tmp_path, monkeypa
     made = cli("card", folder)
     assert (made.exit_code, "| bf16 | **fail** |" in made.stdout) == (0, True)
     assert readme.read_text() == stored.partition(START)[0] + made.stdout.strip() + stored.partition(END)[2]
+
+
+@pytest.mark.parametrize("card", [FIRST / "card.md", *sorted(SECOND.glob("cards/*"))], ids=lambda card: card.name)
+def test_every_word_of_a_card_is_known_as_ours(card):
+    stored = card.read_text()
+    assert without_section(card.read_bytes()).decode() == stored.partition(START)[0] + stored.partition(END)[2]
+
+
+def test_a_baseline_of_two_sources_accepts_the_faults_of_both(second_project):
+    shutil.copytree("model", "second-model")
+    assert cli("check", "model", "second-model", "--baseline", "baseline-of-two.json").exit_code == 0
+    shutil.copytree("model", "third-model")
+    assert cli("check", "model", "third-model", "--baseline", "baseline-of-two.json").exit_code == 1

@@ -6,7 +6,8 @@ from typer import Argument, Exit, Option
 
 from dtype_lint.cli.options import with_options
 from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors, progress_bar, say
-from dtype_lint.settings.options import Options
+from dtype_lint.settings.options import Options, check_revision
+from dtype_lint.util.text import counted
 from dtype_lint.util.urls import without_secrets
 
 
@@ -28,6 +29,7 @@ def card(
     options = cast(Options, typed | {"progress": progress_bar})
     name = without_secrets(source)
     with exit_on_errors():
+        check_revision(options.get("revision"), [source])
         if check:
             if changes := staleness(source, options):
                 say(f"The card of {name} is out of date: {'; '.join(changes)}. `dtype-lint card` makes a new one.")
@@ -38,3 +40,5 @@ def card(
         emit(made.section)
         if made.path:
             say(f"Updated {made.path}" if made.changed else f"{made.path} is up to date.")
+        if made.moved:
+            say(f"The old section had {counted(len(made.moved), 'line')} that may be yours, now below the new one.")

@@ -21,8 +21,6 @@ class Cluster:
         """Validates the options, and connects to nothing."""
         if scheduler is not None and executor is not None:
             raise UsageError("give a scheduler or an executor, not both")
-        if scheduler is not None and not scheduler.strip():
-            raise UsageError("the scheduler's address is empty")
         if scheduler is not None and importlib.util.find_spec("distributed") is None:
             raise UsageError(f"--scheduler needs Dask; {install_command('dask')}")
         if scheduler is None and not (isinstance(executor, Executor) or _is_dask(executor, "client", "Client")):

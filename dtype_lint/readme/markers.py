@@ -1,15 +1,15 @@
-"""Editing a README between its markers, as bytes, so that nothing else in it changes."""
+"""Finding the markers of our section, apart from those that are only an example."""
 
 import codecs
 import re
-from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
 from dtype_lint.errors import UsageError
-from dtype_lint.report.card.section import END, START, first_foreign_line
 
+START, END = "<!-- dtype-lint:start -->", "<!-- dtype-lint:end -->"
 _FRONT_MATTER = re.compile(rb"\s*---[ \t]*\n(?:.*\n)*?---[ \t]*$", re.MULTILINE)
 # Inline code and a <code> element end with their paragraph at the latest.
 _QUOTED = re.compile(
@@ -23,7 +23,6 @@ _MARKER = re.compile(f"{START}|{END}".encode())
 _OPEN_ENDED = re.compile(
     rb"^ {0,3}<(?:!--(?:.*?-->)?|(?:pre|textarea|script|style)(?=[\s>]))", re.DOTALL | re.MULTILINE
 )
-_SHOWN_CHARACTERS = 60
 
 
 class _Marker(NamedTuple):
@@ -45,6 +44,12 @@ def find_section(readme: bytes, name: str) -> tuple[int, int] | None:
     if [marker.text for marker in markers] != [START, END]:
         raise UsageError(f"{name}: expected one {START} and, after it, one {END}")
     return markers[0].begin, markers[1].end
+
+
+def all_sections(readme: bytes) -> list[tuple[int, int]]:
+    """Like `find_section`, for a README that may have several sections or stray markers."""
+    pairs = pairwise(_markers(readme))
+    return [(first.begin, second.end) for first, second in pairs if (first.text, second.text) == (START, END)]
 
 
 def _markers(readme: bytes) -> list[_Marker]:
@@ -74,40 +79,8 @@ def _blank(text: bytes) -> bytes:
     return re.sub(rb"[^\n]", b" ", text)
 
 
-def _refuse_to_delete(section: bytes, name: str) -> None:
-    if line := first_foreign_line(section[len(START) : -len(END)].decode(errors="replace")):
-        raise UsageError(
-            f"{name}: between {START} and {END} is text that dtype-lint did not write, and the table would replace it: "
-            f"{line[:_SHOWN_CHARACTERS]!r}. Move or delete that text. If the markers are only an example, "
-            "put each in backticks"
-        )
-
-
-def _refuse_open_html(readme: bytes, name: str) -> None:
+def refuse_open_html(readme: bytes, name: str) -> None:
     for match in _OPEN_ENDED.finditer(_without_quoted_text(readme)):
         if not match[0].endswith(b"-->"):
             opening, line = match[0].strip().decode(), match.string.count(b"\n", 0, match.start()) + 1
             raise UsageError(f"{name}: the {opening} on line {line} is never closed, so the table would be inside it")
-
-
-def with_section(readme: bytes, section: str, name: str) -> bytes:
-    """The README with its section replaced, or appended if it has none."""
-    endings = Counter(re.findall(rb"\r\n|\r|\n", readme))
-    newline = endings.most_common(1)[0][0] if endings else b"\n"
-    text = section.strip().encode().replace(b"\n", newline)
-    if span := find_section(readme, name):
-        _refuse_to_delete(readme[slice(*span)], name)
-        before, after = readme[: span[0]], readme[span[1] :]
-        # Text that shared a line with a marker would run into the section.
-        if re.split(rb"[\r\n]", before.removeprefix(codecs.BOM_UTF8))[-1].strip():
-            before += newline
-        if re.match(rb"[ \t]*\S", after):
-            after = newline + after
-    else:
-        _refuse_open_html(readme, name)
-        has_gap = not readme or readme.endswith(newline * 2)
-        before, after = readme + newline * (0 if has_gap else 1 if readme.endswith(newline) else 2), newline
-    edited = before + text + after
-    if find_section(edited, name) is None:
-        raise UsageError(f"{name}: it ends inside a code block, where the table would not show. Close that block")
-    return edited

@@ -1,0 +1,65 @@
+"""Reading the lines of a section, also after a Markdown formatter has been over them."""
+
+import html
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dtype_lint.readme.markers import END, START
+
+# Each target as the table names it.
+DTYPES = {"fp16": "fp16", "bf16": "bf16", "fp8": "FP8", "nvfp4": "NVFP4"}
+DIGEST = "Weights and config: `sha256:"
+
+_DTYPE = f"(?:{'|'.join(DTYPES.values())})"
+_CELL = r" *((?:\\.|[^|\\])*?) *\|"
+_ROW = re.compile(rf"\| *({_DTYPE}) *\| *\**([a-z ]+?)\** *\|{_CELL * 3}")
+NOTE = re.compile(rf"[-*+] +(All dtypes|{_DTYPE}(?:, {_DTYPE})*): (.*)")
+SIGNATURE = re.compile(rf"Checked by dtype-lint (\S+)( with `--probe`)?\. {DIGEST}([0-9a-f]+)`")
+_FIGURE = re.compile(r"(?<![\d.])(?<!fp)(?<!bf)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    dtype: str
+    verdict: str
+    reason: str
+    headroom: str
+    method: str
+
+
+def lines_of(section: str) -> list[str]:
+    """Those between the markers."""
+    return re.split(r"\r\n|\r|\n", section.strip().removeprefix(START).removesuffix(END))
+
+
+def as_row(line: str) -> Row | None:
+    match = _ROW.fullmatch(line.strip())
+    return Row(*match.groups()) if match else None
+
+
+def rows_of(section: str) -> Iterator[Row]:
+    return filter(None, map(as_row, lines_of(section)))
+
+
+def unescaped(markdown: str) -> str:
+    return html.unescape(re.sub(r"\\(.)", r"\1", markdown))
+
+
+def content(line: str) -> str:
+    """The line without what a formatter may change: spaces, escapes, emphasis, a bullet, the width of a table."""
+    if re.fullmatch(r"\s*\|[-:| ]+", line):
+        return "|-|"
+    return re.sub(r"^\s*[-+] |[\s*_]", "", unescaped(line))
+
+
+def wording(line: str) -> str:
+    """Its content without its verdict and figures. Replacing those loses no word of the user's."""
+    if row := as_row(line):
+        headroom = re.sub(r"^(-|none|[\d.,e+]+x)", "", row.headroom)
+        verdict = re.sub(r"^(pass|unproven|warn|fail|not tried)$", "", row.verdict)
+        line = "|".join(row._replace(verdict=verdict, headroom=headroom))
+    return "signature" if SIGNATURE.fullmatch(line.strip()) else content(_FIGURE.sub("0", line))
+
+
+def figures(text: str) -> list[float]:
+    return [float(figure.replace(",", "")) for figure in _FIGURE.findall(text)]
