@@ -9,7 +9,7 @@ import msgspec
 from dtype_lint.adapter.config import CONFIG_FILE, why_not_followed
 from dtype_lint.adapter.plan import Mismatch
 from dtype_lint.checks import stored, zeros
-from dtype_lint.checks.repairs.command import quoted
+from dtype_lint.checks.commands import quoted
 from dtype_lint.checks.whole import check as whole
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import SEVERITIES, Finding

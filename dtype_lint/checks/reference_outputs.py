@@ -3,16 +3,24 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.results.causes import ANY_SUBJECT
+from dtype_lint.results.causes import ANY_SUBJECT, WHOLE_MODEL
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.weights.resolve import Model
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for model in facts.reference_comparisons:
+    for model, comparison in facts.reference_comparisons.items():
+        outputs = comparison.outputs
         if finding := _finding(facts, model):
             yield finding
+        elif outputs.only_reference_runs and not comparison.weights.is_another_model:
+            yield facts.rule("outputs-differ").finding(
+                "fails-to-run" if outputs.compared_by else "not-started",
+                model.component.prefix.rstrip("/"),
+                derived_from=_possible_causes(facts, model),
+                reason=outputs.not_compared or "",
+            )
 
 
 def outputs_differ(facts: Facts, model: Model) -> bool:
@@ -43,10 +51,18 @@ def _finding(facts: Facts, model: Model) -> Finding | None:
                 value=distance,
                 limit=limit,
                 count=outputs.tokens,
-                derived_from=[ANY_SUBJECT],
+                derived_from=_possible_causes(facts, model),
                 measured=measured,
                 place=f"The residual streams part at {outputs.parts_at}."
                 if outputs.parts_at
                 else "The layer where they part cannot be told.",
             )
     return None
+
+
+def _possible_causes(facts: Facts, model: Model) -> list[str]:
+    """A fault in one model of a source does not explain the outputs of another."""
+    if len(facts.reference_comparisons) == 1:
+        return [ANY_SUBJECT]
+    differences = facts.reference_comparisons[model].weights.differences
+    return [model.component.prefix.rstrip("/") or WHOLE_MODEL, *(each.part.weight.module for each in differences[:1])]

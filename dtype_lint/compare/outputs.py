@@ -1,25 +1,38 @@
-"""Running a model and its reference on the same tokens, and measuring how far apart their outputs are."""
+"""How far apart the outputs of a model and its reference are, added up over pieces of their inputs."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 
-from dtype_lint.flow.graph import Node
-from dtype_lint.flow.run.forward import Computed
-from dtype_lint.flow.run.residual import residual_sums
-from dtype_lint.flow.run.result import CannotRun
 from dtype_lint.numerics.formats import Array
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.rulebook import steps
+from dtype_lint.weights.weight import ceil_div
+
+# The logits of both sides are held at once, and this many take 64 MB.
+MAX_LOGITS = 16_000_000
+# An input can have thousands of tokens or patches, so a layer is compared on evenly spaced ones.
+_MAX_LAYER_ROWS = 256
+
+
+class NotComparable(Exception):
+    """The message says why."""
+
+
+class CannotStart(NotComparable):
+    """The reference can be run, and nothing can start the checkpoint. That may be a limit of ours."""
+
+
+class FailsToRun(NotComparable):
+    """The reference ran on an input, and the checkpoint failed on it."""
 
 
 @dataclass
 class Trace:
-    """What is kept of one forward pass."""
+    """What one model gave for a piece of the inputs."""
 
     # For each token: its logits, or with no language head its final hidden state.
     final: Array
@@ -30,75 +43,91 @@ class Trace:
     has_scores: bool = False
 
 
-def trace(nodes: Sequence[Node], forward: Iterable[Computed]) -> Trace:
-    sums = residual_sums(nodes)
-    layers = {}
-    logits: Computed | None = None
-    hidden: Array | None = None
-    for computed in forward:
-        node = computed.node
-        if node in sums and node.layer:
-            layers[node.layer] = likeness(computed.output.values)
-        # A step that takes the logits scales or caps them.
-        is_head = isinstance(node.step, steps.Affine) and (node.step.predicts or node.step.tied_to)
-        if is_head or (logits and logits.node in node.inputs):
-            logits = computed._replace(inputs=[])
-        elif isinstance(node.step, steps.Norm) or node in sums:
-            hidden = computed.output.values
-    final = logits.output.values if logits else hidden
-    if final is None:
-        raise CannotRun("its pattern has neither a language head nor a hidden state")
-    return Trace(final, logits is not None, layers)
+@dataclass
+class _Squares:
+    """Two sums of squares: of the difference, and of the reference's values."""
+
+    difference: float = 0.0
+    reference: float = 0.0
+
+    def add(self, ours: Array, theirs: Array) -> None:
+        wide = theirs.astype(np.float64)
+        self.difference += float(np.square(ours - wide).sum())
+        self.reference += float(np.square(wide).sum())
+
+    def relative(self, least_reference: float = 1e-60) -> float:
+        distance = math.sqrt(self.difference / max(self.reference, least_reference))
+        return distance if math.isfinite(distance) else math.inf
 
 
-def last_value(forward: Iterable[Computed]) -> Trace:
-    return Trace(deque(forward, maxlen=1)[0].output.values, has_logits=False)
+class OutputDistance:
+    """It keeps only sums, so its memory does not grow with the inputs."""
 
+    def __init__(self) -> None:
+        self._final = _Squares()
+        self._layers: dict[str, _Squares] = defaultdict(_Squares)
+        self._has_logits = False
+        self._rows = self._same_top_token = self._scores = 0
+        self._divergence = 0.0
 
-def compare_outputs(ours: Trace, theirs: Trace, inputs: list[str], parting: float) -> OutputSummary:
-    """The streams have parted at the first layer where their distance is above `parting`."""
-    if not np.isfinite(theirs.final).all():
-        raise CannotRun("the reference's output holds NaN or Inf")
-    if ours.has_logits != theirs.has_logits:
-        raise CannotRun("only one of the two has a language head")
-    layers = {}
-    if len(ours.likeness) == len(theirs.likeness):
-        pairs = zip(ours.likeness.items(), theirs.likeness.values(), strict=True)
-        layers = {name: _distance(own, other) for (name, own), other in pairs if own.shape == other.shape}
-    divergence = agreement = hidden_error = None
-    if ours.has_logits:
+    def add(self, ours: Trace, theirs: Trace) -> None:
+        if not np.isfinite(theirs.final).all():
+            raise NotComparable("the reference's output holds NaN or Inf")
+        if ours.has_logits != theirs.has_logits:
+            raise NotComparable("only one of the two has a language head")
+        if ours.has_logits and len(ours.final) == len(theirs.final):
+            self._add_logits(ours.final, theirs.final)
+        elif ours.final.shape == theirs.final.shape:
+            self._final.add(ours.final, theirs.final)
+        else:
+            raise NotComparable("their outputs have different shapes")
+        self._has_logits = ours.has_logits
+        self._rows += len(ours.final)
+        self._scores += ours.final.size if ours.has_scores else 0
+        if len(ours.likeness) == len(theirs.likeness):
+            for (layer, our_cosines), their_cosines in zip(
+                ours.likeness.items(), theirs.likeness.values(), strict=True
+            ):
+                if our_cosines.shape == their_cosines.shape:
+                    self._layers[layer].add(our_cosines, their_cosines)
+
+    def _add_logits(self, ours: Array, theirs: Array) -> None:
         # A vocabulary can be padded on one side only.
-        width = min(ours.final.shape[1], theirs.final.shape[1])
-        rows = list(zip(ours.final[:, :width], theirs.final[:, :width], strict=True))
-        divergence = float(np.mean([_divergence(own, other) for own, other in rows]))
-        agreement = float(np.mean([own.argmax() == other.argmax() for own, other in rows]))
-        error = _logit_error(rows)
-    elif ours.final.shape != theirs.final.shape:
-        raise CannotRun("their outputs have different shapes")
-    else:
-        error = _distance(ours.final, theirs.final)
+        width = min(ours.shape[1], theirs.shape[1])
+        for our_row, their_row in zip(ours[:, :width], theirs[:, :width], strict=True):
+            our_logits, their_logits = our_row.astype(np.float64), their_row.astype(np.float64)
+            self._divergence += _divergence(our_logits, their_logits)
+            self._same_top_token += int(our_logits.argmax() == their_logits.argmax())
+            # Adding one number to all the logits of a token changes no prediction.
+            self._final.add(our_logits - our_logits.mean(), their_logits - their_logits.mean())
+
+    def summary(self, inputs: list[str], parting: float) -> OutputSummary:
+        """The streams have parted at the first layer where their distance is above `parting`."""
+        layers = {layer: squares.relative() for layer, squares in self._layers.items()}
+        summary = OutputSummary(
+            inputs=inputs,
+            tokens=self._rows,
+            relative_error=self._final.relative(),
+            parts_at=next((layer for layer, distance in layers.items() if distance > parting), None),
+            layers=layers,
+        )
+        if self._has_logits:
+            agreement = self._same_top_token / self._rows
+            return replace(summary, kl_divergence=self._divergence / self._rows, top_token_agreement=agreement)
         # A classifier's few scores can all be near zero by chance, so each counts as at least 1.
-        hidden_error = _distance(ours.final, theirs.final, math.sqrt(ours.final.size)) if ours.has_scores else error
-    return OutputSummary(
-        inputs=inputs,
-        tokens=len(ours.final),
-        relative_error=error,
-        kl_divergence=divergence,
-        top_token_agreement=agreement,
-        hidden_state_error=hidden_error,
-        parts_at=next((name for name, distance in layers.items() if distance > parting), None),
-        layers=layers,
-    )
+        error = self._final.relative(self._scores) if self._scores else summary.relative_error
+        return replace(summary, hidden_state_error=error)
 
 
 def combined(summaries: Sequence[OutputSummary]) -> OutputSummary:
     """Of several kinds of input, the figures of the one that is furthest off. Logits go before other outputs."""
-    worst = max(summaries, key=lambda each: (each.kl_divergence is not None, each.distance))
+    worst = max(summaries, key=lambda summary: (summary.kl_divergence is not None, summary.distance))
     return replace(
         worst,
-        inputs=list(dict.fromkeys(label for each in summaries for label in each.inputs)),
-        tokens=sum(each.tokens for each in summaries),
-        relative_error=max(each.relative_error or 0.0 for each in summaries),
+        inputs=list(dict.fromkeys(label for summary in summaries for label in summary.inputs)),
+        left_out=[label for summary in summaries for label in summary.left_out],
+        tokens=sum(summary.tokens for summary in summaries),
+        relative_error=max(summary.relative_error or 0.0 for summary in summaries),
     )
 
 
@@ -116,7 +145,7 @@ def allowing_for_rotation(outputs: OutputSummary) -> OutputSummary:
 
 def likeness(stream: Array) -> Array:
     """Cosines between tokens, which neither a rotation nor a rescaling of the stream changes."""
-    directions = _unit_rows(stream)
+    directions = _unit_rows(stream[:: ceil_div(len(stream), _MAX_LAYER_ROWS)])
     # All tokens share a few large channels, which would make every cosine nearly 1.
     directions = _unit_rows(directions - directions.mean(axis=0))
     cosines: Array = directions @ directions.T
@@ -129,28 +158,14 @@ def _unit_rows(values: Array) -> Array:
     return unit
 
 
-def _distance(ours: Array, theirs: Array, least_length: float = 1e-30) -> float:
-    wide = theirs.astype(np.float64)
-    distance = float(np.linalg.norm(ours - wide) / max(float(np.linalg.norm(wide)), least_length))
-    return distance if np.isfinite(distance) else np.inf
-
-
-def _logit_error(rows: Sequence[tuple[Array, Array]]) -> float:
-    """Each token's mean is taken off, since adding one number to all its logits changes no prediction."""
-    error = sum(float(np.var(own.astype(np.float64) - other)) for own, other in rows)
-    size = sum(float(np.var(other, dtype=np.float64)) for _, other in rows)
-    return math.sqrt(error / max(size, 1e-60)) if math.isfinite(error) else math.inf
-
-
 def _divergence(ours: Array, theirs: Array) -> float:
     """KL(reference, model) at one token, in nats."""
-    own, other = _log_probabilities(ours), _log_probabilities(theirs)
-    divergence = float(np.exp(other) @ (other - own))
-    return max(divergence, 0.0) if np.isfinite(divergence) else np.inf
+    our_logs, their_logs = _log_probabilities(ours), _log_probabilities(theirs)
+    divergence = float(np.exp(their_logs) @ (their_logs - our_logs))
+    return max(divergence, 0.0) if math.isfinite(divergence) else math.inf
 
 
 def _log_probabilities(logits: Array) -> Array:
-    shifted = logits.astype(np.float64)
-    shifted -= shifted.max()
+    shifted: Array = logits - logits.max()
     shifted -= np.log(np.exp(shifted).sum())
     return shifted

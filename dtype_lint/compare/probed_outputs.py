@@ -1,13 +1,24 @@
 """Comparing the outputs that the probe got from two checkpoints. Importing this file loads torch."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 
-from dtype_lint.compare.outputs import Trace, compare_outputs, likeness
+from dtype_lint.compare.outputs import (
+    MAX_LOGITS,
+    CannotStart,
+    FailsToRun,
+    NotComparable,
+    OutputDistance,
+    Trace,
+    combined,
+    likeness,
+)
 from dtype_lint.probe.batches import ChooseTexts
-from dtype_lint.probe.outputs import Output, outputs_of_both
+from dtype_lint.probe.outputs import CannotBuildFirst, Output, outputs_of_both
 from dtype_lint.probe.request import ProbeRequest
 from dtype_lint.probe.result import CannotProbe
 from dtype_lint.results.outputs import OutputSummary
@@ -16,36 +27,53 @@ from dtype_lint.util.progress import Progress
 from dtype_lint.weights.resolve import Model
 
 
+@dataclass
+class _Modality:
+    """What was compared of text, of images or of audio."""
+
+    distance: OutputDistance = field(default_factory=OutputDistance)
+    inputs: list[str] = field(default_factory=list)
+    rows: int = 0
+
+
 def compare_by_probe(
     sides: Sequence[tuple[Model, Store]],
     request: ProbeRequest,
     choose_texts: ChooseTexts,
     parting: float,
     progress: Progress,
-) -> list[OutputSummary]:
-    """One summary for each of text, images and audio that both sides can run."""
-    ours, theirs = outputs_of_both(sides, request, choose_texts, likeness, progress)
-    by_modality: dict[str, list[tuple[Output, Output]]] = {}
-    for own, other in zip(ours, theirs, strict=True):
-        # A plain image can make a healthy model divide zero by zero.
-        if other.failure or other.values is None or not np.isfinite(other.values).all():
-            continue
-        if own.failure:
-            raise CannotProbe(f"only the reference runs on {own.label}: {own.failure}")
-        by_modality.setdefault(own.modality, []).append((own, other))
-    if not by_modality:
-        raise CannotProbe(f"the reference gives no usable output: {theirs[0].failure or 'it holds NaN or Inf'}")
-    summaries = []
-    for pairs in by_modality.values():
-        ours, theirs = [own for own, _ in pairs], [other for _, other in pairs]
-        summary = compare_outputs(_trace(ours), _trace(theirs), [each.label for each in ours], parting)
-        summaries.append(replace(summary, tokens=sum(each.rows for each in ours)))
-    return summaries
+) -> OutputSummary:
+    modalities: dict[str, _Modality] = defaultdict(_Modality)
+    compared: set[str] = set()
+    reference_failures: list[str] = []
+
+    def take(our_outputs: list[Output], their_outputs: list[Output]) -> None:
+        for ours, theirs in zip(our_outputs, their_outputs, strict=True):
+            # A plain image can make a healthy model divide zero by zero.
+            if theirs.failure or theirs.values is None or not np.isfinite(theirs.values).all():
+                reference_failures.append(theirs.failure or "it holds NaN or Inf")
+                continue
+            if ours.failure:
+                raise FailsToRun(f"only the reference runs on {ours.label}: {ours.failure}")
+            modality = modalities[ours.modality]
+            modality.distance.add(_trace(ours), _trace(theirs))
+            modality.inputs.append(f"the last {ours.rows:,} tokens of {ours.label}" if ours.is_end else ours.label)
+            modality.rows += ours.rows
+            compared.add(ours.label)
+
+    try:
+        outputs_of_both(sides, request, choose_texts, likeness, MAX_LOGITS, progress, take)
+    except CannotBuildFirst as problem:
+        raise CannotStart(f"the probe cannot run this checkpoint: {problem}") from None
+    except CannotProbe as problem:
+        raise NotComparable(f"the probe cannot run both models: {problem}") from None
+    if not modalities:
+        raise NotComparable(f"the reference gives no usable output: {reference_failures[0]}")
+    summaries = [replace(each.distance.summary(each.inputs, parting), tokens=each.rows) for each in modalities.values()]
+    left_out = [label for label in request.prompts if label not in compared] if "text" in modalities else []
+    return replace(combined(summaries), left_out=left_out)
 
 
-def _trace(outputs: Sequence[Output]) -> Trace:
-    kind = outputs[0].kind
-    values = [each.values for each in outputs if each.values is not None]
-    for each in outputs:
-        each.values = None  # logits are too large to keep twice
-    return Trace(np.concatenate(values), kind == "logits", outputs[-1].layers, has_scores=kind == "scores")
+def _trace(output: Output) -> Trace:
+    assert output.values is not None
+    return Trace(output.values, output.kind == "logits", output.layers, has_scores=output.kind == "scores")

@@ -1,6 +1,6 @@
 """The outputs of two checkpoints on the same inputs, for comparing them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from dtype_lint.probe.forward import Forward, plain_tensors
 from dtype_lint.probe.masks import without_mask
 from dtype_lint.probe.model import LazyModel
 from dtype_lint.probe.observer import SharedState
-from dtype_lint.probe.processors import open_processors
+from dtype_lint.probe.processors import Processors, open_processors
 from dtype_lint.probe.request import ProbeRequest
 from dtype_lint.probe.result import CannotProbe, NonFiniteOutput, ProbeResult
 from dtype_lint.probe.run import build_from, quiet
@@ -29,9 +29,9 @@ from dtype_lint.weights.place import place_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import ceil_div
 
-# An image or a sound can have thousands of rows, so only evenly spaced ones are kept.
-_MAX_LAYER_ROWS = 256
 _MAX_OUTPUT_VALUES = 1 << 21
+# What one pass over the weights takes. Each input runs in a thread of its own.
+_WAVE_INPUTS, _WAVE_MEDIA, _WAVE_TOKENS = 16, 6, 512
 
 
 @dataclass
@@ -45,10 +45,16 @@ class Output:
     # Logits have a row for each token, and other outputs are flat.
     values: Array | None = None
     rows: int = 0
-    # Only the last input of each modality holds these. For text they cover all of its inputs.
+    # Whether these are the logits of only the last tokens of a text.
+    is_end: bool = False
+    # Only the last input of each modality in a wave holds these. For text they cover all of its inputs.
     layers: dict[str, Array] = field(default_factory=dict)
     # Why the model could not be run on it.
     failure: str | None = None
+
+
+class CannotBuildFirst(CannotProbe):
+    """The second checkpoint was built, and the first cannot be."""
 
 
 def outputs_of_both(
@@ -56,44 +62,72 @@ def outputs_of_both(
     request: ProbeRequest,
     choose_texts: ChooseTexts,
     reduce_layer: Callable[[Array], Array],
+    max_logits: int,
     progress: Progress,
-) -> list[list[Output]]:
-    """For each side, its output for each input. Of each layer's output, only `reduce_layer` of its rows is kept."""
-    try:
-        with quiet(), torch.inference_mode():
-            models = [build_from(model, store) for model, store in sides]
-            if own_code := next(filter(None, (lazy.own_code for lazy in models)), None):
-                raise CannotProbe(f"{own_code}, and a repo's own code is never run")
-            batches = _batches(models[0], sides, request, choose_texts)
-            results = []
+    take: Callable[[list[Output], list[Output]], None],
+) -> None:
+    """`take` is given each side's outputs for one wave of inputs at a time, and `reduce_layer` of each layer's rows."""
+    (ours, our_store), (theirs, their_store) = sides
+    with (
+        quiet(),
+        torch.inference_mode(),
+        open_processors(our_store, ours.component.folder) as our_processors,
+        open_processors(their_store, theirs.component.folder) as their_processors,
+    ):
+        their_model = _built(theirs, their_store, CannotProbe)
+        models = _built(ours, our_store, CannotBuildFirst), their_model
+        # The inputs are encoded once, by the first side's tokenizer and processors unless the second has more of them.
+        processors = max(our_processors, their_processors, key=lambda each: each.has_vocabulary + each.has_preprocessor)
+        vocabulary = getattr(their_model.module.config.get_text_config(), "vocab_size", None) or 1
+        for wave in _waves(_batches(models[0], processors, request, choose_texts), max(max_logits // vocabulary, 1)):
+            outputs = []
             for lazy, (model, store) in zip(models, sides, strict=True):
                 with (
                     progress("Comparing outputs", sum(map(weight_bytes, model.weights))) as advance,
                     closing(WeightFile(store, advance)) as file,
                 ):
-                    results.append(_run(lazy, model, file, batches, reduce_layer))
-            return results
+                    outputs.append(_run(lazy, model, file, wave, reduce_layer))
+            take(*outputs)
+
+
+def _built(model: Model, store: Store, refusal: type[CannotProbe]) -> LazyModel:
+    try:
+        lazy = build_from(model, store)
     except Exception as error:
-        raise CannotProbe(reason_to_skip(error)) from None
+        raise refusal(reason_to_skip(error)) from None
+    if lazy.own_code:
+        raise refusal(f"{lazy.own_code}, and a repo's own code is never run")
+    return lazy
 
 
 def _batches(
-    lazy: LazyModel, sides: Sequence[tuple[Model, Store]], request: ProbeRequest, choose_texts: ChooseTexts
-) -> list[Batch]:
-    """The inputs are encoded once, by the first side's tokenizer and processors unless the second has more of them."""
-    (ours, our_store), (theirs, their_store) = sides
-    with (
-        open_processors(our_store, ours.component.folder) as own,
-        open_processors(their_store, theirs.component.folder) as other,
+    lazy: LazyModel, processors: Processors, request: ProbeRequest, choose_texts: ChooseTexts
+) -> Iterator[Batch]:
+    result, is_empty = ProbeResult(), True
+    for batch in Encoder(lazy.module, processors, request, result, text_only=lazy.is_text_only).few_inputs(
+        choose_texts
     ):
-        processors = max(own, other, key=lambda each: each.has_vocabulary + each.has_preprocessor)
-        result = ProbeResult()
-        batches = Encoder(lazy.module, processors, request, result, text_only=lazy.is_text_only).few_inputs(
-            choose_texts
-        )
-    if not batches:
+        is_empty = False
+        yield batch
+    if is_empty:
         raise CannotProbe(result.skipped[0].reason if result.skipped else "no input could be made for it")
-    return batches
+
+
+def _waves(batches: Iterable[Batch], logit_rows: int) -> Iterator[list[Batch]]:
+    """An input with more logits than fit is run whole, and only its last ones are kept."""
+    wave: list[Batch] = []
+    for batch in batches:
+        batch.last_logits = batch.last_logits and min(batch.last_logits, logit_rows)
+        joined = [*wave, batch]
+        if wave and (
+            len(joined) > _WAVE_INPUTS
+            or sum(each.modality != "text" for each in joined) > _WAVE_MEDIA
+            or sum(each.last_logits or 0 for each in joined) > min(logit_rows, _WAVE_TOKENS)
+        ):
+            yield wave
+            wave = []
+        wave.append(batch)
+    yield wave
 
 
 def _run(
@@ -138,8 +172,7 @@ def _floats(value: Any) -> list[torch.Tensor]:
 def _layer_rows(tensor: torch.Tensor) -> Array:
     is_feature_map = tensor.dim() == 4 and len(tensor) == 1
     tensor = tensor.movedim(1, -1) if is_feature_map else tensor[None]
-    rows = tensor.reshape(-1, tensor.shape[-1])
-    return rows[:: ceil_div(len(rows), _MAX_LAYER_ROWS)].numpy().copy()
+    return tensor.reshape(-1, tensor.shape[-1]).numpy().copy()
 
 
 def _keep_final(output: Output, module: Any, batch: Batch, value: Any) -> None:
@@ -149,6 +182,7 @@ def _keep_final(output: Output, module: Any, batch: Batch, value: Any) -> None:
     if scores and scores[0].dim() == 3 and has_vocabulary:
         logits = scores[0].flatten(0, 1)[-(batch.last_logits or 0) :]
         output.kind, output.values, output.rows = "logits", logits.numpy().copy(), len(logits)
+        output.is_end = batch.modality == "text" and batch.ids is not None and len(logits) < batch.ids.shape[-1]
         return
     tensors = embeddings or scores or _floats(value)[:1]
     if not tensors:

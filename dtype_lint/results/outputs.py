@@ -9,11 +9,16 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     """Both models were run on the same inputs, unless `not_compared` says why they were not."""
 
     not_compared: str | None = None
+    # Whether that is because the reference runs and this checkpoint does not. `compared_by` is then set if the
+    # checkpoint failed while it ran, and not if nothing could start it.
+    only_reference_runs: bool = False
     # `run` is the forward pass in numpy, and `probe` the one in transformers.
     compared_by: Literal["run", "probe"] | None = None
     # If only a part of the model could be run: the module whose output was compared.
     compared_at: str | None = None
     inputs: list[str] = []
+    # The user's inputs that were not compared.
+    left_out: list[str] = []
     # The number of output vectors that were compared: one for each token, patch, frame or image.
     tokens: int = 0
     # The relative L2 error of the logits, each token's mean taken off, or else of the final outputs. Where several

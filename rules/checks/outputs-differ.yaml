@@ -32,3 +32,15 @@ outcomes:
   far:
     severity: error
     message: "The outputs are far from the reference's: {measured}"
+  fails-to-run:
+    severity: error
+    message: The reference runs, and this checkpoint fails on the same input
+    how: "Both were given the same inputs, and {reason}."
+    effect: The model is likely to raise an error when it is served.
+    fix: Compare the two config.json files and the shapes of the tensors, and export again.
+  not-started:
+    severity: note
+    message: The reference can be run, and this checkpoint cannot
+    how: "The outputs were not compared: {reason}."
+    effect: The export may have lost or changed something, or it may be stored in a way that dtype-lint cannot run.
+    fix: Load it in your engine, and compare its answers with the reference's.

@@ -8,13 +8,13 @@ import torch
 import transformers as tf
 
 import dtype_lint
+from dtype_lint.observe.inputs import PARAGRAPH
 from dtype_lint.probe import samples
 from tests.support import small_language_model as small
 from tests.support import tiny_models
 from tests.support.checkpoints import FIXTURES
 
-# It is longer than the budget of 256 tokens, so no built-in text is added.
-PROMPT = "The quick brown fox jumps over the lazy dog. " * 6
+PROMPT = "The quick brown fox jumps over the lazy dog."
 
 
 def changed(model, parameter):
@@ -48,12 +48,14 @@ def test_the_run_and_the_probe_both_give_the_figures_of_transformers(tmp_path, o
     source = small.write(tmp_path / "source", weights)
     weights["model.layers.0.mlp.down_proj.weight"] *= 100
     out = small.write(tmp_path / "out", weights)
-    # With the first token these fill the whole budget, so no built-in text is added.
-    words = small.WORDS[100:355]
-    outputs = outputs_of(out, source, prompt=[" ".join(words)], **options)
-    ids = torch.tensor([[small.WORDS.index(word) for word in ("<s>", *words)]])
+    # They take several passes over the weights.
+    prompts = [" ".join(small.WORDS[start : start + 300]) for start in (100, 400, 700)]
+    outputs = outputs_of(out, source, prompt=prompts, **options)
+    tokenizer = tf.PreTrainedTokenizerFast(tokenizer_file=str(source / "tokenizer.json"))
+    inputs = [torch.tensor([tokenizer(text)["input_ids"]]) for text in (*prompts, PARAGRAPH)]
     with torch.no_grad():
-        logits = [tf.AutoModelForCausalLM.from_pretrained(each)(ids).logits for each in (out, source)]
+        models = [tf.AutoModelForCausalLM.from_pretrained(each) for each in (out, source)]
+        logits = [torch.cat([model(ids).logits for ids in inputs], dim=1) for model in models]
     assert (outputs.compared_by, list(outputs.layers)) == (way, ["model.layers.0", "model.layers.1"])
     assert_matches_logits(outputs, *logits)
 
@@ -67,11 +69,15 @@ def test_a_model_with_no_pattern_is_compared_by_the_probe(tmp_path):
     )
     assert "no pattern" in outputs_of(out, source, probe=False).not_compared
     outputs = outputs_of(out, source, prompt=[PROMPT])
-    ids = tiny_models.byte_tokenizer()(PROMPT)["input_ids"][:256]
-    shifted = [original.config.decoder_start_token_id, *ids[:-1]]
+    start, longest = original.config.decoder_start_token_id, original.config.max_position_embeddings - 2
+    inputs = [tiny_models.byte_tokenizer()(text)["input_ids"][:longest] for text in (PROMPT, PARAGRAPH)]
+
+    def logits_of(model):
+        pairs = ((torch.tensor([ids]), torch.tensor([[start, *ids[:-1]]])) for ids in inputs)
+        return torch.cat([model(ids, decoder_input_ids=shifted).logits for ids, shifted in pairs], dim=1)
+
     with torch.no_grad():
-        logits = [each(torch.tensor([ids]), decoder_input_ids=torch.tensor([shifted])) for each in (broken, original)]
-    assert_matches_logits(outputs, logits[0].logits, logits[1].logits)
+        assert_matches_logits(outputs, logits_of(broken), logits_of(original))
     assert outputs.parts_at == "model.decoder.layers.1"
 
 
@@ -161,3 +167,23 @@ def test_a_model_of_two_towers_is_compared_by_its_embeddings(tmp_path):
     model.save_pretrained(tmp_path / "out")
     # Of two vectors of length 1, one is unchanged and the other moves by 2.
     assert outputs_of(tmp_path / "out", tmp_path / "source").relative_error == pytest.approx(2**0.5, rel=1e-3)
+
+
+def test_a_long_prompt_is_run_whole_and_compared_at_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("dtype_lint.compare.probed_outputs.MAX_LOGITS", 100 * len(small.WORDS))
+    weights = small.tensors()
+    source = small.write(tmp_path / "source", weights)
+    weights["model.embed_tokens.weight"][small.WORDS.index("word7")] *= -1
+    outputs = outputs_of(small.write(tmp_path / "out", weights), source, prompt=["word7 " + "bell " * 300], run=False)
+    assert outputs.inputs == ["the last 100 tokens of your --prompt number 1", "the built-in paragraph"]
+    assert outputs.relative_error > 0
+
+
+def test_a_config_with_which_only_the_reference_runs_is_an_error(tmp_path):
+    model = tiny_models.build("t5-gated")
+    source = tiny_models.save("t5-gated", model, tmp_path / "source")
+    model.config.decoder_start_token_id = 10_000
+    out = tiny_models.save("t5-gated", model, tmp_path / "out")
+    for probe in (False, True):
+        report = dtype_lint.check(out, "bf16", reference=source, probe=probe, select=["outputs-differ"])
+        assert [finding.outcome for finding in report.findings] == ["fails-to-run"]
