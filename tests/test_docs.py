@@ -83,6 +83,7 @@ def test_every_option_is_documented_and_reaches_the_api():
     page, parameters = (ROOT / "docs/command-line.md").read_text(), get_command(app).commands["check"].params
     assert [flag for option in parameters[1:] for flag in option.opts if f"`{flag}`" not in page] == []
     assert Options.__annotations__.keys() - {option.name for option in parameters} == {
+        "config_name",
         "executor",
         "progress",
         "preview",

@@ -2,28 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
-from dtype_lint.checks.ran import as_measured, trusted_runs
-from dtype_lint.checks.runtime_sites import runtime_sites
 from dtype_lint.checks.sites import BoundedSite
 from dtype_lint.checks.whole.experts import gaps_without_config
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.wiring import unusual_storage
-from dtype_lint.probe.result import ProbeResult
+from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Skipped
-from dtype_lint.results.ledger import Ledger, SiteEntry, SiteId, WeightEntry, WeightId
+from dtype_lint.results.ledger import Gap, Ledger, SiteEntry, SiteId, WeightEntry, WeightId
+from dtype_lint.results.questions import QuestionName
+from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.names import names
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 # A block of NVFP4. Anything thinner is no matrix to a quantizer.
 _SMALLEST_MATRIX = 16
+_MEASURED = "it was measured on the probe's inputs"
+_NOT_REACHED = "no input of the probe reached it, and its bound does not fit"
 
 
 def ledger_of(facts: Facts, bounded: Sequence[BoundedSite]) -> Ledger:
     covered = {weight for evaluation in facts.bounds for weight in evaluation.instance.weights}
     # A stand-in for a repo's own code can find faults, but settles nothing.
-    probes = {model: result for model, result in facts.probes.items() if not result.is_stand_in}
-    covered.update(weight for result in probes.values() for weight in (*result.used, *result.unused))
+    probes = {model: probe for model, probe in facts.probes.items() if not probe.is_stand_in}
+    for probe in probes.values():
+        covered |= (probe.used - probe.partly_used) | probe.inert
     if facts.failure:
         # Their patterns could not be evaluated, which one of the gaps says.
         covered.update(weight for instance in facts.instances for weight in instance.weights)
@@ -33,11 +37,11 @@ def ledger_of(facts: Facts, bounded: Sequence[BoundedSite]) -> Ledger:
         for weight in model.weights
     }
     sites: dict[SiteId, SiteEntry] = {}
-    for model in facts.models if facts.target.is_narrow else ():
-        own = [site for site in bounded if site.instance.model == model]
-        sites.update(_site_entries(model, own, probes.get(model, ProbeResult())))
-        sites.update(runtime_sites(facts, model))
-    sites |= dict(_flagged_by_runs(facts, sites))
+    if facts.target.is_narrow:
+        for model in facts.models:
+            model_sites = [site for site in bounded if site.instance.model == model]
+            sites.update(_site_entries(facts, model, model_sites, probes.get(model, Observation())))
+        sites |= dict(_flagged_by_runs(facts, sites))
     return Ledger(weights, sites, tuple(_gaps(facts)))
 
 
@@ -65,62 +69,119 @@ def _may_be_stacked_matrices(weight: Weight) -> bool:
     return weight.is_computed_with and not is_known and (len(weight.shape) == 3 or weight.place.is_routed)
 
 
-def _site_entries(model: Model, bounded: list[BoundedSite], probe: ProbeResult) -> Iterator[tuple[SiteId, SiteEntry]]:
-    """The probe settles what it ran of its own model. It never cancels a finding that the weights alone gave."""
-    ran = {*probe.module_peaks, *(weight.module for weight in (*probe.used, *probe.unused))}
-    measured = "it was measured on the probe's inputs"
+def _site_entries(
+    facts: Facts, model: Model, bounded: list[BoundedSite], probe: Observation
+) -> Iterator[tuple[SiteId, SiteEntry]]:
+    """The probe settles what its inputs reached. It never cancels a finding that the weights alone gave."""
+    instances = [evaluation.instance for evaluation in facts.bounds if evaluation.instance.model == model]
+    reached = {node for instance in instances for node in _reached_nodes(instance, probe)}
     for site in bounded:
-        was_run = bool(probe.inputs) and (not probe.skipped or site.node.module in ran)
-        yield (
-            site.id,
-            SiteEntry("probed", site.entry.label, measured)
-            if site.entry.state == "unproven" and was_run
-            else site.entry,
-        )
+        entry = site.entry
+        if entry.state == "unproven" and site.node in reached:
+            entry = SiteEntry("probed", entry.label, _MEASURED)
+        elif entry.state == "unproven" and probe.inputs:
+            entry = entry._replace(reason=_NOT_REACHED)
+        yield site.id, entry
+    for instance in instances:
+        yield from _runtime_sites(facts, instance, reached)
     known = {name for site in bounded for name in (site.node.module, *(each.module for each in site.node.weights))}
     flagged = {excess.peak.module for excess in probe.overflows or probe.near_misses}
-    for module in sorted({weight.module for weight in probe.used} - known | flagged):
+    for module in sorted({weight.module for weight in probe.used - probe.partly_used} - known | flagged):
         entry = (
             SiteEntry("flagged", module, "it has a finding")
             if module in flagged
-            else SiteEntry("probed", module, measured)
+            else SiteEntry("probed", module, _MEASURED)
         )
         yield SiteId(model.component.prefix, None, module), entry
 
 
+def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
+    """A step of a mixture stands for all of its experts, so inputs must have reached each of them."""
+    if not probe.inputs:
+        return set()
+    went_through = (probe.used - probe.partly_used) | probe.inert
+    reached: set[Node] = set()
+    short_of_experts: set[Node | None] = set()
+    for node in instance.nodes:
+        if node.is_anonymous:
+            is_within_experts = not isinstance(node.step, steps.Mix) and not short_of_experts.isdisjoint(node.inputs)
+            is_reached = not is_within_experts and (not node.module or probe.reached(node.module))
+        else:
+            is_within_experts = any(weight.place.is_routed for weight in node.weights)
+            is_reached = went_through.issuperset(node.weights) if node.weights else probe.reached(node.module)
+        if is_reached:
+            reached.add(node)
+        elif is_within_experts:
+            short_of_experts.add(node)
+    return reached
+
+
+def _runtime_sites(facts: Facts, instance: Instance, reached: set[Node]) -> Iterator[tuple[SiteId, SiteEntry]]:
+    """The further sites that --attention eager and --norms fp16 add. No bound is known for them."""
+    for node in instance.nodes:
+        if facts.deployment.eager_attention and isinstance(node.step, steps.Attention):
+            value, reason = "attention scores", "eager attention holds its scores in fp16"
+        elif facts.deployment.fp16_norms and isinstance(node.step, steps.RmsNorm | steps.LayerNorm):
+            value, reason = "squared input", "the norm squares its input in fp16"
+        else:
+            continue
+        label = f"{node.module} ({value})".lstrip()
+        if node in reached:
+            entry = SiteEntry("probed", label, _MEASURED)
+        else:
+            entry = SiteEntry("unproven", label, f"{reason}, and only --probe measures that")
+        site = SiteId(*instance.key, node.index)
+        yield site._replace(where=f"{site.where} ({value})"), entry
+
+
 def _flagged_by_runs(facts: Facts, sites: dict[SiteId, SiteEntry]) -> Iterator[tuple[SiteId, SiteEntry]]:
-    """A run settles no site. It can only show that one overflows, or nearly does."""
-    for run in trusted_runs(facts) if facts.target.is_narrow else ():
-        measured = as_measured(facts, run)
-        for excess in measured.overflows or measured.near_misses:
-            id = SiteId(*run.instance.key, excess.order[0])
-            if excess.kind == "value" and sites[id].state == "unproven":
-                yield id, SiteEntry("flagged", sites[id].label, "it has a finding")
+    """A run is too short to settle a site. It can only show that one overflows, or nearly does."""
+    for instance, run in facts.trusted_runs.items():
+        for excess in run.overflows or run.near_misses:
+            id = SiteId(*instance.key, excess.order[0])
+            # There is no such site if the source failed before the pattern's bounds had all of their weights.
+            if excess.kind == "value" and (entry := sites.get(id)) and entry.state == "unproven":
+                yield id, SiteEntry("flagged", entry.label, "it has a finding")
 
 
-def _gaps(facts: Facts) -> Iterator[Skipped]:
+def _gaps(facts: Facts) -> Iterator[Gap]:
+    def gaps(question: QuestionName, *skipped: Skipped) -> Iterator[Gap]:
+        return (Gap(question, entry) for entry in skipped)
+
     if facts.failure:
-        yield Skipped("the checks that need the whole model", "they may be missing, because reading stopped")
-    yield from facts.unread_files
+        reason = "they may be missing, because reading stopped"
+        yield from gaps("values", Skipped("the checks that need the whole model", reason))
+    yield from gaps("files", *facts.unread_files)
     if facts.merge and facts.merge.mismatches:
-        yield Skipped("a part of the adapter", "it does not fit the base, so it was not merged")
-    yield from facts.reference.gaps if facts.reference else ()
+        yield from gaps("files", Skipped("a part of the adapter", "it does not fit the base, so it was not merged"))
+    if facts.reference:
+        yield from gaps("reference", *facts.reference.gaps)
     for comparison in facts.reference_comparisons.values():
-        yield from comparison.weights.gaps
+        yield from gaps("reference", *comparison.weights.gaps)
     for model in facts.models:
         if model.quantization.unsupported:
-            yield Skipped(model.component.config_file, model.quantization.unsupported)
-        yield from gaps_without_config(model)
+            yield from gaps("values", Skipped(model.component.config_file, model.quantization.unsupported))
+        yield from gaps("files", *gaps_without_config(model))
         if problem := model.vocabulary.problem:
-            yield Skipped(f"{model.component.prefix}tokenizer", f"it was not compared with the embedding: {problem}")
-    for model, result in facts.probes.items():
-        yield from result.skipped
+            reason = f"it was not compared with the embedding: {problem}"
+            yield from gaps("files", Skipped(f"{model.component.prefix}tokenizer", reason))
+    yield from gaps("overflow" if facts.target.is_narrow else "output", *_not_run(facts))
+    if facts.target.element and all(model.component.is_adapter for model in facts.models):
+        reason = "an adapter is quantized only once it is merged into its base"
+        yield from gaps("values", Skipped(f"quantizing to {facts.target.name}", reason))
+
+
+def _not_run(facts: Facts) -> Iterator[Skipped]:
+    """What was to go through a forward pass, and did not."""
+    for instance, run in facts.runs.items():
+        probe = facts.probes.get(instance.model)
+        # The probe takes the run's inputs too.
+        if not (probe and probe.inputs and not probe.skipped):
+            yield from run.skipped
+    for model, probe in facts.probes.items():
+        yield from probe.skipped
         if reason := unusual_storage(model.component):
             yield Skipped("probe", f"it may not have run the real model: {reason}")
-    problems = [runs.prompts_problem for runs in facts.runs.values()]
-    if problems and all(problems) and not facts.probes:
+    problems = [facts.prompts_not_run.get(model) for model in facts.models]
+    if all(problems) and not facts.probes:
         yield Skipped("your prompts", f"not all were run: {problems[0]}")
-    if facts.target.element and all(model.component.is_adapter for model in facts.models):
-        yield Skipped(
-            f"quantizing to {facts.target.name}", "an adapter is quantized only once it is merged into its base"
-        )

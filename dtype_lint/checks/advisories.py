@@ -6,10 +6,10 @@ from typing import NamedTuple
 from dtype_lint.checkpoint.fix_record import was_rescaled
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.checks.hardware import layouts_of
-from dtype_lint.checks.ran import measurements_of
 from dtype_lint.checks.single_files import recognised
 from dtype_lint.collect.facts import Facts
 from dtype_lint.numerics.targets import FP32, find_target
+from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.rulebook.schema import Advisory, Circumstances
@@ -55,17 +55,17 @@ def check(facts: Facts, ledger: Ledger) -> Iterator[Finding]:
 def _all_fit(facts: Facts, ledger: Ledger, identities: list[_Identity]) -> bool:
     """Whether no value of these models overflows. A clean probe shows that, whatever the rest of a pipeline does."""
     probes = [facts.probes.get(each.model) for each in identities]
-    return ledger.is_settled or (
-        len(facts.models) > 1
-        and all(each and each.inputs and not (each.skipped or each.near_misses or each.non_finite) for each in probes)
-    )
+    return ledger.is_settled or (len(facts.models) > 1 and all(probe and _is_clean(probe) for probe in probes))
+
+
+def _is_clean(probe: Observation) -> bool:
+    doubts = (probe.skipped, probe.near_misses, probe.non_finite, probe.unreached_experts)
+    return bool(probe.inputs) and not any(doubts)
 
 
 def _was_measured(facts: Facts, model: Model, when: Circumstances) -> bool:
-    results = measurements_of(facts, model)
-    return any(
-        result.overflows or result.upcast or (when.eager_attention and result.score_overflows) for result in results
-    )
+    seen = facts.observations.get(model)
+    return seen is not None and bool(seen.overflows or seen.upcasts or (when.eager_attention and seen.score_overflows))
 
 
 def _has_misaligned_f32(model: Model) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.checks.ran import trusted_runs
 from dtype_lint.collect.facts import Facts
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.results.causes import ANY_SUBJECT
@@ -11,22 +10,13 @@ from dtype_lint.weights.resolve import Model
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for model in facts.models:
-        probe = facts.probes.get(model)
-        peaks = [run.non_finite for run in trusted_runs(facts) if run.instance.model == model]
-        if peak := next(filter(None, [*peaks, probe and probe.non_finite]), None):
+    for model, seen in facts.observations.items():
+        if peak := seen.non_finite:
             yield facts.rule("garbled-output").finding(
                 "non-finite", peak.module, channel=peak.channel, derived_from=[ANY_SUBJECT], cause=peak.cause
             )
-        elif predictions := predictions_of(facts, model):
-            yield from _judge(facts, model, predictions)
-
-
-def predictions_of(facts: Facts, model: Model) -> list[Prediction]:
-    probe = facts.probes.get(model)
-    if probe and probe.predictions and not probe.is_stand_in:
-        return probe.predictions
-    return [each for run in trusted_runs(facts) if run.instance.model == model for each in run.predictions]
+        elif seen.predictions:
+            yield from _judge(facts, model, seen.predictions)
 
 
 def _judge(facts: Facts, model: Model, predictions: list[Prediction]) -> Iterator[Finding]:

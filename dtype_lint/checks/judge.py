@@ -1,6 +1,7 @@
 """From the facts about one source and one target to a Report."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,68 +33,74 @@ from dtype_lint.checks import (
     zeros,
 )
 from dtype_lint.checks.accounts import ledger_of
-from dtype_lint.checks.kept import with_place_of_overflow
+from dtype_lint.checks.commands import command_line
 from dtype_lint.checks.quantization_advice import advice_for
-from dtype_lint.checks.ran import measurements_of
+from dtype_lint.checks.questions import questions_of
 from dtype_lint.checks.reference_summary import reference_summary
-from dtype_lint.checks.repairs.command import fix_command
 from dtype_lint.checks.repairs.plan import with_repairs
 from dtype_lint.checks.sites import BoundedSite, bounded_sites
 from dtype_lint.checks.whole import check as whole
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
+from dtype_lint.numerics.formats import FP16
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.causes import Causes
 from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report
 from dtype_lint.results.ledger import Ledger
+from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.results.repairs import Repair
 from dtype_lint.results.verdict import verdict_of
 from dtype_lint.settings.options import Setup
+from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.text import natural_key
 from dtype_lint.util.urls import without_secrets
 
 Check = Callable[[Facts], Iterable[Finding]]
 
-# Each looks only at the facts, so their order changes nothing.
-CHECKS: tuple[Check, ...] = (
-    adapter.check,
-    epsilons.check,
-    fused.check,
-    garbled.check,
-    hardware.check,
-    ignore_lists.check,
-    index.check,
-    input_clipping.check,
-    layout_faults.check,
-    probed.check,
-    quantization.check,
-    quantization_config.check,
-    reference_outputs.check,
-    reference_weights.check,
-    scale_inversion.check,
-    scale_outliers.check,
-    scale_values.check,
-    stored.check,
-    token_rows.check,
-    whole.check,
-    zeros.check,
-    wiring.check,
-)
+# By the question that they answer. Each looks only at the facts, so their order changes nothing.
+CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
+    "files": (adapter.check, ignore_lists.check, index.check, quantization_config.check, whole.check),
+    "values": (
+        fused.check,
+        input_clipping.check,
+        layout_faults.check,
+        quantization.check,
+        scale_inversion.check,
+        scale_outliers.check,
+        scale_values.check,
+        stored.check,
+        token_rows.check,
+        zeros.check,
+    ),
+    "overflow": (epsilons.check, probed.check_overflows, wiring.check),
+    "output": (garbled.check, probed.check_ranges),
+    "reference": (reference_outputs.check, reference_weights.check),
+    # These are about the deployment, and not about the checkpoint.
+    None: (hardware.check,),
+}
+
+
+class _Judgement(NamedTuple):
+    sites: list[BoundedSite]
+    ledger: Ledger
+    findings: list[Finding]
+    reported: list[Finding]
+    silenced: list[Finding]
+    questions: dict[QuestionName, Question]
 
 
 def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
     facts, checkpoint = survey.facts(target), survey.checkpoint.for_target(target.name)
-    sites = bounded_sites(facts)
-    ledger = ledger_of(facts, sites)
-    findings = _findings(facts, sites, ledger)
-    causes = Causes(findings, facts.rules.causes_of)
-    reported, silenced = map(causes.fold, _sift(causes, survey.setup, checkpoint.source, target, only_source))
+    sites, ledger, findings, reported, silenced, questions = _judgement(survey, facts, only_source)
     repairs: list[Repair] = []
     # `fix` edits stored tensors, and a merged model has none of its own.
     if not facts.failure and not survey.setup.base:
-        reported, repairs = with_repairs(facts, reported, fix_command(checkpoint.source, target, survey.setup))
+        command = command_line(
+            "fix", checkpoint.source, target, survey.setup, "--output-dir", survey.copy_folders[target]
+        )
+        reported, repairs = with_repairs(facts, reported, command)
 
-    remarks = [*checkpoint.remarks, *single_files.remarks(facts), *qualifiers.remarks(facts)]
+    remarks = [*checkpoint.remarks, *single_files.remarks(facts), *qualifiers.remarks(facts), *survey.setup.remarks]
     if survey.reference:
         remarks += survey.reference.checkpoint.store.remarks()
     if not survey.setup.base:
@@ -109,7 +116,7 @@ def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
         source=checkpoint.source,
         revision=checkpoint.store.revision,
         target=target.name,
-        verdict=verdict_of(ledger, reported, silenced),
+        verdict=verdict_of(questions, reported, silenced),
         findings=reported,
         coverage=ledger.coverage(sorted({evaluation.instance.pattern.id for evaluation in facts.bounds})),
         target_reason=facts.target_reason,
@@ -123,21 +130,32 @@ def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
         run=measurements.run_summary(facts),
         not_tried=qualifiers.not_tried(facts),
         assumptions=list(qualifiers.assumptions(facts)),
-        probe_can_help=qualifiers.probe_can_help(facts, ledger),
+        probe_can_help=any(question.command for question in questions.values()),
         reference=reference_summary(facts),
         advice=None if facts.failure else advice_for(facts, findings),
         repairs=repairs,
         incomplete=facts.failure,
         base=survey.setup.base and without_secrets(survey.setup.base),
         components=list(_component_verdicts(survey, facts, only_source)),
+        config=survey.setup.config,
+        questions=questions,
     )
 
 
-def _findings(facts: Facts, sites: Sequence[BoundedSite], ledger: Ledger) -> list[Finding]:
-    findings = [finding for check in CHECKS for finding in check(facts)]
-    findings += [*_site_findings(facts, sites), *advisories.check(facts, ledger)]
-    findings = _in_order(adapter.traced_to_adapter(facts, findings), sites)
-    return [with_place_of_overflow(finding, facts.keep_fp32) for finding in findings]
+def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
+    source, target, setup = survey.checkpoint.source, facts.target, survey.setup
+    sites = bounded_sites(facts)
+    ledger = ledger_of(facts, sites)
+    found = {question: [one for check in checks for one in check(facts)] for question, checks in CHECKS.items()}
+    found["overflow"] += _site_findings(facts, sites)
+    found[None] += advisories.check(facts, ledger)
+    faults = {name: sum(finding.severity != "note" for finding in found[name]) for name in QUESTIONS}
+    findings = adapter.traced_to_adapter(facts, [finding for group in found.values() for finding in group])
+    findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
+    causes = Causes(findings, facts.rules.causes_of)
+    reported, silenced = map(causes.fold, _sift(causes, setup, source, target, only_source))
+    questions = questions_of(facts, ledger, faults, command_line("check", source, target, setup, "--probe"))
+    return _Judgement(sites, ledger, findings, reported, silenced, questions)
 
 
 def _component_verdicts(survey: Survey, together: Facts, only_source: bool) -> Iterator[ComponentVerdict]:
@@ -146,13 +164,9 @@ def _component_verdicts(survey: Survey, together: Facts, only_source: bool) -> I
     if len(together.models) + len(checkpoint.weightless_folders) < 2:
         return
     for model in together.models:
-        facts = survey.of_component(model).facts(target)
-        sites = bounded_sites(facts)
-        ledger = ledger_of(facts, sites)
-        causes = Causes(_findings(facts, sites, ledger), facts.rules.causes_of)
-        reported, silenced = map(causes.fold, _sift(causes, survey.setup, checkpoint.source, target, only_source))
+        alone = _judgement(survey, survey.of_component(model).facts(target), only_source)
         name = model.component.prefix.rstrip("/") or model.component.weight_set.label
-        yield ComponentVerdict(name, verdict_of(ledger, reported, silenced))
+        yield ComponentVerdict(name, verdict_of(alone.questions, alone.reported, alone.silenced))
     yield from (ComponentVerdict(folder or ".", "unproven") for folder in checkpoint.weightless_folders)
 
 
@@ -171,13 +185,21 @@ def early_findings(unscanned: Survey, *, only_source: bool) -> list[Finding]:
 def _site_findings(facts: Facts, sites: Sequence[BoundedSite]) -> Iterator[Finding]:
     """Two patterns can describe one module and find the same fault. The second is then folded under the first."""
     seen = set()
-    measured = {excess.peak.module for result in measurements_of(facts) for excess in result.overflows}
+    measured = {excess.peak.module for seen in facts.observations.values() for excess in seen.overflows}
     for finding in (site.finding for site in sites if site.finding):
         if finding.evidence == "reachable" and finding.module in measured:
             continue  # it says that no input is known to get there, and one is
         is_repeat = (finding.rule, finding.module) in seen
         seen.add((finding.rule, finding.module))
         yield replace(finding, derived_from=[*finding.derived_from, finding.module]) if is_repeat else finding
+
+
+def _with_place_of_overflow(finding: Finding, keep: ModuleGlobs) -> Finding:
+    """A kept module cannot overflow by itself, so its finding says where its output does."""
+    overflows = finding.limit == FP16.max and (finding.value or 0) > FP16.max
+    if overflows and finding.evidence != "stored" and finding.severity != "note" and keep.match(finding.module):
+        return replace(finding, message=f"{finding.message} where it is handed to a module that is not kept in fp32")
+    return finding
 
 
 def _in_order(findings: list[Finding], sites: Sequence[BoundedSite]) -> list[Finding]:

@@ -2,76 +2,80 @@
 
 from collections.abc import Collection
 
-from dtype_lint.checks.garbled import predictions_of
-from dtype_lint.checks.ran import as_measured, trusted_runs
 from dtype_lint.collect.facts import Facts
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.probe.result import ProbeResult
+from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import LayerPeak, Peak, ProbeSummary, RunSummary
 from dtype_lint.weights.place import place_of
 
 
 def layer_peaks(facts: Facts) -> list[LayerPeak]:
     peaks: dict[str, float] = {}
-    for result in facts.probes.values():
-        parents = {name.rpartition(".")[0] for name in result.module_peaks}
-        for name, peak in result.module_peaks.items():
+    for probe in facts.probes.values():
+        parents = {name.rpartition(".")[0] for name in probe.module_peaks}
+        for name, value in probe.module_peaks.items():
             layer = place_of(name).layer_name
             if layer or (
                 name not in parents
                 and not name.endswith("dropout")
                 and not any(other.startswith(f"{name}.") for other in parents)
             ):
-                peaks[layer or name] = max(peak, peaks.get(layer or name, 0.0))
-    for run in () if peaks else trusted_runs(facts):
-        for index, measurement in sorted(run.values.items()):
-            name = run.instance.nodes[index].layer or measurement.peak.module
-            peaks[name] = max(measurement.peak.value, peaks.get(name, 0.0))
-    return [LayerPeak(name, peak, "measured") for name, peak in peaks.items()]
+                peaks[layer or name] = max(value, peaks.get(layer or name, 0.0))
+    if not peaks:
+        for instance, run in facts.trusted_runs.items():
+            for index, peak in sorted(run.node_peaks.items()):
+                name = instance.nodes[index].layer or peak.module
+                peaks[name] = max(peak.value, peaks.get(name, 0.0))
+    return [LayerPeak(name, value, "measured") for name, value in peaks.items()]
 
 
 def probe_summary(facts: Facts) -> ProbeSummary | None:
     if not facts.probes:
         return None
-    results = facts.probes.values()
-    peak = _highest(results)
-    unreached = [expert for result in results for expert in result.unreached_experts]
-    unused = (weight for result in results for weight in result.unused if not weight.is_buffer)
+    probes = facts.probes.values()
+    # The headroom that stands beside the verdict must also allow for what only the run reached.
+    measured = facts.observations.values() if any(probe.inputs for probe in probes) else probes
+    peak = _highest(measured)
+    unused = (weight for probe in probes for weight in probe.unused if not weight.is_buffer)
     return ProbeSummary(
-        inputs=list(dict.fromkeys(label for result in results for label in result.inputs)),
+        inputs=list(dict.fromkeys(label for probe in probes for label in probe.inputs)),
         peak=peak,
-        headroom=FP16.max / peak.value if peak and facts.target.is_narrow else None,
-        module_peaks={name: value for result in results for name, value in result.module_peaks.items()},
-        unreached_experts=unreached,
+        headroom=_headroom(facts, peak),
+        module_peaks={name: value for probe in probes for name, value in probe.module_peaks.items()},
+        unreached_experts=[expert for probe in probes for expert in probe.unreached_experts],
         unused_weights=[weight.name for weight in unused if weight.place.expert is None],
-        score_overflow=_score_overflow(facts, results),
+        score_overflow=_score_overflow(facts, measured),
     )
 
 
 def run_summary(facts: Facts) -> RunSummary | None:
-    if not facts.runs:
+    if not facts.runs_models:
         return None
-    results = [as_measured(facts, run) for run in trusted_runs(facts)]
-    peak = _highest(results)
-    predictions = [predictions_of(facts, model) for model in facts.models]
-    reasons = ((model.component.prefix, runs.not_run) for model, runs in facts.runs.items() if runs.not_run)
+    runs = facts.trusted_runs.values()
+    peak = _highest(runs)
+    predictions = [observation.predictions for observation in facts.observations.values()]
+    reasons = ((model.component.prefix, reason) for model, reason in facts.not_run.items())
     return RunSummary(
-        inputs=list(dict.fromkeys(label for result in results for label in result.inputs)),
+        inputs=list(dict.fromkeys(label for run in runs for label in run.inputs)),
         not_run=[f"{prefix}: {reason}" if prefix else reason for prefix, reason in reasons],
         peak=peak,
-        headroom=FP16.max / peak.value if peak and facts.target.is_narrow else None,
-        module_peaks={name: value for result in results for name, value in result.module_peaks.items()},
-        remarks=list(dict.fromkeys(remark for run in trusted_runs(facts) for remark in run.remarks)),
-        rank=max((min(each.rank for each in own) for own in predictions if own), default=None),
-        score_overflow=_score_overflow(facts, results),
+        headroom=_headroom(facts, peak),
+        module_peaks={name: value for run in runs for name, value in run.module_peaks.items()},
+        remarks=list(dict.fromkeys(remark for run in runs for remark in run.remarks)),
+        rank=max((min(text.rank for text in texts) for texts in predictions if texts), default=None),
+        score_overflow=_score_overflow(facts, runs),
     )
 
 
-def _score_overflow(facts: Facts, results: Collection[ProbeResult]) -> float | None:
-    scores = (peak.value for result in results for peak in result.score_overflows.values())
+def _headroom(facts: Facts, peak: Peak | None) -> float | None:
+    return FP16.max / peak.value if peak and facts.target.is_narrow else None
+
+
+def _score_overflow(facts: Facts, observations: Collection[Observation]) -> float | None:
+    scores = (peak.value for observation in observations for peak in observation.score_overflows.values())
     return max(scores, default=None) if facts.target.is_narrow else None
 
 
-def _highest(results: Collection[ProbeResult]) -> Peak | None:
-    peaks = [excess.peak for result in results for excess in (*result.overflows, *result.near_misses)]
-    return max([*peaks, *(result.peak for result in results if result.peak)], key=lambda peak: peak.value, default=None)
+def _highest(observations: Collection[Observation]) -> Peak | None:
+    peaks = filter(None, (observation.highest for observation in observations))
+    return max(peaks, key=lambda peak: peak.value, default=None)

@@ -1,11 +1,10 @@
-"""What the probe measured: overflows, headroom, and scales that do not fit real activations."""
+"""What the run and the probe measured: overflows, headroom, and scales that do not fit real activations."""
 
 from collections.abc import Iterator
 
-from dtype_lint.checks.ran import measurements_of
 from dtype_lint.collect.facts import Facts
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.probe.result import Excess, ExcessKind, ProbeResult, ScaleFit
+from dtype_lint.observe.observation import Excess, ExcessKind, Observation, ScaleFit
 from dtype_lint.results.causes import WHOLE_MODEL
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.globs import keep_fp32_flags
@@ -20,28 +19,40 @@ _RULES: dict[ExcessKind, tuple[str, str]] = {
 }
 
 
-def check(facts: Facts) -> Iterator[Finding]:
-    for result in measurements_of(facts):
-        if facts.target.is_narrow:
-            yield from _overflows(facts, result)
-        yield from _ranges(facts, result)
+def check_overflows(facts: Facts) -> Iterator[Finding]:
+    if facts.target.is_narrow:
+        for seen in facts.observations.values():
+            # An overflow in one part of a model does not explain one in a part that is also used alone.
+            for part in dict.fromkeys(excess.part for excess in (*seen.overflows, *seen.near_misses)):
+                yield from _overflows(facts, seen, part)
+            yield from _avoidable_overflows(facts, seen)
 
 
-def _overflows(facts: Facts, result: ProbeResult) -> Iterator[Finding]:
-    overflowing = {excess.peak.module for excess in result.overflows}
-    close = [excess for excess in result.near_misses if excess.peak.module not in overflowing]
+def check_ranges(facts: Facts) -> Iterator[Finding]:
+    for seen in facts.observations.values():
+        yield from _ranges(facts, seen)
+
+
+def _overflows(facts: Facts, result: Observation, part: str) -> Iterator[Finding]:
+    overflows = [excess for excess in result.overflows if excess.part == part]
+    overflowing = {excess.peak.module for excess in overflows}
+    close = [excess for excess in result.near_misses if excess.part == part and excess.peak.module not in overflowing]
     close = sorted(
         (excess for excess in close if excess.peak.value < FP16.overflow_edge), key=lambda each: -each.peak.value
     )
-    first = [excess.peak.module for excess in result.overflows[:1]]
+    first = [excess.peak.module for excess in overflows[:1]]
     for kind, (overflow_rule, headroom_rule) in _RULES.items():
-        past, near = ([excess for excess in group if excess.kind == kind] for group in (result.overflows, close))
+        past, near = ([excess for excess in group if excess.kind == kind] for group in (overflows, close))
         yield from _excesses(facts, result, overflow_rule, past, [], "overflow")
         yield from _excesses(facts, result, headroom_rule, near, first, "close")
-    if result.upcast:
-        excess = result.upcast.excess
+
+
+def _avoidable_overflows(facts: Facts, result: Observation) -> Iterator[Finding]:
+    """Those that the usual runtime avoids, by running a VAE in fp32 or with fused attention."""
+    for upcast in result.upcasts:
+        excess = upcast.excess
         yield facts.rule("overflow-unless-upcast").finding(
-            "pipeline" if result.upcast.is_certain else "alone",
+            "pipeline" if upcast.is_certain else "alone",
             excess.peak.module,
             channel=excess.peak.channel,
             value=excess.peak.value,
@@ -57,7 +68,7 @@ def _overflows(facts: Facts, result: ProbeResult) -> Iterator[Finding]:
 
 
 def _excesses(
-    facts: Facts, result: ProbeResult, rule: str, excesses: list[Excess], earlier: list[str], outcome: str
+    facts: Facts, result: Observation, rule: str, excesses: list[Excess], earlier: list[str], outcome: str
 ) -> Iterator[Finding]:
     """A finding for each module. Each is derived from the one before it, so a report folds them under the first."""
     if not excesses:
@@ -100,7 +111,7 @@ def _excesses(
         earlier = [module]
 
 
-def _smallest_cover(modules: list[str], result: ProbeResult) -> list[str]:
+def _smallest_cover(modules: list[str], result: Observation) -> list[str]:
     """The same modules in fewer names: a layer stands for its parts when they are all there."""
     chosen = set(modules)
 
@@ -116,7 +127,7 @@ def _smallest_cover(modules: list[str], result: ProbeResult) -> list[str]:
     return sorted((name for name in chosen if not is_covered(name.rpartition(".")[0])), key=natural_key)
 
 
-def _ranges(facts: Facts, result: ProbeResult) -> Iterator[Finding]:
+def _ranges(facts: Facts, result: Observation) -> Iterator[Finding]:
     rule = facts.rule("calibration-error")
     schemes = {weight.module: weight.scheme for weight in result.used} if result.range_errors else {}
     for error in result.range_errors:

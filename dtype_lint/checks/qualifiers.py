@@ -1,21 +1,14 @@
 """What a reader must know beside a verdict: what it assumes, what was not tried, and which options did nothing."""
 
-import re
 from collections.abc import Iterator
 
 from dtype_lint.checks import wiring
-from dtype_lint.checks.garbled import predictions_of
-from dtype_lint.checks.ran import measurements_of
+from dtype_lint.checks.questions import may_predict_text
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.kept_in_fp32 import kept_by_engine
 from dtype_lint.flow.bind import why_unmatched
-from dtype_lint.flow.wiring import needs_own_code
-from dtype_lint.probe.diffusion.pipeline import can_be_probed
-from dtype_lint.results.ledger import Ledger
-from dtype_lint.rulebook.names import names
 from dtype_lint.rulebook.schema import Pattern
 from dtype_lint.util.text import counted, number, some
-from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 
@@ -43,7 +36,8 @@ def assumptions(facts: Facts) -> Iterator[str]:
         left = [weight.module for weight in facts.scans if _is_left_alone(weight)]
         if left:
             yield f"Only linear layers are quantized. Left as stored: {some(left, 2)}."
-    if any(_may_predict_text(model) and not predictions_of(facts, model) for model in facts.models):
+    is_untested = not (facts.runs_models or any(seen.predictions for seen in facts.observations.values()))
+    if is_untested and any(may_predict_text(facts, model) for model in facts.models):
         yield "Whether the model still predicts text was not tested, so an export that gives gibberish could pass."
     for result in facts.probes.values():
         yield from result.assumptions
@@ -54,11 +48,6 @@ def assumptions(facts: Facts) -> Iterator[str]:
         yield "The adapter was checked as it is stored, and not as merged into its base model."
     if facts.merge and any(weight.scheme and weight.key in facts.merge.sources for weight in facts.scans):
         yield "The adapter is added to the base's dequantized weights, and the sum is not quantized again."
-
-
-def _may_predict_text(model: Model) -> bool:
-    classes = str(model.component.config.get("architectures"))
-    return re.search(names().language_model_classes, classes) is not None and not model.component.is_for_embeddings
 
 
 def _is_left_alone(weight: Weight) -> bool:
@@ -80,7 +69,7 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
     for kept in kept_by_engine(deployment, facts.models):
         assert engine is not None
         yield f"{engine.name} keeps {kept.what}. Other runtimes may not, and neither does model.half()."
-    results = measurements_of(facts)
+    results = facts.observations.values()
     if any(result.inputs for result in facts.probes.values()):
         yield "Inputs that were not tried can give larger values."
     if harmless := [name for each in results for name in each.flushed_epsilons if name not in each.epsilon_failures]:
@@ -93,20 +82,6 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
             f"Attention scores reach {number(max(scores))} in {counted(len(scores), 'layer')}, "
             "so eager attention would overflow. Use SDPA or FlashAttention."
         )
-
-
-def probe_can_help(facts: Facts, ledger: Ledger) -> bool:
-    """Whether --probe could turn this into a pass. It runs whole models of transformers and of diffusers."""
-    states = {entry.state for entry in ledger.weights.values()}
-    if facts.probes or ledger.gaps or not states <= {"checked", "uncovered"}:
-        return False
-    is_open = "uncovered" in states or any(entry.state == "unproven" for entry in ledger.sites.values())
-    return is_open and all(
-        (model.component.model_types() or can_be_probed(model.component))
-        and not model.component.is_adapter
-        and not needs_own_code(model.component)
-        for model in facts.models
-    )
 
 
 def remarks(facts: Facts) -> Iterator[str]:

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean, median
 
-from dtype_lint.checks.ran import trusted_runs
 from dtype_lint.collect.facts import Facts
-from dtype_lint.flow.run.result import Exposure
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.observation import Exposure
 from dtype_lint.results.advice import QuantizationAdvice, RankedModules
 from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.advice_names import advice_names
@@ -123,9 +122,9 @@ def _exposures(facts: Facts) -> dict[Weight, tuple[Exposure, int]]:
     """For each weight, that of its step, and the number of weights that the step has: one for each expert."""
     return {
         weight: (exposure, len(node.weights))
-        for run in trusted_runs(facts)
+        for instance, run in facts.trusted_runs.items()
         for index, exposure in run.exposures.items()
-        for node in [run.instance.nodes[index]]
+        for node in [instance.nodes[index]]
         for weight in node.weights
         if not run.non_finite
     }
@@ -210,10 +209,9 @@ def _for_modelopt(pattern: str) -> str:
 
 def _remark(facts: Facts, quantized: Iterable[Weight], exposures: Mapping[Weight, object]) -> str | None:
     if not exposures:
-        reasons = [runs.not_run for runs in facts.runs.values() if runs.not_run]
-        return (
-            reasons[0] if reasons else "the run gave no usable activations" if facts.runs else "the run is turned off"
-        )
+        if not facts.runs_models:
+            return "the run is turned off"
+        return next(iter(facts.not_run.values()), "the run gave no usable activations")
     if unseen := sum(weight not in exposures for weight in quantized):
         return f"{counted(unseen, 'module')} outside the layers that were run could not be ranked"
     return None

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from dtype_lint.checks.kept import stay_in_fp32
 from dtype_lint.checks.site_findings import Site, overflow_finding
-from dtype_lint.checks.wiring import miswiring
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.bounds.ops import Evaluation
 from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.kept import stay_in_fp32
 from dtype_lint.numerics.formats import FP16, FP32
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.ledger import SiteEntry, SiteId, SiteState
@@ -49,7 +48,7 @@ def bounded_sites(facts: Facts) -> list[BoundedSite]:
 
 def _judge(facts: Facts, evaluation: Evaluation) -> Iterator[BoundedSite]:
     instance = evaluation.instance
-    consumers, doubt = instance.consumers(), instance.doubt or miswiring(facts, instance)
+    consumers, doubt = instance.consumers(), instance.doubt or facts.miswiring(instance)
     slack = 1 + facts.rule("affine-overflow").threshold("slack")
     bounds: dict[Node, _Bound] = {}
     for node, value in evaluation.values():

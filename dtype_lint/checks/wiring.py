@@ -26,9 +26,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def miswiring(facts: Facts, instance: Instance) -> str | None:
-    comparison = facts.comparisons.get(instance)
-    found = comparison and comparison.mismatch
-    return f"it differs from transformers at {found.module}" if found else None
+    return facts.miswiring(instance)
 
 
 def remarks(facts: Facts) -> Iterator[str]:
@@ -46,11 +44,11 @@ def remarks(facts: Facts) -> Iterator[str]:
 
 
 def _why_not_compared(facts: Facts, instance: Instance) -> str:
-    probe, runs = facts.probes[instance.model], facts.runs.get(instance.model)
+    probe = facts.probes[instance.model]
     if probe.is_stand_in:
         return "the model has its own code"
     if not probe.inputs:
         return "the probe did not finish any input"
-    if facts.target.is_narrow or (runs and any(run.instance == instance for run in runs.finished)):
+    if facts.target.is_narrow or instance in facts.runs:
         return "the probe measured none of its linear layers and norms on the same input"
     return "the pattern was not run, and it has bounds only under --target fp16"

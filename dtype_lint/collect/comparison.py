@@ -7,8 +7,8 @@ import numpy as np
 
 from dtype_lint.flow.bounds.ops import Evaluation
 from dtype_lint.flow.graph import Node
+from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.sketch import Sketches, difference
-from dtype_lint.probe.result import ProbeResult
 from dtype_lint.rulebook import steps
 
 
@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     mismatch: Mismatch | None = None
 
 
-def compare(run: Sketches, bounds: Evaluation | None, probe: ProbeResult, tolerance: float) -> Comparison:
+def compare(run: Sketches, bounds: Evaluation | None, probe: Observation, tolerance: float) -> Comparison:
     if probe.is_stand_in:
         return Comparison(None)
     differences = dict(_differences(run, probe.sketches))

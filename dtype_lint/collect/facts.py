@@ -1,9 +1,9 @@
 """What a check is given: all that is known about one source under one target. It cannot read the source."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from dtype_lint.adapter.merge import Merge
 from dtype_lint.checkpoint.model import IndexFault
@@ -13,9 +13,8 @@ from dtype_lint.collect.tied_heads import TiedHead
 from dtype_lint.compare.result import ReferenceComparison
 from dtype_lint.flow.bounds.ops import Evaluation
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.result import ModelRuns
 from dtype_lint.numerics.targets import Target
-from dtype_lint.probe.result import ProbeResult
+from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Skipped
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.writer import Writer
@@ -37,6 +36,8 @@ class Facts:
     activation_amax: tuple[tuple[ModuleGlobs, float], ...]
     rules: Rulebook
 
+    # The name of every file of the source.
+    files: Collection[str]
     models: tuple[Model, ...]
     index_faults: tuple[IndexFault, ...]
     unread_files: tuple[Skipped, ...]
@@ -50,9 +51,13 @@ class Facts:
     unread: frozenset[Weight]
     # Only under fp16.
     bounds: tuple[Evaluation, ...]
-    # Empty with --no-run.
-    runs: Mapping[Model, ModelRuns]
-    probes: Mapping[Model, ProbeResult]
+    # False with --no-run.
+    runs_models: bool
+    runs: Mapping[Instance, Observation]
+    # For each model that has no run, and each whose run left out some of the user's prompts: why.
+    not_run: Mapping[Model, str]
+    prompts_not_run: Mapping[Model, str]
+    probes: Mapping[Model, Observation]
     # None and empty without --reference.
     reference: ReferenceFacts | None
     reference_comparisons: Mapping[Model, ReferenceComparison]
@@ -68,13 +73,30 @@ class Facts:
     def comparisons(self) -> dict[Instance, Comparison]:
         """Each pattern of a probed model against transformers."""
         tolerance = self.rule("pattern-mismatch").threshold("tolerance")
-        sketches = {run.instance: run.sketches for runs in self.runs.values() for run in runs.finished}
+        sketches = {instance: run.sketches for instance, run in self.runs.items()}
         bounds = {evaluation.instance: evaluation for evaluation in self.bounds}
         return {
-            each: compare(sketches.get(each) or {}, bounds.get(each), self.probes[each.model], tolerance)
+            each: compare(sketches.get(each, {}), bounds.get(each), self.probes[each.model], tolerance)
             for each in self.instances
             if each.model in self.probes
         }
+
+    def miswiring(self, instance: Instance) -> str | None:
+        comparison = self.comparisons.get(instance)
+        found = comparison and comparison.mismatch
+        return f"it differs from transformers at {found.module}" if found else None
+
+    @cached_property
+    def trusted_runs(self) -> dict[Instance, Observation]:
+        return {instance: run for instance, run in self.runs.items() if not self.miswiring(instance)}
+
+    @cached_property
+    def observations(self) -> dict[Model, Observation]:
+        """All that was seen of each model. In a module that both engines reached, the probe's word counts."""
+        seen = {model: [probe] for model, probe in self.probes.items()}
+        for instance, run in self.trusted_runs.items():
+            seen.setdefault(instance.model, []).append(run)
+        return {model: reduce(Observation.completed_by, seen[model]) for model in self.models if model in seen}
 
     def scanned(self, model: Model) -> Sequence[tuple[Weight, WeightScan]]:
         return self._scanned[model]

@@ -6,9 +6,9 @@ from dataclasses import replace
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.collect.running import ModelRunner
+from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.diffusion.pipeline import Pipelines, diffusers_class
 from dtype_lint.probe.request import ProbeSettings
-from dtype_lint.probe.result import ProbeResult
 from dtype_lint.results.findings import Skipped
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.tally import WeightScan
@@ -25,13 +25,13 @@ def probed(
     narrow: bool,
     runner: ModelRunner,
     pipelines: Pipelines,
-) -> ProbeResult:
+) -> Observation:
     from dtype_lint.probe.diffusion.run import probe_diffusion
     from dtype_lint.probe.run import probe
 
     if not all(weight in scans for weight in model.weights):
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
-        return ProbeResult(skipped=[Skipped("probe", reason)])
+        return Observation(skipped=[Skipped("probe", reason)])
     assert setup.probe is not None
     headroom = setup.rules.check("low-headroom").threshold("headroom")
     keep, deployment = kept_in_fp32(setup, [model], under_fp16=narrow), setup.deployment
@@ -46,4 +46,6 @@ def probed(
             return probe_diffusion(pipelines, model, scans, settings, advance)
         result = probe(checkpoint.store, model, scans, settings, advance)
     result.predictions = runner.spelled(result.predictions)
+    if runner.judges_text and not result.predictions:
+        result.why_no_predictions = result.why_no_predictions or runner.samples().text_test_gap
     return result

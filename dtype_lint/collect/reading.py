@@ -5,11 +5,13 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain
 
 from dtype_lint.checkpoint.assemble import read_variants
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.base import open_merged
+from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.probing import probed
 from dtype_lint.collect.reference import Reference, open_reference
@@ -18,15 +20,14 @@ from dtype_lint.collect.salvage import scan_readable_files
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.collect.tied_heads import compare_tied_head
 from dtype_lint.compare.result import ReferenceComparison
-from dtype_lint.errors import SourceError
+from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.bounds.ops import Evaluation, vectors_needed, wanted_measures
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.result import ModelRuns
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.targets import Target
-from dtype_lint.probe.diffusion.pipeline import Pipelines, in_feeding_order
-from dtype_lint.probe.result import ProbeResult
+from dtype_lint.observe.observation import Observation
+from dtype_lint.probe.diffusion.pipeline import Pipelines, can_be_probed, in_feeding_order
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.run import Scanner
@@ -35,6 +36,7 @@ from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
 from dtype_lint.settings.implied_targets import implied_targets
 from dtype_lint.settings.options import Setup
+from dtype_lint.util.text import install_command
 from dtype_lint.util.threads import workers
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.resolve import Model, resolve
@@ -81,6 +83,8 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
     checkpoint = open_checkpoint(source, setup.revision, executor)
     checkpoint, merge = open_merged(checkpoint, setup.base, downloads, executor) if setup.base else (checkpoint, None)
     store = checkpoint.store
+    if setup.probe and any(map(can_be_probed, checkpoint.components)) and find_spec("diffusers") is None:
+        raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
     reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
     targets = targets or list(reasons)
     checkpoint = read_variants(checkpoint, [target.name for target in targets], executor)
@@ -98,6 +102,7 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
         models=models,
         targets=targets,
         target_reasons=reasons,
+        copy_folders={target: copy_folder(checkpoint.source, target) for target in targets},
         instances=list(chain.from_iterable(bound)),
         tied_heads={},
         scans={},
@@ -130,9 +135,8 @@ class _Reading:
         self._vectors: Mapping[Weight, Array] = {}
         self._wanted: Mapping[Weight, Sequence[Wanted]] = {}
         self._scanned = ScanResult()
-        self._runs: dict[Model, ModelRuns] = {}
         self._comparisons: dict[Model, ReferenceComparison] = {}
-        self._probes: dict[Model, ProbeResult] = {}
+        self._probes: dict[Model, Observation] = {}
 
     def scan(self, executor: Executor, before_scan: Callable[[Survey], None]) -> None:
         setup, store, chosen, reference = self._setup, self._store, self._chosen, self._unscanned.reference
@@ -151,8 +155,8 @@ class _Reading:
             self._make_scanner(store, self._plan, self._wanted, executor, self._threads, advance) as scanner,
         ):
             self._scanned = scanner.result
-            for model, runner in self._runners.items() if setup.run else ():
-                self._runs[model] = runner.run(self._vectors, scanner)
+            for runner in self._runners.values():
+                runner.run(self._vectors, scanner)
             scanner.scan(self._weights)
         for model, weights in chosen.items():
             if reference and model in reference.models and weights:
@@ -196,6 +200,7 @@ class _Reading:
     def finish(self, failure: str | None = None) -> Survey:
         unread = frozenset(self._unread())
         assert failure is not None or not unread
+        runners = self._runners if self._setup.run else {}
         return replace(
             self._unscanned,
             scans=self._scans(),
@@ -204,7 +209,9 @@ class _Reading:
                 for instance in self._bounded
                 if unread.isdisjoint(instance.weights)
             ],
-            runs=self._runs,
+            runs={instance: run for runner in runners.values() for instance, run in runner.observations().items()},
+            not_run={model: reason for model, runner in runners.items() if (reason := runner.why_not_run)},
+            prompts_not_run={model: why for model, runner in runners.items() if (why := runner.why_prompts_not_run)},
             reference_comparisons=self._comparisons,
             probes=self._probes,
             failure=failure,

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.result import ModelRuns, RunResult
+from dtype_lint.flow.run.observer import Limits, Observer
 from dtype_lint.flow.run.runner import MAX_TOKENS, RunPlan, run
 from dtype_lint.flow.wiring import unusual_storage
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Samples, make_samples
+from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.scan.run import Scanner
@@ -29,17 +31,15 @@ class ModelRunner:
         component = model.component
         has_head = has_language_head(component)
         self.judges_text = has_head and not unusual_storage(component)
-        exact = [instance for instance in instances if instance.pattern.exact and setup.run]
+        self._exact = [instance for instance in instances if instance.pattern.exact and setup.run]
         plans = (
-            RunPlan.of(each, has_language_head=has_head, judges_text=self.judges_text)
-            for each in exact
-            if not each.obstacle
+            RunPlan.of(instance, has_language_head=has_head, judges_text=self.judges_text)
+            for instance in self._exact
+            if not instance.obstacle
         )
         self._plans = [plan for plan in plans if plan]
-        # The largest stack is the model itself, and any other is a tower or a draft layer.
-        stopped = sorted((each for each in exact if each.obstacle), key=lambda each: -len(each.nodes))
-        self._stopped = RunResult(stopped[0], obstacle=stopped[0].obstacle) if stopped and not self._plans else None
         self._samples: Samples | None = None
+        self._observers: dict[Instance, Observer] = {}
 
     def small_weights(self) -> Iterator[Weight]:
         return (weight for plan in self._plans for weight in plan.small_weights())
@@ -62,21 +62,42 @@ class ModelRunner:
     def has_run(self) -> bool:
         return bool(self._plans)
 
-    def run(self, vectors: Mapping[Weight, Array], scanner: Scanner) -> ModelRuns:
-        results = [
-            run(plan, self.samples(), vectors, scanner, sketches=bool(self._setup.probe)) for plan in self._plans
-        ]
-        for result in results:
-            result.predictions = self.spelled(result.predictions)
-        results += [self._stopped] if self._stopped else []
-        finished = [result for result in results if not result.obstacle]
-        if finished:
-            return ModelRuns(finished, None, self.samples().prompts_problem)
-        if results:
-            reason = f"the {results[0].instance.pattern.id} pattern cannot run it: {results[0].obstacle}"
-        else:
-            reason = "no pattern describes a forward pass of this model on text"
-        return ModelRuns([], reason, reason if self._setup.prompts else None)
+    @property
+    def why_not_run(self) -> str | None:
+        if self._plans:
+            return None
+        # The largest stack is the model itself, and any other is a tower or a draft layer.
+        blocked = (instance for instance in self._exact if instance.obstacle)
+        if main := max(blocked, key=lambda instance: len(instance.nodes), default=None):
+            return f"the {main.pattern.id} pattern cannot run it: {main.obstacle}"
+        return "no pattern describes a forward pass of this model on text"
+
+    @property
+    def why_prompts_not_run(self) -> str | None:
+        if not self._setup.prompts:
+            return None
+        return self.why_not_run or (self._samples.prompts_problem if self._samples else None)
+
+    def run(self, vectors: Mapping[Weight, Array], scanner: Scanner) -> None:
+        setup = self._setup
+        for plan in self._plans:
+            limits = Limits(
+                keep_fp32=kept_in_fp32(setup, [self._model], under_fp16=True),
+                headroom=setup.rules.check("low-headroom").threshold("headroom"),
+                eager_attention=setup.deployment.eager_attention,
+                fp16_norms=setup.deployment.fp16_norms,
+            )
+            observer = self._observers[plan.instance] = Observer(
+                plan.instance, self.samples(), limits, judges_text=plan.judges_text, sketches=bool(setup.probe)
+            )
+            run(plan, self.samples(), vectors, scanner, observer)
+
+    def observations(self) -> dict[Instance, Observation]:
+        """What each run has seen, also if the source failed while it ran."""
+        observations = {instance: observer.observation() for instance, observer in self._observers.items()}
+        for observation in observations.values():
+            observation.predictions = self.spelled(observation.predictions)
+        return observations
 
     def spelled(self, predictions: list[Prediction]) -> list[Prediction]:
         """With the typical mistake of each in words, unless the model predicted one of the texts well."""

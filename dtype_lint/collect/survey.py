@@ -13,9 +13,8 @@ from dtype_lint.compare.result import ReferenceComparison
 from dtype_lint.errors import SourceError
 from dtype_lint.flow.bounds.ops import Evaluation
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.result import ModelRuns
 from dtype_lint.numerics.targets import Target
-from dtype_lint.probe.result import ProbeResult
+from dtype_lint.observe.observation import Observation
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.resolve import Model
@@ -30,15 +29,19 @@ class Survey:
     targets: list[Target]
     # Empty where the user chose the targets.
     target_reasons: Mapping[Target, str]
+    # For each target: a folder that is not taken, for a suggested `fix` command to write to.
+    copy_folders: Mapping[Target, str]
     instances: list[Instance]
     tied_heads: Mapping[Model, TiedHead]
     # Only the weights that --include and --exclude chose.
     scans: Mapping[Weight, WeightScan]
     bounds: list[Evaluation]
-    runs: Mapping[Model, ModelRuns]
-    probes: Mapping[Model, ProbeResult]
+    runs: Mapping[Instance, Observation]
+    probes: Mapping[Model, Observation]
     reference: Reference | None
     reference_comparisons: Mapping[Model, ReferenceComparison]
+    not_run: Mapping[Model, str] = field(default_factory=dict)
+    prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
     merge: Merge | None = None
     adapter_scans: Mapping[Weight, WeightScan] = field(default_factory=dict)
     # The error that stopped the reading, and the chosen weights that were not scanned because of it.
@@ -62,6 +65,7 @@ class Survey:
             keep_fp32=kept_in_fp32(setup, models, under_fp16=target.is_narrow),
             activation_amax=tuple(setup.activation_amax),
             rules=setup.rules,
+            files=checkpoint.store.files,
             models=models,
             index_faults=tuple(checkpoint.index_faults),
             unread_files=tuple(checkpoint.skipped),
@@ -73,7 +77,10 @@ class Survey:
             failure=self.failure,
             unread=self.unread,
             bounds=tuple(each for each in self.bounds if target.is_narrow and each.instance.model in models),
-            runs={model: runs for model, runs in self.runs.items() if model in models},
+            runs_models=setup.run,
+            runs={instance: run for instance, run in self.runs.items() if instance.model in models},
+            not_run={model: reason for model, reason in self.not_run.items() if model in models},
+            prompts_not_run=self.prompts_not_run,
             probes={model: result for model, result in self.probes.items() if model in models},
             reference=self.reference.facts(models) if self.reference else None,
             reference_comparisons={

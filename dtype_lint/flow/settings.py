@@ -152,14 +152,18 @@ class Settings:
 def arithmetic_keys(config: dict[str, Any]) -> list[str]:
     """The keys that seem to change a model's arithmetic, and that are set to a value which would."""
     return [
-        key for key, value in config.items() if re.search(names().arithmetic_settings, key) and not _is_neutral(value)
+        key
+        for key, value in config.items()
+        if re.search(names().arithmetic_settings, key) and not _is_neutral(key, value)
     ]
 
 
-def _is_neutral(value: Any) -> bool:
+def _is_neutral(key: str, value: Any) -> bool:
     if isinstance(value, bool):
         return not value
-    return value == 1 if isinstance(value, int | float) else not value
+    if isinstance(value, int | float):
+        return value == 1 and not re.search(names().not_neutral_at_one, key)
+    return not value
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 
 from dtype_lint.numerics.formats import E4M3, NVFP4_BLOCK, VANISHING_RATIO
-from dtype_lint.probe.result import ScaleFit
+from dtype_lint.observe.observation import ScaleFit
 from dtype_lint.probe.sources import Source
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.weights.resolve import Model

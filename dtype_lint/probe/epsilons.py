@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from dtype_lint.probe.result import Excess
+from dtype_lint.observe.observation import Excess
 from dtype_lint.probe.shadows import Shadow, Shadows
 
 # Half of the smallest fp16 value. Up to here, a number rounds to zero.

@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import re
 from collections.abc import Iterator
+from traceback import walk_tb
 
 from dtype_lint.errors import DtypeLintError
 from dtype_lint.probe.result import CannotProbe
@@ -26,6 +27,8 @@ def raise_if_fatal(error: BaseException) -> None:
     """Returns only if the error is one that the model's code or files can cause."""
     for cause in _causes(error):
         if isinstance(cause, DtypeLintError):
+            raise cause
+        if _is_raised_by_observer(cause) and not _is_fatal(cause):
             raise cause
         if _is_fatal(cause):
             raise ProbeDied(
@@ -53,6 +56,12 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         seen.add(id(cause))
         yield cause
         cause = cause.__cause__ or cause.__context__
+
+
+def _is_raised_by_observer(error: BaseException) -> bool:
+    """The observer only looks at ops that have already run, so an error in it is a bug of ours."""
+    frames = walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == "dtype_lint.probe.observer" for frame, _ in frames)
 
 
 def _is_fatal(error: BaseException) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -35,6 +35,8 @@ class LazyModel:
     own_code: str | None
     # Whether the class has towers for images or audio that the checkpoint leaves out on purpose.
     is_text_only: bool = False
+    # The parameters and buffers that no checkpoint needs to store.
+    made: set[str] = field(default_factory=set)
 
 
 def build(
@@ -58,7 +60,7 @@ def build(
                     table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), dtype)
     names = stored_names(module, sources, model.component.prefix)
     own_code = classes.why_stand_in(config, model)
-    return LazyModel(module.eval(), sources, names, filled, headless_class, own_code, is_text_only(model))
+    return LazyModel(module.eval(), sources, names, filled, headless_class, own_code, is_text_only(model), made)
 
 
 def _config(model: Model) -> Any:

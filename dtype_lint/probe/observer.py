@@ -1,6 +1,7 @@
 """Watching each op of one batch's forward pass for overflows, peaks and epsilons that round to zero."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +10,12 @@ import torch
 from msgspec.structs import replace
 
 from dtype_lint.numerics.formats import FP16
+from dtype_lint.observe.observation import Excess, Observation
 from dtype_lint.probe.calibration import Calibration
 from dtype_lint.probe.epsilons import EpsilonShadows, flushes
 from dtype_lint.probe.masks import peak_of, without_mask
 from dtype_lint.probe.norms import squares_of
 from dtype_lint.probe.places import Places
-from dtype_lint.probe.result import Excess, ProbeResult
 from dtype_lint.probe.shadows import OverflowShadows, Shadow, Shadows
 from dtype_lint.probe.sources import Source
 from dtype_lint.results.findings import Peak
@@ -46,13 +47,15 @@ _NEVER_GROW = frozenset(
 class SharedState:
     """What all the batches of a probe add to."""
 
-    result: ProbeResult
+    result: Observation
     # One for the fp16 limit, and one for the lower limit that leaves the wanted headroom. Empty if no target is fp16.
     limits: list[OverflowShadows]
     calibration: Calibration
     eager_attention: bool = False
     fp16_norms: bool = False
     epsilons: EpsilonShadows = field(default_factory=EpsilonShadows)
+    # For each stack of experts, by the name of its parameter: those that an input was routed to.
+    experts_reached: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
     @property
     def all_shadows(self) -> list[Shadows]:
@@ -242,6 +245,10 @@ class Observer:
             self._consider_peak(tensor, peak_of(tensor), f"input to {call.op}")
         if call.weight is not None and call.narrow_inputs:
             calibration.see_input(call.weight, call.narrow_inputs[0])
+        if call.op == "bmm" and call.weight and call.weight.expert and call.weight.expert_number is None:
+            # Llama 4 multiplies by every expert, and gives zeros to those that a token was not routed to.
+            has_input = call.inputs[0].flatten(1).any(1)
+            self._shared.experts_reached[call.weight.name].update(has_input.nonzero().flatten().tolist())
         is_cached = bool(getattr(frame.module, "is_causal", True))
         if call.op == ATTENTION:
             queries, keys, values = call.inputs[:3]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from dtype_lint.observe.observation import Excess
 from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.masks import real_magnitudes
-from dtype_lint.probe.result import Excess
 from dtype_lint.probe.sources import Source
 from dtype_lint.results.findings import ChannelProfile, Peak
 from dtype_lint.scan.values import channel_profile

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import torch
 
+from dtype_lint.observe.observation import Excess
 from dtype_lint.probe.masks import is_masked, real_magnitudes
-from dtype_lint.probe.result import Excess
 
 _TOLERANCE = 0.01
 

@@ -39,6 +39,10 @@ def verdict_line(report: Report, style: Style) -> str:
         extent.append(f"{counted(len(coverage.skipped), 'part')} skipped")
     why = f" ({printable(report.target_reason)})" if report.target_reason else ""
     caveats = [*assumptions(report), *([f"Not tried: {printable(report.not_tried)}"] if report.not_tried else [])]
+    if report.verdict == "unproven":
+        still_open = {name: question for name, question in report.questions.items() if question.state == "open"}
+        caveats[:0] = [printable(f"{name.title()} is open: {each.reason}.") for name, each in still_open.items()]
     caveats[:0] = [f"Models: {component_verdicts(report)}."] if report.components else []
+    caveats += [f"Config: {printable(report.config)}"] if report.config else []
     line = f"{style.paint(report.verdict)}: {title(report)}{why}: {headline(report)}; {', '.join(extent)}"
     return f"{line}. {' '.join(caveats)}" if caveats else line

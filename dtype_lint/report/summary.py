@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -84,7 +83,9 @@ def grounds(report: Report) -> str:
         return f"nothing overflows{fused} on the inputs that were tried"
     if sites.proved:
         return "proved for every input"
-    return "no other fault in any stored value" if report.silenced else "every stored value fits"
+    fits = "no other fault in any stored value" if report.silenced else "every stored value fits"
+    is_no_model = "files" in report.questions and report.questions["files"].state == "not-asked"
+    return f"{fits} (these tensors are no known model, so only their values were checked)" if is_no_model else fits
 
 
 def assumptions(report: Report) -> list[str]:
@@ -114,8 +115,11 @@ def summary_rows(report: Report) -> Iterator[Row]:
     coverage, sites = report.coverage, report.coverage.sites
     if report.incomplete:
         yield Row("stopped", printable(f"{report.incomplete}. There may be more faults than are shown."))
+    yield from question_rows(report)
     if report.target_reason:
         yield Row("target", printable(f"{report.target}: {report.target_reason}"))
+    if report.config:
+        yield Row("config", printable(report.config))
     if report.components:
         yield Row("models", component_verdicts(report))
     layouts = f", quantized as {printable(', '.join(report.quantized_as))}" if report.quantized_as else ""
@@ -126,7 +130,7 @@ def summary_rows(report: Report) -> Iterator[Row]:
         patterns = f" (patterns: {', '.join(coverage.patterns)})" if coverage.patterns else ""
         yield Row("proved", f"{intermediate_values(sites.proved)} cannot overflow on any input{patterns}")
     if report.reference and report.reference.weights:
-        yield Row("reference", printable(report.reference.source))
+        yield Row("against", printable(report.reference.source))
         yield Row("weights", weights_in_words(report.reference.weights))
     if report.reference and report.reference.outputs:
         yield Row("outputs", outputs_in_words(report.reference.outputs))
@@ -140,10 +144,20 @@ def summary_rows(report: Report) -> Iterator[Row]:
     yield from (Row("remark", printable(remark)) for remark in report.remarks)
     if assumed := assumptions(report):
         yield Row("caveats", "\n".join(assumed))
-    if report.verdict == "unproven" and report.probe_can_help:
-        command = f"dtype-lint check {shlex.quote(printable(report.source))} --target {report.target} --probe"
-        advice = "This verdict is normal without the probe. To settle it, run many inputs through the model:"
-        yield Row("next", f"{advice}\n{CODE}{command}")
+    if report.verdict == "unproven":
+        for command in dict.fromkeys(filter(None, (question.command for question in report.questions.values()))):
+            closes = [name for name, question in report.questions.items() if question.command == command]
+            advice = f"To settle {some(closes, 5)}, run many inputs through the model:"
+            yield Row("next", f"{advice}\n{CODE}{printable(command)}")
+
+
+def question_rows(report: Report) -> Iterator[Row]:
+    for name, question in report.questions.items():
+        if question.faults:
+            rest = f"; also open: {question.reason}" if question.state == "open" else ""
+            yield Row(name, printable(f"{counted(question.faults, 'fault')} found{rest}"))
+        elif question.state != "not-asked":
+            yield Row(name, printable(f"open: {question.reason}" if question.state == "open" else question.reason))
 
 
 def component_verdicts(report: Report) -> str:

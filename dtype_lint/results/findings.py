@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from dtype_lint.results.advice import QuantizationAdvice
 from dtype_lint.results.outputs import OutputSummary
+from dtype_lint.results.questions import Question, QuestionName
 from dtype_lint.results.repairs import Repair
 
 Severity = Literal["error", "warning", "note"]
@@ -46,6 +47,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     profile: ChannelProfile | None = None
     # Which of its rule's outcomes this is. Findings with the same rule and outcome differ only in their details.
     outcome: str = ""
+    # What tells it from other findings of its rule in the same place, such as a setting and its value.
+    subject: str = ""
     keep_unquantized: list[str] = []
     # The tensors or modules whose values it was worked out from, besides its own.
     derived_from: list[str] = []
@@ -212,7 +215,7 @@ class Report(Struct, frozen=True, kw_only=True):
     not_tried: str | None = None
     # What the verdict takes for granted, each as a sentence.
     assumptions: list[str] = []
-    # Whether --probe could settle what is unproven.
+    # Whether --probe could close an open question.
     probe_can_help: bool = False
     # None without --reference.
     reference: ReferenceSummary | None = None
@@ -226,6 +229,10 @@ class Report(Struct, frozen=True, kw_only=True):
     base: str | None = None
     # Empty unless the source has several models.
     components: list[ComponentVerdict] = []
+    # The config file that the options came from.
+    config: str | None = None
+    # All five. Empty only in a report that version 0.1 wrote.
+    questions: dict[QuestionName, Question] = {}
 
     @property
     def measured(self) -> ProbeSummary | RunSummary | None:

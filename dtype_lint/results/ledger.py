@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, NewType
 
 from dtype_lint.results.findings import Coverage, SiteCounts, Skipped, TensorCounts
+from dtype_lint.results.questions import QuestionName
 from dtype_lint.util.text import counted, natural_key
 
 # The name of a weight's main tensor.
@@ -13,7 +14,7 @@ WeightId = NewType("WeightId", str)
 
 # checked: read, and put to every test that the target has for it. unread: it cannot be decoded,
 # or the source failed. excluded: the user left it out.
-# uncovered: read, but no pattern or probe says what the model does with it.
+# uncovered: read, but no pattern says what the model does with it, and no input of the probe reached it.
 # untried: read, but not put through the target's quantization.
 WeightState = Literal["checked", "unread", "excluded", "uncovered", "untried"]
 SiteState = Literal["proved", "probed", "flagged", "unproven"]
@@ -42,12 +43,19 @@ class SiteEntry(NamedTuple):
     reason: str = ""
 
 
+class Gap(NamedTuple):
+    """What is neither a weight nor a site and was not checked, such as an absent shard or a kind of input."""
+
+    # The question that it leaves open.
+    question: QuestionName
+    skipped: Skipped
+
+
 @dataclass(frozen=True)
 class Ledger:
     weights: Mapping[WeightId, WeightEntry]
     sites: Mapping[SiteId, SiteEntry]
-    # What is neither a weight nor a site and was not checked, such as an absent shard or a kind of input.
-    gaps: tuple[Skipped, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def is_settled(self) -> bool:
@@ -70,7 +78,7 @@ class Ledger:
         return Coverage(
             tensors=TensorCounts(tensors.total(), tensors.total() - tensors["unread"] - tensors["excluded"]),
             sites=SiteCounts(**Counter(str(entry.state) for entry in self.sites.values())),
-            skipped=[*self.gaps, *skipped],
+            skipped=[*(gap.skipped for gap in self.gaps), *skipped],
             patterns=patterns,
             unproven_sites=[entry.label for entry in unproven],
             uncovered=sorted((entry.name for entry in unchecked if entry.state == "uncovered"), key=natural_key),

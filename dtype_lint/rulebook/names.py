@@ -29,6 +29,9 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     branch_ends: list[str]
     arithmetic_settings: str
     harmless_settings: list[str]
+    not_neutral_at_one: str
+    vocabulary_files: list[str]
+    tokenizers_without_files: list[str]
     language_model_classes: str
     stock_class_endings: list[str]
     wrappers: list[str]

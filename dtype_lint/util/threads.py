@@ -7,6 +7,9 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 _this_thread = threading.local()
+# Held while a setting of the whole process is changed, such as BLAS's threads or torch's default dtype.
+# Otherwise a second check could save the changed value, and restore that one at its end.
+PROCESS_SETTINGS = threading.RLock()
 
 
 class ThreadPool(ThreadPoolExecutor):

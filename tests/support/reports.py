@@ -27,4 +27,4 @@ def rendered(format, *reports, errors=(), **style):
 def apart_from_the_source(report):
     """The report as JSON, without the source's name, which the suggested `fix` command also holds."""
     text = msgspec.json.encode(msgspec.structs.replace(report, source=""))
-    return re.sub(rb"dtype-lint fix .*? --output-dir [^ \"]+", b"", text)
+    return re.sub(rb"dtype-lint (fix .*? --output-dir [^ \"]+|check .*? --probe)", b"", text)

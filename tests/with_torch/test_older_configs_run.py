@@ -51,9 +51,8 @@ def test_the_logits_match(name, tmp_path, monkeypatch):
         save_file(tensors | stacks, folder / "model.safetensors", {"format": "pt"})
 
     facts, computed = pattern_run(folder, IDS, monkeypatch)
-    [runs] = facts.runs.values()
-    [result] = runs.finished
-    assert (result.instance.doubt, result.instance.misfits) == (None, [])
+    [instance] = facts.runs
+    assert (instance.doubt, instance.misfits) == (None, [])
     assert is_close(compared_rows(computed[-1].output), torch.tensor(reference_run(Reference(folder), IDS)[2]))
 
 

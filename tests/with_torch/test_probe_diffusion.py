@@ -15,10 +15,10 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import dtype_lint
+from dtype_lint.observe.inputs import DIFFUSION_PROMPTS
 from dtype_lint.probe.diffusion import pipeline as known
 from dtype_lint.probe.diffusion.denoisers import FAMILIES
 from dtype_lint.probe.diffusion.force_upcast import UPCASTING_PIPELINES
-from dtype_lint.probe.diffusion.inputs import PROMPTS
 from dtype_lint.probe.diffusion.steps import Steps
 from dtype_lint.probe.dispatch import _map
 from dtype_lint.probe.forward import Forward, plain_tensors
@@ -206,7 +206,7 @@ def test_a_pipeline_feeds_its_denoiser_as_diffusers_does(name, tmp_path, monkeyp
     assert set(verdicts(report).values()) == {"pass"}
     assert len(report.components) == 2 + len(tiny.PIPELINES[name][2])
     assert not any("random values" in each for each in report.assumptions)
-    assert len(texts) == len(PROMPTS) + 1
+    assert len(texts) == len(DIFFUSION_PROMPTS) + 1
     with torch.inference_mode():
         tokens, pooled = expected_text(name, pipe, "a green door")
     ours = list(texts.values())[-1]

@@ -38,11 +38,10 @@ def is_close(ours, theirs):
 def test_each_site_and_the_output_match(name, tmp_path, monkeypatch):
     folder = tiny_models.save(name, lively(tiny_models.build(name)), tmp_path)
     facts, computed = pattern_run(folder, IDS, monkeypatch)
-    [runs] = facts.runs.values()
-    assert runs.not_run is None
-    [result] = runs.finished
-    assert (result.instance.doubt, result.instance.misfits) == (None, [])
-    assert {step.node for step in computed} >= {node for node in result.instance.nodes if node.is_site}
+    [(instance, run)] = facts.runs.items()
+    assert run.skipped == []
+    assert (instance.doubt, instance.misfits) == (None, [])
+    assert {step.node for step in computed} >= {node for node in instance.nodes if node.is_site}
     calls, peaks, output = reference_run(Reference(folder), IDS)
 
     by_module = 0

@@ -9,7 +9,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.shapes import linear_shape
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.probe.result import Excess
+from dtype_lint.observe.observation import Excess, Observation
 from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.repairs import repair_facts
 from dtype_lint.weights.place import place_of
@@ -31,14 +31,11 @@ class NodePeak(NamedTuple):
 
 
 def node_peaks(facts: Facts, instance: Instance, sites: Sequence[BoundedSite]) -> Iterator[NodePeak]:
-    headroom = repair_facts().headroom
-    near = FP16.max / max(facts.rule("low-headroom").threshold("headroom"), 1)
-    runs = facts.runs.get(instance.model)
-    for run in (run for run in (runs.finished if runs else ()) if run.instance == instance):
-        for index, measurement in run.values.items():
-            peak = measurement.peak
-            module = peak.module if peak.value >= near else None
-            yield NodePeak(instance.nodes[index], peak.channel, peak.value * headroom, module)
+    wanted = max(facts.rule("low-headroom").threshold("headroom"), 1)
+    headroom, near = max(repair_facts().headroom, wanted), FP16.max / wanted
+    for index, peak in facts.runs.get(instance, Observation()).node_peaks.items():
+        module = peak.module if peak.value >= near else None
+        yield NodePeak(instance.nodes[index], peak.channel, peak.value * headroom, module)
     yield from _probed(facts, instance, headroom)
     slack = 1 + facts.rule("affine-overflow").threshold("slack")
     for site in (site for site in sites if site.instance == instance):
@@ -97,12 +94,8 @@ def _has_width(excess: Excess, width: int) -> bool:
 
 def run_peaks(facts: Facts, instance: Instance) -> dict[int, float]:
     """The largest value that the run saw at each node, by the node's index."""
-    runs = facts.runs.get(instance.model)
-    run = next((run for run in (runs.finished if runs else ()) if run.instance == instance), None)
-    return {index: each.peak.value for index, each in run.values.items()} if run else {}
+    return {index: peak.value for index, peak in facts.runs.get(instance, Observation()).node_peaks.items()}
 
 
 def smallest_mean_squares(facts: Facts, instance: Instance) -> dict[int, float]:
-    runs = facts.runs.get(instance.model)
-    run = next((run for run in (runs.finished if runs else ()) if run.instance == instance), None)
-    return run.smallest_mean_squares if run else {}
+    return facts.runs.get(instance, Observation()).smallest_mean_squares

@@ -8,10 +8,10 @@ import numpy as np
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.run.forward import Computed
 from dtype_lint.flow.run.residual import residual_sums
-from dtype_lint.flow.run.result import Exposure
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.quantizers import fake_quantize
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.observation import Exposure
 from dtype_lint.rulebook import steps
 
 # Quantizing inputs is slow, so only about this many rows of each are tried.

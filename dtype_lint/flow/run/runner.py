@@ -13,13 +13,14 @@ from dtype_lint.flow.run.exposure import ExposureMeter
 from dtype_lint.flow.run.forward import Forward, runnable_nodes
 from dtype_lint.flow.run.linear import stages
 from dtype_lint.flow.run.observer import Observer
-from dtype_lint.flow.run.result import CannotRun, RunResult
+from dtype_lint.flow.run.result import CannotRun
 from dtype_lint.flow.run.rows import Tokens
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Sample, Samples
 from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.formula import FormulaError
 from dtype_lint.scan.run import Scanner
+from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.weight import Undecodable, Weight
 
 MAX_TOKENS = 4096
@@ -71,12 +72,8 @@ class RunPlan:
         return min([MAX_TOKENS, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
 
 
-def run(
-    plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, *, sketches: bool
-) -> RunResult:
-    """Whatever stops the run is recorded as its obstacle. The weights that it did not reach are left to the scan."""
-    result = RunResult(plan.instance, sketches={} if sketches else None, remarks=list(samples.remarks))
-    observer = Observer(result, samples, judges_text=plan.judges_text)
+def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, observer: Observer) -> None:
+    """The weights that it does not reach are left to the scan."""
     order = [[weight for node in stage for weight in node.weights] for stage in stages(plan.nodes)]
     narrow = {weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors}
     targets = () if any(weight.scheme for weight in plan.instance.weights) else scanner.plan.quantize_to
@@ -89,23 +86,19 @@ def run(
                     (span.stop for sample, span in zip(wave, tokens.spans, strict=True) if sample in samples.built_in),
                     default=0,
                 )
+                observer.start(wave)
                 with scanner.stream(order) as stream:
                     for computed in Forward(plan.instance, plan.nodes, narrow, stream, tokens, kept):
                         observer.see(computed)
-                        if result.non_finite:
-                            break
+                        if observer.saw_non_finite:
+                            return
                         if meter:
                             meter.see(computed)
                 if meter:
-                    result.exposures, meter = meter.exposures, None  # the first wave is enough for a ranking
-                result.inputs += [sample.label for sample in wave]
-                if result.non_finite:
-                    break
+                    observer.keep_exposures(meter.exposures)
+                    meter = None  # the first wave is enough for a ranking
     except (CannotRun, UnknownRope, Undecodable) as problem:
-        result.obstacle = str(problem)
-    except (ValueError, LookupError, ArithmeticError):
-        result.obstacle = "the shapes of its tensors do not fit each other or the config"
-    return result
+        observer.stop(str(problem))
 
 
 def _waves(samples: Samples) -> Iterator[Sequence[Sample]]:
@@ -123,5 +116,5 @@ def one_blas_thread() -> Iterator[None]:
     """The scan's own threads already use every core, and BLAS's would compete with them."""
     from threadpoolctl import threadpool_limits
 
-    with threadpool_limits(1, "blas"):
+    with PROCESS_SETTINGS, threadpool_limits(1, "blas"):
         yield

@@ -17,6 +17,11 @@ _MAX_SIDE = 128
 _VIDEO_FRAMES = 5
 
 
+def half_of(module: str) -> str:
+    """Making an image from a prompt uses only the decoder, so each half fails by itself."""
+    return "decoder" if module.startswith(("decoder", "post_quant_conv")) else "encoder"
+
+
 class Autoencoder:
     def __init__(self, module: Any, class_name: str) -> None:
         self._module = module

@@ -3,7 +3,7 @@
 import re
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.probe.result import ProbeResult, Upcast
+from dtype_lint.observe.observation import Observation, Upcast
 
 # diffusers 0.43: a VAE never reads its own force_upcast. These pipelines do, and move the whole VAE to float32.
 UPCASTING_PIPELINES = re.compile(
@@ -12,18 +12,19 @@ UPCASTING_PIPELINES = re.compile(
 _SDXL_SCALING_FACTOR = 0.13025
 
 
-def honour_force_upcast(result: ProbeResult, config: Config, name: str, pipeline: object) -> None:
+def honour_force_upcast(result: Observation, config: Config, name: str, pipeline: object) -> None:
     """Whether the setting does anything depends on the pipeline. A VAE that is alone may go into any."""
-    first = result.overflows[0] if result.overflows else None
+    firsts = [*{excess.part: excess for excess in reversed(result.overflows)}.values()]
+    firsts.sort(key=lambda excess: excess.order)
     if isinstance(pipeline, str) and UPCASTING_PIPELINES.fullmatch(pipeline):
         result.fp16_assumptions.append(
             f"{pipeline} runs {name} in fp32, because its config has force_upcast. Other programs may run it in fp16."
         )
-        result.upcast = Upcast(first, is_certain=True) if first else None
-    elif first and pipeline is None and config.get("scaling_factor") == _SDXL_SCALING_FACTOR:
-        result.upcast = Upcast(first, is_certain=False)
+        result.upcasts = [Upcast(first, is_certain=True) for first in firsts]
+    elif firsts and pipeline is None and config.get("scaling_factor") == _SDXL_SCALING_FACTOR:
+        result.upcasts = [Upcast(first, is_certain=False) for first in firsts]
     else:
-        if first:
+        if firsts:
             who = f"{pipeline} does not" if pipeline else "the VAE itself and most pipelines do not"
             result.fp16_remarks.append(
                 f"The config of {name} has force_upcast. The SDXL pipelines of diffusers and a few others act on that, "

@@ -12,15 +12,6 @@ from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.request import ProbeRequest, read_image
 from dtype_lint.probe.tensors import Narrow
 
-PROMPTS = {
-    # Classifier-free guidance runs this at every step.
-    "the empty prompt": "",
-    "the built-in short prompt": "a photo of a red fox in the snow",
-    "the built-in long prompt": (
-        'A crowded night market in the rain, neon signs that read "OPEN 24/7", steam over the food stalls, '
-        "reflections on wet stone, highly detailed oil painting, dramatic light, 8k"
-    ),
-}
 # Out of 1,000, from pure noise to an almost finished image.
 TIMESTEPS = (999, 750, 400, 50)
 # The height and width of latents. Most VAEs make these from an image of 128 pixels.

@@ -1,6 +1,6 @@
-"""Probing one model of diffusers, from its config to a ProbeResult."""
+"""Probing one model of diffusers, from its config to an Observation."""
 
-import importlib.util
+import importlib
 import posixpath
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -8,14 +8,17 @@ from dataclasses import replace
 
 import torch
 
+from dtype_lint.observe.observation import Observation
+from dtype_lint.probe.accounting import account_for_the_rest, loaded_without_running
 from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.calibration import Calibration
 from dtype_lint.probe.diffusion import safety_checker
-from dtype_lint.probe.diffusion.autoencoders import Autoencoder
+from dtype_lint.probe.diffusion.autoencoders import Autoencoder, half_of
 from dtype_lint.probe.diffusion.denoisers import FAMILIES
 from dtype_lint.probe.diffusion.force_upcast import honour_force_upcast
 from dtype_lint.probe.diffusion.inputs import TIMESTEPS
 from dtype_lint.probe.diffusion.pipeline import (
+    AUTOENCODERS,
     SAFETY_CHECKER,
     Pipelines,
     can_be_probed,
@@ -27,13 +30,12 @@ from dtype_lint.probe.failures import reason_to_skip
 from dtype_lint.probe.forward import Forward
 from dtype_lint.probe.model import LazyModel
 from dtype_lint.probe.request import ProbeSettings
-from dtype_lint.probe.result import CannotProbe, NonFiniteOutput, ProbeResult
-from dtype_lint.probe.run import account_for_the_rest, probe_name, quiet, record_findings, shared_state
+from dtype_lint.probe.result import CannotProbe, NonFiniteOutput
+from dtype_lint.probe.run import keeping_findings, probe_name, quiet, record_stop, shared_state
 from dtype_lint.probe.sources import WeightFile
 from dtype_lint.results.findings import Skipped
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.util.progress import Advance
-from dtype_lint.util.text import install_command
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -42,20 +44,20 @@ _CLAMPING_CLASSES = ("FluxTransformer2DModel", "QwenImageTransformer2DModel")
 
 def probe_diffusion(
     pipelines: Pipelines, model: Model, scans: Mapping[Weight, WeightScan], settings: ProbeSettings, advance: Advance
-) -> ProbeResult:
-    """A model that cannot be run is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
+) -> Observation:
+    """What stops the model is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
     class_name = str(diffusers_class(model.component))
+    result = Observation(makes_images=class_name != SAFETY_CHECKER)
     try:
         if not can_be_probed(model.component):
             raise CannotProbe(f"the probe has no inputs for the class {class_name!r}")
-        if importlib.util.find_spec("diffusers") is None:
-            raise CannotProbe(f"it needs diffusers; {install_command('diffusers')}")
         with quiet():
             importlib.import_module("diffusers")  # This sets up its logger, which can be silenced only afterwards.
         with quiet(), quiet("diffusers"), torch.inference_mode(), closing(WeightFile(pipelines.store, advance)) as file:
-            return _probe(file, pipelines, model, class_name, scans, settings)
+            _probe(file, pipelines, model, class_name, scans, settings, result)
     except Exception as error:
-        return ProbeResult(skipped=[Skipped(probe_name(model), f"the model was not run: {reason_to_skip(error)}")])
+        record_stop(result, model, error)
+    return result
 
 
 def _probe(
@@ -65,10 +67,11 @@ def _probe(
     class_name: str,
     scans: Mapping[Weight, WeightScan],
     settings: ProbeSettings,
-) -> ProbeResult:
+    result: Observation,
+) -> None:
     from dtype_lint.probe.diffusion.model import build
 
-    result, name = ProbeResult(makes_images=class_name != SAFETY_CHECKER), name_in_reports(model.component)
+    name = name_in_reports(model.component)
     if settings.request.sounds:
         result.unused_options.append("--audio")
     if settings.request.prompts and class_name not in FAMILIES:
@@ -78,31 +81,34 @@ def _probe(
         lazy = replace(safety_checker.build(model, eager_attention=settings.eager_attention), own_code=own_code)
     else:
         lazy = build(model, class_name, own_code)
+    result.loaded = loaded_without_running(lazy, model)
     shared = shared_state(result, Calibration(model, scans, fp8_cache=False), settings)
     forward, size = Forward(lazy, shared, settings.keep_fp32), None
-    if class_name == SAFETY_CHECKER:
-        _run(forward, safety_checker.waves(lazy.module, settings.request), file, result)
-    elif class_name in FAMILIES:
-        denoiser = FAMILIES[class_name](lazy.module.config)
-        _run(forward, Steps(lazy.module, denoiser, model, pipelines, result).waves(settings.request), file, result)
-        size = f"inputs of {denoiser.shape[-2]}x{denoiser.shape[-1]}, at {len(TIMESTEPS)} timesteps"
-    else:
-        autoencoder = Autoencoder(lazy.module, class_name)
-        _run(forward, autoencoder.waves(settings.request), file, result)
-        size = f"images of {autoencoder.side}x{autoencoder.side} pixels"
-        if (latents := autoencoder.latents()) is not None:
-            pipelines.latents[model] = latents
-    record_findings(result, shared)
+    with keeping_findings(result, shared):
+        if class_name == SAFETY_CHECKER:
+            _run(forward, safety_checker.waves(lazy.module, settings.request), file, result)
+        elif class_name in FAMILIES:
+            denoiser = FAMILIES[class_name](lazy.module.config)
+            _run(forward, Steps(lazy.module, denoiser, model, pipelines, result).waves(settings.request), file, result)
+            size = f"inputs of {denoiser.shape[-2]}x{denoiser.shape[-1]}, at {len(TIMESTEPS)} timesteps"
+        else:
+            autoencoder = Autoencoder(lazy.module, class_name)
+            _run(forward, autoencoder.waves(settings.request), file, result)
+            size = f"images of {autoencoder.side}x{autoencoder.side} pixels"
+            if (latents := autoencoder.latents()) is not None:
+                pipelines.latents[model] = latents
+    if class_name in AUTOENCODERS:
+        for excess in (*result.overflows, *result.near_misses):
+            excess.part = half_of(model.local(excess.peak.module))
     result.used = file.used
     if size:
         result.fp16_assumptions.append(f"The probe ran {name} only on {size}. Larger images can give larger peaks.")
         _note_fp16_behaviour(result, lazy, name, pipelines.index(model).get("_class_name"))
     _note_gaps(result, lazy, model, settings)
-    account_for_the_rest(lazy, model, result, set())
-    return result
+    account_for_the_rest(lazy, model, result, {})
 
 
-def _run(forward: Forward, waves: Iterable[list[Batch]], file: WeightFile, result: ProbeResult) -> None:
+def _run(forward: Forward, waves: Iterable[list[Batch]], file: WeightFile, result: Observation) -> None:
     for wave in waves:
         errors = forward.run(wave, lambda request: request.source.read(file, request.rows))
         for batch, error in zip(wave, errors, strict=True):
@@ -126,7 +132,7 @@ def _own_code(pipelines: Pipelines, model: Model) -> str | None:
     return None
 
 
-def _note_gaps(result: ProbeResult, lazy: LazyModel, model: Model, settings: ProbeSettings) -> None:
+def _note_gaps(result: Observation, lazy: LazyModel, model: Model, settings: ProbeSettings) -> None:
     if lazy.own_code:
         result.mark_as_stand_in(probe_name(model), lazy.own_code, f"diffusers' {type(lazy.module).__name__}")
     if settings.eager_attention and result.score_overflows:
@@ -134,7 +140,7 @@ def _note_gaps(result: ProbeResult, lazy: LazyModel, model: Model, settings: Pro
         result.skipped.append(Skipped(f"{probe_name(model)} with --attention eager", reason))
 
 
-def _note_fp16_behaviour(result: ProbeResult, lazy: LazyModel, name: str, pipeline: object) -> None:
+def _note_fp16_behaviour(result: Observation, lazy: LazyModel, name: str, pipeline: object) -> None:
     """What diffusers itself does about fp16."""
     from dtype_lint.probe.diffusion.model import kept_in_fp32
 

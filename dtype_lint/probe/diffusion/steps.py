@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
+from dtype_lint.observe.inputs import DIFFUSION_PROMPTS
+from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.diffusion.denoisers import Denoiser, Step
-from dtype_lint.probe.diffusion.inputs import PROMPTS, TIMESTEPS, batch_of, images, noise
+from dtype_lint.probe.diffusion.inputs import TIMESTEPS, batch_of, images, noise
 from dtype_lint.probe.diffusion.pipeline import Pipelines, name_in_reports
 from dtype_lint.probe.diffusion.text import Text, TextEncoders
 from dtype_lint.probe.failures import reason_to_skip
 from dtype_lint.probe.request import ProbeRequest
-from dtype_lint.probe.result import ProbeResult
 from dtype_lint.results.findings import Skipped
 from dtype_lint.weights.resolve import Model
 
@@ -26,7 +27,7 @@ _STAND_IN_TOKENS = 32
 
 class Steps:
     def __init__(
-        self, module: Any, denoiser: Denoiser, model: Model, pipelines: Pipelines, result: ProbeResult
+        self, module: Any, denoiser: Denoiser, model: Model, pipelines: Pipelines, result: Observation
     ) -> None:
         self._module = module
         self._denoiser = denoiser
@@ -43,9 +44,12 @@ class Steps:
             channels, side, _ = self._denoiser.shape
             self._images = torch.stack([pixels for _, pixels in images(request, side, channels)])
         if self._images is None:
-            self._assume("encoded images")
+            self._stand_in_for("encoded images")
         if self._denoiser.made_up:
-            self._assume(self._denoiser.made_up)
+            self._result.fp16_assumptions.append(
+                f"In place of {self._denoiser.made_up}, {self._name} ran on seeded random values. "
+                "Real ones can give larger peaks."
+            )
         if request.images and self._images is None:
             self._result.remarks.append(f"--image was not used for {self._name}: no VAE encoded it.")
         for texts in self._texts(request):
@@ -56,10 +60,9 @@ class Steps:
         has_autoencoder = not self._pipelines.index(self._model).keys().isdisjoint(("vae", "vqvae"))
         return self._denoiser.encode is None and self._denoiser.shape[0] in (1, 3) and not has_autoencoder
 
-    def _assume(self, missing: str, reason: str = "") -> None:
-        self._result.fp16_assumptions.append(
-            f"In place of {missing}, {self._name} ran on seeded random values{reason}. Real ones can give larger peaks."
-        )
+    def _stand_in_for(self, missing: str, cause: str = "") -> None:
+        reason = f"it ran on seeded random values{cause}, which can find faults but cannot rule them out"
+        self._result.skipped.append(Skipped(f"{self._name} on real {missing}", f"{reason}. Check the whole pipeline"))
 
     def _texts(self, request: ProbeRequest) -> Iterator[dict[str, Text]]:
         denoiser = self._denoiser
@@ -72,7 +75,7 @@ class Steps:
             while group := dict(islice(samples, _PROMPTS_PER_WAVE)):
                 yield group
             return
-        prompts, is_first = iter((PROMPTS | request.prompts).items()), True
+        prompts, is_first = iter((DIFFUSION_PROMPTS | request.prompts).items()), True
         while wave := dict(islice(prompts, _PROMPTS_PER_WAVE)):
             try:
                 texts = denoiser.encode(TextEncoders(self._pipelines, self._model, list(wave.values())))
@@ -91,7 +94,7 @@ class Steps:
         if request.prompts:
             self._result.skipped.append(Skipped(f"your prompts in {self._name}", f"not all were run: {reason}"))
         if is_first:
-            self._assume("text embeddings", f" ({reason})")
+            self._stand_in_for("text embeddings", f" ({reason})")
         return self._stand_ins("random text embedding")
 
     def _stand_ins(self, noun: str, count: int = _STAND_INS) -> dict[str, Text]:

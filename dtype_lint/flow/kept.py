@@ -2,11 +2,7 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.numerics.formats import FP16
-from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook import steps
 from dtype_lint.util.globs import ModuleGlobs
 
@@ -36,14 +32,6 @@ def holders(node: Node, consumers: dict[Node | None, list[Node]]) -> list[str]:
         return [node.module, _receiver(node)]
     onwards = ([taker.module] if taker.is_site else holders(taker, consumers) for taker in consumers[node])
     return [node.module, *(name for names in onwards for name in names)]
-
-
-def with_place_of_overflow(finding: Finding, keep: ModuleGlobs) -> Finding:
-    """A kept module cannot overflow by itself, so its finding says where its output does."""
-    overflows = finding.limit == FP16.max and (finding.value or 0) > FP16.max
-    if overflows and finding.evidence != "stored" and finding.severity != "note" and keep.match(finding.module):
-        return replace(finding, message=f"{finding.message} where it is handed to a module that is not kept in fp32")
-    return finding
 
 
 def _receiver(node: Node) -> str:

@@ -1,0 +1,197 @@
+"""What a forward pass saw, whether the run in numpy or the probe made it. Both name a place by its stored module."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.sketch import Sketches
+from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
+from dtype_lint.weights.misfit import Misfit
+from dtype_lint.weights.place import lineage
+from dtype_lint.weights.weight import Weight
+
+# Attention scores count only under --attention eager, and the squares inside a norm only under --norms fp16.
+ExcessKind = Literal["value", "scores", "squares"]
+
+
+@dataclass(eq=False)
+class Excess:
+    """An op whose output passed a limit, over all inputs."""
+
+    peak: Peak
+    profile: ChannelProfile | None
+    # A sort key for the earliest point in the forward pass at which it did. The run's starts with its node's index.
+    order: tuple[int, int]
+    # The module whose code ran the op, and those that took its output.
+    holders: dict[str, None] = field(default_factory=dict)
+    is_residual: bool = False
+    harmful: bool = False
+    kind: ExcessKind = "value"
+    # For a model whose parts are also used alone, as a VAE's decoder is: the one that holds the op.
+    part: str = ""
+
+
+@dataclass
+class Upcast:
+    """The first overflow in one half of a VAE whose config asks for fp32 with force_upcast."""
+
+    excess: Excess
+    # False if the VAE is alone, so that its pipeline is only a guess.
+    is_certain: bool
+
+
+@dataclass
+class ScaleFit:
+    """How well one input scale or KV scale fits the activations that reached it."""
+
+    module: str
+    # The scale's name, or None for a KV cache that has no scales.
+    tensor: str | None
+    role: str
+    stored: float
+    implied_amax: float
+    amax: float = 0.0
+    energy: float = 0.0
+    clipped: float = 0.0
+    vanished: float = 0.0
+
+    @property
+    def relative(self) -> float:
+        return float(((self.clipped + self.vanished) / self.energy) ** 0.5) if self.energy else 0.0
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How much squared error one linear layer would add to the residual stream, relative to the stream."""
+
+    # For each unit of mean squared error in its weights.
+    to_weight_error: float
+    # From quantizing its inputs, for each unit of its weights' mean square.
+    to_input_error: dict[Target, float]
+    # The relative error of the quantized inputs themselves.
+    input_error: dict[Target, float]
+    input_peak_over_rms: float
+
+
+@dataclass
+class Observation:
+    # What was run.
+    inputs: list[str] = field(default_factory=list)
+    # The weights that an input went through.
+    used: set[Weight] = field(default_factory=set)
+    # Those of them that are stacks of experts, of which no input reached some.
+    partly_used: set[Weight] = field(default_factory=set)
+    unreached_experts: list[str] = field(default_factory=list)
+    # What was to be run, and was not, or not to its end. What was measured before that stays valid.
+    skipped: list[Skipped] = field(default_factory=list)
+
+    # The harmful overflows in forward order, and the values that would be such under a slightly lower limit.
+    overflows: list[Excess] = field(default_factory=list)
+    near_misses: list[Excess] = field(default_factory=list)
+    # The largest attention score of each module where it passes the limit, but is taken to be held in fp32.
+    score_overflows: dict[str, Peak] = field(default_factory=dict)
+    # The largest 16-bit value, apart from the above and from overflows that were harmless.
+    peak: Peak | None = None
+    module_peaks: dict[str, float] = field(default_factory=dict)
+    # For each input or KV scale, by its tensor's name: the largest value that reached it.
+    scaled_peaks: dict[str, float] = field(default_factory=dict)
+    # Where a value first was NaN or Inf even in float32.
+    non_finite: Peak | None = None
+
+    # How well the model predicted the built-in texts, or else why that could not be tested.
+    predictions: list[Prediction] = field(default_factory=list)
+    why_no_predictions: str | None = None
+    # The first input's values at each module, by which the two engines are compared.
+    sketches: Sketches = field(default_factory=dict)
+
+    # Sentences for the report. Those in the `fp16_` lists are shown only under fp16.
+    remarks: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    fp16_remarks: list[str] = field(default_factory=list)
+    fp16_assumptions: list[str] = field(default_factory=list)
+
+    # Only the run knows a pattern's nodes, and gives these by their index.
+    node_peaks: dict[int, Peak] = field(default_factory=dict)
+    # For each norm: the smallest mean square of a token's input.
+    smallest_mean_squares: dict[int, float] = field(default_factory=dict)
+    # Only under a target that quantizes.
+    exposures: dict[int, Exposure] = field(default_factory=dict)
+
+    # Only the probe gives the rest.
+    # The weights that the library's own loader has a place for, if it would load a whole model from them.
+    loaded: set[Weight] = field(default_factory=set)
+    misfits: list[Misfit] = field(default_factory=list)
+    # The weights that no input went through, and those of them that cannot give rise to any intermediate value.
+    unused: list[Weight] = field(default_factory=list)
+    inert: set[Weight] = field(default_factory=set)
+    # True if the class that ran was never meant to continue a text, as a speech model is not.
+    writes_no_text: bool = False
+    # For each module that is just one linear layer or norm, by "input" and "output": its largest value.
+    step_peaks: dict[tuple[str, str], float] = field(default_factory=dict)
+    range_errors: list[ScaleFit] = field(default_factory=list)
+    # Ends of module names that transformers keeps in fp32 by itself.
+    upcast_by_transformers: list[str] = field(default_factory=list)
+    # Those of --prompt, --image and --audio that were given, and that this model has no input for.
+    unused_options: list[str] = field(default_factory=list)
+    # For each module whose own code adds, in 16 bits, an epsilon that is zero in fp16: that epsilon.
+    flushed_epsilons: dict[str, float] = field(default_factory=dict)
+    # For those of them where an input then gave NaN or Inf: where that happened. Its value is the epsilon.
+    epsilon_failures: dict[str, Peak] = field(default_factory=dict)
+    # True if the checkpoint was made for its own code, and a class of transformers ran in its place.
+    # What such a run finds is worth reporting, but a clean run shows nothing.
+    is_stand_in: bool = False
+    makes_images: bool = False
+    upcasts: list[Upcast] = field(default_factory=list)
+
+    def mark_as_stand_in(self, name: str, own_code: str, ran: str) -> None:
+        """`own_code` says what points to the repo's code, and `ran` names the class that was run."""
+        self.is_stand_in = True
+        reason = (
+            f"{own_code}, and a repo's own code is never run. "
+            f"The probe ran {ran} in its place, which can find faults but cannot rule them out"
+        )
+        self.skipped.append(Skipped(name, reason))
+
+    def reached(self, module: str) -> bool:
+        """Whether an input went through this module. Ask only once the forward pass is over."""
+        return module in self._reached
+
+    @cached_property
+    def _reached(self) -> set[str]:
+        return {*self.module_peaks, *(name for weight in self.used for name in lineage(weight.module))}
+
+    @property
+    def highest(self) -> Peak | None:
+        peaks = [*(excess.peak for excess in (*self.overflows, *self.near_misses)), *filter(None, [self.peak])]
+        return max(peaks, key=lambda peak: peak.value, default=None)
+
+    def completed_by(self, other: "Observation") -> "Observation":
+        """This observation, with what the other saw in the modules that this one cannot answer for."""
+        reported = {excess.peak.module for excess in self.overflows}
+
+        def is_new(peak: Peak) -> bool:
+            # After a gap, the other may have run inputs that this one did not.
+            return peak.module not in reported and (bool(self.skipped) or not self.reached(peak.module))
+
+        peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
+        scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}
+        own_predictions = [] if self.is_stand_in else self.predictions
+        return replace(
+            self,
+            inputs=list(dict.fromkeys([*self.inputs, *other.inputs])),
+            used=self.used | other.used,
+            overflows=[*self.overflows, *(excess for excess in other.overflows if is_new(excess.peak))],
+            near_misses=[*self.near_misses, *(excess for excess in other.near_misses if is_new(excess.peak))],
+            score_overflows=scores | self.score_overflows,
+            peak=max(peaks, key=lambda peak: peak.value, default=None),
+            module_peaks=other.module_peaks | self.module_peaks,
+            scaled_peaks={
+                name: max(self.scaled_peaks.get(name, 0), other.scaled_peaks.get(name, 0))
+                for name in self.scaled_peaks | other.scaled_peaks
+            },
+            non_finite=other.non_finite or self.non_finite,
+            predictions=own_predictions or other.predictions,
+            why_no_predictions=self.why_no_predictions or other.why_no_predictions,
+        )
