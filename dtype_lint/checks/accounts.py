@@ -157,7 +157,7 @@ def _gaps(facts: Facts) -> Iterator[Gap]:
     if facts.reference:
         yield from gaps("reference", *facts.reference.gaps)
     for comparison in facts.reference_comparisons.values():
-        yield from gaps("reference", *comparison.weights.gaps)
+        yield from gaps("reference", *comparison.gaps)
     for model in facts.models:
         if model.quantization.unsupported:
             yield from gaps("values", Skipped(model.component.config_file, model.quantization.unsupported))

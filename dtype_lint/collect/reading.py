@@ -14,7 +14,7 @@ from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.probing import probed
-from dtype_lint.collect.reference import Reference, open_reference
+from dtype_lint.collect.reference import open_reference
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.collect.salvage import scan_readable_files
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
@@ -160,7 +160,9 @@ class _Reading:
             scanner.scan(self._weights)
         for model, weights in chosen.items():
             if reference and model in reference.models and weights:
-                self._comparisons[model] = _compare(model, weights, self._bound[model], reference, scanner, setup)
+                from dtype_lint.collect.compared_model import compared_model
+
+                self._comparisons[model] = compared_model(model, weights, self._bound[model], reference, scanner, setup)
 
     def _scan_adapter(self, weights: list[Weight], executor: Executor) -> None:
         plan = ScanPlan(limits=self._plan.limits)
@@ -224,18 +226,6 @@ class _Reading:
 
     def _unread(self) -> list[Weight]:
         return [weight for weight in self._weights if weight.key not in self._scanned.scans]
-
-
-def _compare(
-    model: Model, chosen: list[Weight], bound: list[Instance], reference: Reference, scanner: Scanner, setup: Setup
-) -> ReferenceComparison:
-    from dtype_lint.collect.compared_outputs import Side, compared_outputs
-    from dtype_lint.collect.compared_weights import compared_weights
-
-    weights = compared_weights(model, chosen, bound, reference, scanner, setup)
-    ours, is_whole = Side(model, scanner.store), len(chosen) == len(model.weights)
-    outputs = compared_outputs(ours, reference, weights, setup, scanner.executor, is_whole=is_whole)
-    return ReferenceComparison(reference=reference.models[model], weights=weights, outputs=outputs)
 
 
 def _scan_plan(targets: list[Target], weights: list[Weight], setup: Setup) -> ScanPlan:

@@ -183,6 +183,8 @@ class ReferenceSummary(Struct, frozen=True, kw_only=True):
     revision: str | None = None
     weights: WeightSummary | None = None
     outputs: OutputSummary | None = None
+    # Where several models were compared.
+    outputs_by_model: dict[str, OutputSummary] = {}
 
 
 class ComponentVerdict(Struct, frozen=True):

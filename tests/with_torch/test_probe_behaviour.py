@@ -136,21 +136,10 @@ def test_a_repos_own_code_is_never_run(tmp_path):
     assert "own code is never run" in reasons(report)
 
 
-def test_unreached_experts_and_unused_weights_are_listed_and_do_not_block_a_pass(tmp_path):
-    model = tiny_models.build("kimi-k2")
-    model.model.layers[1].mlp.gate.e_score_correction_bias[3] = -100
-    folder = tiny_models.save("kimi-k2", model, tmp_path)
-    report = probe(save(folder, load(folder) | {"mtp.proj.weight": noise(4, 4)}))
-    assert report.verdict == "pass"
-    assert (report.probe.unreached_experts, report.probe.unused_weights) == (
-        ["model.layers.1.mlp.experts.3"],
-        ["mtp.proj.weight"],
-    )
-
-
-def test_a_class_that_ignores_much_of_the_checkpoint_is_no_pass(tmp_path):
-    report = probe(edited(LLAMA, tmp_path, lambda tensors: tensors.update({"tower.weight": noise(512, 512)})))
-    assert (report.verdict, "no use for much of the checkpoint" in reasons(report)) == ("unproven", True)
+def test_weights_that_the_class_has_no_use_for_are_listed_and_leave_questions_open(tmp_path):
+    report = probe(edited(LLAMA, tmp_path, lambda tensors: tensors.update({"mtp.proj.weight": noise(4, 4)})))
+    assert (report.probe.unused_weights, report.coverage.uncovered) == (["mtp.proj.weight"], ["mtp.proj.weight"])
+    assert (report.questions["overflow"].state, "mtp.proj.weight" in report.questions["files"].reason) == ("open", True)
 
 
 def test_a_clean_probe_turns_an_advisory_into_a_note_but_cancels_no_static_finding(tmp_path):

@@ -80,7 +80,7 @@ def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanne
     meter = ExposureMeter(plan.nodes, targets) if targets else None
     try:
         with np.errstate(all="ignore"), one_blas_thread():
-            for wave in _waves(samples):
+            for wave in waves(samples.built_in, samples.prompts):
                 tokens = Tokens(wave)
                 kept = max(
                     (span.stop for sample, span in zip(wave, tokens.spans, strict=True) if sample in samples.built_in),
@@ -101,10 +101,11 @@ def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanne
         observer.stop(str(problem))
 
 
-def _waves(samples: Samples) -> Iterator[Sequence[Sample]]:
-    wave = list(samples.built_in)
-    for sample in samples.prompts:
-        if sum(len(each.ids) for each in (*wave, sample)) > _WAVE_TOKENS:
+def waves(first: Sequence[Sample], further: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """The inputs of each pass over the weights. All of `first` go into the first."""
+    wave = list(first)
+    for sample in further:
+        if wave and sum(len(each.ids) for each in (*wave, sample)) > _WAVE_TOKENS:
             yield wave
             wave = []
         wave.append(sample)
