@@ -1,7 +1,14 @@
 # GPUs, the quantized formats that they run, and how engines choose a dtype.
 
-# Left out when a GPU's name is matched. Whatever follows a known name (Ti, 80GB, SXM) is ignored too.
+# Left out when a GPU's name is matched.
 filler_words: [nvidia, geforce, tesla, rtx, gtx, amd, instinct, radeon]
+# What may follow a known name, as regular expressions in which a space parts letters from digits. Anything else is
+# refused, because it may name another GPU.
+name_endings:
+  - '\d+ (gb|gib|g|q|c|e)|16|24|32|40|48|80|96|(hbm|gddr) \d( [ex])?|hbm|mig|x \d'
+  - '(sxm|nvl)( \d+)?|pcie|pci e|oam|dgxs|fhhl|hgx|ls|ac|vf|hf|nvlink|active|superchip|tensor core'
+  - 'ti|super|xtx|xt|gre|oem|lhr|nano|nx|v 2|[dgsx]|laptop|mobile|embedded|gpu|graphics|nvgpu|(with )?max q( design)?'
+  - 'pascal|volta|turing|ampere|ada|lovelace|hopper|blackwell|generation|server|workstation|founders|edition'
 
 # `dtypes` starts with the one that engines fall back to. `native` are the formats with hardware matmuls.
 # NVIDIA lists its GPUs at https://developer.nvidia.com/cuda-gpus and https://developer.nvidia.com/cuda-legacy-gpus,
@@ -51,7 +58,7 @@ architectures:
     names: [RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX 5090,
             RTX PRO 2000, RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 6000, RTX 6000 PRO, RTX 6000D]
   sm121: {capability: 12.1, dtypes: *all, native: *blackwell, names: [DGX SPARK, GB10]}
-  gfx90a: {dtypes: *all, names: [MI210, MI250]}
+  gfx90a: {dtypes: *all, names: [MI210, MI250, MI250X/MI250]}
   # MI308X: named in vLLM 0.35.0, platforms/rocm.py, and shown as gfx942 in published ROCm benchmarks.
   gfx942: {dtypes: *all, native: [fp8], fp8_is_fnuz: true, names: [MI300X, MI300A, MI300, MI308X, MI308, MI325X, MI325]}
   gfx950: {dtypes: *all, native: [fp8, mxfp4], names: [MI350X, MI355X, MI350, MI355]}
@@ -97,16 +104,47 @@ engines:
       - {schemes: [nvfp4], minimum: 7.5, source: "0.21.0 and 0.35.0: modelopt.py, compressed_tensors/schemes"}
       - {schemes: [mxfp4], method: mxfp4, minimum: 8.0, bf16_only: true, source: "0.21.0 and 0.35.0: mxfp4.py"}
       - {schemes: [mxfp4], minimum: 8.0, source: "0.21.0 and 0.35.0: compressed_tensors/schemes"}
+      - {schemes: [int4], trait: fp8-inputs, minimum: 9.0, source: "0.35.0: compressed_tensors/compressed_tensors.py"}
       - {schemes: [int4, int8], minimum: 7.5, source: "0.21.0 and 0.35.0: compressed_tensors/schemes"}
       - {schemes: [awq], minimum: 7.5, source: "0.35.0: auto_awq.py"}
       - {schemes: [gptq], minimum: 6.0, source: "0.35.0: auto_gptq.py"}
     refusals:
       - method: gptq
-        grouped_act_order: true
+        trait: grouped-act-order
         versions: ">=0.30"
         what: GPTQ checkpoints that have groups and desc_act
         fix: Quantize again with desc_act set to false, or use vLLM 0.29.
         source: "0.29.0, 0.30.0 and 0.35.0: quantization/utils/gptq_utils.py"
+      - method: gptq
+        trait: asymmetric
+        versions: ">=0.22"
+        what: &asymmetric GPTQ checkpoints that have sym set to false
+        fix: Quantize again with sym set to true, or use vLLM 0.21.
+        source: &auto_gptq "0.21.0, 0.22.0 and 0.35.0: quantization/auto_gptq.py"
+      - method: gptq
+        except_bits: [4, 8]
+        versions: ">=0.22"
+        what: &other_widths GPTQ checkpoints with other widths than 4 and 8 bits
+        fix: Quantize again to 4 or 8 bits, or use vLLM 0.21.
+        source: *auto_gptq
+      - method: awq
+        except_bits: [4]
+        versions: ">=0.22"
+        what: AWQ checkpoints with another width than 4 bits
+        fix: Quantize again to 4 bits.
+        source: "0.22.0: quantization/awq.py and awq_marlin.py; 0.35.0: auto_awq.py"
+      - method: compressed-tensors
+        trait: grouped-act-order
+        versions: ">=0.35"
+        what: compressed-tensors checkpoints whose actorder is group, dynamic or true
+        fix: Quantize again with actorder set to weight, or use vLLM 0.34.
+        source: "0.34.0 and 0.35.0, which pins compressed-tensors 0.20.1: its quantization/quant_args.py"
+      - method: compressed-tensors
+        trait: sparsity
+        versions: ">=0.22"
+        what: compressed-tensors checkpoints whose sparsity_config has targets
+        fix: If the weights are stored dense, remove sparsity_config from the config. Or use vLLM 0.21.
+        source: "0.21.0, 0.22.0 and 0.35.0: quantization/compressed_tensors/compressed_tensors.py"
       - method: bitsandbytes
         versions: ">=0.28"
         what: bitsandbytes checkpoints without a plugin
@@ -117,6 +155,37 @@ engines:
         what: fbgemm FP8 checkpoints without a flag
         fix: Start vLLM with --allow-deprecated-quantization, or convert the checkpoint to compressed-tensors.
         source: "0.18.1 to 0.35.0: quantization/__init__.py and config/model.py"
+    methods:
+      - versions: ">=0.35"
+        names: [auto-awq, auto-gptq, auto-round, awq, awq-marlin, compressed-tensors, deepseek-v4-fp8, experts-int8,
+                fbgemm-fp8, fp8, gpt-oss-mxfp4, gptq, gptq-marlin, humming, inc, inkling2, modelopt, moe-wna16, mxfp4,
+                mxfp8, quark, torchao, w4afp8]
+        source: "0.35.0: quantization/__init__.py"
+    weights_only:
+      - {schemes: [fp8], trait: square-blocks, gpus: [sm89], versions: ">=0.20",
+         source: "0.20.0 to 0.35.0: model_executor/kernels/linear/__init__.py"}
+    marlin_gpus:
+      - {gpus: [sm75, sm80, sm86, sm87, sm89], source: "0.35.0: model_executor/kernels/linear/__init__.py"}
+      - {gpus: [sm90], versions: "<0.32", source: "0.31.0 and 0.32.0, which prefers the Humming kernel there"}
+      - {gpus: [sm110, sm120, sm121], weights_only: true, source: "0.35.0: model_executor/kernels/linear/__init__.py"}
+    # These are read in quantization/utils/marlin_utils_fp4.py.
+    marlin_builds:
+      - {versions: "<0.19", loses_small_scales: [bf16], rounds_before_global_scale: true, source: "0.18.1"}
+      - {versions: "<0.20", source: "0.19.0 and 0.19.1"}
+      - {loses_small_scales: [fp16, bf16], lifts_scales_in_bf16: true, source: "0.20.0 to 0.35.0"}
+    fp16_caveats:
+      - schemes: [gptq, awq, int4, int8, fp8]
+        gpus: [sm75]
+        accumulates_in_fp16: true
+        says: >-
+          On this GPU, vLLM's Marlin kernel adds up the products of most quantized layers in fp16.
+          A partial sum can overflow where the result fits, and that was not checked.
+        source: "use_fp16_accum in csrc/libtorch_stable/quantization/marlin/marlin_template.h"
+      - model_types: [qwen3_next, qwen3_5_text, qwen3_5_moe_text]
+        says: >-
+          vLLM holds the state of linear attention in fp16 for each chunk of a prompt, and between tokens too unless
+          the config's mamba_ssm_dtype or --mamba-ssm-cache-dtype widens it. That state was not checked.
+        source: "0.35.0: layers/mamba/mamba_utils.py and third_party/flash_linear_attention/ops/chunk_delta_h.py"
 
   sglang:
     name: SGLang
@@ -145,6 +214,7 @@ engines:
     # These files are in srt/layers/quantization.
     formats:
       - {mxfp8: true, method: modelopt, minimum: 10.0, source: "1.0.1: fp8.py"}
+      - {mxfp8: true, method: compressed-tensors, minimum: 10.0, source: "1.0.1: compressed_tensors/schemes"}
       - {method: modelopt, mixed: true, versions: ">=1", minimum: 8.0, source: "1.0.1: modelopt_quant.py"}
       - {schemes: [fp8], method: modelopt, minimum: 8.9, source: "0.5.9 and 1.0.1: modelopt_quant.py"}
       - {schemes: [fp8], minimum: 8.0, source: "0.5.9 and 1.0.1: fp8.py, compressed_tensors/schemes"}
@@ -162,6 +232,45 @@ engines:
         what: fbgemm FP8 checkpoints
         fix: Convert the checkpoint to compressed-tensors.
         source: "0.5.15, 0.5.16 and 1.0.1: srt/layers/quantization/__init__.py"
+      - method: gptq
+        trait: asymmetric
+        versions: ">=0.5.20"
+        nvidia_only: true
+        what: *asymmetric
+        fix: Quantize again with sym set to true, or use SGLang 0.5.19.
+        source: &only_marlin "0.5.19, 0.5.20 and 1.0.1: srt/layers/quantization/__init__.py and gptq/gptq.py"
+      - method: gptq
+        except_bits: [4, 8]
+        versions: ">=0.5.20"
+        nvidia_only: true
+        what: *other_widths
+        fix: Quantize again to 4 or 8 bits, or use SGLang 0.5.19.
+        source: *only_marlin
+      - method: awq
+        except_bits: [4, 8]
+        what: AWQ checkpoints with other widths than 4 and 8 bits
+        fix: Quantize again to 4 bits.
+        source: "1.0.1: srt/layers/quantization/awq/awq.py"
+    methods:
+      - versions: ">=1.0.1"
+        names: [auto-round, auto-round-int8, awq, awq-marlin, bitsandbytes, blockwise-int8, compressed-tensors, fp8, gguf,
+                gptq, gptq-marlin, humming, inkling2, minimax-m3-nvfp4, modelopt, modelslim, moe-wna16, mxfp-w4a8, mxfp4,
+                mxfp8, nvfp4-online, petit-nvfp4, quark, quark-int4fp8-moe, quark-mxfp4, w4afp8, w8a8-fp8, w8a8-int8]
+        source: "1.0.1: srt/layers/quantization/__init__.py"
+    marlin_gpus:
+      - {gpus: [sm80, sm86, sm87, sm89, sm90], versions: ">=0.5.13", source: "0.5.13 and 1.0.1: fp4_utils.py"}
+      - {gpus: [sm110, sm120, sm121], weights_only: true, versions: ">=1.0.1",
+         source: "1.0.1: modelopt_quant.py, compressed_tensors/schemes"}
+    marlin_builds:
+      - {loses_small_scales: [bf16], rounds_before_global_scale: true,
+         source: "1.0.1: marlin_utils_fp4.py, and kernels/jit/csrc/gemm/marlin"}
+    fp16_caveats:
+      - schemes: [nvfp4]
+        gpus: [sm110, sm120, sm121]
+        says: >-
+          SGLang runs NVFP4 layers that have no input scale on Marlin, which can overflow where their output fits.
+          Only the inputs that were tried were held against that limit.
+        source: "1.0.1: modelopt_quant.py, compressed_tensors/schemes"
 
   transformers:
     name: transformers
@@ -173,6 +282,16 @@ engines:
       - method: modelopt
         what: ModelOpt's exports
         fix: Serve it with vLLM, SGLang or TensorRT-LLM, or quantize with llm-compressor.
+        source: "5.27.1: AUTO_QUANTIZER_MAPPING in quantizers/auto.py"
+      - method: compressed-tensors
+        trait: grouped-act-order
+        what: checkpoints whose actorder is group, dynamic or true, with compressed-tensors 0.19 or later
+        fix: Quantize again with actorder set to weight, or install compressed-tensors 0.18.
+        source: "compressed-tensors 0.18.0 and 0.20.1: quantization/quant_args.py"
+    methods:
+      - versions: ">=5.27.1"
+        names: [aqlm, auto-round, awq, bitnet, bitsandbytes, compressed-tensors, eetq, fbgemm-fp8, fouroversix, fp-quant,
+                fp8, gemma, gguf, gptq, higgs, hqq, metal, mxfp4, mxfp8, nvfp4, quanto, quark, sinq, spqr, torchao, vptq]
         source: "5.27.1: AUTO_QUANTIZER_MAPPING in quantizers/auto.py"
     keeps_fp32:
       - model_types: [t5, mt5, umt5, udop, pop2piano]

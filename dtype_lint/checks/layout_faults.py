@@ -102,7 +102,8 @@ def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
         scale = weight.scale("kv")
         if scale and facts.is_used(weight, scale):
             stored[_attention_of(weight)].add(weight.part_name(weight.name))
-    if model.quantization.quantized_cache and not stored:
+    is_declared = model.quantization.quantized_cache
+    if is_declared and facts.deployment.quantizes_cache(by_config=is_declared) and not stored:
         yield facts.rule("scale-missing").finding("no-cache-scales")
     if not stored:
         return

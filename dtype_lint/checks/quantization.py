@@ -29,6 +29,7 @@ def _judge(facts: Facts, weight: Weight, loss: QuantizationLoss) -> Iterator[Fin
             value=loss.scale,
             limit=FP32.min_normal,
             amax=abs(loss.peak.value),
+            target=facts.target.name,
         )
         return
     rule = facts.rule("quantization-error")
@@ -46,6 +47,7 @@ def _judge(facts: Facts, weight: Weight, loss: QuantizationLoss) -> Iterator[Fin
             error=f"{loss.median_error:.0%}",
             amax=loss.peak.value,
             rows=counted(loss.live_rows, "row"),
+            target=facts.target.name,
         )
         return
     whole_rows = loss.lost_rows.count > 0
@@ -62,4 +64,5 @@ def _judge(facts: Facts, weight: Weight, loss: QuantizationLoss) -> Iterator[Fin
             value=lost.value,
             units=counted(live, "row" if whole_rows else "block"),
             amax=loss.peak.value,
+            target=facts.target.name,
         )

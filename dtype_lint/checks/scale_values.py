@@ -79,9 +79,10 @@ def _weight_scale_outcome(rule: Writer, tally: ScaleTally, kind: str, share: flo
 
 
 def _out_of_range(facts: Facts, weight: Weight, tally: ScaleTally) -> Iterator[Finding]:
-    scale, format = tally.scale, facts.target.cast
+    scale, dtype = tally.scale, facts.target.compute_dtype
+    format = dtype.cast if dtype else None
     held_in_model_dtype = scale.integer or scale.dtype == "BF16"
-    if format is None or not facts.target.computes or not held_in_model_dtype or not facts.is_used(weight, scale):
+    if format is None or not held_in_model_dtype or not facts.is_used(weight, scale):
         return
     if scale.role == "unknown" or facts.keep_fp32.match(weight.name):
         return

@@ -10,6 +10,7 @@ from dtype_lint.checks.scales import decoded_with
 from dtype_lint.collect.facts import Facts
 from dtype_lint.numerics.formats import BF16, FloatFormat
 from dtype_lint.numerics.kernels.rows import GROUP
+from dtype_lint.numerics.targets import Target
 from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.names import names
 from dtype_lint.scan.values import Offenders, ValueFaults
@@ -23,7 +24,6 @@ _BF16_ROUNDING_IN_DECADES = math.log10(1 + 2**-8)
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    target = facts.target
     for model in facts.models:
         for weight, scan in facts.scanned(model):
             faults = scan.values
@@ -35,13 +35,16 @@ def check(facts: Facts) -> Iterator[Finding]:
                 yield _absurd(facts, weight, faults.absurd)
             if weight.scheme:
                 yield from _zero_rows(facts, model, weight, faults.zero_rows)
-            if sentinel or facts.keep_fp32.match(weight.name) or (weight.scheme and not target.computes):
+            if sentinel or facts.keep_fp32.match(weight.name):
                 continue
-            if target.cast:
-                yield from _overflow(facts, weight, faults, target.cast)
-                yield from _underflow(facts, model, weight, faults, target.cast)
-            elif target.element and not target.block and len(weight.shape) > 1:
-                yield from _overflow(facts, weight, faults, target.element)
+            for target in facts.target.parts:
+                if weight.scheme and not target.computes:
+                    continue
+                if target.cast:
+                    yield from _overflow(facts, weight, faults, target, target.cast)
+                    yield from _underflow(facts, model, weight, faults, target, target.cast)
+                elif target.element and not target.block and len(weight.shape) > 1:
+                    yield from _overflow(facts, weight, faults, target, target.element)
 
 
 def _place(weight: Weight, offenders: Offenders) -> tuple[int | None, str]:
@@ -100,11 +103,12 @@ def _absurd(facts: Facts, weight: Weight, worst: Offenders) -> Finding:
     )
 
 
-def _overflow(facts: Facts, weight: Weight, faults: ValueFaults, format: FloatFormat) -> Iterator[Finding]:
+def _overflow(
+    facts: Facts, weight: Weight, faults: ValueFaults, target: Target, format: FloatFormat
+) -> Iterator[Finding]:
     worst = faults.overflow.get(format)
     if not worst or not worst.count:
         return
-    target = facts.target
     if target.cast is None:
         rule, outcome = "past-bare-range", "scaled"
     elif not target.computes:
@@ -132,11 +136,12 @@ def _overflow(facts: Facts, weight: Weight, faults: ValueFaults, format: FloatFo
         times=ratio(abs(worst.value) / format.max),
         index=index,
         flags=keep_fp32_flags(keep),
+        target=target.name,
     )
 
 
 def _underflow(
-    facts: Facts, model: Model, weight: Weight, faults: ValueFaults, format: FloatFormat
+    facts: Facts, model: Model, weight: Weight, faults: ValueFaults, target: Target, format: FloatFormat
 ) -> Iterator[Finding]:
     lost = faults.lost_rows.get(format) or faults.lost_groups.get(format)
     if not lost:
@@ -158,6 +163,7 @@ def _underflow(
         limit=format.min_positive,
         rows=counted(live, unit),
         flags=keep_fp32_flags([weight.module]),
+        target=target.name,
     )
 
 

@@ -1,6 +1,6 @@
 """What a checkpoint can be checked against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics import formats
@@ -19,11 +19,23 @@ class Target:
     computes: bool = False
     # What a checkpoint that is already stored in this format is said to be quantized as.
     scheme: str | None = None
+    # Why the model computes in fp16, where this target only says how its weights are stored.
+    fp16_reason: str | None = field(default=None, compare=False)
+
+    @property
+    def compute_dtype(self) -> "Target | None":
+        """None for a format of weights under which the model computes in bf16 or fp32."""
+        return self if self.computes else FP16 if self.fp16_reason else None
+
+    @property
+    def parts(self) -> tuple["Target", ...]:
+        """Every format that stored values have to fit."""
+        return (self, FP16) if self.fp16_reason else (self,)
 
     @property
     def is_narrow(self) -> bool:
         """Whether intermediate values can overflow, so that they must be bounded or measured."""
-        return self.computes and self.cast == formats.FP16
+        return self.compute_dtype == FP16
 
 
 FP16 = Target("fp16", cast=formats.FP16, computes=True)

@@ -32,8 +32,10 @@ def facts(rule: Rule) -> Iterator[tuple[str, str]]:
         conditions = (
             ", ".join(when.model_types),
             ", ".join(f"{key} {values[0]}" for key, values in when.config.items() if values),
-            when.dtype or when.scheme,
+            when.scheme,
+            when.dtype,
             "mixture-of-experts models" if when.experts else "",
+            {True: "with input scales", False: "without input scales", None: ""}[when.input_scales],
             " or ".join(when.gpus),
             engine_versions(when.engines),
             f"not with {' or '.join(when.except_engines)}" if when.except_engines else "",

@@ -10,6 +10,9 @@ from dtype_lint.errors import UsageError
 from dtype_lint.rulebook.shipped import shipped_data
 from dtype_lint.util.text import suggestion
 
+# What a quantization config can ask for beyond a format, and some engines treat apart.
+Trait = Literal["grouped-act-order", "asymmetric", "sparsity", "fp8-inputs", "square-blocks"]
+
 
 class Architecture(Struct, forbid_unknown_fields=True):
     dtypes: list[str]
@@ -23,7 +26,16 @@ class EngineFact(Struct, kw_only=True, forbid_unknown_fields=True):
     """Something that an engine does in some of its versions, with the file and the releases that it was read in."""
 
     versions: str = ""
+    # Only on these architectures, and so only if a GPU is named.
+    gpus: list[str] = []
+    # A GPU that is not named is taken to be NVIDIA's.
+    nvidia_only: bool = False
     source: str
+
+    def holds_on(self, gpu: "Gpu | None") -> bool:
+        if gpu is None:
+            return not self.gpus
+        return (not self.gpus or gpu.arch in self.gpus) and not (self.nvidia_only and gpu.facts.capability is None)
 
 
 class LayoutFact(EngineFact, kw_only=True):
@@ -35,7 +47,9 @@ class LayoutFact(EngineFact, kw_only=True):
     mixed: bool | None = None
     # MXFP8 counts as the fp8 scheme, and this tells it from the others.
     mxfp8: bool | None = None
-    grouped_act_order: bool | None = None
+    trait: Trait | None = None
+    # It holds if the config gives some weights a width other than these.
+    except_bits: list[int] = []
 
 
 class FormatSupport(LayoutFact, kw_only=True):
@@ -46,6 +60,30 @@ class FormatSupport(LayoutFact, kw_only=True):
 class Refusal(LayoutFact, kw_only=True):
     what: str
     fix: str
+
+
+class Methods(EngineFact, kw_only=True):
+    names: list[str]
+
+
+class MarlinGpus(EngineFact, kw_only=True):
+    # Whether it holds only for layers whose inputs are not quantized.
+    weights_only: bool = False
+
+
+class MarlinBuild(EngineFact, kw_only=True):
+    # The dtypes in which it loses each block scale that is subnormal in E4M3.
+    loses_small_scales: list[str] = []
+    # Whether under bf16 it first multiplies a layer's block scales by the largest power of two that fits.
+    lifts_scales_in_bf16: bool = False
+    rounds_before_global_scale: bool = False
+
+
+class Caveat(LayoutFact, kw_only=True):
+    model_types: list[str] = []
+    says: str
+    # Whether it means that matmuls do not accumulate in fp32.
+    accumulates_in_fp16: bool = False
 
 
 class OldestGpu(EngineFact, kw_only=True):
@@ -98,10 +136,20 @@ class Engine(Struct, forbid_unknown_fields=True):
     oldest_gpu: list[OldestGpu] = []
     formats: list[FormatSupport] = []
     refusals: list[Refusal] = []
+    # Every quant_method that it knows.
+    methods: list[Methods] = []
+    # Formats that it runs with weights only although the GPU has them in hardware.
+    weights_only: list[LayoutFact] = []
+    # Where it runs NVFP4 on the Marlin kernel, and what that kernel does. The first build that fits counts.
+    marlin_gpus: list[MarlinGpus] = []
+    marlin_builds: list[MarlinBuild] = []
+    # Where it holds in fp16 what a check takes to be in fp32.
+    fp16_caveats: list[Caveat] = []
 
 
 class Hardware(Struct, forbid_unknown_fields=True):
     filler_words: list[str]
+    name_endings: list[str]
     architectures: dict[str, Architecture]
     quantize_activations: list[str]
     reference_engine: str
@@ -131,6 +179,12 @@ def _words(name: str) -> list[str]:
     return [word for word in re.findall(r"[a-z]+|\d+", spaced) if word not in filler]
 
 
+def _unknown_ending(words: list[str], arch: str) -> str:
+    """What is left of the words after a GPU's name, without its memory, form factor, edition and architecture."""
+    endings = "|".join([*hardware().name_endings, " ".join(_words(arch))])
+    return re.sub(rf"^(?:(?:{endings})(?: |$))*", "", " ".join(words))
+
+
 def find_gpu(text: str) -> Gpu:
     architectures = hardware().architectures
     plain = re.sub(r"[\s_-]", "", text.lower())
@@ -140,10 +194,11 @@ def find_gpu(text: str) -> Gpu:
         return Gpu(arch, arch)
     known = {name: arch for arch, facts in architectures.items() for name in facts.names}
     words = _words(text)
-    # What follows the model's name is its memory, form factor or edition.
     matches = [name for name in known if words[: len(_words(name))] == _words(name)]
     if matches:
         name = max(matches, key=lambda name: len(_words(name)))
+        if rest := _unknown_ending(words[len(_words(name)) :], known[name]):
+            raise UsageError(f"--gpu takes one name, and in {text!r} it is not known what {rest!r} adds to {name}")
         return Gpu(name, known[name])
     longer = [name for name in known if words and set(words) <= set(_words(name))]
     hint = suggestion(text.upper(), known) or suggestion(arch, architectures)

@@ -96,6 +96,8 @@ class Circumstances(Strict):
     # The config's quant_method, such as compressed-tensors.
     method: str | None = None
     experts: bool | None = None
+    # Whether any quantized weight has an input scale.
+    input_scales: bool | None = None
     gpus: list[str] = []
     engines: dict[str, str] = {}
     # Engines that avoid the fault by themselves.

@@ -1,7 +1,7 @@
 """The GPU and the engine that will run a checkpoint, and how they compute."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from packaging.version import InvalidVersion, Version
@@ -12,13 +12,21 @@ from dtype_lint.util.text import suggestion
 
 F = TypeVar("F", bound=EngineFact)
 
+# The engines' names for a KV cache's dtype.
+_CACHE_DTYPES = {
+    "auto": "auto",
+    **dict.fromkeys(("fp8", "fp8_e4m3"), "fp8"),
+    **dict.fromkeys(("bfloat16", "bf16"), "bf16"),
+    **dict.fromkeys(("float16", "fp16"), "fp16"),
+}
+
 
 @dataclass(frozen=True)
 class Deployment:
     gpu: Gpu | None = None
     engine: str | None = None
     version: Version | None = None
-    fp8_cache: bool = False
+    cache_dtype: str = "auto"
     # `fused` or `eager`. None if neither the option nor the engine says.
     attention: str | None = None
     fp16_norms: bool = False
@@ -26,6 +34,15 @@ class Deployment:
     @property
     def engine_facts(self) -> Engine | None:
         return hardware().engines[self.engine] if self.engine else None
+
+    @property
+    def fp8_cache(self) -> bool:
+        """Whether an FP8 cache was asked for, whatever the checkpoint's config says."""
+        return self.cache_dtype == "fp8"
+
+    def quantizes_cache(self, *, by_config: bool) -> bool:
+        """With `auto`, engines quantize the cache if the checkpoint's config says to."""
+        return by_config if self.cache_dtype == "auto" else self.fp8_cache
 
     @property
     def eager_attention(self) -> bool:
@@ -61,8 +78,12 @@ class Deployment:
         return not versions or _is_within(version, versions)
 
     def current(self, facts: Iterable[F]) -> list[F]:
-        """Those of the engine's facts that hold in its version."""
-        return [fact for fact in facts if self.assumed_version_in(fact.versions)]
+        """Those of the engine's facts that hold in its version, and on the GPU."""
+        return [fact for fact in facts if self.assumed_version_in(fact.versions) and fact.holds_on(self.gpu)]
+
+    def with_each_engine(self) -> list["Deployment"]:
+        """Itself if it names an engine, and otherwise one for each engine that it may mean."""
+        return [self] if self.engine else [replace(self, engine=name) for name in hardware().engines]
 
     def needed_capability(self) -> float | None:
         """The compute capability that the engine needs for any model, if the GPU's is lower."""
@@ -84,14 +105,17 @@ def parse_deployment(
     attention: str | None = None,
     norms: str | None = None,
 ) -> Deployment:
-    cache = _choice("kv-cache-dtype", kv_cache_dtype, ("auto", "fp8", "fp8_e4m3"))
+    for option, given in (("gpu", gpu), ("engine", engine)):
+        if given and "," in given:
+            raise UsageError(f"--{option} takes one name, and {given!r} is a list. Run one check for each.")
+    cache = _choice("kv-cache-dtype", kv_cache_dtype, tuple(_CACHE_DTYPES))
     name, version = _parse_engine(engine) if engine else (None, None)
     always_fused = name is not None and not hardware().engines[name].has_eager_attention
     return Deployment(
         find_gpu(gpu) if gpu else None,
         name,
         version,
-        fp8_cache=cache not in (None, "auto"),
+        cache_dtype=_CACHE_DTYPES[cache or "auto"],
         attention=_choice("attention", attention, ("fused", "eager")) or ("fused" if always_fused else None),
         fp16_norms=_choice("norms", norms, ("fp32", "fp16")) == "fp16",
     )
@@ -111,11 +135,11 @@ def _is_within(version: Version | str, versions: str) -> bool:
 
 
 def _parse_engine(text: str) -> tuple[str, Version | None]:
-    name, _, version = (part.strip() for part in text.lower().replace("==", "@").partition("@"))
+    name, at, version = (part.strip() for part in text.lower().replace("==", "@").partition("@"))
     engines = hardware().engines
     if name not in engines:
         raise UsageError(f"unknown engine {name!r}.{suggestion(name, engines)} Choose from {', '.join(engines)}.")
     try:
-        return name, Version(version) if version else None
+        return name, Version(version) if at else None
     except InvalidVersion:
-        raise UsageError(f"{version!r} is not a version; write the engine as {name}@0.19.0") from None
+        raise UsageError(f"{version!r} is not a version; write --engine as {name} or {name}@0.19.0") from None

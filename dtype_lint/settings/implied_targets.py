@@ -1,4 +1,4 @@
-"""The dtypes that will really run when the user chooses no target."""
+"""The dtypes that will really run when the user chooses no target, or only a format for the weights."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from dtype_lint.checkpoint.model import Checkpoint, Config
+from dtype_lint.errors import UsageError
 from dtype_lint.numerics import targets
 from dtype_lint.numerics.targets import Target, find_target, parse_target
 from dtype_lint.rulebook.hardware import Engine, hardware
@@ -32,6 +33,17 @@ def implied_targets(checkpoint: Checkpoint, deployment: Deployment) -> dict[Targ
             target, steps = _engine_choice(checkpoint, replace(deployment, engine=name))
             reasons[target] += steps
     return {target: "; ".join(dict.fromkeys(parts)) for target, parts in reasons.items()}
+
+
+def as_served(chosen: Iterable[Target], checkpoint: Checkpoint, deployment: Deployment) -> list[Target]:
+    """Quantizing a model does not change the dtype that it computes in, so under fp16 that has to fit as well."""
+    reason = implied_targets(checkpoint, deployment).get(targets.FP16)
+    served = [target if target.computes else replace(target, fp16_reason=reason) for target in chosen]
+    if deployment.cache_dtype == "fp16" and (wide := next((each for each in served if not each.is_narrow), None)):
+        raise UsageError(
+            f"kv-cache-dtype float16 can be checked only for a model that computes in fp16, and not under {wide.name}"
+        )
+    return served
 
 
 def _engine_choice(checkpoint: Checkpoint, deployment: Deployment) -> tuple[Target, list[str]]:

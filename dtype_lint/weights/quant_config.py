@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from dtype_lint.rulebook.hardware import Trait
 from dtype_lint.weights.config_names import LayerName, layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher, is_glob
 
@@ -49,8 +50,7 @@ class QuantConfig:
     zero_offset: int = 0
     # How many runs of rows a fused qkv_proj may have been split into before its block scales were computed.
     qkv_chunks: int = 1
-    # GPTQ's desc_act with groups, which some engines do not load.
-    grouped_act_order: bool = False
+    traits: set[Trait] = field(default_factory=set)
     # The method whose tensors this one writes, if it has none of its own.
     packed_as: str | None = None
     # Why the weights cannot be decoded, if they cannot.
@@ -60,6 +60,11 @@ class QuantConfig:
     @property
     def packing(self) -> str | None:
         return self.packed_as or self.method
+
+    @property
+    def widths(self) -> frozenset[int]:
+        """Every number of bits that it gives to some weights."""
+        return frozenset(scheme.bits for scheme in (self.default, *(own for _, own in self.overrides)) if scheme.bits)
 
     def scheme(self, module: str) -> Scheme:
         return self.listed_scheme(module) or self.override(module) or self.default

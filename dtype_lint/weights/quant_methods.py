@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from dtype_lint.checkpoint.float_copy import QUANTIZATION_KEYS
 from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.errors import SourceError
+from dtype_lint.rulebook.hardware import Trait
 from dtype_lint.util.validation import Invalid, convert
 from dtype_lint.weights.auto_round import auto_round_config
 from dtype_lint.weights.config_names import is_in_draft_stack
@@ -31,6 +32,7 @@ class _Arguments(Struct):
     group_size: _BlockSide | None = None
     block_structure: tuple[_BlockSide, _BlockSide] | None = None
     dynamic: bool | str | None = False
+    actorder: Any = None
 
 
 class _Group(Struct):
@@ -51,6 +53,7 @@ class _Settings(Struct):
     format: str | None = None
     config_groups: dict[str, _Group | list[str]] | None = None
     ignore: list[str] | None = None
+    sparsity_config: Any = None
     kv_cache_scheme: Any = None
     quant_algo: str | None = None
     kv_cache_quant_algo: str | None = None
@@ -204,6 +207,15 @@ def _ct_scheme(group: _Group, weights: _Arguments, format: str | None) -> Scheme
     return Scheme(kind, weights.num_bits, blocks.get(weights.strategy or ""), weights.symmetric, static)
 
 
+def _ct_traits(weights: _Arguments, inputs: _Arguments | None) -> Iterator[Trait]:
+    if str(weights.actorder).lower() in ("true", "group", "dynamic"):
+        yield "grouped-act-order"
+    if weights.type == "int" and inputs and inputs.type == "float":
+        yield "fp8-inputs"
+    if weights.strategy == "block":
+        yield "square-blocks"
+
+
 def _compressed_tensors(method: str, settings: _Settings, patterns: ConfigPatterns) -> QuantConfig:
     ignore = settings.ignore or []
     config = QuantConfig(method, ignore_key="ignore", ignore_list=ignore, ignores=_ct_matcher(ignore, patterns))
@@ -213,8 +225,11 @@ def _compressed_tensors(method: str, settings: _Settings, patterns: ConfigPatter
         if isinstance(group, _Group) and group.weights:
             scheme = _ct_scheme(group, group.weights, group.format or settings.format)
             config.overrides.append((_ct_matcher(group.targets, patterns), scheme))
+            config.traits.update(_ct_traits(group.weights, group.input_activations))
             if "Linear" in group.targets:
                 config.default, config.covers_all = scheme, True
+    if isinstance(settings.sparsity_config, dict) and settings.sparsity_config.get("targets"):
+        config.traits.add("sparsity")
     if settings.format not in _CT_FORMATS:
         config.unsupported = f"compressed-tensors format {settings.format!r} is not supported"
     config.covers_all &= settings.format != "dense"
@@ -286,6 +301,8 @@ def _fp8(method: str, settings: _Settings, patterns: ConfigPatterns) -> QuantCon
     key = "ignored_layers" if settings.ignored_layers else "modules_to_not_convert"
     config = _not_converted(method, scheme, key, settings.ignored_layers or settings.modules_to_not_convert, patterns)
     config.quantized_cache = bool(settings.kv_cache_scheme)
+    if settings.weight_block_size:
+        config.traits.add("square-blocks")
     # ModelOpt can quantize some modules of an FP8 model again, and the rest stay FP8 whatever its `ignore` says.
     # vLLM 0.35.0 learns of that from moe_quant_algo (models/deepseek_v4/quant_config.py).
     config.by_module = _quantized_layers(settings)
@@ -326,6 +343,15 @@ def _awq(method: str, settings: _Settings, patterns: ConfigPatterns) -> QuantCon
     )
 
 
+def _gptq_traits(settings: _Settings, overrides: list[_Settings]) -> Iterator[Trait]:
+    for own in (settings, *overrides):
+        reorders = settings.desc_act if own.desc_act is None else own.desc_act
+        if reorders and (own.group_size or settings.group_size) != -1:
+            yield "grouped-act-order"
+        if own.sym is False:
+            yield "asymmetric"
+
+
 def _gptq(method: str, settings: _Settings, patterns: ConfigPatterns) -> QuantConfig:
     format = (settings.checkpoint_format or settings.format or "gptq").lower()
     rules = convert(settings.dynamic or {}, dict[str, _Settings], "dynamic")
@@ -347,11 +373,7 @@ def _gptq(method: str, settings: _Settings, patterns: ConfigPatterns) -> QuantCo
         ignore_key="dynamic",
         ignores=lambda module: next((excluded for matches, excluded in exclusions if matches(module)), False),
         zero_offset=int(format == "gptq"),
-        grouped_act_order=any(
-            (settings.desc_act if own.desc_act is None else own.desc_act)
-            and (own.group_size or settings.group_size) != -1
-            for own in (settings, *(own for pattern, own in rules.items() if not pattern.startswith("-:")))
-        ),
+        traits=set(_gptq_traits(settings, [own for pattern, own in rules.items() if not pattern.startswith("-:")])),
         unsupported=None if format in ("gptq", "gptq_v2") else f"GPTQ format {format!r} is not supported",
     )
 

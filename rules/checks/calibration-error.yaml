@@ -24,4 +24,4 @@ outcomes:
     severity: warning
     message: "{short} has no KV scales, and an FP8 cache changes its {what} values by {error}"
     how: Real values reach {amax}, and FP8 with no scale holds up to {implied}.
-    fix: Calibrate KV-cache scales, or serve with --kv-cache-dtype auto.
+    fix: Calibrate KV-cache scales, or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).

@@ -12,6 +12,12 @@ outcomes:
     message: "{engine} does not load {what}"
     how: From the engine's source code, in {source}.
     fix: "{remedy}"
+  method:
+    severity: warning
+    message: "{engine} does not know the quantization method {method}"
+    how: From the engine's source code, in {source}.
+    effect: The engine stops with an error, or loads the model without its quantized weights.
+    fix: Use another engine or format. If you have installed a plugin for this method, ignore this rule.
   fp16:
     severity: warning
     message: "{engine} refuses to run {what} in fp16"

@@ -36,7 +36,7 @@
   fires: {severity: warning, outcome: too-old}
 - name: W4A16 on a V100, in an engine whose minimum is not known
   base: quantized/ct-w4a16
-  options: {gpu: v100, engine: transformers}
+  options: {gpu: v100, engine: transformers, target: fp16}
   fires: {severity: note, outcome: too-old-elsewhere}
 - name: W4A16 on a T4, in SGLang
   base: quantized/ct-w4a16

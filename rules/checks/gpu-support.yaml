@@ -11,6 +11,11 @@ outcomes:
     severity: note
     message: The {gpu} runs {format} with quantized weights only, and unquantized activations
     effect: Weights are dequantized to the compute dtype, and input scales are not used.
+  weight-only-in-engine:
+    severity: note
+    message: On the {gpu}, {engine} runs these {format} linear layers with quantized weights only
+    how: The GPU has {format} in hardware, but the engine prefers a kernel that does not use it for scales in blocks.
+    effect: Weights are dequantized to the compute dtype, and activations are not quantized.
   too-old:
     severity: warning
     message: The {gpu} cannot run this {format} checkpoint
@@ -45,4 +50,21 @@ outcomes:
     severity: warning
     message: The {gpu} has no {format}
     effect: Engines refuse {format}, or fall back to {fallback}.
+    fix: Check the dtype that will really run, by leaving out --target.
+  emulated:
+    severity: warning
+    message: The {gpu} has no {format}
+    how: &kept transformers keeps the dtype that it is given, whatever the GPU.
+    effect: &emulated PyTorch emulates {format} slowly, and the kernels that need it in hardware do not run.
+    fix: &fallback Load the model in {fallback}, after a check with --target {fallback}.
+  emulated-by-some:
+    severity: note
+    message: The {gpu} has no {format}
+    how: *kept
+    effect: *emulated
+    fix: *fallback
+  forced-fp16:
+    severity: warning
+    message: On the {gpu}, this engine runs in fp16 even when it is asked for {format}
+    effect: What fits only in {format} overflows there.
     fix: Check the dtype that will really run, by leaving out --target.

@@ -38,7 +38,7 @@ outcomes:
     severity: error
     message: *unusable
     effect: NaN in attention with an FP8 cache, or an engine that refuses to load.
-    fix: Calibrate the KV cache again, or remove these scales and serve with --kv-cache-dtype auto.
+    fix: Calibrate the KV cache again, or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).
   wipes:
     severity: error
     message: *unusable
