@@ -1,13 +1,14 @@
 """Every value of one scale tensor, sorted into the ways that a scale can be wrong."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from dtype_lint.numerics.formats import FP32, Array, FloatFormat
+from dtype_lint.numerics.formats import E4M3, FP32, Array, FloatFormat
 from dtype_lint.numerics.kernels.searches import magnitude_range
 from dtype_lint.scan.values import Offenders, merge_offenders
 from dtype_lint.weights.weight import Scale
@@ -23,9 +24,14 @@ class ScaleTally:
     low: float = math.inf
     high: float = 0.0
     faults: dict[ScaleFault, Offenders] | None = None
+    # Only for block scales in E4M3: the sum of their squares, and how many there are of each subnormal value.
+    squares: float = 0.0
+    subnormals: Counter[float] | None = None
 
     def add(self, offset: int, values: Array, formats: Sequence[FloatFormat], tiny: float) -> None:
         low, high, signs = magnitude_range(values)
+        if self.scale.role == "weight" and self.scale.dtype == "F8_E4M3":
+            self._add_block_scales(values, low)
         floor = max(tiny, FP32.min_normal, *(format.flush_edge for format in formats))
         ceiling = min(format.overflow_edge for format in (FP32, *formats))
         if self.scale.may_be_any_number:
@@ -46,6 +52,9 @@ class ScaleTally:
 
     def merge(self, other: "ScaleTally") -> None:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.squares += other.squares
+        if other.subnormals:
+            self.subnormals = other.subnormals + (self.subnormals or Counter())
         if other.faults:
             self.faults = self.faults or {}
             merge_offenders(self.faults, other.faults)
@@ -55,6 +64,17 @@ class ScaleTally:
 
     def count(self, *kinds: ValueKind) -> int:
         return sum(offenders.count for kind in kinds if (offenders := self.fault(kind)))
+
+    def stays_normal(self, factor: float) -> bool:
+        """Whether it can be multiplied by this, and get no new E4M3 subnormal. The Marlin kernel loses those."""
+        return self.scale.dtype != "F8_E4M3" or factor >= 1 or self.low * factor >= E4M3.min_normal
+
+    def _add_block_scales(self, values: Array, low: float) -> None:
+        self.squares += float(np.vdot(values, values))
+        if low < E4M3.min_normal:
+            small, counts = np.unique(values[(values > 0) & (values < E4M3.min_normal)], return_counts=True)
+            self.subnormals = self.subnormals or Counter()
+            self.subnormals.update(dict(zip(small.tolist(), counts.tolist(), strict=True)))
 
     def _offenders(self, kind: ScaleFault) -> Offenders:
         self.faults = self.faults or {}
