@@ -16,3 +16,57 @@ ignores_symmetric_zero_points:
 # It takes a ModelOpt ignore entry to match every module whose name contains the entry.
 matches_substrings:
   vllm: ""  # vLLM 0.35.0: is_layer_excluded in model_executor/layers/quantization/modelopt.py
+
+# How it matches the entries of an ignore list with a module's name. The first entry that fits counts.
+#   whole-names   the entry is the whole name, or in compressed-tensors a regular expression for it
+#   endings       the entry is the name's last parts
+#   dotted-parts  the entry is some of the name's parts in a row
+#   substrings    the entry is any piece of the name
+#   loaded-names  as the method defines it, but with the name that the module has after `renamed_by_transformers`
+#   nothing       it does not read the list
+ignore_matching:
+  # 0.35.0: is_layer_skipped in model_executor/layers/quantization/utils/quant_utils.py, and should_ignore_layer in
+  # compressed_tensors/utils.py there. The endings are in models/glm5next and model_executor/models/bailing_moe_v3.py.
+  vllm:
+    - {methods: [fp8], model_types: [glm5_next, bailing_hybrid, bailing_moe_v3_vl], matching: endings}
+    - {methods: [fp8, fbgemm-fp8, compressed-tensors], matching: whole-names}
+  # 0.5.10, 0.5.11 and 1.0.1: is_layer_skipped in srt/layers/quantization/utils.py.
+  # See https://github.com/sgl-project/sglang/pull/23467 for the substrings.
+  sglang:
+    - {methods: [fp8], versions: "<0.5.11", matching: substrings}
+    - {methods: [fp8], matching: dotted-parts}
+  # 5.27.1: only quantizers/quantizer_finegrained_fp8.py renames the entries. GPTQConfig drops the key `dynamic`.
+  transformers:
+    - {methods: [compressed-tensors, bitsandbytes, awq, fbgemm-fp8], matching: loaded-names}
+    - {methods: [gptq], matching: nothing}
+
+# An entry can name the layer that vLLM and SGLang make of these projections.
+fused_names:
+  qkv_proj: [q_proj, k_proj, v_proj]
+  gate_up_proj: [gate_proj, up_proj]
+  fused_qkv_a_proj: [q_a_proj, kv_a_proj_with_mqa]
+  in_proj_qkvz: [in_proj_qkv, in_proj_z]
+  in_proj_ba: [in_proj_b, in_proj_a]
+
+# The starts of stored names that transformers 5.27.1 changes (conversion_mapping.py). Every entry that fits is applied.
+renamed_by_transformers:
+  - model_types: &with_language_model
+      [aria, audioflamingo3, aya_vision, fuyu, gemma3, glmasr, got_ocr2, granite_speech, internvl, kimi_k25, llava,
+       llava_next, llava_next_video, llava_onevision, minimax_m3_vl, mistral3, mllama, paligemma, qwen2_audio,
+       video_llava, vipllava, voxtral]
+    stored: '^language_model\.model\.'
+    loaded: model.language_model.
+  - {model_types: *with_language_model, stored: '^language_model\.lm_head$', loaded: lm_head}
+  - model_types: *with_language_model
+    stored: '^(vision_tower|image_tower|video_tower|audio_tower|multi_modal_projector)\.(vision_model\.)?'
+    loaded: 'model.\1.'
+  - {model_types: [qwen2_vl, qwen2_5_vl], stored: '^model\.layers\.', loaded: model.language_model.layers.}
+  - {model_types: [qwen2_vl, qwen2_5_vl], stored: '^visual\.', loaded: model.visual.}
+  - {model_types: [nemotron_h], stored: '^backbone\.', loaded: model.}
+
+# It builds a draft layer from the main model's quantization config, for these methods.
+quantizes_draft_layers:
+  # 0.35.0: deepseek_mtp.py, glm4_moe_mtp.py and qwen3_5_mtp.py in model_executor/models.
+  vllm: [fp8, modelopt, compressed-tensors]
+  # 1.0.1: deepseek_nextn.py and glm4_moe_nextn.py in srt/models, which leave it unquantized in ModelOpt's NVFP4.
+  sglang: [fp8]

@@ -4,8 +4,12 @@ evidence: stored
 explanation: |
   Engines build each layer from the config, and only then load its tensors. A name does not always say whether
   a module is a linear layer. So an unquantized module is reported only when the same module is quantized in other
-  layers, or when it is one of the usual attention or MLP projections of a quantized model. Draft (MTP) layers
-  may be unquantized, and an entry for one does not cover the main model's layer of the same number.
+  layers, or when it is one of the usual attention or MLP projections of a quantized model. A draft (MTP) layer
+  counts only for an engine that builds it from the same config, and an entry for one does not cover the main model's
+  layer of the same number.
+
+  Engines also differ in how they match entries. In FP8 lists, vLLM takes only whole names, and SGLang no wildcards.
+  transformers renames some modules before it looks them up.
 effect: The engine builds the wrong kind of layer. It fails to load, or reads the bytes as something else.
 outcomes:
   unlisted:
@@ -27,6 +31,36 @@ outcomes:
     how: This engine finds the unquantized layers from the tensors, so it loads the module correctly.
     effect: Other engines may fail to load it.
     fix: *add
+  missed:
+    severity: error
+    message: &missed "{short} is stored as {dtype}, but {engine} finds no entry for it in the config's {key} list"
+    how: &own_way An entry seems to cover it, but this engine does not match entries in that way.
+    effect: &no_scale That engine builds a quantized layer that has no scale or no weights, often with no error.
+    fix: &add_name Add "{name}" to {key} in the quantization config.
+  missed-by-some:
+    severity: note
+    message: *missed
+    how: *own_way
+    effect: *no_scale
+    fix: *add_name
+  unread:
+    severity: error
+    message: "{short} is stored as {dtype}, but {engine} does not read the exclusions in the config's {key}"
+    how: Only vLLM and SGLang read them.
+    effect: *no_scale
+    fix: Serve it with vLLM or SGLang, or quantize this layer too.
+  draft:
+    severity: warning
+    message: *unlisted
+    how: It is in a draft layer, which this engine builds from the same quantization config.
+    effect: With speculative decoding, the engine builds a quantized layer that has no scale. Without, it is not loaded.
+    fix: *add
+  inside:
+    severity: error
+    message: '{short} is stored as {scheme}, but {engine} takes "{entry}" in the config''s {key} list to name it'
+    how: This engine leaves a module unquantized if it finds an entry inside the module's name.
+    effect: It loads the codes as weights and drops their scales, so the output is garbage.
+    fix: Remove or narrow that entry. SGLang 0.5.11 and later match only whole parts of a name.
   nothing:
     severity: warning
     message: The config says {method}, but no weight is quantized

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from dtype_lint.checkpoint.float_copy import QUANTIZATION_FILES, QUANTIZATION_KEYS
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.checks.ignore_lists import is_linear
+from dtype_lint.checks.ignore_matching import EngineList, matching_of, name_in_transformers
 from dtype_lint.checks.repairs.offer import Offer
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Repair, SetJson
+from dtype_lint.settings.deployment import Deployment
 from dtype_lint.util.text import printable, some
 from dtype_lint.weights.config_patterns import Matcher
 from dtype_lint.weights.quant_config import QuantConfig, self_and_parents
@@ -61,17 +63,20 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
             yield Offer([number for number in reported if reported[number].module == name], _NOTHING_QUANTIZED)
         elif weights := {number: weight for number, weight in own.items() if weight}:
             try:
-                yield Offer(list(weights), _repair(model, [each for each in weights.values() if not each.scheme]))
+                unlisted = [weight for weight in weights.values() if not weight.scheme]
+                yield Offer(list(weights), _repair(model, unlisted, facts.deployment))
             except _Doubt as doubt:
                 yield Offer(list(weights), str(doubt))
 
 
-def _repair(model: Model, unlisted: list[Weight]) -> Repair:
+def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Repair:
     if model.quantization.method == "auto-round":
         raise _Doubt("AutoRound's extra_config holds each layer's settings, so it has to be corrected by hand.")
+    if unlisted and matching_of(model, deployment) == "nothing":
+        raise _Doubt("This engine reads no list of unquantized modules for this method, so no entry would help.")
     _rule_out_doubt(model, unlisted)
     config, method = model.quantization, model.quantization.method or ""
-    lists = _Lists.of(model, unlisted)
+    lists = _Lists.of(model, unlisted, deployment)
     edits: list[Edit] = []
     added: dict[str, None] = {}
     removed: dict[str, None] = {}
@@ -101,6 +106,8 @@ def _repair(model: Model, unlisted: list[Weight]) -> Repair:
     changes = (f"{verb} {some(list(entries))}" for verb, entries in (("add", added), ("remove", removed)) if entries)
     files = " and ".join(dict.fromkeys(edit.file for edit in edits if isinstance(edit, SetJson)))
     summary = f"Make the lists of modules in {files} agree with the tensors: {'; '.join(changes)}."
+    if method == "gptq" and added:
+        summary += " vLLM and SGLang read these entries, and transformers does not."
     return Repair(kind="correction", summary=printable(summary), edits=edits)
 
 
@@ -156,6 +163,7 @@ class _Lists:
     """Module names are as the config spells them."""
 
     model: Model
+    deployment: Deployment
     quantized: list[str]
     # The unquantized modules that a quantizer could have taken, and those of them that the list has to name.
     plain: list[str]
@@ -163,12 +171,13 @@ class _Lists:
     unlisted: frozenset[str]
 
     @classmethod
-    def of(cls, model: Model, unlisted: list[Weight]) -> "_Lists":
+    def of(cls, model: Model, unlisted: list[Weight], deployment: Deployment) -> "_Lists":
         matrices = [weight for weight in model.by_module.values() if not weight.scheme and len(weight.shape) > 1]
         # A head that is tied to the embedding has no tensor, and engines build it from the config all the same.
         head = [] if model.component.prefix + _HEAD in model.by_module else [_HEAD]
         return cls(
             model,
+            deployment,
             quantized=[model.local(each.module) for each in model.weights if each.scheme not in (None, "unknown")],
             plain=[*(model.local(weight.module) for weight in matrices), *head],
             linear=[*(model.local(weight.module) for weight in matrices if is_linear(weight)), *head],
@@ -192,14 +201,26 @@ class _Lists:
             narrowed = {}
         wrong.update(self._wrong(list(narrowed.values()), suspects))
         kept = list(dict.fromkeys(new for entry in entries if (new := narrowed.get(entry, entry)) not in wrong))
-        is_covered = self._read(kept).ignores
-        names = [name for name in self.plain if name in needed and not is_covered(name)]
+        names = list(dict.fromkeys(self._lacking(kept, [name for name in self.plain if name in needed])))
         added = [f"{_EXCLUSION}{re.escape(name)}$" for name in names] if config.method == "gptq" else names
         if clash := next(self._wrong(added, self.quantized), None):
             raise _Doubt(
                 f'The entry "{printable(clash)}" is needed, and engines would match a quantized module with it.'
             )
         return [*kept, *added]
+
+    def _lacking(self, entries: list[str], needed: list[str]) -> Iterator[str]:
+        """The names to add, so that every engine that reads the list finds each of these modules in it."""
+        config = self._read(entries)
+        deployments = (self.deployment, *Deployment().with_each_engine())
+        matchings = {matching_of(self.model, deployment) for deployment in deployments}
+        by_stored_names = [EngineList(self.model, config, each) for each in matchings - {"loaded-names", "nothing"}]
+        by_loaded_names = EngineList(self.model, config, "loaded-names")
+        for name in needed:
+            if not config.ignores(name) or any(engine_list.misses(name) for engine_list in by_stored_names):
+                yield name
+            if "loaded-names" in matchings and by_loaded_names.misses(name):
+                yield name_in_transformers(self.model, name)
 
     def wrongly_declared(self, declared: Config) -> set[str]:
         """The keys of ModelOpt's `quantized_layers` that hold an unlisted module and no quantized one."""
@@ -216,12 +237,13 @@ class _Lists:
             yield from self._wrong(entries[len(entries) // 2 :], matched)
 
     def _matcher(self, entries: list[str]) -> Matcher:
-        """With vLLM's reading of a ModelOpt list, in which `layers.1` also names `layers.10`."""
-        ignores = self._read(entries).ignores
-        if self.model.quantization.method != "modelopt":
-            return ignores
+        """With the named engine's reading, and vLLM's of a ModelOpt list, where `layers.1` also names `layers.10`."""
+        config = self._read(entries)
+        if config.method != "modelopt":
+            engine_list = EngineList(self.model, config, matching_of(self.model, self.deployment))
+            return lambda name: config.ignores(name) or engine_list.wrongly_covers(name) is not None
         numbered = tuple(entry for entry in entries if entry[-1:].isdecimal())
-        return lambda name: name.startswith(numbered) or ignores(name)
+        return lambda name: name.startswith(numbered) or config.ignores(name)
 
     def _read(self, entries: list[str]) -> QuantConfig:
         """These entries, read as the check reads them."""
