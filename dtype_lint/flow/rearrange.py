@@ -14,6 +14,14 @@ def take_part(values: Array, sizes: Sequence[int], part: int) -> Array:
     return cut.reshape(*lead, repeats * sizes[part]).copy()
 
 
+def can_join(widths: Sequence[int], sizes: Sequence[int]) -> bool:
+    """Whether each part is one piece of its size, or as many pieces as the others."""
+    if len(sizes) != len(widths) or 0 in (*widths, *sizes):
+        return not sizes
+    cuts = [divmod(width, size) for width, size in zip(widths, sizes, strict=True)]
+    return not any(rest for _, rest in cuts) and len({pieces for pieces, _ in cuts} - {1}) <= 1
+
+
 def join(parts: Sequence[Array], sizes: Sequence[int]) -> Array:
     """Raises ValueError where the parts do not have those sizes."""
     if not sizes:

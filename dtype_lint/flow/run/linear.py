@@ -1,6 +1,6 @@
 """The linear layers of a run: which are read together, what each is given, and putting its result together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -38,21 +38,29 @@ def products(node: Node, given: Rows, kept: int | None) -> Iterator[tuple[Weight
         raise CannotRun(f"{node.module} does not have one matrix for each of the router's experts")
     for number, weight in enumerate(node.weights):
         shape = linear_shape(weight, node.transposed)
-        if shape is None or shape[1] != values.shape[1] or len(weight.shape) > 2 + bool(weight.experts):
+        if (
+            shape is None
+            or 0 in weight.shape
+            or shape[1] != values.shape[1]
+            or len(weight.shape) > 2 + bool(weight.experts)
+        ):
             raise CannotRun(f"the shape of {weight.name} does not fit its input, or does not say which way round it is")
         yield weight, Product(tuple(inputs) if weight.experts else (inputs[number],), node.transposed, kept)
 
 
 def assemble(
-    node: Node, given: Rows, outputs: Mapping[str, list[Array]], vectors: Mapping[Weight, Array], kept: int | None
+    node: Node, given: Rows, outputs: dict[str, list[Array]], vector: Callable[[Weight], Array], kept: int | None
 ) -> Rows:
-    parts = [part for weight in node.weights for part in outputs[weight.key]]
+    """It takes the node's products out of `outputs`, so that their memory is freed at once."""
+    parts = [part for weight in node.weights for part in outputs.pop(weight.key)]
+    if len({len(part) for part in parts}) > 1:
+        raise CannotRun(f"the experts of {node.module} differ in their number of outputs")
     if node.companions:
         # A bias can be stored under two names, and then both hold the same.
-        biases = np.concatenate([vectors[bias] for bias in node.companions[: len(node.weights)]]).reshape(
-            len(parts), -1
-        )
-        for part, bias in zip(parts, biases, strict=True):
+        biases = np.concatenate([vector(bias) for bias in node.companions[: len(node.weights)]])
+        if biases.size != sum(map(len, parts)):
+            raise CannotRun(f"{node.companions[0].name} does not have one value for each output")
+        for part, bias in zip(parts, biases.reshape(len(parts), -1), strict=True):
             part += bias[:, None]
     joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
     # Logits are too large to copy, and nothing multiplies them.

@@ -11,6 +11,15 @@ from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Sample
 
 
+class DoesNotFit(Exception):
+    """A step cannot be done with the shapes or settings that it has. `Forward` adds which step it is."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise DoesNotFit(otherwise)
+
+
 @dataclass(frozen=True)
 class Tokens:
     """Several inputs, one after the other."""
@@ -60,5 +69,14 @@ class Rows:
     def holding(self, values: Array) -> "Rows":
         return replace(self, values=values.astype(np.float32, copy=False))
 
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
     def in_heads(self, size: int) -> Array:
+        require(0 < size <= self.width and self.width % size == 0, f"{self.width} values do not form groups of {size}")
         return self.values.reshape(len(self.values), -1, size)
+
+    def in_head_count(self, count: int) -> Array:
+        require(count and self.width % count == 0, f"{self.width} values cannot be shared among {count} heads")
+        return self.in_heads(self.width // count)
