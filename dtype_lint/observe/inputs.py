@@ -178,7 +178,7 @@ def make_samples(
                 ours = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
                 users = encode_prompts(prompts, tokenizer, template, rows, longest)
         except NoTokenizer as problem:
-            ids = np.random.default_rng(0).integers(rows, size=_UNSCORED_TOKENS + 4).tolist()
+            ids = np.random.default_rng(0).integers(max(rows, 1), size=_UNSCORED_TOKENS + 4).tolist()
             lone = [Sample(f"the lone token {token}", (token,)) for token in dict.fromkeys(ids[-4:])]
             return Samples(
                 [Sample("random token ids", tuple(ids[: min(_UNSCORED_TOKENS, longest)])), *lone],
@@ -218,7 +218,7 @@ def _built_in(tokenizer: Tokenizer, template: ChatTemplate | None, rows: int, lo
 
 def _why_unfit_for_english(tokenizer: Tokenizer) -> str | None:
     ids = tokenizer.encode(_SENTENCE, framed=False)
-    read_back = tokenizer.decode(ids)
+    read_back = tokenizer.decode(ids, strict=True)
     if "littlegirl" in read_back.lower():
         return f"the tokenizer loses the spaces between words, and gives back {read_back[:40]!r}"
     if len(_SENTENCE) < _MIN_CHARACTERS_PER_TOKEN * len(ids):

@@ -64,11 +64,13 @@ class Tokenizer:
             ids, segments = self._call("encode", starts, framed, room)
         return Encoding(tuple(ids[:most]), tuple(segments[:most]) if len(texts) > 1 else (), is_cut)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """Empty if it cannot."""
+    def decode(self, ids: Sequence[int], *, strict: bool = False) -> str:
+        """If it cannot, the text is empty, or with `strict` it raises."""
         try:
             return str(self._call("decode", list(map(int, ids)), _MAX_SPELLING * len(ids)))
         except NoTokenizer:
+            if strict:
+                raise
             return ""
 
     def spellings(self, ids: Collection[int]) -> dict[int, str]:
