@@ -6,6 +6,7 @@ layer_lists: ['layers?', 'layer\d', h, '(res|transformer_|single_transformer_|do
 
 # A stack whose name has a part that matches `stack` is described by the nested config whose key matches `config`.
 # A nested config that is named after a part of the stack's name, such as `talker_config`, needs no entry.
+# The first entry is for images.
 towers:
   - {config: '(vision|visual|vit|image)\w*', stack: '\w*(vision|visual|vit|image|img)\w*'}
   - {config: '(audio|speech)\w*', stack: '\w*(audio|speech)\w*'}
@@ -27,16 +28,20 @@ layer_counts:
 stage_depths: [depths]
 # Keys that may count a stack which the entries above give to another key.
 any_layer_count: ['\w*(encoder|decoder|hidden)_layers', '(\w+_)?(num|n)_layers?', '\w*depth']
+# Keys that pick the layers of a vision tower whose outputs are used. The layers after the last of them need not be stored.
+feature_layers: [vit_layers, 'vision_feature_layers?', '(\w+_)?select_layer']
 # Model types whose count is not the length of a stack.
 uncounted_model_types: [dory, efficientnet, hgnet_v2, hrm_text, levit, mask2former, maskformer, oneformer, vits]
 
 # Draft layers, for multi-token prediction. They follow the last layer, or have a part like these in their names.
-draft_counts: [num_nextn_predict_layers, mtp_num_hidden_layers]
+draft_counts: [num_nextn_predict_layers, mtp_num_hidden_layers, num_mtp_modules]
 draft_parts: ['\w*(mtp|nextn)\w*', eh_proj]
 # Modules that mark an EAGLE draft model, which borrows the embedding and the head of the model that it drafts for.
 draft_model_modules: [fc, d2t, model.fc]
 
 expert_counts: [num_experts, num_local_experts, n_routed_experts, moe_num_experts]
+# Keys that count the experts of a draft layer, where that has a number of its own.
+draft_expert_counts: ['(dspark|mtp|nextn|draft)_(n_routed|num|num_local)_experts']
 # Model types whose count is not the number of experts in every layer.
 uncounted_experts: [dots3_note, ernie4_5_moe_vl, ernie4_5_vl_moe]
 routers: ['(mlp|block_sparse_moe|feed_forward|mixer|ffn)\.(gate|router)']
@@ -45,6 +50,8 @@ other_routers: [router, 'router\.\w+', shared_expert_gate]
 
 # Config keys whose lists say how each layer is built, even where their length is not the number of layers.
 per_layer_settings: ['\w*(layer|block|pattern|ratios|limits)\w*']
+# Keys that may give some part to every nth layer, starting with the first or with the nth.
+layer_periods: ['\w+_(period|freq|frequency|interval|step)', '\w+_every(_\w+)?']
 # A block that has one of these in some layers has it in all layers of the same type.
 essential_modules:
   ['(q|k|v|o|out|qkv|gate|up|down|gate_up)_proj', '(q|k|v|out)_lin', '(attn|\w*Attention)\.[qkvo]', 'w[qkvo123]', 'wi(_[01])?',
@@ -69,6 +76,9 @@ companions:
 # For each model type, the companions that it does without.
 absent_companions:
   timesfm: [up_proj]
+
+# Matrices that hold several of the queries, keys and values. Pruning a head leaves no long run of zero rows in them.
+fused_attention: ['\w*qkv\w*', 'kv(_b)?_proj', to_kv, query_key_value, c_attn, W_pack, in_proj]
 
 # What quantizers store beside a weight.
 quantization_parts:

@@ -35,9 +35,11 @@ def test_a_folder_an_index_and_a_file_give_the_same_result(tmp_path):
 def test_shards_with_no_index_are_one_model_and_a_missing_one_is_noticed(tmp_path):
     save(tmp_path, load(LLAMA), config_of(LLAMA), shards=3)
     (tmp_path / "model.safetensors.index.json").unlink()
-    assert dtype_lint.check(tmp_path, "fp16").verdict == "pass"
+    assert only(serious(dtype_lint.check(tmp_path, "fp16"))).outcome == "no-index"
     (tmp_path / "model-00002-of-00003.safetensors").unlink()
-    assert "only 2 of" in only(dtype_lint.check(tmp_path, "bf16").coverage.skipped).reason
+    report = dtype_lint.check(tmp_path, "bf16")
+    assert only(serious(report)).outcome == "some-shards"
+    assert "only 2 of" in report.coverage.skipped[0].reason
 
 
 def test_a_diffusers_repo(tmp_path):
@@ -55,7 +57,7 @@ def test_a_diffusers_repo(tmp_path):
     save_file(tmp_path / "everything.safetensors", BAD)
     report = dtype_lint.check(tmp_path, "bf16")
     assert (only(report.findings).module, report.coverage.tensors.total) == ("vae/m", 2)
-    assert only(report.coverage.skipped).name == "text_encoder/"
+    assert {"text_encoder/", "scheduler/scheduler_config.json"} <= {entry.name for entry in report.coverage.skipped}
     save_file(tmp_path / "unet/diffusion_pytorch_model.safetensors", {"m.weight": noise(64, 64)})
     assert dtype_lint.check(tmp_path, "bf16").count("error") == 2  # the root file is now too small to be a copy
 
@@ -249,7 +251,8 @@ def test_symlinked_shards_as_in_the_hub_cache(tmp_path):
 def test_a_config_with_a_bom_crlf_and_infinity(encoding, tmp_path):
     text = json.dumps(config_of(LLAMA) | {"time_step_limit": [0, float("inf")]}, indent=2).replace("\n", "\r\n")
     (save(tmp_path, load(LLAMA)) / "config.json").write_bytes(text.encode(encoding))
-    assert dtype_lint.check(tmp_path, "fp16").verdict == "pass"
+    report = dtype_lint.check(tmp_path, "fp16")
+    assert (only(report.findings).outcome, report.coverage.patterns) == ("byte-order-mark", ["llama"])
 
 
 def test_include_and_exclude_make_the_verdict_partial():

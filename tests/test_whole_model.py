@@ -113,13 +113,6 @@ def test_config_values_of_the_wrong_type(value):
     assert only(found(stack("layers", 2), config))[1] == "layers.2"
 
 
-def test_an_unreadable_tokenizer_rules_out_a_pass(tmp_path):
-    (edited(LLAMA, tmp_path, lambda _: None) / "tokenizer.json").write_text("version https://git-lfs")
-    report = dtype_lint.check(tmp_path)
-    assert report.verdict == "unproven"
-    assert "tokenizer.json cannot be read" in only(report.coverage.skipped).reason
-
-
 def test_the_preview_comes_before_the_scan_and_follows_the_selection(short):
     events = []
 

@@ -8,16 +8,19 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from dtype_lint.checkpoint.component import mark_as_fragment, read_component
-from dtype_lint.checkpoint.fix_record import RECORD_FILE
+from dtype_lint.checkpoint.fix_record import RECORD_FILE, own_record
 from dtype_lint.checkpoint.float_copy import QUANTIZATION_FILES, drop_quantization_if_float
-from dtype_lint.checkpoint.index import read_index
+from dtype_lint.checkpoint.index import Index, read_index
+from dtype_lint.checkpoint.loader_choice import compare_copies, loading_fault
 from dtype_lint.checkpoint.model import Checkpoint, Component, Config
 from dtype_lint.checkpoint.other_formats import PICKLED_MODEL, other_weights
 from dtype_lint.checkpoint.outer_index import mark_fragments
-from dtype_lint.checkpoint.roles import has_adapter_tensors, main_models
-from dtype_lint.checkpoint.weight_sets import WeightSet, group_weight_files, split_copies
+from dtype_lint.checkpoint.roles import has_adapter_tensors, is_training_state, main_models
+from dtype_lint.checkpoint.side_files import check_downloads, check_pipeline_files, check_side_files
+from dtype_lint.checkpoint.weight_sets import WeightSet, group_weight_files, split_copies, split_saved_twice
 from dtype_lint.errors import SourceError
 from dtype_lint.results.findings import Skipped
+from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.store import MalformedJson, Store
 
 _SIDE_CONFIGS = (*QUANTIZATION_FILES, "preprocessor_config.json", RECORD_FILE)
@@ -40,26 +43,36 @@ def assemble(source: str, store: Store, path: str, executor: Executor) -> Checkp
     return checkpoint
 
 
-def read_variants(checkpoint: Checkpoint, target_names: Collection[str], executor: Executor) -> Checkpoint:
-    """The checkpoint with a further component for each variant that is named after a target.
+def read_variants(
+    checkpoint: Checkpoint, target_names: Collection[str], executor: Executor, engine: str | None = None
+) -> Checkpoint:
+    """The checkpoint with a further component for each copy that may be loaded in place of the default one.
 
     People who run a model in fp16 load model.fp16.safetensors, while engines load model.safetensors, so both count.
     This is a step of its own because the default target depends on the configs and headers.
     Use `Checkpoint.for_target` to judge one target.
     """
     store, variants = checkpoint.store, []
-    defaults = {(part.folder, part.weight_set.stem): part for part in checkpoint.components}
+    by_name = {(part.folder, part.weight_set.stem): part for part in checkpoint.components}
+    by_folder = {part.folder: part for part in checkpoint.components if part.weight_set.has_standard_name}
     for weights in checkpoint.copies:
-        default = defaults.get((weights.folder, weights.stem))
-        if default and weights.variant in target_names:
-            # The variant's name comes first, so that a pattern such as `unet/conv_in` matches in both.
-            prefix = f"{weights.variant}-variant/{default.prefix}"
-            variant = read_component(store, weights, prefix, _weight_map(store, weights), executor)
-            variant.config, variant.side_configs = default.config, default.side_configs
-            variant.is_for_embeddings = default.is_for_embeddings
-            variant.variant, variant.is_adapter = weights.variant, default.is_adapter
-            drop_quantization_if_float(variant)
-            variants.append(variant)
+        namesake = by_name.get((weights.folder, weights.stem))
+        is_picked = weights in checkpoint.alternatives or (
+            weights.has_mistral_name and engine in model_files().prefer_consolidated
+        )
+        default = namesake or by_folder.get(weights.folder)
+        if default is None or not (is_picked or (namesake and weights.variant in target_names)):
+            continue
+        # The copy's name comes first, so that a pattern such as `unet/conv_in` matches in both.
+        name = f"{weights.variant}-variant" if weights.variant else "second-copy" if namesake else weights.stem
+        variant = read_component(store, weights, f"{name}/{default.prefix}", read_index(store, weights.index), executor)
+        variant.config, variant.side_configs = default.config, default.side_configs
+        variant.is_for_embeddings, variant.is_adapter = default.is_for_embeddings, default.is_adapter
+        variant.variant = "" if is_picked else weights.variant
+        if is_picked and not weights.has_mistral_name:
+            variant.index_faults.append(compare_copies(store, default, variant))
+        drop_quantization_if_float(variant)
+        variants.append(variant)
     return replace(checkpoint, components=checkpoint.components + variants)
 
 
@@ -74,20 +87,53 @@ def _add_folder(checkpoint: Checkpoint, root: str, executor: Executor) -> None:
     with_weights = {weights.folder for weights in sets + checkpoint.copies}
     checkpoint.weightless_folders = sorted(_component_folders(store, files, pipeline) - with_weights)
 
-    weight_maps = {weights.label: _weight_map(store, weights) for weights in sets}
-    sets = _without_indexed_shards(sets, weight_maps.values())
+    indexes = {weights.index: read_index(store, weights.index) for weights in sets} | {None: Index({})}
+    sets = _loaded_by_default(checkpoint, _without_indexed_shards(sets, indexes.values()), indexes)
     per_folder = Counter(weights.folder for weights in sets)
     for weights in sets:
         parts = [posixpath.relpath(weights.folder or ".", root or ".")] if len(sets) > 1 else []
         if per_folder[weights.folder] > 1 and weights.stem != "model":
             parts.append(weights.stem)
         prefix = "".join(f"{part}/" for part in parts if part != ".")
-        _add_component(checkpoint, weights, prefix, weight_maps[weights.label], executor)
+        _add_component(checkpoint, weights, prefix, indexes[weights.index], executor)
     for folder in per_folder:
         components = [component for component in checkpoint.components if component.folder == folder]
         main = main_models([part.weight_set for part in components if not part.is_adapter], store.files)
         for component in components:
             _add_configs(checkpoint, component, component.weight_set, main)
+            if component.config and (fault := loading_fault(component, indexes[component.weight_set.index])):
+                component.index_faults.append(fault)
+    _note_files_named_by_configs(checkpoint)
+    check_downloads(store, root, checkpoint.components[0])
+    if pipeline in store.files:
+        check_pipeline_files(store, root, checkpoint.components[0])
+
+
+def _loaded_by_default(
+    checkpoint: Checkpoint, sets: list[WeightSet], indexes: dict[str | None, Index]
+) -> list[WeightSet]:
+    """The checkpoint is told of the others."""
+    store, loaded = checkpoint.store, []
+    with_model = {weights.folder for weights in sets if weights.has_standard_name or weights.has_peft_name}
+    for weights in sets:
+        if weights.folder in with_model and is_training_state(store, weights):
+            checkpoint.training_state.append(weights)
+            continue
+        default, *others = split_saved_twice(weights, indexes[weights.index].shards, store.files)
+        loaded.append(default)
+        checkpoint.copies += others
+        checkpoint.alternatives += others
+    return loaded
+
+
+def _note_files_named_by_configs(checkpoint: Checkpoint) -> None:
+    """transformers loads the file that a config's transformers_weights names, and engines load the usual one."""
+    for default in [part for part in checkpoint.components if isinstance(part.config.get("transformers_weights"), str)]:
+        named = posixpath.join(default.folder, default.config["transformers_weights"])
+        for extra in [part for part in checkpoint.components if part.weight_set.label == named and not part.config]:
+            checkpoint.components.remove(extra)
+            checkpoint.copies.append(extra.weight_set)
+        checkpoint.alternatives += [weights for weights in checkpoint.copies if weights.label == named]
 
 
 def _add_named_index(checkpoint: Checkpoint, index: str, executor: Executor) -> None:
@@ -101,26 +147,26 @@ def _add_named_file(checkpoint: Checkpoint, file: str, executor: Executor) -> No
     """Only this file's tensors are read. The files beside it say whether it is a whole model, and which."""
     store, (folder, name) = checkpoint.store, posixpath.split(file)
     own = next(iter(group_weight_files([file])), WeightSet(folder, name, files=[file]))
-    component = _add_component(checkpoint, own, "", {}, executor)
+    component = _add_component(checkpoint, own, "", Index({}), executor)
     neighbours = group_weight_files([other for other in store.files if posixpath.dirname(other) == folder])
     whole = next((weights for weights in neighbours if file in weights.files), own)
-    weight_maps = []
+    indexes = []
     for weights in neighbours:
         try:
-            weight_maps.append(_weight_map(store, weights))
+            indexes.append(read_index(store, weights.index))
         except MalformedJson:
             component.complete = False
             reason = f"this index is malformed, so it is not known whether {name} is a whole model"
             component.skipped.append(Skipped(weights.label, reason))
             continue
-        shards = set(weight_maps[-1].values())
+        shards = indexes[-1].shards
         if file in shards:
             whole = weights
             if len(shards) > 1 and component.complete:
                 mark_as_fragment(component, len(shards))
     others = [
         weights
-        for weights in _without_indexed_shards(neighbours, weight_maps)
+        for weights in _without_indexed_shards(neighbours, indexes)
         if weights.stem != whole.stem and not weights.has_peft_name
     ]
     _add_configs(checkpoint, component, whole, main_models([whole, *others], store.files))
@@ -135,13 +181,9 @@ def _allow_for_second_copy(store: Store, component: Component, file: str) -> Non
         drop_quantization_if_float(component)
 
 
-def _weight_map(store: Store, weights: WeightSet) -> dict[str, str]:
-    return read_index(store, weights.index) if weights.index else {}
-
-
-def _without_indexed_shards(sets: list[WeightSet], weight_maps: Iterable[dict[str, str]]) -> list[WeightSet]:
+def _without_indexed_shards(sets: list[WeightSet], indexes: Iterable[Index]) -> list[WeightSet]:
     """A shard with an unusual name looks like a set of its own, until an index names it."""
-    indexed = {file for weight_map in weight_maps for file in weight_map.values()}
+    indexed = {file for index in indexes for file in index.shards}
     return [weights for weights in sets if weights.index or not indexed.issuperset(weights.files)]
 
 
@@ -163,10 +205,10 @@ def _component_folders(store: Store, files: list[str], pipeline: str) -> set[str
 
 
 def _add_component(
-    checkpoint: Checkpoint, weights: WeightSet, prefix: str, weight_map: dict[str, str], executor: Executor
+    checkpoint: Checkpoint, weights: WeightSet, prefix: str, index: Index, executor: Executor
 ) -> Component:
     store = checkpoint.store
-    component = read_component(store, weights, prefix, weight_map, executor)
+    component = read_component(store, weights, prefix, index, executor)
     is_peft = weights.has_peft_name and posixpath.join(weights.folder, _ADAPTER_CONFIG) in store.files
     component.is_adapter = is_peft or has_adapter_tensors(component.tensors)
     checkpoint.components.append(component)
@@ -180,13 +222,23 @@ def _add_configs(checkpoint: Checkpoint, component: Component, whole: WeightSet,
         file = posixpath.join(component.folder, name)
         if not applies or file not in checkpoint.store.files:
             return {}
+        try:
+            content = checkpoint.store.read_json(file)
+        except MalformedJson:
+            if name != RECORD_FILE:
+                raise
+            component.remarks.append(f"{file} is malformed, so it was ignored.")
+            return {}
         checkpoint.config_files.append(file)
-        return checkpoint.store.read_json(file)
+        return content
 
     is_main = whole in main and not component.is_adapter
     component.side_configs = {name: read(name, is_main) for name in _SIDE_CONFIGS}
     component.side_configs[_ADAPTER_CONFIG] = read(_ADAPTER_CONFIG, component.is_adapter)
     component.config = read("config.json", is_main)
+    component.side_configs[RECORD_FILE] = own_record(checkpoint.store, component)
+    if component.config:
+        check_side_files(checkpoint.store, component)
     component.is_for_embeddings = posixpath.join(component.folder, "modules.json") in checkpoint.store.files
     stands_alone = len(main) == 1 or whole.has_standard_name or whole.has_mistral_name or whole.index
     if component.config and component.complete and not (stands_alone or whole.declared_shards):

@@ -1,5 +1,6 @@
 """Parsing a safetensors header. The safetensors library cannot read byte ranges, nor load FP8 into numpy."""
 
+import json
 import math
 from typing import Annotated, Any
 
@@ -20,8 +21,9 @@ MAX_DIMENSIONS = 32
 _Size = Annotated[int, msgspec.Meta(ge=0)]
 _TAGS = {tag: tag for tag in DTYPES}  # one string object per dtype, however many tensors
 
+LFS_POINTER = b"version https://git-lfs"
 _LOOKALIKES = (
-    (b"version https://git-lfs", "this is a Git LFS pointer, not the weights; run `git lfs pull`"),
+    (LFS_POINTER, "this is a Git LFS pointer, not the weights; run `git lfs pull`"),
     (b"<", "this is an HTML page, not the weights; use the direct link to the file, which on the Hub has /resolve/"),
 )
 
@@ -99,21 +101,36 @@ def _header_length(store: Store, file: str) -> int:
 
 
 def _parse(text: bytes, file: str, prefix: str) -> Header:
-    if text.count(b":") > MAX_HEADER_KEYS:
+    if (colons := text.count(b":")) > MAX_HEADER_KEYS:
         raise _Malformed(f"the header has more than {MAX_HEADER_KEYS:,} keys")
     try:
         text.decode()  # msgspec does not validate the strings that it skips
         entries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        metadata = msgspec.json.decode(entries.pop("__metadata__", b"null"), type=dict[str, str] | None)
+        raw_metadata = bytes(entries.pop("__metadata__", b""))
+        metadata = msgspec.json.decode(raw_metadata or b"null", type=dict[str, str] | None)
+        # A repeated key adds a colon, and msgspec would keep its last value without a word.
+        if colons != 4 * len(entries) + bool(raw_metadata) + raw_metadata.count(b":"):
+            _refuse_repeated_keys(text)
     except RecursionError:
         raise _Malformed("the header is nested too deeply") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as cause:
+    except ValueError as cause:
         raise _Malformed(f"the header is not valid safetensors JSON: {cause}") from None
     # Shapes repeat, and one tensor begins where another ends. Holding each such value once saves much memory.
     held: dict[Any, Any] = {}
     tensors = [_tensor(prefix + name, raw, file, 8 + len(text), held) for name, raw in entries.items()]
     tensors.sort(key=lambda tensor: (tensor.begin, tensor.end))
     return Header(tensors, metadata or {})
+
+
+def _refuse_repeated_keys(text: bytes) -> None:
+    """Those that the safetensors library refuses. It allows a tensor's name twice."""
+    entries = json.loads(text, object_pairs_hook=tuple)
+    if sum(name == "__metadata__" for name, _ in entries) > 1:
+        raise _Malformed("the header has __metadata__ twice")
+    for name, entry in entries:
+        keys = [key for key, _ in entry] if isinstance(entry, tuple) and name != "__metadata__" else []
+        if repeated := [key for key in _Entry.__struct_fields__ if keys.count(key) > 1]:
+            raise _Malformed(f"tensor {name!r} has {repeated[0]} twice")
 
 
 def _tensor(name: str, raw: msgspec.Raw, file: str, data_start: int, held: dict[Any, Any]) -> Tensor:

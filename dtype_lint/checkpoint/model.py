@@ -11,13 +11,38 @@ from dtype_lint.storage.store import Store
 from dtype_lint.util.text import some
 
 Config = dict[str, Any]
+# The outcomes of the rule index-mismatch, and those of unusable-file.
+IndexFaultKind = Literal[
+    "absent-shard",
+    "absent-tensor",
+    "wrong-shard",
+    "unlisted-tensor",
+    "duplicate-tensor",
+    "stale-index",
+    "other-shards",
+    "no-index",
+    "some-shards",
+    "no-metadata",
+    "other-name",
+    "beyond-one-file",
+    "two-copies",
+    "copies-differ",
+]
+FileFaultKind = Literal["absent", "damaged", "ignored", "template", "processor", "byte-order-mark", "unfinished"]
 
 
 class IndexFault(NamedTuple):
-    kind: Literal["absent-shard", "absent-tensor", "wrong-shard", "unlisted-tensor", "duplicate-tensor"]
+    kind: IndexFaultKind
     index_file: str
+    # The tensor, if the fault is about one.
     name: str
     file: str
+
+
+class FileFault(NamedTuple):
+    kind: FileFaultKind
+    file: str
+    cause: str
 
 
 @dataclass(eq=False)
@@ -44,6 +69,8 @@ class Component:
     is_for_embeddings: bool = False
     files: list[str] = field(default_factory=list)
     index_faults: list[IndexFault] = field(default_factory=list)
+    # Those of the tokenizer's files are in its `Vocabulary`.
+    file_faults: list[FileFault] = field(default_factory=list)
     # The tensors that the index names and that no shard holds, each with the shard that the index gives.
     unstored: dict[str, str] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
@@ -84,6 +111,10 @@ class Checkpoint:
     config_files: list[str] = field(default_factory=list)
     # Sets that hold one of the components again. `read_variants` makes further components of some.
     copies: list[WeightSet] = field(default_factory=list)
+    # Those of the copies that some loader picks in place of the component.
+    alternatives: list[WeightSet] = field(default_factory=list)
+    # Sets that hold an optimizer's state, and no model.
+    training_state: list[WeightSet] = field(default_factory=list)
     # Folders that should hold a component, and have no safetensors file.
     weightless_folders: list[str] = field(default_factory=list)
 
@@ -108,6 +139,8 @@ class Checkpoint:
     @property
     def remarks(self) -> list[str]:
         own = [*self.store.remarks(), *(remark for component in self.components for remark in component.remarks)]
+        if self.training_state:
+            own.append(f"Left out as a trainer's state: {some([weights.label for weights in self.training_state], 6)}.")
         if not self.copies:
             return own
         checked = [component.weight_set.label for component in self.components]

@@ -31,7 +31,7 @@ def _outer_shards(store: Store, folder: str) -> Iterator[set[str]]:
         if weights.index and folder.startswith(posixpath.join(weights.folder, "")):
             # An index that cannot be read may belong to something else, so it is no fault of this source.
             with suppress(SourceError):
-                yield set(read_index(store, weights.index).values())
+                yield read_index(store, weights.index).shards
     if not isinstance(store, LocalStore):
         return
     # Links are not resolved, because in a Hub cache they lead away from the model's folder.
@@ -39,7 +39,7 @@ def _outer_shards(store: Store, folder: str) -> Iterator[set[str]]:
     for parent in root.parents:
         for index in _indexes_in(parent):
             with suppress(SourceError):
-                shards = set(read_index(LocalStore(parent, recursive=False), index).values())
+                shards = read_index(LocalStore(parent, recursive=False), index).shards
                 yield {Path(os.path.relpath(parent / shard, root)).as_posix() for shard in shards}
 
 

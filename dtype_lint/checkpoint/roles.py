@@ -4,7 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import islice
 
+from dtype_lint.checkpoint.header import read_header
 from dtype_lint.checkpoint.weight_sets import WeightSet
+from dtype_lint.rulebook.anatomy import has_part
+from dtype_lint.rulebook.model_files import model_files
+from dtype_lint.storage.store import Store
 
 # The names of PEFT, diffusers, MLX, kohya and LyCORIS.
 _ADAPTER_TENSOR = re.compile(
@@ -31,6 +35,17 @@ def has_adapter_tensors(names: Collection[str]) -> bool:
     if 2 * len(adapted) <= len(names):
         return False
     return not any(f"{module}.{weight}" in names for module in adapted for weight in _BASE_WEIGHTS)
+
+
+def is_training_state(store: Store, weights: WeightSet) -> bool:
+    """Whether the set's name, or most of its tensors' names, are those of an optimizer's state."""
+    known = model_files()
+    if re.fullmatch(known.training_state_files, weights.stem):
+        return True
+    if weights.has_standard_name or weights.has_peft_name or not weights.files:
+        return False
+    tensors = read_header(store, weights.files[0]).tensors
+    return 2 * sum(has_part(tensor.name, known.training_state_tensors) for tensor in tensors) > len(tensors)
 
 
 def main_models(sets: list[WeightSet], sizes: Mapping[str, int]) -> list[WeightSet]:

@@ -21,6 +21,7 @@ _USUAL_FILES = (
     *("config.json", "generation_config.json", "adapter_config.json", "modules.json", *QUANTIZATION_FILES),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json"),
     *("vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "tekken.json", "normalizer.json"),
+    *("sentencepiece.bpe.model", "spm.model", "tiktoken.model"),
     *("chat_template.jinja", "chat_template.json", "preprocessor_config.json", "processor_config.json"),
     *("model.safetensors", "model.safetensors.index.json", "diffusion_pytorch_model.safetensors.index.json"),
     *(RECORD_FILE, "README.md", "LICENSE"),

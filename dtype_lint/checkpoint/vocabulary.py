@@ -1,27 +1,33 @@
 """A model's tokenizer files, as data."""
 
-import posixpath
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
-from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.checkpoint.folder import Folder
+from dtype_lint.checkpoint.model import Component, Config, FileFault
+from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 
 _SPECIAL_TOKEN = re.compile(r"<\S{2,}>")
+_PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
+# The tokenizers library keeps an id in 32 bits.
+_Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
 class _AddedToken(msgspec.Struct):
-    id: int
+    id: _Id
     content: str
+    special: bool = False
 
 
 class _TokenModel(msgspec.Struct):
     # Ids by token, or for a Unigram model a list in the order of the ids.
-    vocab: dict[str, int] | list[msgspec.Raw] = []
+    vocab: dict[str, _Id] | list[msgspec.Raw] = []
 
 
 class _Definition(msgspec.Struct):
@@ -37,9 +43,14 @@ class Vocabulary:
     learnt: int = 0
     # The ids of the tokens that were added afterwards, such as those of a chat template.
     added: dict[str, int] = field(default_factory=dict)
-    # tokenizer_config.json.
+    # tokenizer_config.json, with special_tokens_map.json where transformers reads that.
     settings: Config = field(default_factory=dict)
     chat_template: str | None = None
+    # For an EAGLE draft model, the span of the target model's ids that its tokens stand for.
+    drafted: range | None = None
+    # Whether the folder has a tokenizer of any kind, including one that we cannot run.
+    has_files: bool = False
+    faults: tuple[FileFault, ...] = ()
     # Why the files could not be read.
     problem: str | None = None
 
@@ -51,46 +62,127 @@ class Vocabulary:
 
 
 def read_vocabulary(store: Store, component: Component) -> Vocabulary:
-    """A broken tokenizer file is no reason to leave the weights unchecked, so it becomes `problem`."""
-
-    def read(name: str) -> bytes:
-        file = posixpath.join(component.folder, name)
-        return store.read_bytes(file) if 0 < store.files.get(file, 0) <= MAX_JSON_BYTES else b""
-
-    def parse(name: str, text: bytes, kind: Any) -> Any:
-        try:
-            return msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf"), type=kind)
-        except (ValueError, RecursionError) as cause:
-            raise _Unreadable(f"{name} cannot be read: {cause}") from None
-
     if not component.config:
         return Vocabulary()
+    vocabulary = replace(vocabulary_in(store, component.folder), drafted=_drafted_ids(store, component))
+    # Text models inherit this setting from the multimodal model of their family.
+    processor = vocabulary.settings.get("processor_class")
+    if isinstance(processor, str) and any(map(component.config.get, model_files().media_settings)):
+        files = Folder(store, component.folder)
+        files.require(_PROCESSOR_FILES, f"tokenizer_config.json names {processor[:80]}", "processor")
+        return replace(vocabulary, faults=(*vocabulary.faults, *files.faults))
+    return vocabulary
+
+
+def _drafted_ids(store: Store, component: Component) -> range | None:
+    tensor = component.tensors.get(f"{component.prefix}d2t")
+    if tensor is None or tensor.dtype not in ("I32", "I64") or not 0 < tensor.nbytes <= MAX_JSON_BYTES:
+        return None
+    offsets = np.frombuffer(store.read_bytes(*tensor.span), "<i4" if tensor.dtype == "I32" else "<i8")
+    ids = offsets + np.arange(tensor.size)
+    return range(int(ids.min()), int(ids.max()) + 1)
+
+
+def vocabulary_in(store: Store, folder: str) -> Vocabulary:
+    """Only the files that transformers would read are looked at. With tokenizer.json, those are few."""
+    files = Folder(store, folder)
+    settings = files.json("tokenizer_config.json", dict)
+    added = _added_in(settings)
+    if "added_tokens_decoder" not in settings:
+        settings |= files.json("special_tokens_map.json", dict)
+        added = _ids_in(files.json("added_tokens.json", dict))
+    definition = files.text("tokenizer.json").encode()
+    learnt, listed = _read_definition(files, definition) if "tokenizer.json" in files else _read_older_files(files)
+    has_files = _has_vocabulary(files, settings)
+    problems = [
+        f"{fault.file} cannot be used: {fault.cause}" for fault in files.faults if fault.kind != "byte-order-mark"
+    ]
+    problems += [f"{gap.name} was not read: {gap.reason}" for gap in files.gaps]
+    template = files.text("chat_template.jinja", "template") or settings.get("chat_template")
+    if not template:
+        template = files.json("chat_template.json", dict, "template").get("chat_template")
+    if problems:
+        return Vocabulary(has_files=has_files, faults=tuple(files.faults), problem=problems[0])
+    added = added | listed if definition else listed | added
+    return Vocabulary(
+        definition,
+        learnt,
+        added,
+        settings,
+        _default_template(template),
+        has_files=has_files,
+        faults=tuple(files.faults),
+    )
+
+
+def _read_definition(files: Folder, definition: bytes) -> tuple[int, dict[str, int]]:
+    """`Vocabulary.learnt`, and the added tokens."""
+    if not definition:
+        return 0, {}
     try:
-        settings = parse("tokenizer_config.json", read("tokenizer_config.json") or b"{}", dict[str, Any])
-        listed = _ids_in(parse("added_tokens.json", read("added_tokens.json") or b"{}", Any))
-        added, learnt = listed | _added_in(settings), 0
-        if definition := read("tokenizer.json").removeprefix(b"\xef\xbb\xbf"):
-            parsed: _Definition = parse("tokenizer.json", definition, _Definition)
-            added |= {token.content: token.id for token in parsed.added_tokens}
-            tokens = parsed.model.vocab
-            learnt = max(tokens.values(), default=-1) + 1 if isinstance(tokens, dict) else len(tokens)
-        elif lines := read("vocab.txt"):
-            learnt = lines.rstrip(b"\r\n").count(b"\n") + 1
-        elif ids := _ids_in(parse("vocab.json", read("vocab.json") or b"{}", Any)):
-            learnt = max(ids.values()) + 1
-            # This file does not mark special tokens. They come last, as BART's <mask> does.
-            last = takewhile(_SPECIAL_TOKEN.fullmatch, sorted(ids, key=ids.__getitem__, reverse=True))
-            added = {token: ids[token] for token in last} | added
-        template = read("chat_template.jinja").decode(errors="replace") or settings.get("chat_template")
-        if not template and (older := read("chat_template.json")):
-            template = parse("chat_template.json", older, dict[str, Any]).get("chat_template")
-    except _Unreadable as problem:
-        return Vocabulary(problem=str(problem))
-    return Vocabulary(definition, learnt, added, settings, _default_template(template))
+        parsed = msgspec.json.decode(definition, type=_Definition)
+    except (ValueError, RecursionError) as cause:
+        files.report("damaged", "tokenizer.json", f"it does not define a tokenizer: {cause}")
+        return 0, {}
+    tokens, special = parsed.model.vocab, {token.content for token in parsed.added_tokens if token.special}
+    # transformers builds such a tokenizer, without an error, from a folder that lacks the real one.
+    has_only_special = tokens.keys() <= special if isinstance(tokens, dict) else len(tokens) <= 1
+    if has_only_special and len(special) == len(parsed.added_tokens):
+        files.report("damaged", "tokenizer.json", "it has no ordinary token")
+    learnt = max(tokens.values(), default=-1) + 1 if isinstance(tokens, dict) else len(tokens)
+    return learnt, {token.content: token.id for token in parsed.added_tokens}
 
 
-class _Unreadable(Exception):
-    pass
+def _read_older_files(files: Folder) -> tuple[int, dict[str, int]]:
+    """The same from the formats that came before tokenizer.json."""
+    for name in _vocabulary_names(files):
+        if name == "tekken.json":
+            files.json(name, dict, may_be_empty=False)
+        elif name.endswith((".model", ".spm")) and _is_cut_short(files.read(name)):
+            files.report("damaged", name, "it is cut short")
+    if lines := files.read("vocab.txt"):
+        return lines.rstrip(b"\r\n").count(b"\n") + 1, {}
+    ids = _ids_in(files.json("vocab.json", dict, may_be_empty=False))
+    # These mark the start of a word in a byte-level BPE, and its end in CLIP's.
+    if any(token.startswith("Ġ") or token.endswith("</w>") for token in ids):
+        files.require(["merges.txt"], "the tokens of vocab.json are made by the merges in it")
+        last = files.text("merges.txt").rstrip("\r\n").rpartition("\n")[2].split(" ")
+        if last[0] not in ("", "#version:") and (len(last) < 2 or last[0] + last[1] not in ids):
+            files.report("damaged", "merges.txt", "its last line is not a merge of vocab.json's tokens")
+    # This file does not mark special tokens. They come last, as BART's <mask> does.
+    special = takewhile(_SPECIAL_TOKEN.fullmatch, sorted(ids, key=ids.__getitem__, reverse=True))
+    return max(ids.values(), default=-1) + 1, {token: ids[token] for token in special}
+
+
+def _is_cut_short(content: bytes) -> bool:
+    """A SentencePiece model is a protocol buffer of tokens (field 1), followed by settings. tiktoken's is text."""
+    position = number = 0
+    while content.startswith(b"\n") and position < len(content):
+        number, length, shift = content[position] >> 3, 0, 0
+        for byte in content[position + 1 : position + 6]:
+            length, shift = length | (byte & 0x7F) << shift, shift + 7
+            if byte < 0x80:
+                break
+        position += 1 + max(shift // 7, 1) + length
+        if number != 1:
+            break
+    return position > len(content) or number == 1
+
+
+def _vocabulary_names(files: Folder) -> list[str]:
+    return [name for name in files.names() if re.fullmatch(model_files().vocabularies, name)]
+
+
+def _has_vocabulary(files: Folder, settings: Config) -> bool:
+    """Where only a tokenizer's other files are left, its vocabulary is reported as absent."""
+    is_built_in = re.fullmatch(model_files().tokenizers_without_vocabulary, str(settings.get("tokenizer_class")))
+    if is_built_in or "auto_map" in settings or _vocabulary_names(files):
+        return True
+    if "merges.txt" in files:
+        files.require(["vocab.json"], "merges.txt is of no use without it")
+    elif "tokenizer_class" in settings:
+        files.require(["tokenizer.json"], "tokenizer_config.json names a tokenizer, and no file holds its vocabulary")
+    return False
 
 
 def _ids_in(data: object) -> dict[str, int]:

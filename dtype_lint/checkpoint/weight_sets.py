@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 # model.safetensors, model-00001-of-00002.safetensors, model.fp16-00001-of-00002.safetensors,
 # model-00001-of-00002.fp16.safetensors, model.safetensors.index.json, model.safetensors.index.fp16.json
@@ -38,6 +38,11 @@ class WeightSet:
         return posixpath.join(self.folder, f"{name}-*.safetensors")
 
     @property
+    def whole_file(self) -> str:
+        """The name that the set has when it is saved as one file."""
+        return posixpath.join(self.folder, ".".join(filter(None, (self.stem, self.variant, "safetensors"))))
+
+    @property
     def has_standard_name(self) -> bool:
         return self.stem in _STANDARD_STEMS
 
@@ -67,6 +72,21 @@ def group_weight_files(files: Collection[str]) -> list[WeightSet]:
             if match["shards"]:
                 weights.declared_shards = int(match["shards"])
     return list(sets.values())
+
+
+def split_saved_twice(weights: WeightSet, indexed: set[str], files: Collection[str]) -> list[WeightSet]:
+    """Two sets if the model was saved both as one file and in shards, and otherwise the set itself.
+
+    `indexed` are the shards that its index names. transformers prefers the one file, and diffusers, vLLM and SGLang
+    prefer the index. The set of the library that this name belongs to comes first.
+    """
+    others = [file for file in weights.files if file != weights.whole_file]
+    has_shards = all(shard in files for shard in indexed) if indexed else bool(others)
+    if weights.whole_file not in weights.files or weights.whole_file in indexed or not has_shards:
+        return [weights]
+    whole = replace(weights, index=None, files=[weights.whole_file], declared_shards=None)
+    shards = replace(weights, files=others)
+    return [shards, whole] if indexed and weights.stem != "model" else [whole, shards]
 
 
 def split_copies(

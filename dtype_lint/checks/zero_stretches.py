@@ -9,6 +9,7 @@ import numpy as np
 
 from dtype_lint.checks.token_rows import token_embeddings
 from dtype_lint.collect.facts import Facts
+from dtype_lint.rulebook.anatomy import anatomy, ends_in, has_rows_by_head
 from dtype_lint.rulebook.names import names
 from dtype_lint.scan.zero_runs import SHORTEST_RUN
 from dtype_lint.weights.resolve import Model
@@ -201,6 +202,8 @@ class ZeroReader:
         if self._is_by_token(weight):
             lost = self._ordinary_tokens_in(stretch) * weight.stored_row_bytes
             return Reading.ROWS if lost >= self._threshold("long-run") else Reading.HARMLESS
+        if not weight.scheme and self._is_one_of_fused_projections(stretch):
+            return Reading.ROWS
         if self._is_padding(stretch):
             return Reading.HARMLESS
         is_alone = self._matrices_with_zero_rows == 1 and len(stretch.run) >= self._threshold("lone-rows")
@@ -217,11 +220,18 @@ class ZeroReader:
         faults = self._facts.scans[weight].values
         return bool(faults and faults.zero_rows.count)
 
+    def _is_one_of_fused_projections(self, stretch: Stretch) -> bool:
+        """Such as all the keys. A pruned head would leave a stretch among the queries and the values too."""
+        weight, share = stretch.weight, self._facts.rule("zero-rows").threshold("share")
+        if not ends_in(weight.module, anatomy().fused_attention) or len(stretch.run) < share * weight.tensor.nbytes:
+            return False
+        return not any(other.weight is weight and other.whole_rows and other != stretch for other in self.stretches)
+
     def _is_padding(self, stretch: Stretch) -> bool:
         return stretch.is_tail and len(stretch.run) <= stretch.weight.tensor.nbytes * self._threshold("padding")
 
     def _is_whole_heads(self, stretch: Stretch) -> bool:
-        return names().is_attention(stretch.weight.module) and self._is_in_steps(stretch)
+        return has_rows_by_head(stretch.weight.module) and self._is_in_steps(stretch)
 
     def _is_in_steps(self, stretch: Stretch) -> bool:
         step, rows = self._threshold("head-step"), stretch.whole_rows

@@ -5,6 +5,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from dtype_lint.rulebook.names import names
 from dtype_lint.rulebook.shipped import shipped_data
 
 
@@ -26,20 +27,24 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     layer_counts: list[LayerCount]
     stage_depths: list[str]
     any_layer_count: list[str]
+    feature_layers: list[str]
     uncounted_model_types: list[str]
     draft_counts: list[str]
     draft_parts: list[str]
     draft_model_modules: list[str]
     expert_counts: list[str]
+    draft_expert_counts: list[str]
     uncounted_experts: list[str]
     routers: list[str]
     other_routers: list[str]
     per_layer_settings: list[str]
+    layer_periods: list[str]
     essential_modules: list[str]
     optional_parts: list[str]
     optional_in_first_layer: dict[str, list[str]]
     companions: list[list[str]]
     absent_companions: dict[str, list[str]]
+    fused_attention: list[str]
     quantization_parts: list[str]
     markers: list[str]
     token_embeddings: list[str]
@@ -69,6 +74,12 @@ class Anatomy(Struct, forbid_unknown_fields=True):
 
 def anatomy() -> Anatomy:
     return shipped_data("anatomy.yaml", Anatomy)
+
+
+def has_rows_by_head(module: str) -> bool:
+    """Whether pruning attention heads leaves zero rows next to each other in this module."""
+    is_input = names().is_attention(module) and not names().ends_a_branch(module)
+    return is_input and not ends_in(module, anatomy().fused_attention)
 
 
 def ends_in(name: str, patterns: list[str]) -> bool:

@@ -17,7 +17,11 @@
 - name: a draft layer that is declared and gone
   base: quantized/llama-bf16
   config: {num_nextn_predict_layers: 1}
-  fires: {severity: warning, outcome: draft}
+  fires: {severity: note, outcome: draft}
+- name: the same under MiniMax's key
+  base: quantized/llama-bf16
+  config: {num_mtp_modules: 3}
+  fires: {severity: note, outcome: draft}
 - name: a draft layer after the last one
   base: quantized/llama-bf16
   config: {num_hidden_layers: 1, num_nextn_predict_layers: 1}

@@ -43,7 +43,7 @@ outcomes:
     effect: transformers ignores the extra layers, so it runs a shorter model. Other engines may refuse to load it.
     fix: The config probably belongs to another model. Correct {key}, or remove the layers if you meant to drop them.
   draft:
-    severity: warning
+    severity: note
     message: the config declares a draft (MTP) layer, and its tensors are missing
     how: "The config's {key} is {promised}. No layer follows the last ordinary one, and no tensor is named as a draft layer."
     effect: Ordinary generation works. Speculative decoding with the draft layer fails to load, or has its drafts rejected.

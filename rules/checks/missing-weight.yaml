@@ -57,6 +57,11 @@ outcomes:
     fix: |
       The model was saved while torch.compile, DDP, FSDP or PEFT wrapped it. Unwrap or merge it before saving,
       or remove {part} from the names.
+  draft:
+    severity: error
+    message: "{tensor} of this draft model is missing"
+    how: "It is needed, because {why}."
+    effect: Loading fails, or the drafts name the wrong tokens and are rejected, which makes generation slower.
   low-rank:
     severity: error
     message: "{tensor} is missing"

@@ -28,6 +28,12 @@ outcomes:
     message: "{module} has shape {stored}, and must be a matrix"
     how: "{tensor} has one axis. Flattened matrices in this model: {count}."
     fix: The likely cause is an FSDP save of flattened or sharded parameters. Save again with a full state dict.
+  odd-fp4:
+    severity: error
+    message: "{module} has shape {stored}, and the last axis of an F4 tensor must be even"
+    how: "{tensor} is stored as F4, of which torch keeps two values in each element."
+    effect: safetensors refuses to give the tensor to torch.
+    fix: Pad the last axis to an even length, and export the checkpoint again.
   vocabulary:
     severity: error
     message: "{module} has {rows} rows, and the config's vocab_size is {size}"

@@ -23,6 +23,12 @@ outcomes:
     how: "{tensor} has {rows} rows, so the model can neither read nor write token {id}."
     effect: The model loads. Code that takes this id from the config fails with an index error, or never stops generating.
     fix: Set {key} to the id that the tokenizer uses.
+  draft:
+    severity: error
+    message: "{tensor} maps draft tokens to ids outside the vocabulary"
+    how: "With the offsets in {tensor}, the ids run from {first} to {last}. The config's vocab_size is {size}."
+    effect: Speculative decoding fails with an index error or a CUDA assertion, or drafts the wrong tokens.
+    fix: Export the draft model again. d2t must hold each target id minus its draft id, and not the target id itself.
   learnt:
     severity: error
     message: "the tokenizer has {learnt} tokens, and the embedding has only {rows} rows"

@@ -6,6 +6,7 @@ explanation: |
   The original weights are not read, so a row may already have been zero before it was quantized, as padding
   and pruned neurons are. A few such rows are a note. Many suggest that the quantizer rounded them to zero,
   unless they are the last rows, whole attention heads, or the same rows of both inputs of a gated MLP.
+  None of these explains many zero rows in a matrix that holds the queries, keys and values together.
 thresholds:
   share:
     value: 0.05

@@ -81,7 +81,7 @@ def save_in_odd_shards(folder, source, in_second_shard):
     weight_map = {name: f"layers-{int(in_second_shard in name)}.safetensors" for name in tensors}
     for file in set(weight_map.values()):
         save_file(folder / file, {name: tensor for name, tensor in tensors.items() if weight_map[name] == file})
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
     shutil.copy(source / "config.json", folder)
     return folder
 

@@ -1,25 +1,26 @@
 """Blocks and matrices that the rest of their layer cannot work without. Every layer may lack them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from dtype_lint.checks.whole.fault import Fault, HeaderFacts
-from dtype_lint.checks.whole.stacks import Parts, Stack
+from dtype_lint.checks.whole.stacks import Parts
 from dtype_lint.rulebook.anatomy import anatomy
 from dtype_lint.weights.plain import module_of
 
 _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 
 
-def check(facts: HeaderFacts, stack: Stack) -> Iterator[Fault]:
-    everywhere = {part for parts in stack.layers.values() for part in parts}
+def check(facts: HeaderFacts, layers: Mapping[str, Parts]) -> Iterator[Fault]:
+    """`layers` are those of one stack, by name."""
+    everywhere = {part for parts in layers.values() for part in parts}
     without_output = _attention_without_output(everywhere)
-    for layer, parts in stack.layers.items():
-        yield from without_companions(facts, stack.name_of(layer), parts)
-        yield from _norms_without_blocks(facts, stack.name_of(layer), parts, everywhere)
+    for layer, parts in layers.items():
+        yield from without_companions(facts, layer, parts)
+        yield from _norms_without_blocks(facts, layer, parts, everywhere)
         for block in without_output:
             if f"{block}.q_proj.weight" in parts:
-                yield _companion(facts, stack.name_of(layer, f"{block}.o_proj"), _ATTENTION_INPUTS)
+                yield _companion(facts, f"{layer}.{block}.o_proj", _ATTENTION_INPUTS)
 
 
 def without_companions(facts: HeaderFacts, holder: str, parts: Iterable[str]) -> Iterator[Fault]:

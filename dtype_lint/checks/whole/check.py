@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 
-from dtype_lint.checks.whole import empty, ends, experts, layers, naming, peers, sizes, tokenizer, towers
+from dtype_lint.checks.whole import (
+    config_values,
+    drafts,
+    empty,
+    ends,
+    experts,
+    layers,
+    naming,
+    peers,
+    sizes,
+    tokenizer,
+    towers,
+)
 from dtype_lint.checks.whole.counts import inner_counts, layer_counts
 from dtype_lint.checks.whole.fault import Fault, HeaderFacts
 from dtype_lint.checks.whole.misfits import faults_of
@@ -35,7 +47,8 @@ def check_headers(facts: HeaderFacts) -> Iterator[Finding]:
 def _check_model(facts: HeaderFacts, model: Model, probed: list[Fault]) -> Iterator[Finding]:
     component = model.component
     is_whole = component.complete and not component.is_adapter and bool(component.config)
-    faults = list(empty.check(facts, model))
+    yield from config_values.check(facts, model)
+    faults = [*empty.check(facts, model), *empty.half_filled_bytes(facts, model)]
     if is_whole or (component.complete and component.is_adapter):
         faults += [*empty.flattened(facts, model), *naming.unpaired(facts, model)]
     if is_whole:
@@ -54,6 +67,7 @@ def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: s
     counts |= {inner: own for stack, count in counts.items() for inner, own in inner_counts(stack, count).items()}
     instances = [instance for instance in facts.instances if instance.model is model]
     yield from experts.check(facts, outline)
+    yield from drafts.check(facts, model, model_ends)
     for found in (
         layers.check(facts, outline, counts),
         towers.check(facts, outline),

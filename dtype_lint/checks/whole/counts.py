@@ -72,6 +72,11 @@ def is_draft(name: str) -> bool:
     return has_part(name, anatomy().draft_parts)
 
 
+def draft_count(config: Config) -> tuple[str, int]:
+    """The key that declares draft layers, and their number."""
+    return next(((key, count) for key in anatomy().draft_counts if (count := whole_number(config.get(key)))), ("", 0))
+
+
 def _count_for(model: Model, stack: Stack) -> Count | None:
     path, config = config_for(model, stack.name)
     if any(each.get("model_type") in anatomy().uncounted_model_types for each in (config, model.component.config)):

@@ -1,4 +1,4 @@
-"""Parameters that were saved with no values, or flattened."""
+"""Parameters that were saved with no values, or in a shape that cannot be loaded."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -70,3 +70,11 @@ def _names_a_matrix(model: Model, tensor: str) -> bool:
         return False
     is_low_rank = has_part(module, [name for pair in known.low_rank_pairs for name in pair])
     return is_low_rank or ends_in(module, known.essential_modules + known.token_embeddings + known.heads)
+
+
+def half_filled_bytes(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+    """torch keeps F4 values in pairs along the last axis."""
+    for tensor in model.component.tensors.values():
+        if tensor.dtype == "F4" and tensor.shape and tensor.shape[-1] % 2:
+            rule, stored = facts.rule("shape-mismatch"), str(list(tensor.shape))
+            yield Fault(rule.finding("odd-fp4", module_of(tensor.name), tensor=tensor.name, stored=stored))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.checks.whole.counts import whole_number
+from dtype_lint.checks.whole.drafts import is_draft_model
 from dtype_lint.checks.whole.fault import Fault, HeaderFacts
 from dtype_lint.checks.whole.stacks import Outline, known_shape
 from dtype_lint.rulebook.anatomy import anatomy, ends_in, has_part
@@ -18,7 +19,7 @@ _BASE_MODEL = "base and embedding models are sometimes published under the name 
 def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) -> Iterator[Fault]:
     model = outline.model
     size = whole_number(text_config(model.component).get("vocab_size"))
-    if any(model.component.prefix + name in model.by_module for name in anatomy().draft_model_modules):
+    if is_draft_model(model):
         return
     yield from _differing_head(facts, model)
     yield from _task_head(facts, outline)

@@ -1,12 +1,13 @@
 """Experts that are missing, or unlike the others of their layer."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from dtype_lint.checks.whole.blocks import without_companions
-from dtype_lint.checks.whole.counts import config_for, whole_number
+from dtype_lint.checks.whole.counts import config_for, is_draft, whole_number
 from dtype_lint.checks.whole.fault import Fault, HeaderFacts, absent_runs, names_in
 from dtype_lint.checks.whole.stacks import Outline, Parts, known_shape, outline_of
 from dtype_lint.results.findings import Skipped
@@ -19,16 +20,17 @@ from dtype_lint.weights.resolve import Model
 
 def check(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
     model = outline.model
-    promise_for = cache(lambda stack: _promise(model, stack))
+    promise_for = cache(lambda stack, layer: _promise(model, stack, layer))
     for stem, experts in outline.experts.items():
-        yield from _numbered(facts, stem, experts, promise_for(place_of(stem).stack))
+        place = place_of(stem)
+        yield from _numbered(facts, stem, experts, promise_for(place.stack, place.layer))
         yield from _unlike_the_others(facts, stem, experts)
         yield from without_companions(facts, f"{stem}*", {part for parts in experts.values() for part in parts})
     reported = set()
     for weight in model.weights:
         place = weight.place
         if place.is_routed and place.expert is None and weight.experts and known_shape(weight):
-            key, promised = promise_for(place.stack)
+            key, promised = promise_for(place.stack, place.layer)
             if promised and weight.experts != promised and place.layer_name not in reported:
                 reported.add(place.layer_name)
                 finding = facts.rule("missing-expert").finding(
@@ -47,12 +49,15 @@ def gaps_without_config(model: Model) -> Iterator[Skipped]:
             yield Skipped(stem.rpartition(".")[0], f"the checkpoint lacks {counted(absent, 'expert')} of this layer")
 
 
-def _promise(model: Model, stack: str) -> tuple[str, int]:
-    """The key that counts a stack's experts, and its value. That is 0 if the config has none, or several."""
+def _promise(model: Model, stack: str, layer: int | None = None) -> tuple[str, int]:
+    """The key that counts a layer's experts, and its value. That is 0 if the config has none, or several."""
     if model.component.config.get("model_type") in anatomy().uncounted_experts:
         return "", 0
     path, config = config_for(model, stack)
-    given = {count: key for key in anatomy().expert_counts if (count := whole_number(config.get(key)))}
+    keys = anatomy().expert_counts
+    if is_draft(stack) or (layer or 0) >= (whole_number(config.get("num_hidden_layers")) or math.inf):
+        keys = [key for key in config if ends_in(key, anatomy().draft_expert_counts) and config[key]] or keys
+    given = {count: key for key in keys if (count := whole_number(config.get(key)))}
     return next(((path + key, count) for count, key in given.items() if len(given) == 1), ("", 0))
 
 

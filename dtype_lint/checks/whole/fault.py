@@ -36,8 +36,12 @@ class Fault(NamedTuple):
         """A warning at most, if there is a reason why the model may be meant to be like this."""
         if reason is None or self.finding.severity != "error":
             return self
-        how = f"{self.finding.how} This may be intended, because {reason}."
-        return self._replace(finding=replace(self.finding, severity="warning", how=how))
+        return self._replace(finding=milder(self.finding, f"This may be intended, because {reason}."))
+
+
+def milder(finding: Finding, why: str) -> Finding:
+    """An error as a warning, and a warning as a note."""
+    return replace(finding, severity="warning" if finding.severity == "error" else "note", how=f"{finding.how} {why}")
 
 
 def how_widespread(tensors: Sequence[str]) -> str:

@@ -4,28 +4,30 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.checks.whole.counts import Count, is_draft, whole_number
+from dtype_lint.checks.whole.counts import Count, draft_count, is_draft
 from dtype_lint.checks.whole.fault import Fault, HeaderFacts, absent_runs, names_in
 from dtype_lint.checks.whole.stacks import Outline, Stack
-from dtype_lint.rulebook.anatomy import anatomy, has_part
+from dtype_lint.rulebook.anatomy import anatomy, ends_in, has_part
 from dtype_lint.util.text import counted
+from dtype_lint.weights.resolve import Model
 
 _FEWEST_TO_SHOW_A_GAP = 2
 
 
 def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
     for stack, count in counts.items():
-        yield from _against_config(facts, stack, count)
+        yield from _against_config(facts, outline.model, stack, count)
         yield from _draft_layers(facts, outline, stack, count)
     for stack in outline.stacks:
         if stack not in counts:
             yield from _gaps(facts, stack)
 
 
-def _against_config(facts: HeaderFacts, stack: Stack, count: Count) -> Iterator[Fault]:
+def _against_config(facts: HeaderFacts, model: Model, stack: Stack, count: Count) -> Iterator[Fault]:
     promise: dict[str, Any] = {"key": count.key, "promised": count.layers, "stack": stack.name}
     stored = counted(len(stack.layers), "layer")
-    for run in absent_runs({*stack.layers, *_layers_without_weights(count.config)}, count.layers):
+    needed = stack.length if _last_used_layer(model, stack, count) <= stack.length < count.layers else count.layers
+    for run in absent_runs({*stack.layers, *_layers_without_weights(count.config)}, needed):
         finding = facts.rule("missing-layer").finding(
             "absent",
             stack.name_of(run.start),
@@ -35,7 +37,7 @@ def _against_config(facts: HeaderFacts, stack: Stack, count: Count) -> Iterator[
             **promise,
         )
         yield Fault(finding, names_in(f"{stack.name}.", run))
-    expected = count.layers + _draft_count(count.config)[1]
+    expected = count.layers + draft_count(count.config)[1]
     beyond = (layer for layer in stack.layers if layer >= expected)
     if extra := sorted(layer for layer in beyond if not any(map(is_draft, stack.layers[layer]))):
         yield Fault(
@@ -43,6 +45,17 @@ def _against_config(facts: HeaderFacts, stack: Stack, count: Count) -> Iterator[
                 "extra", stack.name_of(extra[0]), count=len(extra), stored=stored, **promise
             )
         )
+
+
+def _last_used_layer(model: Model, stack: Stack, count: Count) -> int:
+    """Counted from 1. A language model may take its features from below the top of its vision tower."""
+    settings = (item for config in model.component.sub_configs() for item in config.items())
+    given = (value for key, value in settings if ends_in(key, anatomy().feature_layers))
+    picked = [layer for value in given for layer in (value if isinstance(value, list) else [value])]
+    if not has_part(stack.name, [anatomy().towers[0].stack]):
+        return count.layers
+    depths = (count.layers + 1 + layer if layer < 0 else layer for layer in picked if isinstance(layer, int))
+    return max(depths, default=count.layers)
 
 
 def _run_text(stack: Stack, run: range) -> str:
@@ -59,12 +72,8 @@ def _layers_without_weights(config: Config) -> Iterator[int]:
             yield number
 
 
-def _draft_count(config: Config) -> tuple[str, int]:
-    return next(((key, count) for key in anatomy().draft_counts if (count := whole_number(config.get(key)))), ("", 0))
-
-
 def _draft_layers(facts: HeaderFacts, outline: Outline, stack: Stack, count: Count) -> Iterator[Fault]:
-    key, drafts = _draft_count(count.config)
+    key, drafts = draft_count(count.config)
     if not drafts or stack.length > count.layers:
         return
     if not any(map(is_draft, {weight.place.stack or weight.module for weight in outline.model.weights})):

@@ -31,7 +31,8 @@ def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -
             yield from peers.missing()
             yield from peers.misshapen()
         unneeded = anatomy().absent_companions.get(str(config.get("model_type")), [])
-        yield from (fault for fault in blocks.check(facts, stack) if not ends_in(fault.finding.module, unneeded))
+        by_name = {stack.name_of(layer): parts for layer, parts in stack.layers.items()}
+        yield from (fault for fault in blocks.check(facts, by_name) if not ends_in(fault.finding.module, unneeded))
         if depth < _MAX_NESTING:
             pending += [(inner, depth + 1) for layer in stack.layers for inner in stack.inner(layer)]
 
@@ -50,10 +51,11 @@ def _by_type(stack: Stack, count: Count | None, config: Config) -> list[dict[int
             per_layer.append(value)
         elif isinstance(value, list) and is_named:
             chosen.append(value)  # the numbers of the layers that have some feature
-    for key in (key for key in config if key.endswith("_layer_period")):
-        if period := whole_number(config[key]):
-            offset = config.get(key.replace("_period", "_offset"))
-            chosen.append([layer for layer in stack.layers if layer % period == offset])
+    for key in (key for key in config if ends_in(key, anatomy().layer_periods)):
+        if (period := whole_number(config[key])) and period <= length:
+            stated = config.get(key.replace("_period", "_offset")) if key.endswith("_period") else None
+            for offset in (0, period - 1) if stated is None else (stated,):
+                chosen.append([layer for layer in stack.layers if layer % period == offset])
     first_shared = length - (whole_number(config.get("num_kv_shared_layers")) or 0)
     types: dict[str, dict[int, Parts]] = defaultdict(dict)
     for layer, parts in sorted(stack.layers.items()):

@@ -1,0 +1,94 @@
+"""The files that a loader reads besides the weights and the tokenizer: are they there, and can they be used?"""
+
+import posixpath
+import re
+
+from dtype_lint.checkpoint.folder import Folder
+from dtype_lint.checkpoint.index import stays_inside
+from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.vocabulary import vocabulary_in
+from dtype_lint.results.findings import Skipped
+from dtype_lint.rulebook.model_files import model_files
+from dtype_lint.storage.local import LocalStore
+from dtype_lint.storage.store import Store
+
+_OPTIONAL_SETTINGS = (
+    *("processor_config.json", "video_preprocessor_config.json"),
+    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+)
+_LOADED_ENDINGS = (".safetensors", ".json", ".txt", ".model", ".jinja")
+
+
+def check_side_files(store: Store, component: Component) -> None:
+    """Give the component the faults of its folder, which config.json describes."""
+    folder = Folder(store, component.folder)
+    folder.check_start("config.json")
+    if index := component.weight_set.index:
+        folder.check_start(posixpath.basename(index))
+    folder.json("generation_config.json", dict, "ignored")
+    for name in _OPTIONAL_SETTINGS:
+        folder.json(name, dict)
+    if isinstance(named := component.config.get("transformers_weights"), str) and stays_inside(named):
+        folder.require([named], "the config's transformers_weights names it")
+    _check_modules(folder)
+    component.file_faults += folder.faults
+    component.skipped += folder.gaps
+
+
+def _check_modules(folder: Folder) -> None:
+    """The steps that sentence-transformers runs after the model, such as pooling."""
+    for module in folder.json("modules.json", list):
+        path, kind = (module.get(key) if isinstance(module, dict) else None for key in ("path", "type"))
+        if not (isinstance(path, str) and isinstance(kind, str) and stays_inside(path)):
+            folder.report("damaged", "modules.json", "a module has no type, or no path inside the model's folder")
+            return
+        _check_part(folder, path, kind.rpartition(".")[2], "modules.json")
+
+
+def _check_part(folder: Folder, path: str, class_name: str, lister: str) -> None:
+    for classes, needs in model_files().needed_by_class.items():
+        for names in needs if re.fullmatch(classes, class_name[:200]) else ():
+            files = [posixpath.normpath(posixpath.join(path, name)) for name in names]
+            folder.require(files, f"{lister} lists a {class_name}, which is loaded from it")
+            if files[0].endswith(".json"):
+                folder.json(files[0], dict, may_be_empty=False)
+
+
+def check_pipeline_files(store: Store, root: str, component: Component) -> None:
+    """Give one of a diffusers pipeline's models the faults of the parts that have no weights."""
+    folder, parts = Folder(store, root), store.read_json(posixpath.join(root, "model_index.json"))
+    folder.check_start("model_index.json")
+    classes = {name: entry[-1] for name, entry in parts.items() if isinstance(entry, list) and entry}
+    if not classes:
+        folder.report("damaged", "model_index.json", "it lists no component")
+    for name, class_name in classes.items():
+        if not (isinstance(class_name, str) and stays_inside(name)):
+            continue
+        _check_part(folder, name, class_name, "model_index.json")
+        if "Tokenizer" in class_name:
+            vocabulary = vocabulary_in(store, posixpath.join(root, name))
+            folder.faults += vocabulary.faults
+            if not vocabulary.faults and (vocabulary.problem or not vocabulary.has_files):
+                reason = vocabulary.problem or "model_index.json lists this tokenizer, and it has no files"
+                folder.gaps.append(Skipped(posixpath.join(root, name, ""), reason))
+    # People download only the parts of a pipeline that they need, and make the others in code.
+    absent = [fault for fault in folder.faults if fault.kind == "absent"]
+    component.file_faults += [fault for fault in folder.faults if fault.kind != "absent"]
+    component.skipped += [*folder.gaps, *(Skipped(fault.file, f"it is absent, and {fault.cause}") for fault in absent)]
+
+
+def check_downloads(store: Store, root: str, component: Component) -> None:
+    """Give one of the models under `root` the traces of downloads that did not finish."""
+    known, folder = model_files(), Folder(store, "")
+    for file in (file for file in store.files if file.startswith(posixpath.join(root, ""))):
+        for ending in (*known.unfinished_endings, *known.progress_endings):
+            target = file.removesuffix(ending)
+            is_unfinished = ending in known.progress_endings or target not in store.files
+            if target != file and target.endswith(_LOADED_ENDINGS) and is_unfinished:
+                folder.report("unfinished", target, f"the downloader left {file}")
+    component.file_faults += folder.faults
+    # `hf download --local-dir` keeps unfinished files here, under names that do not say what they are.
+    staging = ".cache/huggingface/download"
+    if isinstance(store, LocalStore) and any((store.root / root / staging).rglob("*.incomplete")):
+        reason = "a download did not finish, so files may be missing; finish it, or delete its .incomplete files"
+        component.skipped.append(Skipped(posixpath.join(root, staging, ""), reason))

@@ -1,0 +1,57 @@
+"""The values that a key of config.json can have, from `rules/config_values.yaml`."""
+
+import math
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from dtype_lint.rulebook.shipped import shipped_data
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "int": (int,),
+    "number": (int, float),
+    "bool": (bool,),
+    "str": (str,),
+    "object": (dict,),
+}
+# torch holds sizes in 64 bits, and no model comes near 32.
+_LARGEST = {"int": 2**32, "number": 3.4e38}
+
+
+class Kind(Struct, forbid_unknown_fields=True):
+    needs: str
+    type: Literal["int", "number", "bool", "str", "object"]
+    keys: list[str]
+    above: float = -math.inf
+    least: float = -math.inf
+    most: float = math.inf
+    per_layer: bool = False
+
+    def allows(self, value: object) -> bool:
+        if self.per_layer and isinstance(value, list):
+            # A layer that lacks the part has 0 or null in its place.
+            return all(item in (0, None) or self._allows_one(item) for item in value)
+        return self._allows_one(value)
+
+    def _allows_one(self, value: object) -> bool:
+        if type(value) not in _TYPES[self.type]:
+            return False
+        if self.type not in _LARGEST or not isinstance(value, int | float):
+            return True
+        return value > self.above and self.least <= value <= self.most and abs(value) <= _LARGEST[self.type]
+
+
+class ConfigValues(Struct, forbid_unknown_fields=True):
+    """The YAML file explains each field."""
+
+    kinds: list[Kind]
+    never_null: list[str]
+    other_meanings: dict[str, list[str]]
+
+    def kind_of(self, key: str) -> Kind | None:
+        return next((kind for kind in self.kinds if re.fullmatch("|".join(kind.keys), key[:100])), None)
+
+
+def config_values() -> ConfigValues:
+    return shipped_data("config_values.yaml", ConfigValues)

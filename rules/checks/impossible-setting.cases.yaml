@@ -1,0 +1,16 @@
+- name: a count that is no whole number
+  base: quantized/llama-bf16
+  config: {num_hidden_layers: 2.0}
+  fires: {severity: error}
+- name: a negative base of the rotary embedding
+  base: quantized/llama-bf16
+  config: {rope_parameters: {rope_theta: -1}}
+  fires: {severity: error}
+- name: the same where the repo's own code reads it
+  base: quantized/llama-bf16
+  config: {rope_parameters: {rope_theta: -1}, auto_map: {AutoModel: code.Model}}
+  fires: {severity: note}
+- name: a base that is a whole number, and a padding token that is switched off
+  base: quantized/llama-bf16
+  config: {rope_parameters: {rope_theta: 10000}, pad_token_id: -1}
+  verdict: pass
