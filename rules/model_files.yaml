@@ -19,7 +19,8 @@ unaffected_engines:
 prefer_consolidated: [vllm]
 
 # Files that hold a tokenizer's vocabulary.
-vocabularies: 'tokenizer.*\.model.*|tokenizer\.json|tekken\.json|.*vocab.*\.\w+|(spiece|spm|sentencepiece.*)\.model|.*\.spm|.*tiktoken.*'
+vocabularies:
+  '(tokenizer|tekken)\.json|.*vocab.*\.(json|txt)|.*(tokenizer|spiece|spm|sentencepiece|tiktoken).*\.model(\.v\d+)?|.*\.(spm|tiktoken|tokenizer)'
 # Tokenizers of bytes or characters, which have no such file.
 tokenizers_without_vocabulary: '(ByT5|Canine|Dia|Perceiver|Esmc)Tokenizer(Fast)?'
 # A model whose config has one of these keys takes images or sound.

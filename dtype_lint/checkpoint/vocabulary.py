@@ -63,7 +63,7 @@ class Vocabulary:
 
 def read_vocabulary(store: Store, component: Component) -> Vocabulary:
     if not component.config:
-        return Vocabulary()
+        return Vocabulary(has_files=bool(_vocabulary_names(Folder(store, component.folder))))
     vocabulary = replace(vocabulary_in(store, component.folder), drafted=_drafted_ids(store, component))
     # Text models inherit this setting from the multimodal model of their family.
     processor = vocabulary.settings.get("processor_class")

@@ -1,6 +1,6 @@
 - name: the tokenizer of a larger model
   base: quantized/llama-bf16
-  files: {tokenizer.json: {model: {vocab: {a: 0, z: 299}}}}
+  files: {tokenizer.json: {model: {type: WordLevel, unk_token: a, vocab: {a: 0, z: 299}}}}
   fires: {severity: error, outcome: learnt, count: 44}
 - name: an end token that was added without a resize
   base: quantized/llama-bf16
@@ -16,5 +16,5 @@
   fires: {severity: note}
 - name: more rows than tokens
   base: quantized/llama-bf16
-  files: {tokenizer.json: {model: {vocab: {a: 0, z: 199}}}}
+  files: {tokenizer.json: {model: {type: WordLevel, unk_token: a, vocab: {a: 0, z: 199}}}}
   verdict: pass
