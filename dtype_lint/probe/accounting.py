@@ -19,7 +19,7 @@ _EXPERT = re.compile(r"(.*experts\.\d+)\.", re.DOTALL)
 def loaded_without_running(lazy: LazyModel, model: Model) -> set[Weight]:
     """The weights that the loader takes. Empty if it lacks a parameter, which only a run can show to be needless."""
     sources = lazy.sources.values()
-    lacking = lazy.module.state_dict().keys() - lazy.sources.keys() - lazy.made
+    lacking = lazy.module.state_dict(keep_vars=True).keys() - lazy.sources.keys() - lazy.made
     if lazy.own_code or lacking or any(source.unusable for source in sources):
         return set()
     # The shape of a parameter that is put together from several weights is known only once it is read.
