@@ -33,9 +33,9 @@ from dtype_lint.report.destination import check_report_path, input_paths
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import FailOn, Run
 from dtype_lint.rulebook.load import load_rulebook
-from dtype_lint.settings.baseline import Baseline
+from dtype_lint.settings.baseline import Baseline, write_baseline
 from dtype_lint.settings.options import FixOptions, listed, listed_paths
-from dtype_lint.util.files import append_to, write_atomically
+from dtype_lint.util.files import append_to, same_file, write_atomically
 from dtype_lint.util.text import counted
 
 # GitHub drops a step summary of more than 1 MiB.
@@ -48,7 +48,7 @@ def check(
         list[str] | None,
         file_option("--output-file", "-o", help="Write the report to this file instead of printing it."),
     ] = None,
-    write_baselines: Annotated[
+    new_baselines: Annotated[
         list[str] | None,
         file_option("--write-baseline", help="Save the current findings in this file for --baseline, and exit 0."),
     ] = None,
@@ -64,7 +64,7 @@ def check(
     """
     with exit_on_errors():
         output_file = only_file("--output-file", output_files)
-        write_baseline = only_file("--write-baseline", write_baselines)
+        new_baseline = only_file("--write-baseline", new_baselines)
         config_path, settings = with_config(config, isolated, typed)
         settings = {name: value for name, value in settings.items() if name not in FixOptions.__annotations__}
         format = choice("--output-format", settings.pop("output_format", "full"), FORMATS)
@@ -76,11 +76,14 @@ def check(
         step_summary = Path(summary_name) if summary_name else None
 
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
-        unread_baseline = listed_paths(settings.pop("baseline", None) if write_baseline else None)
+        unread_baseline = listed_paths(settings.pop("baseline", None) if new_baseline else None)
         in_use = [*input_paths(settings), *listed_paths(config_path)]
-        if write_baseline:
-            check_report_path(write_baseline, names, in_use)
-            in_use += [write_baseline, *unread_baseline]
+        if new_baseline:
+            check_report_path(new_baseline, names, in_use)
+            Baseline.before_writing(new_baseline)  # refuses a damaged one before the scan
+            in_use += [new_baseline, *unread_baseline]
+            if "baseline" in typed and not same_file(unread_baseline[0], new_baseline):
+                say(f"--baseline {unread_baseline[0]} is not read, because --write-baseline records every finding.")
         if output_file:
             check_report_path(output_file, names, in_use)
         if step_summary:
@@ -95,10 +98,8 @@ def check(
         _publish(run, format, style, output_file, step_summary)
         if run.errors:
             raise Exit(EXIT_ERROR)
-        if write_baseline:
-            accepted = Baseline.of(run.reports)
-            accepted.write(write_baseline)
-            say(f"Wrote {counted(sum(map(len, accepted.sources.values())), 'finding')} to {write_baseline}")
+        if new_baseline:
+            say(f"Wrote {counted(write_baseline(new_baseline, run.reports), 'finding')} to {new_baseline}")
             return
         fails = any(report.fails(threshold) for report in run.reports)
         exit_on_findings(fails=fails, exit_zero=exit_zero, typed=typed, config=config_path)

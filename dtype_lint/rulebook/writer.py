@@ -26,6 +26,7 @@ class Writer:
         module: str = "",
         *,
         tensor: str | None = None,
+        subject: str = "",
         channel: int | None = None,
         count: int | None = None,
         value: float | None = None,
@@ -49,6 +50,7 @@ class Writer:
         return Finding(
             rule=check.id,
             outcome=outcome,
+            subject=subject,
             severity=chosen.severity,
             evidence=chosen.evidence or check.evidence,
             module=module,

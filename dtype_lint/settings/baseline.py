@@ -1,42 +1,94 @@
-"""Findings that a team has accepted, so that only new ones stop the gate."""
+"""Findings that a team has accepted, so that only new or larger ones stop the gate."""
 
+import math
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from dtype_lint.errors import UsageError
 from dtype_lint.results.causes import Causes
 from dtype_lint.results.findings import SEVERITIES, Finding, Report, Severity
-from dtype_lint.util.files import read_text, write_atomically
+from dtype_lint.util.files import is_stream, locked_folder, read_text, real_path, write_atomically
 from dtype_lint.util.urls import without_secrets
 
 VERSION = 1
+# Exporting again, or running on another CPU, moves a value a little while the fault stays the same.
+_GROWTH = 1.25
+
+# A finding's rule, target, module and tensor.
+_Place = tuple[str, str, str, str]
 
 
-class _Entry(msgspec.Struct, frozen=True, order=True):
-    """Shard, commit, channel and value are left out: they change while the fault stays the same."""
+class _Fault(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What exactly was accepted, and how large it was."""
+
+    outcome: str = ""
+    subject: str = ""
+    # JSON has no Inf or NaN, so "inf" stands for both.
+    magnitude: float | Literal["inf"] | None = None
+    count: int | None = None
+
+    @classmethod
+    def of(cls, finding: Finding) -> "_Fault":
+        magnitude: float | Literal["inf"] | None = None
+        if finding.value is not None:
+            magnitude = float(f"{abs(finding.value):.4g}") if math.isfinite(finding.value) else "inf"
+        # What a run counts is tokens or later findings, and not the extent of this one.
+        count = None if finding.evidence == "reproduced" and magnitude is not None else finding.count
+        return cls(finding.outcome, _encodable(finding.subject), magnitude, count)
+
+    def covers(self, finding: Finding, *, is_milder: bool) -> bool:
+        found = self.of(finding)
+        if found.subject != self.subject:
+            return False
+        if found.count is not None and self.count is not None and found.count / _GROWTH > self.count:
+            return False
+        if found.magnitude is None or self.magnitude is None:
+            return is_milder or found.outcome == self.outcome
+        now, then = float(found.magnitude), float(self.magnitude)
+        # A value that has no limit is a scale, which is wrong by being too small as much as too large.
+        return now <= then * _GROWTH and (finding.limit is not None or now >= then / _GROWTH)
+
+
+class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Shard, commit and channel are left out: they change while the fault stays the same."""
 
     rule: str
     target: str
     module: str
     tensor: str
     severity: Severity
+    # Earlier releases did not record it. Their entries accept a fault of any size.
+    fault: _Fault | None = None
+    # It comes from a file that named only causes, so it stands for its effects too.
+    with_effects: bool = False
 
-    @classmethod
-    def of(cls, finding: Finding, target: str, severity: Severity | None = None) -> "_Entry":
-        return cls(finding.rule, target, finding.module, finding.tensor or "", severity or finding.severity)
+    @property
+    def place(self) -> _Place:
+        return self.rule, self.target, self.module, self.tensor
+
+    def covers(self, finding: Finding) -> bool:
+        milder_by = SEVERITIES.index(finding.severity) - SEVERITIES.index(self.severity)
+        return milder_by >= 0 and (self.fault is None or self.fault.covers(finding, is_milder=milder_by > 0))
 
 
 class _Versioned(msgspec.Struct):
     baseline_version: int
 
 
-class Baseline(_Versioned):
+class _File(_Versioned):
     sources: dict[str, list[_Entry]]
-    # A file without this key names only causes, so each of its entries stands for its effects too.
     lists_effects: bool = False
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    path: Path
+    sources: dict[str, list[_Entry]]
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -45,52 +97,101 @@ class Baseline(_Versioned):
             version = msgspec.json.decode(text, type=_Versioned).baseline_version
             if version != VERSION:
                 raise UsageError(f"{path}: baseline version {version} is not known; upgrade dtype-lint")
-            # Older baselines name a URL as it was typed.
-            stored = msgspec.json.decode(text, type=cls)
-            sources = {without_secrets(source): entries for source, entries in stored.sources.items()}
-            return cls(VERSION, sources, stored.lists_effects)
+            stored = msgspec.json.decode(text, type=_File)
         except (msgspec.DecodeError, RecursionError) as cause:
-            raise UsageError(f"{path}: not a baseline: {cause}. --write-baseline makes one") from None
+            raise UsageError(f"{path}: not a baseline: {cause}. Repair it, or delete it and write it again") from None
+        sources: dict[str, list[_Entry]] = {}
+        for source, entries in stored.sources.items():
+            # Older baselines name a URL as it was typed.
+            sources.setdefault(without_secrets(source), []).extend(
+                entries if stored.lists_effects else (replace(entry, with_effects=True) for entry in entries)
+            )
+        return cls(path, sources)
 
     @classmethod
-    def of(cls, reports: Iterable[Report]) -> "Baseline":
-        sources: dict[str, set[_Entry]] = {}
-        for report in reports:
-            findings = (each for finding in report.findings for each in finding.with_folded())
-            entries = (_Entry.of(finding, report.target) for finding in findings if finding.severity != "note")
-            sources.setdefault(_source_key(report.source), set()).update(entries)
-        return cls(
-            VERSION, {source: sorted(entries) for source, entries in sorted(sources.items())}, lists_effects=True
-        )
+    def before_writing(cls, path: Path) -> "Baseline":
+        """What the file holds now. A damaged baseline is an error, since writing over it would lose its entries."""
+        if is_stream(path) or not path.is_file() or b"baseline_version" not in path.read_bytes().replace(b"\0", b""):
+            return cls(path, {})
+        return cls.read(path)
 
-    def write(self, path: Path) -> None:
-        write_atomically(path, msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n")
+    @property
+    def lacks_sizes(self) -> bool:
+        return any(entry.fault is None for entries in self.sources.values() for entry in entries)
 
     def of_source(self, source: str) -> "Baseline":
         """The part for one source, which then applies at any path."""
-        if len(self.sources) == 1:
-            return self
-        key = _source_key(source)
-        return Baseline(VERSION, {key: self.sources.get(key, [])}, self.lists_effects)
+        return Baseline(self.path, {source: self._entries(source, only_source=True)})
 
     def accepted(self, causes: Causes, source: str, target: str, *, only_source: bool) -> set[int]:
-        """The numbers of the findings that it accepts. A baseline of one model applies at any path."""
-        moved = only_source and len(self.sources) == 1
-        entries = set(next(iter(self.sources.values())) if moved else self.sources.get(_source_key(source), ()))
+        """The numbers of the findings that it accepts."""
+        entries: dict[_Place, list[_Entry]] = defaultdict(list)
+        for entry in self._entries(source, only_source=only_source):
+            entries[entry.place].append(entry)
+        places = [_place(finding, target) for finding in causes.findings]
+        covering = [
+            [entry for entry in entries[place] if entry.covers(finding)]
+            for place, finding in zip(places, causes.findings, strict=True)
+        ]
+        # Each entry stands for one finding. Where more findings look the same, we cannot tell which is the new one.
+        alike = Counter(
+            tuple(found) for found, finding in zip(covering, causes.findings, strict=True) if finding.severity != "note"
+        )
+        listed = {
+            number
+            for number, found in enumerate(covering)
+            if found and (alike[tuple(found)] <= len(found) or any(entry.fault is None for entry in found))
+        }
+        with_effects = {number for number in listed if any(entry.with_effects for entry in covering[number])}
+        return listed | {number for number in range(len(places)) if not with_effects.isdisjoint(causes.of(number))}
 
-        def is_listed(finding: Finding) -> bool:
-            # A warning that has grown into an error is reported again.
-            as_bad = SEVERITIES[: SEVERITIES.index(finding.severity) + 1]
-            return any(_Entry.of(finding, target, severity) in entries for severity in as_bad)
+    def _entries(self, source: str, *, only_source: bool) -> list[_Entry]:
+        """A baseline of one model applies at any path."""
+        if only_source and len(self.sources) == 1:
+            return next(iter(self.sources.values()))
+        # Earlier releases named every source from the current folder.
+        keys = self.key_of(source), _relative(Path(source).absolute(), Path.cwd())
+        return next((self.sources[key] for key in keys if key in self.sources), [])
 
-        listed = {number for number, finding in enumerate(causes.findings) if is_listed(finding)}
-        if self.lists_effects:
-            return listed
-        return listed | {number for number in range(len(causes.findings)) if not listed.isdisjoint(causes.of(number))}
+    def key_of(self, source: str) -> str:
+        """In a folder below the baseline's, `out` is another model than the `out` beside the baseline."""
+        if os.path.lexists(source):
+            folder = real_path(self.path.parent)
+            path = Path(os.path.abspath(source))  # noqa: PTH100 - Path.absolute keeps `..`
+            source = _relative(path, folder if Path.cwd().is_relative_to(folder) else Path.cwd())
+        return _encodable(source)
 
 
-def _source_key(source: str) -> str:
-    if not os.path.lexists(source):
-        return source
-    path = Path(source).absolute()
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+def write_baseline(path: Path, reports: Iterable[Report]) -> int:
+    """Replace the entries of each report's source and target, and keep all others. Returns how many were recorded."""
+    recorded = 0
+    with locked_folder(path):
+        baseline = Baseline.before_writing(path)
+        sources = dict(baseline.sources)
+        for report in reports:
+            findings = (finding for cause in report.findings for finding in cause.with_folded())
+            entries = [
+                _Entry(*_place(finding, report.target), finding.severity, _Fault.of(finding))
+                for finding in findings
+                if finding.severity != "note"
+            ]
+            recorded += len(entries)
+            key = baseline.key_of(report.source)
+            entries += [entry for entry in sources.get(key, ()) if entry.target != report.target]
+            sources[key] = sorted(entries, key=lambda entry: entry.place)
+        stored = _File(VERSION, dict(sorted(sources.items())), lists_effects=True)
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(stored), indent=2) + b"\n")
+    return recorded
+
+
+def _place(finding: Finding, target: str) -> _Place:
+    return finding.rule, target, _encodable(finding.module), _encodable(finding.tensor or "")
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+def _encodable(name: str) -> str:
+    """A folder's name can hold bytes that are not UTF-8."""
+    return name.encode(errors="backslashreplace").decode()

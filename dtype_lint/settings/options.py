@@ -95,7 +95,11 @@ class Options(TypedDict, total=False):
     prompt: Annotated[Strings, Flag("Also run this prompt.", "TEXT", for_card=True)]
     prompts: Annotated[
         Paths,
-        Flag("Also run the prompts in this file: one per line, or .json or .jsonl.", "FILE", for_card=True),
+        Flag(
+            "Also run the prompts in this file: one per line, or .json or .jsonl with texts, chats or pairs.",
+            "FILE",
+            for_card=True,
+        ),
     ]
     image: Annotated[Paths, Flag("With --probe, also run this image.", "FILE", for_card=True)]
     audio: Annotated[Paths, Flag("With --probe, also run this audio file.", "FILE", for_card=True)]
@@ -275,6 +279,11 @@ class Setup:
 
     def _remarks(self) -> Iterator[str]:
         """What each report must say about the options."""
+        if self.baseline and self.baseline.lacks_sizes:
+            yield (
+                f"Some entries of {self.baseline.path} record no size, so they accept a fault however large it grows. "
+                "--write-baseline records the sizes."
+            )
         if not self.probe:
             inputs = ("image", "audio") if self.run else ("prompt", "prompts", "image", "audio")
             yield from (

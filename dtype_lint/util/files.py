@@ -4,7 +4,10 @@ import errno
 import os
 import shutil
 import stat
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dtype_lint.errors import DtypeLintError, UsageError
@@ -56,7 +59,7 @@ def check_writable(path: Path, *, append: bool = False) -> None:
                 raise UsageError(f"{path}: is a folder; name a file")
             if not os.access(path, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-            if append or _is_stream(path):
+            if append or is_stream(path):
                 return
         # Permission bits do not show a read-only mount, so really create a file.
         tempfile.TemporaryFile(dir=next(folder for folder in real_path(path).parents if folder.exists())).close()
@@ -67,7 +70,7 @@ def check_writable(path: Path, *, append: bool = False) -> None:
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace the file in one step, so that a failure leaves the old one as it was."""
     try:
-        if _is_stream(path):
+        if is_stream(path):
             append_to(path, data)
             return
         target = real_path(path)
@@ -99,6 +102,22 @@ def _copy_access(original: Path, draft: Path) -> bool:
     return True
 
 
+@contextmanager
+def locked_folder(file: Path) -> Iterator[None]:
+    """Make processes that read and then replace this file take turns, where the file system has such locks."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            folder = real_path(file).parent
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
 def append_to(path: Path, data: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +127,7 @@ def append_to(path: Path, data: bytes) -> None:
         raise _cannot_write(path, cause) from cause
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A pipe or a device can be written to, but not replaced."""
     return str(path).startswith(_STREAMS) or (path.exists() and not path.is_file())
 
