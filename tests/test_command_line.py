@@ -1,7 +1,8 @@
 """Flags and exported names, which scripts depend on."""
 
 import json
-import re
+import subprocess
+import sys
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,7 +14,7 @@ from dtype_lint.cli import options
 from dtype_lint.settings.flags import Flag, options_of
 from dtype_lint.settings.options import Paths
 from tests.support.checkpoints import FIXTURES
-from tests.support.running import cli, process
+from tests.support.running import cli
 
 MODEL = FIXTURES / "gemma4-standardize"
 CONFIG_FLAGS = ["--rules rules.yaml", "--config config.toml", "--isolated"]
@@ -98,10 +99,8 @@ def test_ctrl_c_exits_130(monkeypatch):
 
 
 def test_the_library_does_not_import_the_command_lines_packages():
-    imports = process("--version", env={"PYTHONPROFILEIMPORTTIME": "1"}, text=True).stderr
-    names = re.findall(r"\| +([\w.]+)$", imports, re.MULTILINE)
-    # A module is listed when its import ends, so all that the library needs comes before its own line.
-    assert names.index("dtype_lint") < names.index("typer")
+    script = "from dtype_lint import *; import sys; print('numpy' in sys.modules, 'typer' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
 
 
 def test_one_declaration_gives_a_flag_and_a_config_key(monkeypatch):
@@ -120,7 +119,7 @@ def test_one_declaration_gives_a_flag_and_a_config_key(monkeypatch):
 
 def test_a_config_that_was_found_cannot_name_another_machines_scheduler(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dtype_lint.api, "check_all", lambda *_, **__: pytest.fail("the check started"))
+    monkeypatch.setattr("dtype_lint.api.check_all", lambda *_, **__: pytest.fail("the check started"))
     (tmp_path / "dtype-lint.toml").write_text('scheduler = "tcp://head-node.invalid:8786"')
     result = cli("check", ".")
     assert result.exit_code == 2

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from dtype_lint.cli import card, check, fix, rules
-from dtype_lint.cli.terminal import EXIT_ERROR, emit
+from dtype_lint.cli.terminal import EXIT_ERROR, emit, flush_streams, prepare_streams, report_failure
 from dtype_lint.util.urls import with_urls_cleaned
 from dtype_lint.version import __version__
 
@@ -67,11 +67,16 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     # So would the collection that Python makes as it exits.
     atexit.register(gc.freeze)
+    prepare_streams()
     try:
         app(prog_name="dtype-lint")
     except SystemExit as stop:
-        # Python would wait for a worker that is stuck on the network, and it holds nothing worth saving.
-        if isinstance(stop.code, int) and stop.code >= EXIT_ERROR and threading.active_count() > 1:
-            sys.stderr.flush()
-            os._exit(stop.code)
-        raise
+        # typer exits 1 when its help meets a closed pipe, and here 1 means that faults were found.
+        code = 0 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
+    except BaseException as error:
+        code = report_failure(error)
+    flush_streams()
+    # Python would wait for a worker that is stuck on the network, and it holds nothing worth saving.
+    if code >= EXIT_ERROR and threading.active_count() > 1:
+        os._exit(code)
+    sys.exit(code)

@@ -1,5 +1,6 @@
 """Output, progress and exit codes."""
 
+import io
 import logging
 import os
 import shutil
@@ -7,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from typer import Exit
 
@@ -24,18 +26,39 @@ EXIT_INTERRUPTED = 130
 _PROGRESS_BYTES = 32 << 20
 
 
+def prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the caller, who wants only the exit code
+            setattr(sys, name, Path(os.devnull).open("w", errors="backslashreplace"))  # noqa: SIM115
+        elif isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+            # With PYTHONUNBUFFERED, Python ignores a write that a full disk cut short.
+            buffered = io.BufferedWriter(stream.buffer)
+            setattr(sys, name, io.TextIOWrapper(buffered, stream.encoding, stream.errors, line_buffering=True))
+
+
+def flush_streams() -> None:
+    """What cannot be written is dropped, or else Python would try again as it exits, and then exit 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def emit(text: str) -> None:
     encoding = sys.stdout.encoding or "ascii"
     try:
         sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has what it wanted, and the exit code should still be the verdict's.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # the reader has what it wanted, and the exit code should still be the verdict's
+    except OSError as cause:
+        raise DtypeLintError(f"cannot write to stdout: {cause.strerror}") from cause
 
 
 def say(message: str) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         print(safe_for_logs(printable(with_urls_cleaned(message))), file=sys.stderr, flush=True)
 
 
@@ -74,19 +97,30 @@ def exit_on_errors() -> Iterator[None]:
             yield
     except Exit:
         raise
-    except Interrupted as stop:
-        say(f"error: {stop}")
-        raise Exit(128 + stop.signal_number) from None
-    except KeyboardInterrupt:
-        raise Exit(EXIT_INTERRUPTED) from None
-    except Exception as error:
-        if os.environ.get("DTYPE_LINT_DEBUG"):
-            sys.stderr.write(with_urls_cleaned(traceback.format_exc()))
-        if isinstance(error, DtypeLintError | OSError):
-            say(f"error: {error}")
-        else:
-            say(f"error: dtype-lint crashed ({type(error).__name__}: {error}). DTYPE_LINT_DEBUG=1 shows where.")
-        raise Exit(EXIT_ERROR) from None
+    except BaseException as error:  # a panic in a Rust library is no Exception, and neither is a library's sys.exit
+        raise Exit(report_failure(error)) from None
+
+
+def report_failure(error: BaseException) -> int:
+    """Say what stopped the command, and return its exit code."""
+    if isinstance(error, Interrupted):
+        say(f"error: {error}")
+        return 128 + error.signal_number
+    if isinstance(error, KeyboardInterrupt):
+        return EXIT_INTERRUPTED
+    if os.environ.get("DTYPE_LINT_DEBUG"):
+        with suppress(OSError):
+            sys.stderr.write(with_urls_cleaned("".join(traceback.format_exception(error))))
+    if isinstance(error, DtypeLintError | OSError):
+        say(f"error: {error}")
+    elif isinstance(error, MemoryError):
+        say("error: out of memory. A lower --jobs needs less.")
+    else:
+        say(
+            f"error: dtype-lint crashed ({type(error).__name__}: {error}). This is a bug in dtype-lint, "
+            "and says nothing about the checkpoint. DTYPE_LINT_DEBUG=1 shows where."
+        )
+    return EXIT_ERROR
 
 
 @contextmanager
