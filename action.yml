@@ -11,7 +11,7 @@ inputs:
     description: The mildest result that fails the step. One of error (the default), warning or unproven.
     default: ""
   probe:
-    description: Set to true to install torch and transformers, and run real inputs.
+    description: Set to true to install torch, transformers and diffusers, and run real inputs.
     default: "false"
   args:
     description: Further options of `dtype-lint check`, quoted as in a shell.
@@ -30,10 +30,11 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
-        EXTRA: ${{ inputs.probe == 'true' && '[probe]' || '' }}
+        EXTRA: ${{ inputs.probe == 'true' && '[diffusers]' || '' }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/dtype-lint"
-        "$RUNNER_TEMP/dtype-lint/bin/pip" install --quiet "$GITHUB_ACTION_PATH$EXTRA"
+        [ "$RUNNER_OS" = Windows ] && scripts=Scripts || scripts=bin
+        "$RUNNER_TEMP/dtype-lint/$scripts/python" -m pip install --quiet "$GITHUB_ACTION_PATH$EXTRA"
     - name: Check
       id: check
       shell: bash
@@ -45,15 +46,20 @@ runs:
         PROBE: ${{ inputs.probe }}
         ARGS: ${{ inputs.args }}
       run: |
+        finish() { echo "exit-code=$1" >> "$GITHUB_OUTPUT"; exit "$1"; }
+        refuse() { echo "::error title=dtype-lint::$1"; finish 2; }
         options=(--output-format github)
         [ -z "$TARGET" ] || options+=("--target=$TARGET")
         [ -z "$FAIL_ON" ] || options+=("--fail-on=$FAIL_ON")
-        [ "$PROBE" != true ] || options+=(--probe)
-        words=$(xargs printf '%s\n' <<< "$ARGS")
-        while IFS= read -r word; do [ -z "$word" ] || options+=("$word"); done <<< "$words"
-        options+=(--)
+        case "$PROBE" in
+          true | True | TRUE) options+=(--probe) ;;
+          false | False | FALSE | "") ;;
+          *) refuse "The input probe must be true or false." ;;
+        esac
+        # An empty word stays, so that an unset variable is refused. The final -- ends the options.
+        words=$(xargs printf '%s\n' <<< "$ARGS --") || refuse "The input args has a quote that is not closed."
+        while IFS= read -r word; do options+=("$word"); done <<< "$words"
         while IFS= read -r line; do [ -z "$line" ] || options+=("$line"); done <<< "$SOURCE"
-        code=0
-        "$RUNNER_TEMP/dtype-lint/bin/dtype-lint" check "${options[@]}" || code=$?
-        echo "exit-code=$code" >> "$GITHUB_OUTPUT"
-        exit "$code"
+        [ "$RUNNER_OS" = Windows ] && scripts=Scripts || scripts=bin
+        "$RUNNER_TEMP/dtype-lint/$scripts/dtype-lint" check "${options[@]}" || finish $?
+        finish 0

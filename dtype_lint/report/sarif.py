@@ -19,8 +19,6 @@ from dtype_lint.util.text import printable
 _MAX_RUNS = 20
 _MAX_RESULTS = 5000
 _MAX_DESCRIPTION = 1024
-# Not `primaryLocationLineHash`: upload-sarif computes that one itself, and warns when ours differs.
-_FINGERPRINT = "dtypeLintFinding/v1"
 
 
 def render(run: Run, style: Style) -> str:
@@ -90,12 +88,18 @@ def _results(report: Report) -> list[dict[str, Any]]:
                 "message": _message(_describe(finding, report)),
                 "locations": [location],
                 "partialFingerprints": {
-                    _FINGERPRINT: f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}:{seen[identity]}"
+                    "dtypeLintFinding/v1": f"{_hashed(identity)}:{seen[identity]}",
+                    # GitHub reads only this one. Its own would be the same for all findings, which share a line.
+                    "primaryLocationLineHash": f"{_hashed(json.dumps([report.source, identity]))}:{seen[identity]}",
                 },
                 "properties": {"evidence": finding.evidence, "target": report.target},
             }
         )
     return results
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _describe(finding: Finding, report: Report) -> str:

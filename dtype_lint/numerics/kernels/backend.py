@@ -1,6 +1,8 @@
 """Which form of the kernels runs: C with AVX2, portable C, or numpy."""
 
 import os
+import sys
+import sysconfig
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +20,8 @@ def _load() -> tuple[ModuleType | None, str]:
     try:
         module = import_module(f"{__package__}._native")
     except ImportError:
+        if sys.platform == "win32" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+            return None, "the C extension is not built on Windows or for free-threaded Python"
         return None, "the C extension was not built; reinstall with GCC or Clang present for a faster scan"
     # Only a clone has the sources, and there they change with every pull.
     built = Path(str(module.__file__)).stat().st_mtime
