@@ -169,7 +169,7 @@ def test_several_sources_and_targets_take_one_scan_each_and_survive_a_bad_one(pr
         "b.json",
     )
     table = [line.split()[0] for line in result.stdout.rpartition("verdict ")[2].splitlines()[1:]]
-    assert table == ["fail", *["pass"] * 5, "error"]
+    assert table == ["fail", "pass", "pass", *["unproven"] * 3, "error"]
     assert (result.exit_code, len(scans), Path("b.json").exists()) == (2, 2, False)
 
 

@@ -139,7 +139,7 @@ def _give_way(settings: dict[str, Any], typed: dict[str, Any]) -> None:
     if typed.keys() & {"prompt", "prompts", "image", "audio"}:
         if settings.get("probe") is False:
             del settings["probe"]
-    elif typed.get("run") is False:
+    elif typed.get("run") is False and settings.keys() & {"prompt", "prompts"}:
         settings.setdefault("probe", False)
 
 
