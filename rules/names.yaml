@@ -89,12 +89,6 @@ harmless_settings:
 # For these, 1 changes the arithmetic too: it replaces attention's usual factor, or is a limit.
 not_neutral_at_one: 'attn|attention|softmax|query|softcap|clip|clamp|limit'
 
-# The files that can hold a tokenizer's vocabulary, and the classes of transformers that need none.
-vocabulary_files:
-  [tokenizer.json, tokenizer.model, tokenizer.model.v3, vocab.json, vocab.txt, spiece.model, spm.model, source.spm,
-   sentencepiece.bpe.model, sentencepiece.model, tekken.json, tiktoken.model, qwen.tiktoken, prophetnet.tokenizer]
-tokenizers_without_files: [ByT5Tokenizer, CanineTokenizer, PerceiverTokenizer, DiaTokenizer]
-
 # Classes that predict text.
 language_model_classes: 'CausalLM|LMHeadModel|DoubleHeadsModel|ConditionalGeneration|MaskedLM|PreTraining|ImageTextToText|ChatModel'
 # What follows the family's name in transformers' own classes, as in LlamaForCausalLM.

@@ -99,21 +99,22 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
     """A step of a mixture stands for all of its experts, so inputs must have reached each of them."""
     if not probe.inputs:
         return set()
-    went_through = (probe.used - probe.partly_used) | probe.inert
-    reached: set[Node] = set()
+    wholly_used = (probe.used - probe.partly_used) | probe.inert
+    ran: set[Node | None] = {None}
     short_of_experts: set[Node | None] = set()
     for node in instance.nodes:
-        if node.is_anonymous:
-            is_within_experts = not isinstance(node.step, steps.Mix) and not short_of_experts.isdisjoint(node.inputs)
-            is_reached = not is_within_experts and (not node.module or probe.reached(node.module))
+        weights = [] if node.is_anonymous else node.weights
+        if weights:
+            has_run = any(weight in probe.used or weight in probe.inert for weight in weights)
         else:
-            is_within_experts = any(weight.place.is_routed for weight in node.weights)
-            is_reached = went_through.issuperset(node.weights) if node.weights else probe.reached(node.module)
-        if is_reached:
-            reached.add(node)
-        elif is_within_experts:
+            has_run = not node.module or probe.reached(node.module)
+        # A draft layer shares the model's head, which is not thereby run on the draft layer's values.
+        if has_run and (not node.inputs or not ran.isdisjoint(node.inputs)):
+            ran.add(node)
+        follows_experts = not (isinstance(node.step, steps.Mix) or short_of_experts.isdisjoint(node.inputs))
+        if follows_experts or (any(weight.place.is_routed for weight in weights) and not wholly_used >= set(weights)):
             short_of_experts.add(node)
-    return reached
+    return {node for node in ran - short_of_experts if node}
 
 
 def _runtime_sites(facts: Facts, instance: Instance, reached: set[Node]) -> Iterator[tuple[SiteId, SiteEntry]]:

@@ -85,7 +85,7 @@ def _files(facts: Facts, model: Model) -> Answer:
         return Open("not every tensor was read")
     if doubt := _unaccounted_for(facts, model):
         return Open(doubt, _can_probe(facts, model))
-    if ends_of(model).embeddings and not (_has_tokenizer(facts, model) or _is_in_pipeline(facts, model)):
+    if ends_of(model).embeddings and not (model.vocabulary.has_files or _is_in_pipeline(facts, model)):
         return Open("the model reads text, and there is no tokenizer beside it")
     return Closed("a pattern or the probe accounts for every tensor")
 
@@ -93,18 +93,12 @@ def _files(facts: Facts, model: Model) -> Answer:
 def _is_a_model(facts: Facts, model: Model) -> bool:
     return bool(
         any(key in model.component.config for key in _NAMES_A_MODEL)
-        or _has_tokenizer(facts, model)
+        or model.vocabulary.has_files
         or _is_in_pipeline(facts, model)
         or any(weight.place.layer is not None for weight in model.weights)
         or any(instance.model is model for instance in facts.instances)
         or recognised(model.component)
     )
-
-
-def _has_tokenizer(facts: Facts, model: Model) -> bool:
-    if model.vocabulary.settings.get("tokenizer_class") in names().tokenizers_without_files:
-        return True
-    return any(posixpath.join(model.component.folder, name) in facts.files for name in names().vocabulary_files)
 
 
 def _is_in_pipeline(facts: Facts, model: Model) -> bool:

@@ -19,6 +19,7 @@ from dtype_lint.collect.running import ModelRunner
 from dtype_lint.collect.salvage import scan_readable_files
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.collect.tied_heads import compare_tied_head
+from dtype_lint.collect.tokenizer_trial import try_tokenizer
 from dtype_lint.compare.result import ReferenceComparison
 from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.flow.bind import bind
@@ -87,7 +88,7 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
         raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
     reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
     targets = targets or list(reasons)
-    checkpoint = read_variants(checkpoint, [target.name for target in targets], executor)
+    checkpoint = read_variants(checkpoint, [target.name for target in targets], executor, setup.deployment.engine)
     if merge is None:
         downloads.add_source(checkpoint)
     models = [merge.model] if merge else [resolve(component, store) for component in checkpoint.components]
@@ -158,6 +159,9 @@ class _Reading:
             for runner in self._runners.values():
                 runner.run(self._vectors, scanner)
             scanner.scan(self._weights)
+        for model, runner in self._runners.items():
+            if not runner.has_tokenized:
+                try_tokenizer(model)
         for model, weights in chosen.items():
             if reference and model in reference.models and weights:
                 from dtype_lint.collect.compared_model import compared_model

@@ -63,6 +63,10 @@ class ModelRunner:
         return bool(self._plans)
 
     @property
+    def has_tokenized(self) -> bool:
+        return bool(self._samples and self._samples.spellings)
+
+    @property
     def why_not_run(self) -> str | None:
         if self._plans:
             return None

@@ -30,8 +30,6 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     arithmetic_settings: str
     harmless_settings: list[str]
     not_neutral_at_one: str
-    vocabulary_files: list[str]
-    tokenizers_without_files: list[str]
     language_model_classes: str
     stock_class_endings: list[str]
     wrappers: list[str]
