@@ -10,6 +10,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.storage import bucket, retries
+from dtype_lint.util.progress import no_progress
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, save, save_file, with_value
 from tests.support.reports import apart_from_the_source
 from tests.support.running import cli
@@ -82,7 +83,7 @@ def refusal(*arguments):
 def test_a_sharded_model_gives_the_same_report_as_from_disk(path, upload, sharded, monkeypatch):
     monkeypatch.setattr(bucket, "_REQUEST_BYTES", 30_001)
     report = assert_same(upload(sharded) + path, f"{sharded}{path}")
-    assert report.verdict == ("unproven" if "00002" in path else "pass")
+    assert report.coverage.tensors.read == (7 if "00002" in path else 21)
 
 
 def test_subfolders_are_read_and_hidden_files_and_similar_names_are_not(upload, tmp_path):
@@ -135,13 +136,23 @@ def test_a_presigned_url_from_boto3(s3, upload):
     assert (result.exit_code, "SECRET" in result.output, "Signature=" in result.output) == (0, False, False)
 
 
-def test_credentials_that_may_read_but_not_list(upload, sharded, monkeypatch):
+@pytest.mark.parametrize(
+    "denial",
+    [
+        PermissionError("SECRET"),
+        # As gcsfs and Azure's client raise them.
+        OSError("Forbidden: b/models/o\nSECRET"),
+        type("HttpError", (Exception,), {"code": 401})("SECRET"),
+        type("HttpResponseError", (Exception,), {"status_code": 403})("SECRET"),
+    ],
+)
+def test_credentials_that_may_read_but_not_list(denial, upload, sharded, monkeypatch):
     async def denied(*_, **__):
-        raise PermissionError("SECRET")
+        raise denial
 
     url = upload(sharded)
     monkeypatch.setattr("s3fs.S3FileSystem._ls", denied)
-    assert assert_same(f"{url}/{INDEX}", sharded / INDEX).verdict == "pass"
+    assert assert_same(f"{url}/{INDEX}", sharded / INDEX).coverage.tensors.read == 21
     assert "access was denied" in refusal(url)
 
 
@@ -158,9 +169,23 @@ def test_a_failed_request_is_retried_and_a_changed_file_is_an_error(upload, shar
     url = upload(sharded)
     monkeypatch.setattr(retries, "pause", lambda _: None)
     monkeypatch.setattr(S3FileSystem, "_cat_file", unreliable)
-    assert (assert_same(url, sharded).verdict, faults) == ("pass", [])
+    assert (assert_same(url, sharded).incomplete, faults) == (None, [])
     faults.append(FileNotFoundError("SECRET"))
     assert "changed or removed" in refusal(url)
+
+
+@pytest.mark.parametrize("changed", ["model-00001-of-00003.safetensors", "config.json", "training.log"])
+def test_a_file_that_is_replaced_by_one_of_its_size_is_an_error_if_it_was_read(changed, s3, upload, sharded):
+    (sharded / "training.log").write_text("step 1")
+    url = upload(sharded)
+
+    def replace(label, total):
+        key = f"{url.removeprefix('s3://models/')}/{changed}"
+        s3.put_object(Bucket="models", Key=key, Body=(sharded / changed).read_bytes()[:-1] + b" ")
+        return no_progress(label, total)
+
+    errors = dtype_lint.check_all([url], progress=replace).errors
+    assert [f"{changed}: the file was changed" in error.message for error in errors] == [True] * (".log" not in changed)
 
 
 def test_addresses_that_cannot_be_read(s3, hub):

@@ -5,8 +5,10 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 from distributed import Client
@@ -98,6 +100,26 @@ def test_a_worker_killed_during_its_download_changes_nothing(cluster, hub):
     assert [secret for secret in (TOKEN, "hf_worker", hub.files_url) if secret in cluster.logs()] == []
 
 
+def test_a_result_that_is_lost_with_its_worker_is_waited_for(cluster, monkeypatch):
+    silent, gather = cluster.add_worker(), Client.gather
+    cluster.wait_for_workers(1)
+    monkeypatch.setattr(dask_workers, "_REPLY_SECONDS", 4)
+    replacing = threading.Timer(5, lambda: (silent.kill(), cluster.add_worker()))
+
+    def gather_from_a_silent_worker(*arguments, **options):
+        if replacing.ident is None:
+            silent.send_signal(signal.SIGSTOP)
+            replacing.start()
+        return gather(*arguments, **options)
+
+    monkeypatch.setattr(Client, "gather", gather_from_a_silent_worker)
+    try:
+        shared = dtype_lint.check(LLAMA, run=False, scheduler=cluster.address)
+    finally:
+        replacing.cancel()
+    assert as_json(shared) == as_json(dtype_lint.check(LLAMA, run=False))
+
+
 def stall_after_one_task(hub):
     @contextmanager
     def progress(label, total):
@@ -126,7 +148,11 @@ def test_ctrl_c_leaves_no_task_on_the_cluster_and_a_lost_scheduler_exits_2(clust
         def wanted_tasks():
             return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
-        with subprocess.Popen(command, env=os.environ | hub.env, stderr=subprocess.PIPE, text=True) as check:
+        # A test runner in the background may ignore SIGINT, and its children would too.
+        restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(
+            command, env=os.environ | hub.env, stderr=subprocess.PIPE, text=True, preexec_fn=restore
+        ) as check:
             wait_until(wanted_tasks)
             check.send_signal(signal.SIGINT)
             assert (check.communicate(timeout=60)[1], check.returncode) == ("", 130)

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -92,10 +93,39 @@ def test_the_run_reads_ahead_in_pieces_and_costs_no_more_quota(name, hub, monkey
     assert (bool(report.run.inputs), hub.sent <= 1.2 * hub.size(), quota[0]) == (True, True, quota[1])
 
 
-def test_only_the_first_read_of_a_file_costs_hub_quota(hub, tmp_path):
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_only_the_first_read_of_a_file_costs_hub_quota(is_renamed, hub, tmp_path):
     hub.folder = save(tmp_path / "repo", load(QUANTIZED / "llama-bf16"), config_of(QUANTIZED / "llama-bf16"), shards=4)
+    hub.is_renamed = is_renamed
     assert_same_as_local(hub)
-    assert sum("/resolve/" in path for _, path, _ in hub.requests) == 4 + 2
+    assert (sum(path.startswith(f"/{REPO}/resolve/") for _, path, _ in hub.requests), hub.refused_links) == (4 + 2, 0)
+
+
+def test_threads_share_the_link_that_replaces_an_expired_one(hub):
+    store = HubStore(REPO, "main")
+    store.read_bytes("model.safetensors", 0, 8)
+    hub.link_version, hub.requests = 1, []
+    with ThreadPoolExecutor(8) as executor:
+        read = executor.map(lambda begin: store.read_bytes("model.safetensors", begin, begin + 1), range(8))
+        assert b"".join(read) == (hub.folder / "model.safetensors").read_bytes()[:8]
+    assert sum(role == "hub" for role, _, _ in hub.requests) == 1
+
+
+@pytest.mark.parametrize("stage", ["api_refusal", "file_refusal"])
+@pytest.mark.parametrize(
+    ("status", "headers", "cause"),
+    [
+        (401, {"X-Error-Message": "Invalid credentials in Authorization header"}, "does not accept your token"),
+        (403, {"X-Error-Message": "Access to this resource is disabled."}, "has disabled this repo"),
+        (402, {"X-Error-Code": "EgressLimitReached"}, "download allowance"),
+        (403, {"X-Error-Code": "GatedRepo"}, "is gated"),
+        (403, {"X-Error-Message": "This token lacks a permission"}, "(HTTP 403: This token lacks a permission)"),
+    ],
+)
+def test_a_refusal_is_named_by_its_cause(stage, status, headers, cause, hub):
+    setattr(hub, stage, (status, headers))
+    result = cli("check", REPO)
+    assert (result.exit_code, cause in result.stderr, "not found" in result.stderr) == (2, True, False)
 
 
 def test_include_fetches_only_what_it_names(hub, tmp_path):
@@ -305,10 +335,9 @@ def test_either_side_of_a_comparison_can_be_a_repo(export, original, hub):
     export, original = QUANTIZED / export, QUANTIZED / original
     local = dtype_lint.check(export, reference=original, run=False).reference.weights
     hub.folder = original
-    remote = dtype_lint.check(export, reference=REPO, revision="of-the-source", run=False).reference
+    remote = dtype_lint.check(export, reference=REPO, run=False).reference
     assert (remote.weights, remote.revision) == (local, COMMIT)
     assert hub.sent <= 1.2 * hub.size()
-    assert not any("of-the-source" in path for _, path, _ in hub.requests)
     hub.folder, hub.sent = export, 0
     assert dtype_lint.check(REPO, reference=original, run=False).reference.weights == local
     assert hub.sent <= 1.2 * hub.size()

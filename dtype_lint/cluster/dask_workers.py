@@ -4,14 +4,15 @@ It uses Dask's own futures. The executor that Dask wraps around them logs a trac
 its way when a check stops, and never finishes a future whose result it failed to fetch.
 """
 
+import asyncio
 import logging
 import pickle
 import threading
 import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import dask.config
@@ -73,12 +74,26 @@ class DaskWorkers(Workers):
         self._watch_workers()
         if not (finished := [future for future in running if future.done()]):
             return {}
-        gather = partial(self._client.gather, finished, asynchronous=True)
         try:
             with self._connected(), self._explaining_failures():
-                return dict(zip(finished, self._client.sync(gather, callback_timeout=_REPLY_SECONDS), strict=True))
+                return dict(zip(finished, self._fetch(finished), strict=True))
         except KilledWorker as error:
             raise self._lost(f"several workers died on one task, most recently {error.last_worker.address}") from None
+
+    def _fetch(self, finished: list[AnyFuture]) -> list[Reply]:
+        """A result that was lost with its worker is computed again, which takes any time while the cluster lives."""
+
+        async def gather() -> Any:
+            return await self._client.gather(finished, asynchronous=True)
+
+        fetching = asyncio.run_coroutine_threadsafe(gather(), self._client.loop.asyncio_loop)
+        try:
+            while not fetching.done():
+                wait([fetching], WAIT_SECONDS)
+                self._watch_workers()
+            return list(fetching.result())
+        finally:
+            fetching.cancel()
 
     def cancel(self, running: Collection[AnyFuture]) -> None:
         """The scheduler drops a task that no client wants. Unlike `Client.cancel`, this waits for no reply."""

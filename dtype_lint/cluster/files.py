@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dtype_lint.errors import SourceError
-from dtype_lint.storage.local import LocalReader, LocalStore
+from dtype_lint.storage.local import LocalFile, LocalReader, LocalStore
 from dtype_lint.storage.overlay import OverlayReader, OverlayStore
 from dtype_lint.storage.range_reader import RangeReader
-from dtype_lint.storage.remote import Folder, FolderStore
+from dtype_lint.storage.remote import Folder, FolderStore, Version
 from dtype_lint.storage.store import Reader, Span, Store
 
 if TYPE_CHECKING:
@@ -24,21 +24,11 @@ class FolderFiles:
     # Absolute, since a worker has its own current folder.
     root: str
     sizes: dict[str, int]
+    check_id: str
 
     def reader(self, plan: Iterable[Span]) -> Reader:
-        for file, size in self.sizes.items():
-            path = Path(self.root, file)
-            try:
-                found = path.stat().st_size
-            except OSError as cause:
-                raise SourceError(
-                    f"{path}: {cause.strerror}; every worker must see the folder at this same path"
-                ) from None
-            if found != size:
-                raise SourceError(
-                    f"{path}: the worker sees {found:,} bytes, but there were {size:,} when checking began"
-                )
-        return LocalReader(Path(self.root).joinpath)
+        files = {file: _as_first_seen(Path(self.root, file), size, self.check_id) for file, size in self.sizes.items()}
+        return LocalReader(files)
 
 
 @dataclass(frozen=True)
@@ -55,8 +45,8 @@ class RepoFiles:
 
         found = {file: _locate(self.repo, self.commit, file, size, self.check_id) for file, size in self.sizes.items()}
         remote = {file: place for file, place in found.items() if isinstance(place, HttpFile)}
-        cached = {file: place for file, place in found.items() if isinstance(place, Path)}
-        return RangeReader(remote, plan, LocalReader(cached.__getitem__))
+        cached = {file: place for file, place in found.items() if isinstance(place, LocalFile)}
+        return RangeReader(remote, plan, LocalReader(cached))
 
 
 @dataclass(frozen=True)
@@ -65,12 +55,12 @@ class RemoteFolderFiles:
 
     kind: Callable[[str], Folder]
     address: str
-    sizes: dict[str, int]
+    versions: dict[str, Version]
     check_id: str
 
     def reader(self, plan: Iterable[Span]) -> Reader:
         folder = _folder(self.kind, self.address, self.check_id)
-        return RangeReader({file: folder.file(file, size) for file, size in self.sizes.items()}, plan)
+        return RangeReader({file: folder.file(file, version) for file, version in self.versions.items()}, plan)
 
 
 @dataclass(frozen=True)
@@ -94,14 +84,27 @@ def files_for_workers(store: Store, files: Collection[str], check_id: str) -> Wo
         return OverlayFiles(lower, files_for_workers(store.upper, list(laid.values()), check_id), laid)
     sizes = {file: store.files[file] for file in files}
     if isinstance(store, LocalStore):
-        return FolderFiles(str(store.root.absolute()), sizes)
+        return FolderFiles(str(store.root.absolute()), sizes, check_id)
     if isinstance(store, FolderStore):
-        return RemoteFolderFiles(type(store.folder), store.folder.name, sizes, check_id)
+        versions = {file: store.versions[file] for file in files}
+        return RemoteFolderFiles(type(store.folder), store.folder.name, versions, check_id)
     from dtype_lint.storage.hub import HubStore
 
     assert isinstance(store, HubStore)
     assert store.revision is not None
     return RepoFiles(store.repo, store.revision, sizes, check_id)
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _as_first_seen(path: Path, size: int, check_id: str) -> LocalFile:
+    """A worker may have its own copy, with other times, so its tasks hold the file to what the first of them saw."""
+    try:
+        file = LocalFile(path, path.stat())
+    except OSError as cause:
+        raise SourceError(f"{path}: {cause.strerror}; every worker must see the folder at this same path") from None
+    if file.size != size:
+        raise SourceError(f"{path}: the worker sees {file.size:,} bytes, but there were {size:,} when checking began")
+    return file
 
 
 @lru_cache(_REMEMBERED_FILES)
@@ -116,7 +119,7 @@ def _locate(repo: str, commit: str, file: str, size: int, check_id: str) -> obje
         return cached
     if constants.HF_HUB_OFFLINE:
         raise SourceError(f"{repo}/{file}: not in the worker's Hub cache, and its offline mode is on (HF_HUB_OFFLINE)")
-    return HttpFile(_client(repo, commit, check_id), file, f"{repo}/{file}", size)
+    return HttpFile(_client(repo, commit, check_id), file, f"{repo}/{file}", Version(size))
 
 
 @lru_cache

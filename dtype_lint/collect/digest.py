@@ -18,6 +18,7 @@ def digest(checkpoint: Checkpoint, progress: Progress) -> str:
         weights = list(executor.map(lambda file: _file_digest(store, file, advance), checkpoint.weight_files))
     # Parsed, because git may change a text file's line endings.
     configs = [store.read_json(file) for file in sorted(set(checkpoint.config_files))]
+    store.confirm_unchanged()
     return hashlib.sha256(json.dumps([weights, configs], sort_keys=True).encode()).hexdigest()
 
 

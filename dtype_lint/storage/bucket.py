@@ -16,9 +16,9 @@ from fsspec.registry import known_implementations
 
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
-from dtype_lint.storage.remote import Folder, FolderStore, Refused
+from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
 from dtype_lint.storage.retries import Outage, Retries, Transient
-from dtype_lint.storage.store import Store
+from dtype_lint.storage.store import Store, changed
 from dtype_lint.util.text import install_command
 
 # Small neighbouring tensors share a request of this size.
@@ -56,18 +56,18 @@ class BucketFolder(Folder):
     def named_file(self) -> str:
         """Empty if the address names a folder."""
         try:
-            size = None if self.name.endswith("/") else self._size_at(self._path, self.name)
+            version = None if self.name.endswith("/") else self._version_at(self._path, self.name)
         except Refused:  # credentials that cover only what is inside a folder
-            size = None
+            version = None
         # Some tools mark a folder with an empty file of the same name.
-        is_file = bool(size) or (size == 0 and self._path.endswith((".safetensors", ".json")))
+        is_file = version is not None and (version.size > 0 or self._path.endswith((".safetensors", ".json")))
         return posixpath.basename(self._path) if is_file else ""
 
     @property
     def _root(self) -> str:
         return str(posixpath.dirname(self._path) if self.named_file else self._path)
 
-    def listing(self, folder: str = "") -> Iterator[tuple[str, int]]:
+    def listing(self, folder: str = "") -> Iterator[tuple[str, Version]]:
         """As on disk, hidden files are left out, and so are the subfolders beside a named file."""
         # fsspec's own `find` would silently leave out a folder that it cannot list.
         prefix = posixpath.join(self._root, folder, "")
@@ -80,29 +80,32 @@ class BucketFolder(Folder):
                 continue
             file = posixpath.join(folder, name)
             if entry["type"] == "file" and (entry["size"] or entry["name"] not in folders):
-                yield file, entry["size"]
+                yield file, _version(entry)
             elif entry["type"] == "directory" and not self.named_file:
                 yield from self.listing(file)
 
-    def size_of(self, file: str) -> int | None:
-        return self._size_at(posixpath.join(self._root, file), self.describe(file))
+    def version_of(self, file: str) -> Version | None:
+        return self._version_at(posixpath.join(self._root, file), self.describe(file))
+
+    def forget_listings(self) -> None:
+        self._system.invalidate_cache()
 
     def describe(self, file: str) -> str:
         return posixpath.join(self.name.removesuffix(self.named_file), file)
 
-    def file(self, file: str, size: int) -> "_BucketFile":
+    def file(self, file: str, version: Version) -> "_BucketFile":
         return _BucketFile(self, file)
 
     def read(self, file: str, begin: int, end: int) -> bytes:
         path, name = posixpath.join(self._root, file), self.describe(file)
         data: bytes | None = self._request(name, lambda: self._system.cat_file(path, start=begin, end=end))
         if data is None or len(data) != end - begin:
-            raise SourceError(f"{name}: the file was changed or removed while it was being read")
+            raise changed(name)
         return data
 
-    def _size_at(self, path: str, name: str) -> int | None:
+    def _version_at(self, path: str, name: str) -> Version | None:
         entry = self._request(name, lambda: self._system.info(path))
-        return int(entry["size"]) if entry and entry["type"] == "file" else None
+        return _version(entry) if entry and entry["type"] == "file" else None
 
     def _request(self, subject: str, request: Callable[[], _Result]) -> _Result | None:
         """None if there is no such file."""
@@ -113,9 +116,9 @@ class BucketFolder(Folder):
                 result = request()
             except FileNotFoundError:
                 pass
-            except PermissionError:
-                raise Refused(f"{subject}: access was denied. Check your credentials and the name") from None
             except Exception as error:
+                if _is_denial(error):
+                    raise Refused(f"{subject}: access was denied. Check your credentials and the name") from None
                 # Drivers retry by themselves, so a first request that fails points to a wrong setting.
                 if not self._outage.has_answered:
                     raise SourceError(f"{subject}: {_cannot_reach(error)}") from None
@@ -131,8 +134,10 @@ class BucketFolder(Folder):
 class _BucketFile:
     folder: BucketFolder
     path: str
+    was_read: bool = False
 
     def stream(self, begin: int, end: int) -> "_Stream":
+        self.was_read = True
         return _Stream(self, begin, end)
 
 
@@ -199,6 +204,19 @@ def _driver(name: str) -> Any:
         raise SourceError(f"{name}: fsspec's driver for {protocol}:// is not installed; {advice}") from None
     except ValueError:
         raise SourceError(f"{name}: this version of fsspec has no driver for {protocol}://; upgrade it") from None
+
+
+def _version(entry: dict[str, Any]) -> Version:
+    """Each driver has its own keys. Google's ETag also changes with a file's metadata, so its generation is better."""
+    tag = entry.get("generation") or entry.get("ETag") or entry.get("etag") or ""
+    return Version(int(entry["size"]), str(tag).strip('"'), str(entry.get("LastModified") or entry.get("mtime") or ""))
+
+
+def _is_denial(error: Exception) -> bool:
+    """gcsfs gives HTTP 403 as a plain OSError and 401 with a `code`. Azure's errors have a `status_code`."""
+    if isinstance(error, PermissionError) or (isinstance(error, OSError) and str(error).startswith("Forbidden")):
+        return True
+    return any(getattr(error, name, None) in (401, 403) for name in ("code", "status_code"))
 
 
 def _cannot_reach(error: Exception) -> str:

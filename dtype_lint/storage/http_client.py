@@ -3,16 +3,19 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from re import search
 
 from huggingface_hub import constants
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+
+# Its 1.x is built on httpx and its 2.x on httpx2, and it exports the one in use under this name for other libraries.
+from huggingface_hub.utils import httpx as httpx
 
 from dtype_lint.errors import SourceError
+from dtype_lint.storage.remote import Version
 from dtype_lint.storage.retries import Outage, Transient
 from dtype_lint.version import __version__
 
@@ -65,8 +68,14 @@ class HttpClient(ABC):
     def credentials_for(self, url: httpx.URL) -> dict[str, str]:
         return {}
 
-    def open(self, url: str, headers: dict[str, str]) -> httpx.Response:
-        """GET through any redirects, leaving the body unread. The caller closes the response."""
+    def link(self, file: str) -> str:
+        """Where to send the requests for ranges of the file."""
+        return self.url(file)
+
+    def open(
+        self, url: str, headers: dict[str, str], follows: Callable[[httpx.URL], bool] = lambda _: True
+    ) -> httpx.Response:
+        """GET through the redirects that it `follows`, leaving the body unread. The caller closes the response."""
         session = self.session()
         with transient_network_errors(self.cannot_connect):
             target = httpx.URL(url)
@@ -80,12 +89,20 @@ class HttpClient(ABC):
                     break
                 response.close()
                 target = target.join(response.headers["location"])
+                if not follows(target):
+                    break
         raise_if_transient(response, self.rate_limited)
         return response
 
 
 def range_headers(begin: int, end: int) -> dict[str, str]:
     return {"Range": f"bytes={begin}-{end - 1}", "Accept-Encoding": "identity"}
+
+
+def version_in(response: httpx.Response, size: int) -> Version:
+    headers = response.headers
+    # A server that can compress a file may mark the same tag as weak in some replies.
+    return Version(size, headers.get("etag", "").removeprefix("W/"), headers.get("last-modified", ""))
 
 
 def same_server(first: httpx.URL, second: httpx.URL) -> bool:

@@ -1,17 +1,19 @@
 """One file on an HTTP server, read by range requests that are checked, and resumed where they break."""
 
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from time import monotonic
+from typing import Self
 
 import numpy as np
 from huggingface_hub import constants
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
-from dtype_lint.storage.http_client import HttpClient, range_headers, transient_network_errors
+from dtype_lint.storage.http_client import HttpClient, httpx, range_headers, transient_network_errors, version_in
+from dtype_lint.storage.remote import Version
 from dtype_lint.storage.retries import Retries, Transient
+from dtype_lint.storage.store import changed
 
 # A connection counts as stalled if it takes longer than this many request timeouts to deliver this many bytes.
 # With the default timeout, that is about 6.5 kB a second.
@@ -19,32 +21,33 @@ _PROGRESS_BYTES = 128 << 10
 _PROGRESS_TIMEOUTS = 2
 
 
-@dataclass
 class HttpFile:
-    client: HttpClient
-    path: str
-    # The file as messages name it.
-    name: str
-    size: int
-    # Where the server last redirected to. Going there directly does not count against the Hub's request quota.
-    location: str | None = None
+    def __init__(self, client: HttpClient, path: str, name: str, version: Version) -> None:
+        """`name` is the file as messages name it. A reply of another version than `version` is an error."""
+        self.client = client
+        self.name = name
+        self.was_read = False
+        self._path = path
+        self._version = version
+        # Where the server last redirected to. Going there directly does not count against the Hub's request quota.
+        self._link: str | None = None
+        self._lock = threading.Lock()
 
-    def __getstate__(self) -> dict[str, object]:
-        # The location is a signed link, which would let anyone who has the pickle download a private file.
-        return vars(self) | {"location": None}
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        # The link is signed, and would let anyone who has the pickle download a private file.
+        return type(self), (self.client, self._path, self.name, self._version)
 
     def stream(self, begin: int, end: int) -> "_Stream":
+        self.was_read = True
         return _Stream(self, begin, end)
 
     def open(self, begin: int, end: int) -> httpx.Response:
         """A response whose body is checked to be bytes [begin, end) of this file."""
-        headers = range_headers(begin, end)
-        url, location = self.client.url(self.path), self.location
-        response = self.client.open(location or url, headers)
-        if location and response.is_client_error:
+        headers, link = range_headers(begin, end), self._link
+        response = self.client.open(link or self._link_in_place_of(None), headers)
+        if link and response.is_client_error:
             response.close()
-            self.location = None
-            response = self.client.open(url, headers)
+            response = self.client.open(self._link_in_place_of(link), headers)
         if response.is_client_error and not self.client.is_own_server(response.url):
             response.close()
             # A new link cures an expired one at once. If new links are refused too, waiting will not help.
@@ -54,19 +57,28 @@ class HttpFile:
         if problem := self._mismatch(response, begin, end):
             response.close()
             raise SourceError(f"{self.name}: {problem}")
-        if response.url != url:
-            self.location = str(response.url)
+        if not self._version.is_same(version_in(response, self._version.size)):
+            response.close()
+            raise changed(self.name)
+        self._link = str(response.url)
         return response
+
+    def _link_in_place_of(self, refused: str | None) -> str:
+        """Threads that meet one expired link together share the new one."""
+        with self._lock:
+            if self._link is None or self._link == refused:
+                self._link = self.client.link(self._path)
+            return self._link
 
     def _mismatch(self, response: httpx.Response, begin: int, end: int) -> str | None:
         headers = response.headers
         if headers.get("content-encoding", "identity") != "identity":
             return "the server compressed a byte range"
         if response.status_code != 206:
-            if (begin, end) != (0, self.size):
+            if (begin, end) != (0, self._version.size):
                 return "the server ignores Range requests; download the model and check it on disk"
-        elif (sent := headers.get("content-range")) != f"bytes {begin}-{end - 1}/{self.size}":
-            return f"asked for bytes {begin}-{end - 1}/{self.size}, got Content-Range {sent!r}"
+        elif (sent := headers.get("content-range")) != f"bytes {begin}-{end - 1}/{self._version.size}":
+            return f"asked for bytes {begin}-{end - 1}/{self._version.size}, got Content-Range {sent!r}"
         if headers.get("content-length", str(end - begin)) != str(end - begin):
             return f"asked for {end - begin} bytes, got Content-Length {headers['content-length']!r}"
         return None

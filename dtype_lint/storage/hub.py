@@ -5,16 +5,16 @@ from pathlib import Path
 
 from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import validate_repo_id
 
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.http_file import HttpFile
 from dtype_lint.storage.hub_address import parse_repo
 from dtype_lint.storage.hub_client import HubClient
 from dtype_lint.storage.hub_listing import COMMIT, list_repo
-from dtype_lint.storage.local import LocalReader, LocalStore
+from dtype_lint.storage.local import LocalFile, LocalReader, LocalStore, confirm_files_unchanged
 from dtype_lint.storage.range_reader import RangeReader
-from dtype_lint.storage.remote import RemoteStore
+from dtype_lint.storage.remote import RemoteStore, Version
 from dtype_lint.storage.store import Reader, Span, Store
 
 
@@ -25,20 +25,24 @@ class HubStore(RemoteStore):
         self.revision = commit
         self.files = {file.path: file.size for file in listed}
         self._digests = {file.path: file.sha256 for file in listed}
-        self._cached: dict[str, Path] = {}
+        self._cached: dict[str, LocalFile] = {}
         self._remote: dict[str, HttpFile] = {}
         client = HubClient(repo, commit)
         for file, size in self.files.items():
             if cached := cached_file(repo, commit, file, size):
                 self._cached[file] = cached
             else:
-                self._remote[file] = HttpFile(client, file, self.describe(file), size)
+                self._remote[file] = HttpFile(client, file, self.describe(file), Version(size))
 
     def downloader(self, plan: Iterable[Span]) -> Reader:
-        return RangeReader(self._remote, plan, LocalReader(self._cached.__getitem__))
+        return RangeReader(self._remote, plan, LocalReader(self._cached))
 
     def describe(self, file: str) -> str:
         return f"{self.repo}/{file}"
+
+    def confirm_unchanged(self) -> None:
+        """The files of a commit cannot change on the Hub."""
+        confirm_files_unchanged(self._cached.values())
 
     def is_remote(self, file: str) -> bool:
         return file in self._remote
@@ -59,12 +63,13 @@ def open_repo(source: str, revision: str | None) -> tuple[Store, str]:
     return (_cached_snapshot if offline else HubStore)(named.repo, revision), named.path
 
 
-def cached_file(repo: str, commit: str, file: str, size: int) -> Path | None:
+def cached_file(repo: str, commit: str, file: str, size: int) -> LocalFile | None:
     try:
         cached = try_to_load_from_cache(repo, file, revision=commit)
     except ValueError:  # a file name that the cache cannot hold
         return None
-    return Path(cached) if isinstance(cached, str) and Path(cached).stat().st_size == size else None
+    found = LocalFile.at(Path(cached)) if isinstance(cached, str) else None
+    return found if found and found.size == size else None
 
 
 def _cached_snapshot(repo: str, revision: str) -> Store:

@@ -4,16 +4,19 @@ huggingface_hub supplies the session, the token, the URLs and the settings. Its 
 do not resume a byte range that breaks midway, and accept a reply that ignores Range.
 """
 
+from contextlib import closing
 from typing import Self
 
 from huggingface_hub import constants, get_token, hf_hub_url
-from huggingface_hub.utils import get_session, httpx  # type: ignore[attr-defined]
+from huggingface_hub.utils import get_session
 
 from dtype_lint.errors import SourceError
-from dtype_lint.storage.http_client import HttpClient, same_server
+from dtype_lint.storage.http_client import HttpClient, httpx, same_server
 from dtype_lint.storage.retries import Outage
+from dtype_lint.util.text import printable
 
 LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+_SHOWN_CHARACTERS = 200
 
 
 class HubClient(HttpClient):
@@ -36,6 +39,15 @@ class HubClient(HttpClient):
     def url(self, file: str) -> str:
         return hf_hub_url(self._repo, file, revision=self._commit)
 
+    def link(self, file: str) -> str:
+        """The Hub signs a link for the range that it was asked for, so weights are asked for with no range."""
+        url = self.url(file)
+        if not file.endswith(".safetensors"):  # other files are read whole
+            return url
+        # A renamed repo or a mirror leads to another address of this kind, and not yet to the link.
+        with closing(self.open(url, {}, follows=lambda target: "/resolve/" in target.path)) as response:
+            return str(response.url.join(response.headers["location"] if response.has_redirect_location else ""))
+
     def is_own_server(self, url: httpx.URL) -> bool:
         return same_server(url, httpx.URL(constants.ENDPOINT))
 
@@ -47,15 +59,25 @@ class HubClient(HttpClient):
 
     def refusal(self, response: httpx.Response, subject: str) -> SourceError:
         response.close()
-        if response.headers.get("x-error-code") == "GatedRepo":
-            return gated_error(self._repo)
-        return refused_error(subject, response.status_code)
+        return named_refusal(response, self._repo) or other_refusal(response, subject)
 
 
-def gated_error(repo: str) -> SourceError:
-    return SourceError(f"{repo}: this repo is gated; request access on its page, then {LOG_IN}")
+def named_refusal(response: httpx.Response, repo: str) -> SourceError | None:
+    """One whose cause the Hub names, by the same codes and messages that huggingface_hub goes by."""
+    causes = {
+        "GatedRepo": f"this repo is gated; request access on its page, then {LOG_IN}",
+        "EgressLimitReached": "your account has used up its download allowance on the Hub",
+        "Access to this resource is disabled.": "the Hub has disabled this repo",
+        "Invalid credentials in Authorization header": f"the Hub does not accept your token; for a new one, {LOG_IN}",
+    }
+    for header in ("x-error-code", "x-error-message"):
+        if cause := causes.get(response.headers.get(header, "")):
+            return SourceError(f"{repo}: {cause}")
+    return None
 
 
-def refused_error(subject: str, status: int) -> SourceError:
-    hint = f"; {LOG_IN}" if status == 401 else ""
-    return SourceError(f"{subject}: the Hub refused the request (HTTP {status}){hint}")
+def other_refusal(response: httpx.Response, subject: str) -> SourceError:
+    message = printable(response.headers.get("x-error-message", "")[:_SHOWN_CHARACTERS])
+    status = f"HTTP {response.status_code}" + (f": {message}" if message else "")
+    hint = f"; {LOG_IN}" if response.status_code == 401 else ""
+    return SourceError(f"{subject}: the Hub refused the request ({status}){hint}")

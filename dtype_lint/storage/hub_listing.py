@@ -9,13 +9,13 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from huggingface_hub import HfApi, RepoFile, constants
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.hf_api import BlobLfsInfo
-from huggingface_hub.utils import hf_raise_for_status, httpx  # type: ignore[attr-defined]
+from huggingface_hub.utils import hf_raise_for_status
 
 from dtype_lint.errors import SourceError
-from dtype_lint.storage.http_client import raise_if_transient, transient_network_errors
-from dtype_lint.storage.hub_client import LOG_IN, HubClient, gated_error, refused_error
+from dtype_lint.storage.http_client import httpx, raise_if_transient, transient_network_errors
+from dtype_lint.storage.hub_client import LOG_IN, HubClient, named_refusal, other_refusal
 from dtype_lint.storage.retries import Outage, Retries, Transient
 from dtype_lint.version import __version__
 
@@ -112,14 +112,16 @@ def _listed(path: str, size: int, lfs: BlobLfsInfo | None) -> ListedFile:
 def _explained(error: HfHubHTTPError, repo: str, revision: str) -> SourceError:
     """The library's own messages run over several lines and quote the URL."""
     status = error.response.status_code
-    if isinstance(error, GatedRepoError):
-        return gated_error(repo)
+    if refusal := named_refusal(error.response, repo):
+        return refusal
     if isinstance(error, RevisionNotFoundError):
         return SourceError(f"{repo}: revision {revision!r} not found")
-    if isinstance(error, RepositoryNotFoundError) or status in (401, 403, 404):
+    # A mirror may say 403 of a repo that it does not have. The Hub gives a reason, such as the token's permissions.
+    is_unexplained = status == 403 and "x-error-message" not in error.response.headers
+    if isinstance(error, RepositoryNotFoundError) or status in (401, 404) or is_unexplained:
         at = "" if revision == "main" else f" at revision {revision!r}"
         return SourceError(
             f"{repo}: no such folder, and the repo was not found on the Hub{at} (HTTP {status}). "
             f"If it is private, {LOG_IN}"
         )
-    return refused_error(repo, status)
+    return other_refusal(error.response, repo)

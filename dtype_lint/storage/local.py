@@ -3,23 +3,69 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
-from dtype_lint.storage.store import Reader, Span, Store
+from dtype_lint.storage.store import Reader, Span, Store, changed
 
 _MAX_OPEN_FILES = 8
+# What a file system keeps for itself at the top of a volume, which only its administrator may read.
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
+# A folder with one of these is loaded together with its subfolders.
+_LISTS_OF_PARTS = ("model_index.json", "modules.json")
+
+
+@dataclass
+class LocalFile:
+    path: Path
+    # From when it was listed. None for a broken link, whose reading reports the cause.
+    status: os.stat_result | None
+    was_read: bool = False
+
+    @classmethod
+    def at(cls, path: Path) -> "LocalFile":
+        try:
+            return cls(path, path.stat())
+        except (OSError, ValueError):
+            return cls(path, None)
+
+    @property
+    def size(self) -> int:
+        return self.status.st_size if self.status else 1
+
+    def confirm_same(self, now: os.stat_result | None) -> None:
+        then = self.status
+        if then is None or now is None or _contents(then) != _contents(now):
+            raise changed(self.path)
+        # A writer can put the time of modification back, but not this one. A new owner, mode or link moves it too.
+        if then.st_ctime_ns != now.st_ctime_ns and _access(then) == _access(now):
+            raise changed(self.path)
+
+
+def _contents(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _access(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_uid, status.st_gid, status.st_nlink
+
+
+def confirm_files_unchanged(files: Iterable[LocalFile]) -> None:
+    for file in files:
+        if file.was_read:
+            file.confirm_same(LocalFile.at(file.path).status)
 
 
 class LocalReader(Reader):
     """Plain reads. With a memory map, the process would crash if a file shrank meanwhile."""
 
-    def __init__(self, locate: Callable[[str], Path]) -> None:
-        self._locate = locate
+    def __init__(self, files: Mapping[str, LocalFile]) -> None:
+        self._files = files
         self._open: dict[str, io.FileIO] = {}
         self._buffer: Array = np.empty(0, np.uint8)
 
@@ -33,6 +79,7 @@ class LocalReader(Reader):
         return self._fill(self._buffer[: end - begin], file, begin)
 
     def _fill(self, data: Array, file: str, begin: int) -> Array:
+        listed = self._files[file]
         try:
             handle = self._open.get(file) or self._open_file(file)
             handle.seek(begin)
@@ -40,16 +87,18 @@ class LocalReader(Reader):
             while filled < data.size:
                 count = handle.readinto(data.data[filled:])
                 if not count:
-                    raise SourceError(f"{self._locate(file)}: the file shrank while it was being read")
+                    raise changed(listed.path)
                 filled += count
+            listed.confirm_same(os.fstat(handle.fileno()))
         except OSError as cause:
-            raise SourceError(f"{self._locate(file)}: {cause.strerror}") from cause
+            raise SourceError(f"{listed.path}: {cause.strerror}") from cause
         return data
 
     def _open_file(self, file: str) -> io.FileIO:
         if len(self._open) >= _MAX_OPEN_FILES:
             self._open.pop(next(iter(self._open))).close()
-        self._open[file] = io.FileIO(self._locate(file))
+        self._open[file] = io.FileIO(self._files[file].path)
+        self._files[file].was_read = True
         return self._open[file]
 
     def close(self) -> None:
@@ -62,38 +111,46 @@ class LocalStore(Store):
         self.root = root
         self.revision = revision
         self.is_cached_snapshot = revision is not None
-        self.files = dict(_walk(root, "", set(), recursive))
+        self.unreadable_folders: dict[str, str] = {}
+        self._listed = dict(self._walk(root, "", set(), recursive))
+        self.files = {name: file.size for name, file in self._listed.items()}
 
     def reader(self, plan: Iterable[Span] = ()) -> Reader:
-        return LocalReader(self.root.joinpath)
+        return LocalReader(self._listed)
 
     def describe(self, file: str) -> str:
         return str(self.root / file)
 
+    def confirm_unchanged(self) -> None:
+        confirm_files_unchanged(self._listed.values())
+
     def add(self, file: str) -> None:
         """Add a file that the user or an index named, even if it is hidden or in a folder that was not listed."""
-        path = self.root / file
-        if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
-            self.files = {**self.files, file: path.stat().st_size}
+        if file not in self._listed and os.path.isfile(self.root / file):  # noqa: PTH113 - Path.is_file can raise
+            self._listed[file] = LocalFile.at(self.root / file)
+            self.files = {**self.files, file: self._listed[file].size}
 
-
-def _walk(folder: Path, prefix: str, seen: set[Path], recursive: bool) -> Iterator[tuple[str, int]]:
-    if folder.resolve() in seen:
-        return
-    seen.add(folder.resolve())
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as cause:
-        raise SourceError(f"{folder}: {cause.strerror}") from cause
-    for entry in entries:
-        if entry.name.startswith("."):
-            continue
+    def _walk(self, folder: Path, prefix: str, seen: set[Path], recursive: bool) -> Iterator[tuple[str, LocalFile]]:
+        if folder.resolve() in seen:
+            return
+        seen.add(folder.resolve())
         try:
-            status = entry.stat()
-        except OSError:
-            yield prefix + entry.name, 1  # a broken link: reading it reports the cause
-            continue
-        if stat.S_ISREG(status.st_mode):
-            yield prefix + entry.name, status.st_size
-        elif stat.S_ISDIR(status.st_mode) and recursive:
-            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", seen, recursive)
+            names = sorted(entry.name for entry in os.scandir(folder))
+        except OSError as cause:
+            if not (prefix and _is_whole_model(self.root)):
+                raise SourceError(f"{folder}: {cause.strerror}") from cause
+            self.unreadable_folders[prefix] = str(cause.strerror)
+            return
+        for name in names:
+            if name.startswith(".") or name in _SYSTEM_FOLDERS:
+                continue
+            file = LocalFile.at(folder / name)
+            if file.status is None or stat.S_ISREG(file.status.st_mode):
+                yield prefix + name, file
+            elif stat.S_ISDIR(file.status.st_mode) and recursive:
+                yield from self._walk(file.path, f"{prefix}{name}/", seen, recursive)
+
+
+def _is_whole_model(folder: Path) -> bool:
+    """Whether a loader needs none of its subfolders."""
+    return (folder / "config.json").exists() and not any((folder / name).exists() for name in _LISTS_OF_PARTS)

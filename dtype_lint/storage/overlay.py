@@ -39,6 +39,10 @@ class OverlayStore(Store):
     def describe(self, file: str) -> str:
         return self._store_of(file).describe(self.laid.get(file, file))
 
+    def confirm_unchanged(self) -> None:
+        self.upper.confirm_unchanged()
+        self.lower.confirm_unchanged()
+
     def identity(self, file: str) -> str:
         return self._store_of(file).identity(self.laid.get(file, file))
 

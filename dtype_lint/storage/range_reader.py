@@ -27,6 +27,8 @@ class Stream(Protocol):
 
 
 class RemoteFile(Protocol):
+    was_read: bool
+
     def stream(self, begin: int, end: int) -> Stream: ...
 
 

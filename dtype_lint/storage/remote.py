@@ -3,14 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Self
+from typing import NamedTuple, Self
 
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.range_reader import RangeReader, RemoteFile
 from dtype_lint.storage.spool import Spool, SpoolingReader
-from dtype_lint.storage.store import Reader, Span, Store
+from dtype_lint.storage.store import Reader, Span, Store, changed
 from dtype_lint.util.text import some
+from dtype_lint.util.threads import workers
 from dtype_lint.util.urls import without_secrets
+
+_CONNECTIONS = 8
+
+
+class Version(NamedTuple):
+    """What a server says of a file's contents. The texts are empty where it says nothing."""
+
+    size: int
+    tag: str = ""
+    modified: str = ""
+
+    def is_same(self, other: "Version") -> bool:
+        """A cache can leave out either text, and mirrors of one file can differ in its time."""
+        pairs = [pair for pair in ((self.tag, other.tag), (self.modified, other.modified)) if all(pair)]
+        return self.size == other.size and (not pairs or pairs[0][0] == pairs[0][1])
 
 
 class RemoteStore(Store):
@@ -48,11 +64,11 @@ class Folder(ABC):
         return type(self), (self.name,)
 
     @abstractmethod
-    def size_of(self, file: str) -> int | None:
+    def version_of(self, file: str) -> Version | None:
         """None if there is no such file. Raises Refused if access is denied."""
 
     @abstractmethod
-    def file(self, file: str, size: int) -> RemoteFile: ...
+    def file(self, file: str, version: Version) -> RemoteFile: ...
 
     @abstractmethod
     def describe(self, file: str) -> str: ...
@@ -60,12 +76,16 @@ class Folder(ABC):
     def identity(self, file: str) -> str:
         return self.describe(file)
 
+    def forget_listings(self) -> None:  # noqa: B027 - only a bucket's driver remembers any
+        """Make `version_of` ask the server again."""
+
 
 class FolderStore(RemoteStore):
-    def __init__(self, folder: Folder, sizes: dict[str, int]) -> None:
+    def __init__(self, folder: Folder, versions: dict[str, Version]) -> None:
         self.folder = folder
-        self.files = dict(sorted(sizes.items()))
-        self._remote = {file: folder.file(file, size) for file, size in sizes.items()}
+        self.versions = versions
+        self.files = {file: version.size for file, version in sorted(versions.items())}
+        self._remote = {file: folder.file(file, version) for file, version in versions.items()}
         self._refused: set[str] = set()
 
     def downloader(self, plan: Iterable[Span]) -> Reader:
@@ -77,28 +97,36 @@ class FolderStore(RemoteStore):
     def identity(self, file: str) -> str:
         return self.folder.identity(file)
 
+    def confirm_unchanged(self) -> None:
+        read = [name for name, file in self._remote.items() if file.was_read]
+        self.folder.forget_listings()
+        with workers(_CONNECTIONS) as executor:
+            for file, now in zip(read, executor.map(self.folder.version_of, read), strict=True):
+                if now is None or not now.is_same(self.versions[file]):
+                    raise changed(self.describe(file))
+
     def is_remote(self, file: str) -> bool:
         return True
 
     def add(self, file: str) -> None:
         if file not in self.files:
-            self._record(file, self.folder.size_of(file))
+            self._record(file, self.folder.version_of(file))
 
     def add_those_found(self, names: Iterable[str], executor: Executor) -> None:
         """Ask for each name, for a folder that cannot be listed. A refusal is no error here."""
 
-        def size_of(file: str) -> int | None:
+        def version_of(file: str) -> Version | None:
             try:
-                return self.folder.size_of(file)
+                return self.folder.version_of(file)
             except Refused:
                 self._refused.add(file)
                 return None
 
         weight_sizes = {size for file, size in self.files.items() if not file.endswith(".json")}
         unknown = [name for name in names if name not in self.files]
-        for file, size in zip(unknown, executor.map(size_of, unknown), strict=True):
+        for file, version in zip(unknown, executor.map(version_of, unknown), strict=True):
             # Some download links give the same file whatever name they end in.
-            self._record(file, None if size in weight_sizes else size)
+            self._record(file, None if version and version.size in weight_sizes else version)
 
     def remarks(self) -> list[str]:
         remarks = []
@@ -117,7 +145,8 @@ class FolderStore(RemoteStore):
             remarks.append("A URL's query and password are not shown. Add them to any command that you copy.")
         return remarks
 
-    def _record(self, file: str, size: int | None) -> None:
-        if size is not None:
-            self._remote[file] = self.folder.file(file, size)
-            self.files = {**self.files, file: size}
+    def _record(self, file: str, version: Version | None) -> None:
+        if version is not None:
+            self.versions[file] = version
+            self._remote[file] = self.folder.file(file, version)
+            self.files = {**self.files, file: version.size}

@@ -20,6 +20,12 @@ class MalformedJson(SourceError):
     """A JSON file was fetched, and its content cannot be used."""
 
 
+def changed(name: object) -> SourceError:
+    return SourceError(
+        f"{name}: the file was changed or removed while it was being read. Try again when it is done"
+    )
+
+
 class Span(NamedTuple):
     file: str
     begin: int
@@ -53,6 +59,8 @@ class Store(ABC):
     revision: str | None = None
     # A Hub repo read from the cache in offline mode, so a file that is absent here may still be on the Hub.
     is_cached_snapshot = False
+    # Subfolders of a model that could not be listed, each with the cause.
+    unreadable_folders: Mapping[str, str] = {}
 
     @abstractmethod
     def reader(self, plan: Iterable[Span] = ()) -> Reader:
@@ -61,6 +69,13 @@ class Store(ABC):
     @abstractmethod
     def describe(self, file: str) -> str:
         """The file's name in a message."""
+
+    def confirm_unchanged(self) -> None:
+        """Raise a SourceError if a file that was read is no longer the one that was listed.
+
+        Call it when the reading is over, since a result may otherwise mix two versions, or describe one that is gone.
+        """
+        raise NotImplementedError
 
     def add(self, file: str) -> None:  # noqa: B027 - a store that lists every file has nothing to add
         """Look for a file that the user or an index named, and that may exist although it was not listed."""

@@ -9,12 +9,17 @@ from contextlib import closing
 from functools import cache
 from urllib.parse import quote, unquote
 
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
-
 from dtype_lint.errors import SourceError
-from dtype_lint.storage.http_client import HttpClient, range_headers, same_server, transient_network_errors
+from dtype_lint.storage.http_client import (
+    HttpClient,
+    httpx,
+    range_headers,
+    same_server,
+    transient_network_errors,
+    version_in,
+)
 from dtype_lint.storage.http_file import HttpFile
-from dtype_lint.storage.remote import Folder, FolderStore, Refused
+from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
 from dtype_lint.storage.retries import Outage, Retries, Transient
 from dtype_lint.storage.store import Store
 
@@ -70,8 +75,8 @@ class UrlFolder(Folder, HttpClient):
         # Two URLs that differ only in their queries can be different files.
         return hashlib.sha256(self.url(file).encode()).hexdigest()
 
-    def file(self, file: str, size: int) -> HttpFile:
-        return HttpFile(self, file, self.describe(file), size)
+    def file(self, file: str, version: Version) -> HttpFile:
+        return HttpFile(self, file, self.describe(file), version)
 
     def is_own_server(self, url: httpx.URL) -> bool:
         return same_server(url, self._url)
@@ -101,7 +106,7 @@ class UrlFolder(Folder, HttpClient):
             )
         return Refused(f"{subject}: the server refused the request (HTTP {response.status_code}).{hint}")
 
-    def size_of(self, file: str) -> int | None:
+    def version_of(self, file: str) -> Version | None:
         # A presigned URL is valid for GET only, so this asks for the first bytes instead of using HEAD.
         response, is_page = self._start_of(file)
         if _is_refusal(response) and self._query and file != self.named_file:
@@ -116,11 +121,11 @@ class UrlFolder(Folder, HttpClient):
         if is_page:
             return None  # some servers answer an unknown path with a page and HTTP 200
         if response.status_code == _EMPTY_RANGE:
-            return 0
+            return Version(0)
         if whole := _WHOLE_SIZE.fullmatch(headers.get("content-range", "")):
-            return int(whole[1])
+            return version_in(response, int(whole[1]))
         if response.status_code == 200 and headers.get("content-length", "").isdecimal():
-            return int(headers["content-length"])
+            return version_in(response, int(headers["content-length"]))
         raise SourceError(
             f"{self.describe(file)}: the server does not give the file's size, so this may be a web page. "
             "Use the direct link to the file, or download the model and check it on disk"
@@ -144,13 +149,13 @@ class UrlFolder(Folder, HttpClient):
 def open_url(address: str, usual_files: Iterable[str], executor: Executor) -> tuple[Store, str]:
     """The store, and the file in it that the address names."""
     folder = UrlFolder(address)
-    size = folder.size_of(folder.named_file)
-    if size is None:
+    version = folder.version_of(folder.named_file)
+    if version is None:
         raise SourceError(
             f"{folder.name}: the server has no such file. Give the URL of a .safetensors file or an index. "
             "If this is a mirror of the Hub, set HF_ENDPOINT"
         )
-    store = FolderStore(folder, {folder.named_file: size})
+    store = FolderStore(folder, {folder.named_file: version})
     # Any other URL is a download link, and what lies beside it has nothing to do with the model.
     if folder.name_in_url.endswith((".safetensors", ".json")):
         store.add_those_found(usual_files, executor)

@@ -2,8 +2,10 @@
 
 import re
 import threading
+import zlib
 from collections import deque
 from contextlib import suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -20,6 +22,8 @@ class FileServer:
         # Each is used up by one request for tensor data.
         self.faults = deque()
         self.authorizations = set()
+        # The header by which it tells the versions of a file apart.
+        self.validator = "ETag"
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"site": self}))
         self._server.handle_error = lambda *_: None
         self._server.socket.listen(128)
@@ -65,6 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(416, b"", {"Content-Range": f"bytes */{len(data)}"})
         body, last = data[first : last + 1], min(last, len(data) - 1)
         headers = {"Content-Range": f"bytes {first}-{last}/{len(data)}", "Content-Type": site.content_type}
+        digest = zlib.crc32(data)
+        headers[site.validator] = f'"{digest}"' if site.validator == "ETag" else formatdate(digest, usegmt=True)
         fault = site.faults.popleft() if site.faults and file.endswith(".safetensors") and len(body) > 5000 else None
         if fault == "cut":
             self.close_connection = True

@@ -37,6 +37,11 @@ class Hub:
         self.clock = FakeClock()
         self.folder = None
         self.gated = False
+        # The status and headers of its answer to every request for a file, or else for the API.
+        self.file_refusal = self.api_refusal = None
+        # A repo that was renamed leads to its new address first.
+        self.is_renamed = False
+        self.refused_links = 0
         # Some mirrors give files' sizes only in the tree, and not with the repo's other metadata.
         self.is_mirror = False
         self.tree_stalls = 0
@@ -111,16 +116,26 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.hub, unquote(self.path)
         hub.requests.append((self.role, path, self.headers.get("Authorization")))
         if self.role == "files":
+            # As on the real Hub, a link that was asked for with a range serves only that range.
+            path, _, signed_range = path.partition("?range=")
             _, version, file = path.split("/", 2)
-            return self.reply(403) if int(version) != hub.link_version else self.send_file(file)
+            if int(version) != hub.link_version or signed_range not in ("", self.headers["Range"]):
+                hub.refused_links += 1
+                return self.reply(403)
+            return self.send_file(file)
         if REPO not in path:
             return self.reply(401, X_Error_Code="RepoNotFound")
+        if refusal := hub.api_refusal if path.startswith("/api/") else hub.file_refusal:
+            return self.reply(refusal[0], **refusal[1])
         if path.startswith("/api/"):
             return self.send_api(path)
         if hub.gated:
             return self.reply(403, X_Error_Code="GatedRepo")
-        file = self.path.removeprefix(f"/{REPO}/resolve/{COMMIT}/")
-        return self.reply(302, Location=f"{hub.files_url}/{hub.link_version}/{file}")
+        if hub.is_renamed and not path.startswith("/new-"):
+            return self.reply(307, Location=f"/new-{self.path[1:]}")
+        file = self.path.partition(f"/resolve/{COMMIT}/")[2]
+        signed_range = f"?range={self.headers['Range']}" if "Range" in self.headers else ""
+        return self.reply(302, Location=f"{hub.files_url}/{hub.link_version}/{file}{signed_range}")
 
     def send_api(self, path):
         hub = self.hub
