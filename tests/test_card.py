@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.readme.lines import rows_of, unescaped
 from dtype_lint.readme.markers import END, START
 from dtype_lint.report.card.section import make_section
 from dtype_lint.results.findings import Coverage, Skipped, TensorCounts
@@ -48,8 +49,13 @@ def test_the_table(model):
         ["| NVFP4", "**pass**"],
     ]
     assert "patch_dense ch1215" in rows[0][2]
-    quantized = cli("card", QUANTIZED / "ct-nvfp4/model.safetensors").stdout
-    assert "| NVFP4 | **pass** | already quantized as nvfp4" in quantized
+
+
+def test_an_unproven_row_gives_the_reasons_of_the_open_questions():
+    file = QUANTIZED / "ct-nvfp4/model.safetensors"
+    [row] = [row for row in rows_of(cli("card", file).stdout) if row.dtype == "NVFP4"]
+    reasons = [asked.reason for asked in dtype_lint.check(file, "nvfp4").questions.values() if asked.state == "open"]
+    assert (row.verdict, unescaped(row.reason)) == ("unproven", f"no fault found, but {'; '.join(reasons)}")
 
 
 def test_only_the_section_changes_and_a_second_run_changes_nothing(model):

@@ -40,12 +40,9 @@ class HubClient(HttpClient):
         return hf_hub_url(self._repo, file, revision=self._commit)
 
     def link(self, file: str) -> str:
-        """The Hub signs a link for the range that it was asked for, so weights are asked for with no range."""
-        url = self.url(file)
-        if not file.endswith(".safetensors"):  # other files are read whole
-            return url
+        """The Hub signs a link for the range that it was asked for, so it is asked for none."""
         # A renamed repo or a mirror leads to another address of this kind, and not yet to the link.
-        with closing(self.open(url, {}, follows=lambda target: "/resolve/" in target.path)) as response:
+        with closing(self.open(self.url(file), {}, follows=lambda target: "/resolve/" in target.path)) as response:
             return str(response.url.join(response.headers["location"] if response.has_redirect_location else ""))
 
     def is_own_server(self, url: httpx.URL) -> bool:

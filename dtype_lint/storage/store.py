@@ -21,9 +21,7 @@ class MalformedJson(SourceError):
 
 
 def changed(name: object) -> SourceError:
-    return SourceError(
-        f"{name}: the file was changed or removed while it was being read. Try again when it is done"
-    )
+    return SourceError(f"{name}: the file was changed or removed while it was being read. Try again when it is done")
 
 
 class Span(NamedTuple):

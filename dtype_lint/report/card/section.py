@@ -98,10 +98,8 @@ def _faults(report: Report) -> str:
 def _reason(report: Report) -> str:
     if reason := report.not_tried or _faults(report):
         return reason
-    if report.coverage.skipped:
-        return "no fault found, but some parts were not checked (see below)"
-    if report.verdict == "unproven":
-        return "the stored values fit, but the values computed from them were not all proved or measured to fit"
+    if reasons := [question.reason for question in report.questions.values() if question.state == "open"]:
+        return "no fault found, but " + "; ".join(dict.fromkeys(reasons))
     if report.quantized_as and report.limit is None:
         return f"already quantized as {', '.join(report.quantized_as)}, and no fault was found in its scales"
     return grounds(report)
