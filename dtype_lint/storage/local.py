@@ -15,7 +15,7 @@ from dtype_lint.storage.store import Reader, Span, Store, changed
 
 _MAX_OPEN_FILES = 8
 # What a file system keeps for itself at the top of a volume, which only its administrator may read.
-_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
+SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 # A folder with one of these is loaded together with its subfolders.
 _LISTS_OF_PARTS = ("model_index.json", "modules.json")
 
@@ -142,7 +142,7 @@ class LocalStore(Store):
             self.unreadable_folders[prefix] = str(cause.strerror)
             return
         for name in names:
-            if name.startswith(".") or name in _SYSTEM_FOLDERS:
+            if name.startswith(".") or name in SYSTEM_FOLDERS:
                 continue
             file = LocalFile.at(folder / name)
             if file.status is None or stat.S_ISREG(file.status.st_mode):
