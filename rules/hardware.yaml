@@ -90,6 +90,9 @@ engines:
       - {model_types: [gemma2, gemma3, gemma3_text, glm4], source: "0.18.1 to 0.35.0: config/model.py"}
       - {model_types: [plamo2], versions: "<0.27", source: "0.26.0 and 0.27.0: config/model.py"}
       - {model_types: [shieldgemma2], versions: ">=0.35", source: "0.34.0 and 0.35.0: config/model.py"}
+    divides_stream:
+      - {model_types: [deepseek_v2, deepseek_v3, kimi_k2], by: routed_scaling_factor,
+         source: "0.19.0 and 0.35.0: model_executor/models/deepseek_v2.py"}
     oldest_gpu:
       - {versions: ">=0.20", minimum: 7.5, source: "0.19.0 and 0.20.0: the wheel's _C library moves to CUDA 13"}
     # These files are in model_executor/layers/quantization.

@@ -111,6 +111,11 @@ class KeptModules(ModelTypes, kw_only=True):
     what: str
 
 
+class DividedStream(ModelTypes, kw_only=True):
+    # The config's key for the divisor.
+    by: str
+
+
 class Engine(Struct, forbid_unknown_fields=True):
     name: str
     newest: str
@@ -130,6 +135,8 @@ class Engine(Struct, forbid_unknown_fields=True):
     forces_fp16_without_bf16: bool = False
     refuses_fp16: list[ModelTypes] = []
     keeps_fp32: list[KeptModules] = []
+    # The models whose residual stream it makes smaller under fp16.
+    divides_stream: list[DividedStream] = []
     has_eager_attention: bool = False
     fuses_projections: bool = True
     keeps_apart: list[UnfusedGroups] = []
