@@ -12,6 +12,7 @@ from dtype_lint.numerics.formats import BF16, FloatFormat
 from dtype_lint.numerics.kernels.rows import GROUP
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.findings import Finding
+from dtype_lint.rulebook.anatomy import anatomy, ends_in, has_rows_by_head
 from dtype_lint.rulebook.names import names
 from dtype_lint.scan.values import Offenders, ValueFaults
 from dtype_lint.util.globs import keep_fp32_flags
@@ -199,12 +200,13 @@ def _zero_rows(facts: Facts, model: Model, weight: Weight, zero: Offenders) -> I
 
 def _is_padded_or_pruned(facts: Facts, model: Model, weight: Weight, zero: Offenders) -> bool:
     rule, rows = facts.rule("zero-run"), weight.matrix[0]
-    if zero.row + zero.count == rows and zero.count <= rows * rule.threshold("padding"):
+    is_tail = zero.row + zero.count == rows and zero.count <= rows * rule.threshold("padding")
+    if is_tail and not ends_in(weight.module, anatomy().fused_attention):
         return True
     if zero.count == rows:
         return False
     step = rule.threshold("head-step")
-    if names().is_attention(weight.module) and zero.row % step == zero.count % step == 0:
+    if has_rows_by_head(weight.module) and zero.row % step == zero.count % step == 0:
         return True
     # Pruning a neuron clears the same row of each matrix that feeds it.
     partners = list(model.fused_with(weight))
