@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.checks.hardware import engine_name
-from dtype_lint.checks.ignore_matching import EngineList, matching_of, name_in_transformers
+from dtype_lint.checks.ignore_matching import EngineList, matching_of
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.loaders import loaders
@@ -100,7 +100,7 @@ def _missed_by_engine(facts: Facts, weight: Weight, lists: dict[Deployment, Engi
                 key=model.quantization.ignore_key,
                 dtype=weight.tensor.dtype,
                 engine=engine_name(deployment),
-                name=name_in_transformers(model, name) if engine_list.matching == "loaded-names" else name,
+                name=engine_list.spelling(name),
             )
             return
 

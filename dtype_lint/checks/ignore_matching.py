@@ -13,10 +13,10 @@ from dtype_lint.weights.quant_config import QuantConfig
 from dtype_lint.weights.resolve import Model
 
 
-def name_in_transformers(model: Model, name: str) -> str:
+def name_in_transformers(model_type: object, name: str) -> str:
     """A module's name once transformers has loaded it."""
     for renaming in loaders().renamed_by_transformers:
-        if model.component.config.get("model_type") in renaming.model_types:
+        if model_type in renaming.model_types:
             name = re.sub(renaming.stored, renaming.loaded, name)
     return name
 
@@ -42,10 +42,15 @@ class EngineList:
     config: QuantConfig
     matching: Matching | None
 
+    def spelling(self, name: str) -> str:
+        """The entry that the engine would find for this stored name."""
+        model_type = self.model.component.config.get("model_type")
+        return name_in_transformers(model_type, name) if self.matching == "loaded-names" else name
+
     def misses(self, name: str) -> bool:
         """Whether the engine is sure to build a quantized layer for a module that the list seems to name."""
         if self.matching == "loaded-names":
-            loaded = name_in_transformers(self.model, name)
+            loaded = self.spelling(name)
             is_ending = self.config.method != "compressed-tensors" and loaded.endswith(tuple(self._entries))
             return loaded != name and not is_ending and not self.config.ignores(loaded)
         if self.matching in (None, "nothing"):

@@ -61,17 +61,19 @@ def _kernels(given: Deployment) -> Iterator[_Kernel]:
 
 def _lost_scales(facts: Facts, model: Model) -> Iterator[Finding]:
     blocks = {weight: tally for weight, tally in facts.scales_in_use(model, "weight") if weight.scheme == "nvfp4"}
-    if not any(tally.subnormals for tally in blocks.values()):
+    subnormals = {weight: tally.subnormals for weight, tally in blocks.items() if tally.subnormals}
+    if not subnormals:
         return
     rule, given = facts.rule("marlin-scale-underflow"), facts.deployment
     outcome = "zeroed-on-some" if given.gpu is None else "zeroed" if given.engine else "zeroed-by-some"
     dtype = "fp16" if facts.target.is_narrow else "bf16"
     kernels = [kernel for kernel in _kernels(given) if dtype in kernel.build.loses_small_scales]
     lifts = _lifts(model, blocks)
-    for weight, tally in blocks.items():
+    for weight, counts in subnormals.items():
+        tally = blocks[weight]
         for kernel in (kernel for kernel in kernels if kernel.takes(weight)):
             lift = lifts[weight] if dtype == "bf16" and kernel.build.lifts_scales_in_bf16 else 1
-            lost = {scale: count for scale, count in (tally.subnormals or {}).items() if scale * lift < E4M3.min_normal}
+            lost = {scale: count for scale, count in counts.items() if scale * lift < E4M3.min_normal}
             # Rounded, because the last digits of a sum depend on how the rows were shared among threads.
             loss = round(math.sqrt(sum(scale**2 * count for scale, count in lost.items()) / tally.squares), 2)
             if loss > rule.threshold("loss"):

@@ -86,7 +86,7 @@ def scan_together(pieces: Sequence[Piece], plan: ScanPlan, held: MemoryReader) -
         values[scale] = decoded = decoded.astype(np.float32, copy=False).reshape(len(own), -1)
         lows, highs, together = decoded.min(axis=1), decoded.max(axis=1), ScaleTally(scale)
         together.add(0, np.append(lows, highs), plan.formats_of(scale), plan.tiny_scale)
-        if together.faults is not None:
+        if together.faults is not None or together.subnormals:
             return None
         tallies.append(list(map(ScaleTally, own, lows.tolist(), highs.tolist())))
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -24,9 +24,9 @@ class ScaleTally:
     low: float = math.inf
     high: float = 0.0
     faults: dict[ScaleFault, Offenders] | None = None
-    # Only for block scales in E4M3: the sum of their squares, and how many there are of each subnormal value.
-    squares: float = 0.0
+    # Only for block scales in E4M3: how many there are of each subnormal value and, if any, the sum of all squares.
     subnormals: Counter[float] | None = None
+    squares: float = field(default=0.0, compare=False)
 
     def add(self, offset: int, values: Array, formats: Sequence[FloatFormat], tiny: float) -> None:
         low, high, signs = magnitude_range(values)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dtype_lint.checkpoint.float_copy import QUANTIZATION_FILES, QUANTIZATION_KEYS
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.checks.ignore_lists import is_linear
-from dtype_lint.checks.ignore_matching import EngineList, matching_of, name_in_transformers
+from dtype_lint.checks.ignore_matching import EngineList, matching_of
 from dtype_lint.checks.repairs.offer import Offer
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
@@ -220,7 +220,7 @@ class _Lists:
             if not config.ignores(name) or any(engine_list.misses(name) for engine_list in by_stored_names):
                 yield name
             if "loaded-names" in matchings and by_loaded_names.misses(name):
-                yield name_in_transformers(self.model, name)
+                yield by_loaded_names.spelling(name)
 
     def wrongly_declared(self, declared: Config) -> set[str]:
         """The keys of ModelOpt's `quantized_layers` that hold an unlisted module and no quantized one."""
