@@ -149,17 +149,20 @@ class Baseline(msgspec.Struct, frozen=True):
         """A baseline of one model applies at any path."""
         if only_source and len(self.sources) == 1:
             return next(iter(self.sources.values()))
-        # Earlier releases named every source from the current folder.
-        keys = self.key_of(source), _relative(Path(source).absolute(), Path.cwd())
+        # It may have been written in the baseline's folder, or by a release that knew only the current one.
+        folders = real_path(self.path.parent), Path.cwd()
+        keys = self.key_of(source), *(_relative(Path(source).absolute(), folder) for folder in folders)
         return next((self.sources[key] for key in keys if key in self.sources), [])
 
     def key_of(self, source: str) -> str:
-        """In a folder below the baseline's, `out` is another model than the `out` beside the baseline."""
-        if os.path.lexists(source):
-            folder = real_path(self.path.parent)
-            path = Path(os.path.abspath(source))  # noqa: PTH100 - Path.absolute keeps `..`
-            source = _relative(path, folder if Path.cwd().is_relative_to(folder) else Path.cwd())
-        return _encodable(source)
+        if not os.path.lexists(source):
+            return _encodable(source)
+        path = Path(os.path.abspath(source))  # noqa: PTH100 - Path.absolute keeps `..`
+        if (whole := _encodable(path.as_posix())) in self.sources:
+            return whole
+        # In a folder below the baseline's, `out` is another model than the `out` beside the baseline.
+        folder = real_path(self.path.parent)
+        return _encodable(_relative(path, folder if Path.cwd().is_relative_to(folder) else Path.cwd()))
 
 
 def write_baseline(path: Path, reports: Iterable[Report]) -> int:
