@@ -120,3 +120,27 @@ def test_rope_settings_are_compared_across_the_old_and_new_spelling(written, mes
     out = changed(EXPORT, tmp_path / "new", rope_parameters=written)
     findings = dtype_lint.check(out, reference=reference, run=False).findings
     assert [each.message for each in findings if each.rule == "settings-differ"] == messages
+
+
+def test_each_export_in_a_folder_is_compared_and_reported(tmp_path):
+    name = "model.layers.0.mlp.up_proj.weight_scale"
+    changed(EXPORT, tmp_path / "a")
+    changed(EXPORT, tmp_path / "b", {name: load(EXPORT)[name] * BF16(3)})
+    changed(EXPORT, tmp_path / "c", model_type="unheard_of")
+    save(tmp_path / "d", {"other.weight": noise(8, 8)}, {"model_type": "other"})
+    report = dtype_lint.check(tmp_path, reference=LLAMA)
+    assert [each.module for each in report.findings if each.rule == "weight-differs"] == [
+        "b/model.layers.0.mlp.up_proj"
+    ]
+    outputs = report.reference.outputs_by_model
+    assert outputs["a"].kl_divergence < outputs["b"].kl_divergence
+    assert outputs["c"].not_compared
+    assert any("no model to compare" in gap.reason and gap.name.startswith("d/") for gap in report.coverage.skipped)
+
+
+def test_a_fault_in_one_export_does_not_hide_the_outputs_of_another(tmp_path):
+    for name in "ab":
+        changed(LLAMA, tmp_path / name, {f"{HEAD}.weight": load(LLAMA)[f"{HEAD}.weight"] * BF16(100)})
+    report = dtype_lint.check(tmp_path, reference=LLAMA)
+    folded = {each.module: [effect.rule for effect in each.folded] for each in report.findings if each.folded}
+    assert folded == {"a/lm_head": ["outputs-differ"], "b/lm_head": ["outputs-differ"]}

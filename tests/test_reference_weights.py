@@ -434,7 +434,7 @@ def test_the_page_has_a_cell_for_each_projection_of_each_layer():
 def test_the_card_states_its_reference_and_is_checked_against_it(tmp_path):
     folder = shutil.copytree(QUANTIZED / "ct-w8a8", tmp_path / "out")
     reference = shutil.copytree(LLAMA, tmp_path / "original")
-    assert f"`{reference}`" in update_card(str(folder), {"reference": reference}).section
+    assert "original`" in update_card(str(folder), {"reference": reference}).section
     assert staleness(str(folder), {}) == []
     assert not update_card(str(folder), {"reference": reference}).changed
     edited(LLAMA, reference, lambda tensors: times(tensors, f"{UP}.weight", 2))

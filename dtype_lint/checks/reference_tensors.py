@@ -76,6 +76,7 @@ def _lost(facts: Facts, model: Model, reference: Model, matching: Matching) -> I
             name,
             tensor=tensor,
             derived_from=dict.fromkeys(model.component.prefix + reference.local(each) for each in holders if each),
+            count=len(group),
             what=_described(name, tensor, group),
         )
 
@@ -86,7 +87,7 @@ def _added(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding]:
     for container, group in _by_container(added, set(model.weights) - set(added)):
         tensor = group[0].tensor.name
         what = _described(container, tensor, group)
-        yield facts.rule("tensors-differ").finding("added", container, tensor=tensor, what=what)
+        yield facts.rule("tensors-differ").finding("added", container, tensor=tensor, count=len(group), what=what)
 
 
 def _by_container(weights: Iterable[Weight], others: Iterable[Weight]) -> Iterator[tuple[str, list[Weight]]]:

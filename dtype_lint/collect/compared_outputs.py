@@ -31,7 +31,7 @@ from dtype_lint.flow.run.input_rows import InputFlow
 from dtype_lint.flow.run.linear import stages
 from dtype_lint.flow.run.result import CannotRun
 from dtype_lint.flow.run.rows import Tokens
-from dtype_lint.flow.run.runner import RunPlan, one_blas_thread
+from dtype_lint.flow.run.runner import RunPlan, one_blas_thread, waves
 from dtype_lint.flow.wiring import unusual_storage
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import PARAGRAPH, Prompt, Sample, make_samples
@@ -46,16 +46,6 @@ from dtype_lint.util.progress import Advance
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Undecodable, Weight
-
-
-def waves(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-    wave: list[Sample] = []
-    for sample in samples:
-        if wave and sum(len(each.ids) for each in (*wave, sample)) > 512:
-            yield wave
-            wave = []
-        wave.append(sample)
-    yield wave
 
 
 class Side(NamedTuple):
@@ -140,7 +130,7 @@ def _on_text(
 ) -> OutputSummary:
     rows, longest = min(plan.vocabulary for plan in plans), min(plan.longest_input for plan in plans)
     samples = _samples([side.model for side in sides], setup, rows, longest)
-    passes = list(waves(samples))
+    passes = list(waves([], samples))
 
     def traces(nodes: Sequence[Node], run: Run) -> Iterator[Trace]:
         for wave in passes:

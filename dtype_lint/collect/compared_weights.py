@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from dtype_lint.collect.reference import Reference
 from dtype_lint.compare.limits import Limits
-from dtype_lint.compare.links import links_of
 from dtype_lint.compare.matching import match
 from dtype_lint.compare.mlx import allow_for_mlx
 from dtype_lint.compare.weight_result import WeightComparison
@@ -35,4 +34,4 @@ def compared_weights(
     limits = Limits(setup.rules.check("weight-differs").threshold)
     with setup.progress(f"Comparing with {reference.checkpoint.source}", size) as advance:
         sides = Sides(scanner.store, reference.checkpoint.store, scanner.executor, advance)
-        return compare_weights(model, matching, pairs, links_of(model, instances), limits, sides)
+        return compare_weights(model, instances, matching, pairs, limits, sides)

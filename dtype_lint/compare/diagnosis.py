@@ -26,7 +26,7 @@ _ROUNDED_ROW_ALLOWANCE = 5
 
 class Diagnosis:
     def __init__(self, balances: Sequence[Balance], links: Links, limits: Limits) -> None:
-        self._all, self._links, self._limits = balances, links, limits
+        self.balances, self._links, self._limits = balances, links, limits
         self._peers = Peers(balances, limits)
         self._fed: dict[Balance, list[Balance]] = defaultdict(list)
         self._by_shape: dict[tuple[int, int], list[Balance]] = defaultdict(list)
@@ -66,12 +66,12 @@ class Diagnosis:
 
     def _without_neighbours(self) -> set[Balance]:
         """Those whose factors could be cancelled by a weight that was left out or could not be read."""
-        compared = {each.measured.pair.ours.weight for each in self._all}
+        compared = {each.measured.pair.ours.weight for each in self.balances}
         feeders = self._links.feeders
         alone = {fed for fed, feeder in feeders.items() if feeder not in compared}
         alone |= set(feeders.values()) - {feeder for fed, feeder in feeders.items() if fed in compared}
         modules = {weight.module for weight in alone}
-        return {each for each in self._all if each.measured.pair.ours.weight.module in modules}
+        return {each for each in self.balances if each.measured.pair.ours.weight.module in modules}
 
     def error(self, each: Balance) -> float:
         """Without the factors, if they are honest."""
@@ -83,8 +83,8 @@ class Diagnosis:
 
     def _stream_factor(self) -> float:
         """The factor that the embedding shares with most of the layers that add to the residual stream, or else 1."""
-        writers = [each.factor for each in self._all if each.measured.pair.ours.weight in self._links.writers]
-        for each in self._all if writers else ():
+        writers = [each.factor for each in self.balances if each.measured.pair.ours.weight in self._links.writers]
+        for each in self.balances if writers else ():
             pair = each.measured.pair
             is_scaled = each.factor > 0 and self._limits.is_off(pair, each.factor)
             if pair.ours.weight in self._links.embeddings and is_scaled:
@@ -209,8 +209,7 @@ class Diagnosis:
         elif each.rows > max(self._noise(each), self._peers.limit(each) / 2):
             self._report(each, "unpaired-factors")
         elif not each.feeds and self._limits.is_off(pair, factor):
-            if not (weight in self._links.before_norms and self._is_halved(each)):
-                self._report(each, "factor", factor=factor)
+            self._report(each, "factor", factor=factor)
         elif self._has_changed_row(each):
             self._report(each, "changed", error=each.measured.worst_row)
         elif self._has_damaged_row(each):
@@ -229,9 +228,3 @@ class Diagnosis:
         is_smoothed = each.feeds or (each.feeder is not None and each.feeder.measured.error > 0)
         is_as_stored = measured.error <= limit and not is_smoothed and not is_quantized(measured.pair)
         return is_as_stored and measured.worst_row > _ROW_ALLOWANCE * limit
-
-    def _is_halved(self, each: Balance) -> bool:
-        """Dividing by a power of two is how an overflow before a norm is repaired."""
-        if not 0 < each.factor < 1:
-            return False
-        return not self._limits.is_off(each.measured.pair, each.factor / 2 ** round(math.log2(each.factor)))

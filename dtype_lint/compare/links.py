@@ -28,8 +28,6 @@ class Links:
     writers: set[Weight] = field(default_factory=set)
     # Those that may bring images or sound into the stream, and may therefore be rescaled with it.
     tower_outputs: set[Weight] = field(default_factory=set)
-    # Those whose outputs go only to a norm, which ignores their scale.
-    before_norms: set[Weight] = field(default_factory=set)
     # The last norm, where the head is the embedding itself and no setting scales the logits.
     norm_before_tied_head: Weight | None = None
     # The size of an attention head, and of all value heads together. 0 where the config does not say.
@@ -96,12 +94,13 @@ def _from_graph(links: Links, instance: Instance) -> None:
             links.gain_offsets |= dict.fromkeys(node.weights, node.step.gain_offset)
         elif not isinstance(node.step, steps.Affine) or links.embeddings.intersection(node.weights):
             continue
-        if after := [taker.step for taker in takers(node)]:
-            if all(isinstance(step, steps.Add) for step in after):
-                in_branch = all(map(is_within_branch, takers(node)))
-                (links.before_norms if in_branch else links.writers).update(node.weights)
-            elif all(isinstance(step, steps.Norm) for step in after):
-                links.before_norms.update(node.weights)
+        after = list(takers(node))
+        if (
+            after
+            and all(isinstance(taker.step, steps.Add) for taker in after)
+            and not all(map(is_within_branch, after))
+        ):
+            links.writers.update(node.weights)
         feeder = _feeder(node.inputs[0]) if isinstance(node.step, steps.Affine) and node.inputs else None
         # A norm that is also added to the stream, as in BERT, cannot give a factor away.
         if feeder and not node.transposed and not any(isinstance(each.step, steps.Add) for each in takers(feeder)):

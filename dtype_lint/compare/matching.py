@@ -38,6 +38,13 @@ class Matching:
     def misses(self) -> int:
         return len(self.reshaped) + len(self.added) + len(self.lost)
 
+    @property
+    def is_another_shape(self) -> bool:
+        """By matrices, since the norms of two models of one width fit each other."""
+        misfits = [*(pair.ours for pair in self.reshaped), *(self.added if self.is_theirs_whole else ())]
+        fitting = [pair.ours for pair in (*self.pairs, *self.undecodable)]
+        return not fitting or sum(not part.is_vector for part in misfits) > sum(not part.is_vector for part in fitting)
+
 
 def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -> Matching:
     """`transposed` holds the weights of the reference that it stores as [inputs, outputs], as GPT-2 does."""

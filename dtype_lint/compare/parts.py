@@ -1,11 +1,13 @@
 """The piece of a weight that is compared as one: a whole tensor, one expert, or one projection of a fused matrix."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from dtype_lint.flow.rescale import Factor
 from dtype_lint.numerics.formats import Array
+from dtype_lint.results.repairs import Stripes
 from dtype_lint.storage.store import Span
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.tile import TILE_VALUES
@@ -27,6 +29,8 @@ class Part:
     turned: bool = False
     # Added to a norm's gain, where the other side stores it with 1 added.
     offset: float = 0.0
+    # The factors of a rescale, which are taken out of it as it is read.
+    undone: tuple[Factor, ...] = field(default=(), compare=False)
 
     @classmethod
     def all_of(cls, weight: Weight, *, turned: bool = False) -> list["Part"]:
@@ -62,14 +66,27 @@ class Part:
     def spans(self) -> Iterator[Span]:
         return self.weight.spans(*self._stored_rows)
 
+    def in_stripes(self, stripes: Stripes | None) -> tuple[Array, Array]:
+        """Which of its rows, and which of its columns, are in these stripes of its weight."""
+        rows, columns = np.ones(self.shape[0], bool), np.ones(self.shape[1], bool)
+        if stripes:
+            is_on_rows = (stripes.axis == bool(self.weight.experts)) != self.turned
+            places = (np.arange(self.start, self.stop) if is_on_rows else np.arange(len(columns))) % stripes.period
+            (rows if is_on_rows else columns)[:] = (stripes.start <= places) & (places < stripes.stop)
+        return rows, columns
+
     def vector(self, read: TensorReader) -> Array:
-        return self.weight.dense(read)[0, self.start : self.stop].astype(np.float64) + self.offset
+        values: Array = self.weight.dense(read)[0, self.start : self.stop].astype(np.float64)
+        for factor in self.undone:
+            rows, _ = self.in_stripes(factor.stripes)
+            values[rows] = (values[rows] + factor.offset) / factor.value - factor.offset
+        return values + self.offset
 
     def blocks(self, read: TensorReader, width: int) -> Iterator[Array]:
         """Its rows, in blocks whose height depends only on `width`, so that any two layouts go in step."""
         height = max(TILE_VALUES // width, 1)
         left: Array = np.empty((0, width), np.float32)
-        for band in self._bands(read):
+        for band in self._without_rescale(self._bands(read)) if self.undone else self._bands(read):
             rows = band[:, :width].astype(np.float32, copy=False)
             if len(left):
                 rows = np.concatenate((left, rows))
@@ -79,6 +96,15 @@ class Part:
             left = rows[whole:]
         if len(left):
             yield left
+
+    def _without_rescale(self, bands: Iterator[Array]) -> Iterator[Array]:
+        stripes, first = [(factor.value, *self.in_stripes(factor.stripes)) for factor in self.undone], 0
+        for band in bands:
+            values = band.astype(np.float32)
+            for factor, rows, columns in stripes:
+                values[np.ix_(rows[first : first + len(band)], columns)] /= factor
+            first += len(band)
+            yield values
 
     def _bands(self, read: TensorReader) -> Iterator[Array]:
         width, (top, bottom) = self.shape[1], self._stored_rows

@@ -1,6 +1,6 @@
 """What comparing the weights of a model with those of its reference found."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -46,6 +46,8 @@ class WeightComparison:
     gaps: Sequence[Skipped] = ()
     # The factor by which the whole residual stream was rescaled.
     stream_factor: float = 1.0
+    # The factors by which the inputs of norms were rescaled. An epsilon that follows one changes by its square.
+    norm_input_factors: Collection[float] = ()
 
     @property
     def is_another_model(self) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from statistics import median
 
@@ -15,11 +15,13 @@ import numpy as np
 from dtype_lint.compare.cancelling import Balance, balance_layer
 from dtype_lint.compare.diagnosis import Diagnosis
 from dtype_lint.compare.limits import Limits, is_quantized
-from dtype_lint.compare.links import Links
+from dtype_lint.compare.links import Links, links_of
 from dtype_lint.compare.matching import Matching
 from dtype_lint.compare.measure import UNRELATED, Measurement, measure
 from dtype_lint.compare.parts import Pair
+from dtype_lint.compare.rescaling import RescaleFit
 from dtype_lint.compare.weight_result import Relation, WeightComparison, WeightError
+from dtype_lint.flow.graph import Instance
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import counted, natural_key, some
@@ -46,24 +48,31 @@ class Sides:
 
 def pairs_to_read(matching: Matching, chosen: Collection[Weight]) -> list[Pair]:
     """Layer by layer. Nothing is read of a reference whose names and shapes show it to be another model."""
-    pairs = [] if _is_another_shape(matching) else [pair for pair in matching.pairs if pair.ours.weight in chosen]
+    pairs = [] if matching.is_another_shape else [pair for pair in matching.pairs if pair.ours.weight in chosen]
     return sorted(pairs, key=_layer)
 
 
 def compare_weights(
-    model: Model, matching: Matching, pairs: Sequence[Pair], links: Links, limits: Limits, sides: Sides
+    model: Model, instances: Sequence[Instance], matching: Matching, pairs: Sequence[Pair], limits: Limits, sides: Sides
 ) -> WeightComparison:
-    if _is_another_shape(matching):
+    if matching.is_another_shape:
         if not _has_same_shapes(matching):
             return WeightComparison("other-shapes", matching)
         gap = Skipped(model.component.weight_set.label, "it was not compared, because the reference has other names")
         return WeightComparison("other-names", matching, gaps=[gap])
-    gaps = list(_not_compared(matching))
-    balances: list[Balance] = []
-    with np.errstate(all="ignore"):
-        for _, layer in groupby(_measure_all(pairs, sides, gaps), key=lambda each: _layer(each.pair)):
-            balances += balance_layer(list(layer), links, limits)
-        diagnosis = Diagnosis(balances, links, limits)
+    links, rescale = links_of(model, instances), RescaleFit(instances, limits.threshold("factor"))
+    diagnosis, gaps = _diagnose(pairs, links, limits, sides, rescale.see)
+    as_stored = {each.measured.pair.ours: each.measured.error for each in diagnosis.balances}
+    rescale.solve()
+    stream_factor = diagnosis.stream_factor
+    if diagnosis.differences and (factors := rescale.factors()):
+        undone = [
+            Pair(replace(pair.ours, undone=tuple(factors.get(pair.ours.weight, ()))), pair.theirs) for pair in pairs
+        ]
+        second, second_gaps = _diagnose(undone, links, limits, sides, lambda _: None)
+        if len(second.differences) < len(diagnosis.differences):
+            diagnosis, gaps, stream_factor = second, second_gaps, rescale.stream_factor() * second.stream_factor
+    balances, gaps = diagnosis.balances, [*_not_compared(matching), *gaps]
     relation = _relation(model, balances, diagnosis, links)
     differences = list(diagnosis.differences.values())
     if relation == "other-values":
@@ -75,13 +84,27 @@ def compare_weights(
         balances, differences = unchanged, []
     elif relation == "retrained":
         differences = [each for each in differences if each.cause in ("nibbles", "transposed", "zero-points", "copy")]
-    errors = [
-        WeightError(
-            each.measured.pair.ours, diagnosis.error(each), each.measured.error, is_quantized(each.measured.pair)
-        )
-        for each in balances
-    ]
-    return WeightComparison(relation, matching, errors, differences, gaps, diagnosis.stream_factor)
+    errors = []
+    for balance in balances:
+        pair, error = balance.measured.pair, diagnosis.error(balance)
+        errors.append(WeightError(pair.ours, error, as_stored.get(pair.ours, error), is_quantized(pair)))
+    norm_inputs = {stream_factor, *rescale.norm_input_factors()}
+    return WeightComparison(relation, matching, errors, differences, gaps, stream_factor, norm_inputs)
+
+
+def _diagnose(
+    pairs: Sequence[Pair], links: Links, limits: Limits, sides: Sides, see: Callable[[Measurement], None]
+) -> tuple[Diagnosis, list[Skipped]]:
+    """`see` is given each measurement while it still has the factors of its rows and columns."""
+    gaps: list[Skipped] = []
+    balances: list[Balance] = []
+    with np.errstate(all="ignore"):
+        for _, group in groupby(_measure_all(pairs, sides, gaps), key=lambda each: _layer(each.pair)):
+            layer = list(group)
+            for measured in layer:
+                see(measured)
+            balances += balance_layer(layer, links, limits)
+        return Diagnosis(balances, links, limits), gaps
 
 
 def _not_compared(matching: Matching) -> Iterator[Skipped]:
@@ -107,13 +130,6 @@ def _has_same_shapes(matching: Matching) -> bool:
 def _layer(pair: Pair) -> tuple[str, int]:
     place = pair.ours.weight.place
     return place.stack, -1 if place.layer is None else place.layer
-
-
-def _is_another_shape(matching: Matching) -> bool:
-    """By matrices, since the norms of two models of one width fit each other."""
-    misfits = [*(pair.ours for pair in matching.reshaped), *(matching.added if matching.is_theirs_whole else ())]
-    fitting = [pair.ours for pair in (*matching.pairs, *matching.undecodable)]
-    return not fitting or sum(not part.is_vector for part in misfits) > sum(not part.is_vector for part in fitting)
 
 
 def _measure_all(pairs: Sequence[Pair], sides: Sides, gaps: list[Skipped]) -> Iterator[Measurement]:

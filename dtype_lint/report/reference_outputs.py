@@ -1,7 +1,15 @@
 """The words for how far the outputs are from the reference's."""
 
+from dtype_lint.results.findings import ReferenceSummary
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.util.text import counted, printable, some
+
+
+def outputs_of_each(reference: ReferenceSummary) -> list[str]:
+    """A line for each model that was compared."""
+    if by_model := reference.outputs_by_model:
+        return [f"{printable(model)}: {outputs_in_words(outputs)}" for model, outputs in by_model.items()]
+    return [outputs_in_words(reference.outputs)] if reference.outputs else []
 
 
 def outputs_in_words(outputs: OutputSummary) -> str:
