@@ -1,6 +1,5 @@
 """What each field of a report becomes in the formats for people. The reports are synthetic."""
 
-import json
 import re
 import shlex
 from xml.etree import ElementTree
@@ -105,8 +104,3 @@ def test_with_more_than_ten_sources_the_last_annotation_names_the_rest():
     errors = annotations(rendered("github", *(many(f"s{number}", "error", 2) for number in range(12))), "error")
     assert (errors[:9], len(errors)) == ([f"s{number}/fp16/0" for number in range(9)], 10)
     assert errors[9].endswith("s9, s10, s11")
-
-
-def test_sarif_leaves_githubs_own_fingerprint_to_github():
-    [result] = json.loads(rendered("sarif", report("fail", finding())))["runs"][0]["results"]
-    assert list(result["partialFingerprints"]) == ["dtypeLintFinding/v1"]

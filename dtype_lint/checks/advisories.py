@@ -29,14 +29,18 @@ class _Identity(NamedTuple):
 def check(facts: Facts, ledger: Ledger) -> Iterator[Finding]:
     schemes = {layout.scheme for layout in layouts_of(facts)}
     is_misaligned_fp32 = facts.target == FP32 and any(map(_has_misaligned_f32, facts.models))
-    if not (schemes or facts.target.is_narrow or facts.deployment.fp8_cache or is_misaligned_fp32 or facts.rules.user):
+    is_declared = any(model.quantization.quantized_cache for model in facts.models)
+    fp8_cache = facts.deployment.quantizes_cache(by_config=is_declared)
+    if not (schemes or facts.target.is_narrow or fp8_cache or is_misaligned_fp32 or facts.rules.user):
         return  # No shipped advisory can apply, and loading them takes time.
     identities = [identity for model in facts.models for identity in _identities(model)]
     for advisory in facts.rules.advisories:
         when = advisory.when
         if when.scheme is not None and when.scheme not in schemes:
             continue
-        if when.dtype is not None and find_target(when.dtype) != facts.target:
+        if when.fp8_cache and not fp8_cache:
+            continue
+        if when.dtype is not None and find_target(when.dtype) not in facts.target.parts:
             continue
         fitting = [each for each in identities if _fits(each, when)]
         if advisory.measurable:
@@ -86,6 +90,7 @@ def _fits(identity: _Identity, when: Circumstances) -> bool:
         and all(any(name.endswith(ending) for name in model.component.tensors) for ending in when.tensors)
         and when.method in (None, model.quantization.method)
         and (not when.misaligned_f32 or _has_misaligned_f32(model))
+        and (when.input_scales is None or when.input_scales == any(weight.scale("input") for weight in model.weights))
         and (when.experts is None or when.experts == any(weight.place.is_routed for weight in model.weights))
     )
 
@@ -93,7 +98,7 @@ def _fits(identity: _Identity, when: Circumstances) -> bool:
 def _untold(facts: Facts, when: Circumstances) -> list[str] | None:
     """The options that would tell whether it applies, or None if those that were given rule it out."""
     deployment = facts.deployment
-    if deployment.engine in when.except_engines or (when.fp8_cache and not deployment.fp8_cache):
+    if deployment.engine in when.except_engines:
         return None
     if when.eager_attention and deployment.attention == "fused":
         return None

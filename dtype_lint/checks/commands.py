@@ -3,14 +3,18 @@
 import os
 import shlex
 
+from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.numerics.targets import Target
 from dtype_lint.settings.options import OPTIONS, Setup
 
 
-def command_line(verb: str, source: str, target: Target, setup: Setup, *further: str) -> str:
+def command_line(verb: str, checkpoint: Checkpoint, target: Target, setup: Setup, *further: str) -> str:
     """It repeats the options that decide what is found, so that the command finds the same."""
-    words = ["dtype-lint", verb, source, "--target", target.name, *further]
+    words = ["dtype-lint", verb, checkpoint.source, "--target", target.name, *further]
     for option in OPTIONS:
+        # What `further` gives must not be undone, and only a source on the Hub takes a revision.
+        if f"--{option.key}" in further or (option.name == "revision" and checkpoint.store.revision is None):
+            continue
         if option.flag.affects_findings and (value := setup.given.get(option.name)) is not None:
             words += option.as_arguments(value)
     if setup.given.get("isolated"):

@@ -16,6 +16,7 @@ from dtype_lint.checks import (
     index,
     input_clipping,
     layout_faults,
+    marlin,
     measurements,
     probed,
     qualifiers,
@@ -64,6 +65,7 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         fused.check,
         input_clipping.check,
         layout_faults.check,
+        marlin.check_scales,
         quantization.check,
         scale_inversion.check,
         scale_outliers.check,
@@ -72,7 +74,7 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         token_rows.check,
         zeros.check,
     ),
-    "overflow": (epsilons.check, probed.check_overflows, wiring.check),
+    "overflow": (epsilons.check, marlin.check_overflows, probed.check_overflows, wiring.check),
     "output": (garbled.check, probed.check_ranges),
     "reference": (reference_outputs.check, reference_weights.check),
     # These are about the deployment, and not about the checkpoint.
@@ -95,9 +97,7 @@ def judge(survey: Survey, target: Target, *, only_source: bool) -> Report:
     repairs: list[Repair] = []
     # `fix` edits stored tensors, and a merged model has none of its own.
     if not facts.failure and not survey.setup.base:
-        command = command_line(
-            "fix", checkpoint.source, target, survey.setup, "--output-dir", survey.copy_folders[target]
-        )
+        command = command_line("fix", checkpoint, target, survey.setup, "--output-dir", survey.copy_folders[target])
         reported, repairs = with_repairs(facts, reported, command)
 
     remarks = [*checkpoint.remarks, *single_files.remarks(facts), *qualifiers.remarks(facts), *survey.setup.remarks]
@@ -154,7 +154,7 @@ def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
     findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
     causes = Causes(findings, facts.rules.causes_of)
     reported, silenced = map(causes.fold, _sift(causes, setup, source, target, only_source))
-    questions = questions_of(facts, ledger, faults, command_line("check", source, target, setup, "--probe"))
+    questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
     return _Judgement(sites, ledger, findings, reported, silenced, questions)
 
 

@@ -132,6 +132,7 @@ def _ranges(facts: Facts, result: Observation) -> Iterator[Finding]:
     schemes = {weight.module: weight.scheme for weight in result.used} if result.range_errors else {}
     for error in result.range_errors:
         unused = error.role == "input" and facts.deployment.runs_weight_only(schemes.get(error.module))
+        unused |= error.role != "input" and not facts.deployment.quantizes_cache(by_config=True)
         if error.relative > rule.threshold("relative-error") and not unused:
             yield _range_finding(facts, error)
 

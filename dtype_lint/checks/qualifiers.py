@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.checks import wiring
+from dtype_lint.checks.hardware import fp16_caveats
 from dtype_lint.checks.questions import may_predict_text
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.kept_in_fp32 import kept_by_engine
@@ -56,12 +57,17 @@ def _is_left_alone(weight: Weight) -> bool:
 
 def _fp16_assumptions(facts: Facts) -> Iterator[str]:
     deployment, engine = facts.deployment, facts.deployment.engine_facts
-    in_fp32 = ["to accumulate matmuls"]
+    if facts.target.fp16_reason:
+        yield f"The model computes in fp16, whatever its weights are stored in: {facts.target.fp16_reason}."
+    caveats = fp16_caveats(facts)
+    is_partly_fp16 = any(caveat.accumulates_in_fp16 for caveat in caveats)
+    in_fp32 = ["to accumulate the matmuls of unquantized layers" if is_partly_fp16 else "to accumulate matmuls"]
     in_fp32 += [] if deployment.eager_attention else ["for attention scores and softmax"]
     in_fp32 += (
         ["to add up the squares in a norm"] if deployment.fp16_norms else ["inside norms, where it adds the epsilon"]
     )
     yield f"The runtime uses fp32 {', '.join(in_fp32[:-1])}, and {in_fp32[-1]}."
+    yield from (caveat.says for caveat in caveats)
     if deployment.eager_attention:
         yield "Attention scores are in fp16 wherever the model's eager code has them so, as --attention eager says."
     if deployment.fp16_norms:

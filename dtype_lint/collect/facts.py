@@ -108,7 +108,7 @@ class Facts:
 
     def is_used(self, weight: Weight, scale: Scale) -> bool:
         if scale.role == "kv":
-            return scale.used or self.deployment.fp8_cache
+            return self.deployment.quantizes_cache(by_config=scale.used)
         return scale.used and not (scale.role == "input" and self.deployment.runs_weight_only(weight.scheme))
 
     def scales_in_use(self, model: Model, role: ScaleRole) -> Sequence[tuple[Weight, ScaleTally]]:
@@ -133,7 +133,8 @@ class Facts:
         return {model for model in self.models if self.unread and not self.unread.isdisjoint(model.weights)}
 
     def rule(self, id: str) -> Writer:
-        return Writer(self.rules.check(id), self.short_name, self.target.name, self.deployment.wider_advice)
+        target = self.target.compute_dtype or self.target
+        return Writer(self.rules.check(id), self.short_name, target.name, self.deployment.wider_advice)
 
     def short_name(self, module: str) -> str:
         """The last part of the name, where no other module ends in it."""

@@ -35,7 +35,7 @@ from dtype_lint.scan.run import Scanner
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
-from dtype_lint.settings.implied_targets import implied_targets
+from dtype_lint.settings.implied_targets import as_served, implied_targets
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.text import install_command
 from dtype_lint.util.threads import workers
@@ -69,6 +69,7 @@ def survey(
                 reading = _Reading(_open(source, targets, setup, downloads, executor), threads, make_scanner)
                 reading.scan(executor, before_scan)
             reading.probe()
+            reading.confirm_unchanged()
         except SourceError as error:
             if reading is None:
                 raise
@@ -87,7 +88,7 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
     if setup.probe and any(map(can_be_probed, checkpoint.components)) and find_spec("diffusers") is None:
         raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
     reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
-    targets = targets or list(reasons)
+    targets = as_served(targets or reasons, checkpoint, setup.deployment)
     checkpoint = read_variants(checkpoint, [target.name for target in targets], executor, setup.deployment.engine)
     if merge is None:
         downloads.add_source(checkpoint)
@@ -187,6 +188,11 @@ class _Reading:
                 runner = self._runners[model]
                 self._probes[model] = probed(checkpoint, model, self._scans(), setup, self._narrow, runner, pipelines)
 
+    def confirm_unchanged(self) -> None:
+        self._store.confirm_unchanged()
+        if reference := self._unscanned.reference:
+            reference.checkpoint.store.confirm_unchanged()
+
     def salvage(self) -> None:
         unread = self._unread()
         if self._setup.cluster:
@@ -233,6 +239,7 @@ class _Reading:
 
 
 def _scan_plan(targets: list[Target], weights: list[Weight], setup: Setup) -> ScanPlan:
+    targets = list(dict.fromkeys(part for target in targets for part in target.parts))
     quantize_to = tuple(target for target in targets if target.element)
     formats = (target.cast or (None if target.block else target.element) for target in targets)
     scaled = any(weight.scales for weight in weights)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dtype_lint.adapter.merge import Merge
 from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.collect.engine_scaling import as_engine_holds
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.collect.reference import Reference
@@ -78,10 +79,16 @@ class Survey:
             unread=self.unread,
             bounds=tuple(each for each in self.bounds if target.is_narrow and each.instance.model in models),
             runs_models=setup.run,
-            runs={instance: run for instance, run in self.runs.items() if instance.model in models},
+            runs={
+                instance: as_engine_holds(run, instance.model, setup)
+                for instance, run in self.runs.items()
+                if instance.model in models
+            },
             not_run={model: reason for model, reason in self.not_run.items() if model in models},
             prompts_not_run=self.prompts_not_run,
-            probes={model: result for model, result in self.probes.items() if model in models},
+            probes={
+                model: as_engine_holds(result, model, setup) for model, result in self.probes.items() if model in models
+            },
             reference=self.reference.facts(models) if self.reference else None,
             reference_comparisons={
                 model: each for model, each in self.reference_comparisons.items() if model in models

@@ -10,6 +10,7 @@ from dtype_lint.errors import DtypeLintError
 from dtype_lint.probe.result import CannotProbe
 from dtype_lint.util.text import install_command
 
+_ONLOOKERS = ("dtype_lint.probe.observer", "dtype_lint.compare.outputs")
 _MACHINE_ERRNOS = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.EIO)
 # torch, Python's threads and the dynamic loader raise general error types, so only their words tell the cause.
 _OUT_OF_RESOURCES = re.compile(
@@ -28,7 +29,7 @@ def raise_if_fatal(error: BaseException) -> None:
     for cause in _causes(error):
         if isinstance(cause, DtypeLintError):
             raise cause
-        if _is_raised_by_observer(cause) and not _is_fatal(cause):
+        if _is_ours(cause) and not _is_fatal(cause):
             raise cause
         if _is_fatal(cause):
             raise ProbeDied(
@@ -58,10 +59,10 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         cause = cause.__cause__ or cause.__context__
 
 
-def _is_raised_by_observer(error: BaseException) -> bool:
-    """The observer only looks at ops that have already run, so an error in it is a bug of ours."""
+def _is_ours(error: BaseException) -> bool:
+    """Whether it was raised in code that only looks at what the model has already computed."""
     frames = walk_tb(error.__traceback__)
-    return any(frame.f_globals.get("__name__") == "dtype_lint.probe.observer" for frame, _ in frames)
+    return any(frame.f_globals.get("__name__") in _ONLOOKERS for frame, _ in frames)
 
 
 def _is_fatal(error: BaseException) -> bool:

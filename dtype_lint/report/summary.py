@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dtype_lint.report.fold import Group, as_globs, consequences, fold_names
-from dtype_lint.report.reference_outputs import outputs_in_words
+from dtype_lint.report.reference_outputs import outputs_of_each
 from dtype_lint.report.reference_weights import weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
 from dtype_lint.util.globs import keep_fp32_flags
@@ -132,8 +132,8 @@ def summary_rows(report: Report) -> Iterator[Row]:
     if report.reference and report.reference.weights:
         yield Row("against", printable(report.reference.source))
         yield Row("weights", weights_in_words(report.reference.weights))
-    if report.reference and report.reference.outputs:
-        yield Row("outputs", outputs_in_words(report.reference.outputs))
+    if report.reference:
+        yield from (Row("outputs", text) for text in outputs_of_each(report.reference))
     yield from _run_rows(report)
     yield from _probe_rows(report)
     if sites.flagged:
