@@ -13,6 +13,19 @@ damage: [non-finite-value, absurd-value, garbled-output, scale-unusable, scale-i
 # An epsilon under this share of the smallest mean square that its norm was given has no effect worth keeping.
 negligible_epsilon: 1.0e-4
 
+# The modules of a draft layer that stand for the model's own ends, as regular expressions for the last parts of a name.
+# From vLLM 0.35: deepseek_mtp.py, glm4_moe_mtp.py and qwen3_5_mtp.py.
+draft_ends:
+  embeddings: [embed_tokens]
+  final_norms: ['shared_head\.norm', 'mtp\.norm']
+  heads: ['shared_head\.head']
+
+# Engines keep the scales of float codes in float32, except for these on a GPU that lacks the format. There the Marlin
+# kernel takes them in the model's dtype. From marlin_utils_fp8.py and marlin_utils_fp4.py of vLLM 0.35 and SGLang 1.0.1.
+scales_in_model_dtype:
+  - {scheme: fp8, role: weight, engines: [vllm, sglang]}
+  - {scheme: nvfp4, role: global, engines: [sglang]}
+
 # A tower's features take the place of token embeddings, so they must be divided along with the residual stream.
 # For each wrapper's model_type, these are the ends of the names of the modules that give those features.
 # The first must be stored. Tests compare each entry with transformers.

@@ -31,7 +31,7 @@ def add(folder, *names, data=b"{}"):
 
 def assert_copied_without(source, output, left_out):
     before = files_in(source)
-    assert write(source, output).left_out == sorted(left_out)
+    assert list(write(source, output).contents.left_out) == sorted(left_out)
     assert files_in(output) == {name: data for name, data in before.items() if name not in left_out}
     assert files_in(source) == before
 
@@ -42,11 +42,13 @@ def test_everything_carries_over_but_other_copies_of_the_weights(tmp_path):
     add(source, "training_args.bin", "colbert_linear.pt", "adapter_model.bin", "speaker/pytorch_model.bin")
     add(source, "empty.txt", data=b"")
     copies = add(source, "pytorch_model-00001-of-00002.bin", "pytorch_model.bin.index.json", "pytorch_model.fp16.bin")
-    copies += add(source, "tf_model.h5", "tf_model.h5.index.json", "flax_model.msgpack", "rust_model.ot", "64.tflite")
-    copies += add(source, "x-Q4_K_M.gguf", "model.onnx", "model.onnx_data", "onnx/config.json", "openvino_model.xml")
-    copies += add(source, "openvino_model.bin", "coreml/m.mlpackage/Manifest.json", "original/consolidated.00.pth")
+    copies += add(source, "tf_model.h5", "tf_model.h5.index.json", "flax_model.msgpack", "rust_model.ot")
+    copies += add(source, "model.onnx", "model.onnx_data", "onnx/config.json", "openvino_model.xml")
+    copies += add(
+        source, "openvino_model.bin", "coreml/float32_model.mlpackage/Manifest.json", "original/consolidated.00.pth"
+    )
     copies += add(source, "checkpoint-500/optimizer.pt", "model.safetensors.index.fp16.json")
-    copies += add(source, "last.ckpt", "fp32/pytorch_model.bin", data=bytes(100_000))
+    copies += add(source, "x-Q4_K_M.gguf", "fp32/pytorch_model.bin", data=bytes(100_000))
     # The index does not name model.safetensors, and transformers would load it in place of the repaired shards.
     for name in ("model.fp16.safetensors", "consolidated.safetensors", "model.safetensors"):
         copies.append(save_file(source / name, {"a": noise(2)}).name)
@@ -80,14 +82,14 @@ def test_a_pipeline_keeps_a_component_that_is_only_a_pickle(tmp_path):
 def test_a_training_run_with_weights_only_in_a_checkpoint_folder(tmp_path):
     source = model(tmp_path / "source/checkpoint-500").parent
     add(source, "checkpoint-500/tokenizer.json")
-    assert_copied_without(source, tmp_path / "out", add(source, "checkpoint-500/optimizer.pt", data=bytes(100_000)))
+    assert_copied_without(source, tmp_path / "out", add(source, "checkpoint-500/pytorch_model.bin"))
 
 
 def test_one_file_among_other_things(tmp_path):
     file = save_file(tmp_path / "downloads/vae.safetensors", {"a": noise(2)})
     save_file(tmp_path / "downloads/other.safetensors", {"b": noise(2)})
     add(file.parent, "README.md", "taxes.pdf", "tokenizer.json")
-    assert write(file, file.parent / "fixed", Multiply("a", 2)).left_out == []
+    assert write(file, file.parent / "fixed", Multiply("a", 2)).contents.left_out == {}
     assert set(files_in(file.parent / "fixed")) == {"vae.safetensors"}
 
 
@@ -105,14 +107,14 @@ def test_links_become_ordinary_files(tmp_path):
     blobs, source = model(tmp_path / "blobs"), tmp_path / "source"
     add(source, "tokenizer/vocab.txt")
     for blob in blobs.iterdir():
-        blob.chmod(0o400)
+        blob.chmod(0o444)
         (source / blob.name).symlink_to(blob)
     (source / "tokenizer_2").symlink_to("tokenizer")
     (source / "tokenizer/loop").symlink_to(".")
     (source / "README.md").symlink_to("nowhere")
     previous = os.umask(0o022)
     try:
-        assert write(source, tmp_path / "out").left_out == ["README.md"]
+        assert write(source, tmp_path / "out").contents.left_out == {"README.md": "broken-link"}
     finally:
         os.umask(previous)
     assert files_in(tmp_path / "out") == files_in(blobs) | {f"tokenizer{end}/vocab.txt": b"{}" for end in ("", "_2")}
@@ -137,7 +139,7 @@ def test_the_hub_sends_each_byte_once_in_few_requests(hub, tmp_path):
         draft.keep()
     assert hub.sent < 1.02 * size
     assert len(hub.requests) <= 15
-    assert draft.left_out == ["pytorch_model.bin"]
+    assert draft.contents.left_out == {"pytorch_model.bin": "copy"}
     write(hub.folder, tmp_path / "local", *edits)
     assert files_in(tmp_path / "remote") == files_in(tmp_path / "local")
     assert not Path(constants.HF_HUB_CACHE).exists()

@@ -57,7 +57,7 @@ def assert_restored(folder, name, rtol=1e-6):
         ("ct-nvfp4-moe", "*_global_scale"),
         ("modelopt-fp8", "*_scale"),
         ("modelopt-fp8", f"{QUERY}.input_scale"),
-        ("ct-fp8-block", f"{DOWN}.weight_scale"),
+        ("ct-fp8-dynamic", f"{DOWN}.weight_scale"),
         ("ct-fp8-static-kv", "*.[kv]_scale"),
         ("ct-w8a8", "*.weight_scale"),
     ],

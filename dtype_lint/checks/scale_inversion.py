@@ -1,9 +1,10 @@
 """Scales stored as their own reciprocal. Healthy multipliers are nearly all below 1, so an inverted one is large."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import Any
 
+from dtype_lint.checks.scale_evidence import is_not_too_wide, measured_peaks
 from dtype_lint.checks.scales import is_inverted_weight_scale
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
@@ -16,11 +17,13 @@ _FEWEST_MATRICES = 5
 
 def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
-        yield from _weights(facts, model)
+        inverted_weights = list(_weights(facts, model))
+        yield from inverted_weights
         if facts.has_unread(model):
             continue  # the others are judged by what is typical of the whole model
-        yield from _activations(facts, list(facts.scales_in_use(model, "input")))
-        yield from _activations(facts, list(facts.scales_in_use(model, "kv")))
+        peaks = {} if inverted_weights else measured_peaks(facts, model)
+        yield from _activations(facts, list(facts.scales_in_use(model, "input")), peaks)
+        yield from _activations(facts, list(facts.scales_in_use(model, "kv")), peaks)
 
 
 def _stored(tally: ScaleTally) -> float:
@@ -66,8 +69,13 @@ def _weights(facts: Facts, model: Model) -> Iterator[Finding]:
             yield _finding(facts, "weight", weight, tally)
 
 
-def _activations(facts: Facts, scales: list[tuple[Weight, ScaleTally]]) -> Iterator[Finding]:
-    large = [(weight, tally) for weight, tally in scales if _multiplier(tally) > 1]
+def _activations(
+    facts: Facts, scales: list[tuple[Weight, ScaleTally]], peaks: Mapping[str, float]
+) -> Iterator[Finding]:
+    """A scale that is as large as the values that reached it is not inverted, however odd it looks."""
+    large = [
+        (weight, tally) for weight, tally in scales if _multiplier(tally) > 1 and not is_not_too_wide(tally, peaks)
+    ]
     if not large:
         return
     rule = facts.rule("scale-inverted")
@@ -82,6 +90,4 @@ def _activations(facts: Facts, scales: list[tuple[Weight, ScaleTally]]) -> Itera
             outcome = "input"
         else:
             outcome = "input-mild" if multiplier >= rule.threshold("harmful") else "outlier"
-        if outcome == "outlier" and any(weight in probe.used for probe in facts.probes.values()):
-            continue  # the probe has compared it with real activations
         yield _finding(facts, outcome, weight, tally, typical=typical * tally.scale.code_max)

@@ -1,8 +1,9 @@
 """A usable scale that is orders of magnitude away from the rest of the model's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 
+from dtype_lint.checkpoint.fix_record import rescale_factors
 from dtype_lint.checks.scales import is_inverted_weight_scale
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
@@ -18,14 +19,21 @@ def check(facts: Facts) -> Iterator[Finding]:
         if facts.has_unread(model):
             continue  # the scales that were read may not be typical
         per_tensor = (item for item in facts.scales_in_use(model, "weight") if item[1].scale.tensor.size == 1)
-        yield from _compare(facts, [*facts.scales_in_use(model, "global"), *per_tensor], "weight")
-        yield from _compare(facts, list(facts.scales_in_use(model, "input")), "input")
+        factors = rescale_factors(model.component)
+        yield from _compare(facts, [*facts.scales_in_use(model, "global"), *per_tensor], "weight", factors)
+        yield from _compare(facts, list(facts.scales_in_use(model, "input")), "input", factors)
 
 
-def _compare(facts: Facts, scales: list[tuple[Weight, ScaleTally]], kind: str) -> Iterator[Finding]:
+def _compare(
+    facts: Facts, scales: list[tuple[Weight, ScaleTally]], kind: str, factors: Mapping[str, float]
+) -> Iterator[Finding]:
+    """`factors` are those that `fix` gave to some scales on purpose, so they are compared as they were before."""
     if len(scales) < _FEWEST_PEERS:
         return
-    amaxes = [tally.scale.multiplier(tally.high) * tally.scale.code_max for _, tally in scales]
+    amaxes = [
+        tally.scale.multiplier(tally.high / factors.get(tally.scale.tensor.name, 1)) * tally.scale.code_max
+        for _, tally in scales
+    ]
     harmful = facts.rules.check("scale-inverted").threshold("harmful")
     # A scale of exactly 1 is how some recipes say "not calibrated", so it tells nothing of its peers.
     # Many inverted scales would move the median, and make the healthy ones look like the outliers.

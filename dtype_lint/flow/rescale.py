@@ -6,6 +6,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dtype_lint.flow.draft_ends import draft_ends
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.scaling import Group, Scaling
 from dtype_lint.flow.shapes import linear_shape, part_sizes
@@ -41,9 +42,13 @@ class Rescale:
                 self.scaling.fix(node, found)
             else:
                 self.towers[node] = found
-        for node in self.scaling.nodes:
-            if embeddings and node.inputs and node.inputs[0] and _is_tied_head(instance, node, embeddings[0]):
-                self._tie(node, node.inputs[0], embeddings[0])
+        self.heads = [node for node in self.scaling.nodes if _is_language_head(node)]
+        has_tower = any(self.towers.get(node) != [] for node in embeddings)
+        for head in self.heads:
+            if other := _other_head(instance, head, has_tower=has_tower):
+                self.scaling.fix(head.inputs[0], f"{other.module} may read it too")
+            if embeddings and head.inputs[0] and _is_tied_head(instance, head, embeddings[0]):
+                self._tie(head, head.inputs[0], embeddings[0], other)
 
     def unused_tied_head_divisor(self) -> float:
         """How many times smaller the logits of a tied head become, in a model that is taken to be used without it."""
@@ -52,13 +57,13 @@ class Rescale:
         is_affected = embedding and any(_is_tied_head(self.instance, node, embedding) for node in unused)
         return self.of(embedding) if is_affected else 1.0
 
-    def _tie(self, head: Node, source: Node, embedding: Node) -> None:
+    def _tie(self, head: Node, source: Node, embedding: Node, other: Weight | None) -> None:
         group, table = self.scaling.group(source), self.scaling.group(embedding)
-        if group.fixed_by or group == table:
-            self.scaling.fix(embedding, f"{head.module} is tied to {embedding.module}, and nothing can make up for it")
-        elif other := _other_head(self.instance, head):
+        if other:
             reason = f"{head.module} is tied to {embedding.module}, and making up for that would change {other.module}"
             self.scaling.fix(embedding, reason)
+        elif group.fixed_by or group == table:
+            self.scaling.fix(embedding, f"{head.module} is tied to {embedding.module}, and nothing can make up for it")
         else:
             self.tied[group] = table
             self.scaling.fix(source, f"it is the input of {head.module}, which is tied to {embedding.module}")
@@ -71,7 +76,19 @@ class Rescale:
 
     def factors(self) -> dict[Weight, list[Factor]]:
         """Each list covers the whole of its weight."""
-        return {weight: factors for node in self.scaling.nodes for weight, factors in self._factors(node).items()}
+        factors = {weight: each for node in self.scaling.nodes for weight, each in self._factors(node).items()}
+        return factors | self._draft_factors()
+
+    def _draft_factors(self) -> dict[Weight, list[Factor]]:
+        """A draft layer uses the model's embedding and head, or copies of them, and has a final norm of its own."""
+        draft, factors = draft_ends(self.instance), {}
+        if embedding := next((node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)), None):
+            factors |= {weight: [Factor(1 / self.of(embedding))] for weight in draft.embeddings}
+        for source in (source for head in self.heads if (source := head.inputs[0])):
+            offset = source.step.gain_offset if isinstance(source.step, steps.Norm) else 0
+            factors |= {weight: [Factor(1 / self.of(source), offset=offset)] for weight in draft.final_norms}
+            factors |= {weight: [Factor(self.of(source))] for weight in draft.heads}
+        return factors
 
     def _factors(self, node: Node) -> dict[Weight, list[Factor]]:
         step, own = node.step, 1 / self.of(node)
@@ -113,22 +130,31 @@ def _used_nodes(instance: Instance) -> list[Node]:
     return [node for node in instance.nodes if node not in left_out]
 
 
+def _is_language_head(node: Node) -> bool:
+    return isinstance(node.step, steps.Affine) and bool(node.step.tied_to or node.step.predicts)
+
+
 def _is_tied_head(instance: Instance, node: Node, embedding: Node) -> bool:
     if not (isinstance(node.step, steps.Affine) and node.step.tied_to):
         return False
     return is_tied(instance.model.component) is not False or not set(node.weights).isdisjoint(embedding.weights)
 
 
-def _other_head(instance: Instance, head: Node) -> Weight | None:
-    """A second head, such as a value head, that the pattern does not have and that may read the same hidden state."""
+def _other_head(instance: Instance, head: Node, *, has_tower: bool) -> Weight | None:
+    """A weight outside the pattern that may depend on the size of the head's input, as a value head does."""
+    draft = draft_ends(instance)
+    if draft.weights and not draft.final_norms:
+        return draft.weights[0]
     model, widths = instance.model, {weight.shape[-1] for weight in head.weights}
-    language_heads = ends_of(model).heads
+    ends = ends_of(model)
+    known = {*instance.weights, *ends.heads, *ends.embeddings, *draft.weights}
+    stacks = {weight.place.stack for weight in instance.weights} - {""}
     for weight in model.weights:
-        is_outside = weight not in instance.weights and weight not in language_heads and weight.place.layer is None
+        is_outside = weight not in known and weight.place.stack not in stacks
         if is_outside and len(weight.shape) == 2 and weight.shape[1] in widths:
-            # A tower can have a head of its own, further down in its name.
+            # A tower has matrices of that width too, and can have a head of its own, further down in its name.
             outermost = model.local(weight.module).partition(".")[0]
-            if ends_in(outermost, anatomy().task_heads):
+            if not has_tower or ends_in(outermost, anatomy().task_heads):
                 return weight
     return None
 

@@ -1,20 +1,24 @@
 """The output folder while it is being written. It is hidden until it is kept, and removed if it is not."""
 
 import os
+import posixpath
 import shutil
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from safetensors import SafetensorError, safe_open
 
+from dtype_lint.checkpoint.fix_record import RECORD_FILE
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.errors import EditError, Interrupted
+from dtype_lint.readme.editing import without_section
 from dtype_lint.repair.changes import plan_changes
-from dtype_lint.repair.contents import choose_contents, stays_inside
+from dtype_lint.repair.contents import Contents, choose_contents, root_of, stays_inside
 from dtype_lint.repair.output_folder import cannot_write, check_output, check_space, check_vacant
+from dtype_lint.repair.permissions import narrow_to
 from dtype_lint.repair.shards import EditedShard, copy_span
 from dtype_lint.repair.signals import signals_postponed, signals_raise
 from dtype_lint.results.repairs import Edit
@@ -24,6 +28,7 @@ from dtype_lint.util.files import real_path, same_file
 from dtype_lint.util.progress import Advance, Progress
 
 _UNFINISHED_FILE = ".unfinished"
+_MAX_README_BYTES = 100_000_000
 
 
 class Draft:
@@ -35,7 +40,12 @@ class Draft:
         self._destination = real_path(output)
         # Beside the output, so that it is on the same disk and one rename can put it in place.
         self.path = self._destination.with_name(f".dtype-lint-{os.urandom(8).hex()}.tmp")
-        self.left_out: list[str] = []
+        self.contents = Contents({}, {}, [])
+        # The READMEs that had a table from `card`, which described the source.
+        self.removed_cards: list[str] = []
+        # For a source on disk: its folder, and the file that each of the copy's files is made from.
+        self._source_folder: Path | None = None
+        self._source_files: dict[str, Path] = {}
         self._made_parents: list[Path] = []
         self._has_copy = False
         self._is_whole = False
@@ -71,7 +81,14 @@ class Draft:
         if self._has_copy:
             names = {file: file for file in changes.files}
         else:
-            names, self.left_out = choose_contents(checkpoint, {*changes.weight_files, *changes.files})
+            self.contents = choose_contents(checkpoint, changes.weight_files, changes.files)
+            names = self.contents.names
+            changes.files |= self._readmes(store, names)
+            if isinstance(store, LocalStore):
+                self._source_folder = store.root / root_of(checkpoint)
+                self._source_files = {name: store.root / file for file, name in names.items()}
+                # The record describes the weights, so it is as private as they are.
+                self._source_files[RECORD_FILE] = store.root / checkpoint.weight_files[0]
         contents = {file: changes.files.get(file, Span(file, 0, store.files[file])) for file in names}
         sizes = {file: _size(content) for file, content in contents.items()}
         with self._naming_the_output():
@@ -88,7 +105,6 @@ class Draft:
     def add_file(self, name: str, data: bytes) -> None:
         with self._naming_the_output(), self._new_file(name) as output:
             output.write(data)
-        self.left_out = [other for other in self.left_out if other != name]
 
     def keep(self) -> None:
         """Give the folder its name."""
@@ -103,11 +119,19 @@ class Draft:
             with signals_postponed():
                 if self._destination.exists():
                     # The user may have made the empty folder private.
-                    shutil.copymode(self._destination, self.path)
+                    narrow_to(self._destination, self.path)
                     if os.name == "nt":  # a rename on Windows does not replace a folder
                         self._destination.rmdir()
                 self.path.rename(self._destination)
                 self._is_kept = True
+
+    def _readmes(self, store: Store, names: Mapping[str, str]) -> dict[str, bytes]:
+        readmes = {}
+        for file, name in names.items():
+            if posixpath.basename(name).lower() == "readme.md" and store.files[file] <= _MAX_README_BYTES:
+                readmes[file] = without_section(original := store.read_bytes(file))
+                self.removed_cards += [name] if readmes[file] != original else []
+        return readmes
 
     def _space_needed(self, store: Store, sizes: dict[str, int]) -> int:
         if not self._has_copy:
@@ -132,6 +156,11 @@ class Draft:
         path, unfinished = self.path / name, self.path / _UNFINISHED_FILE
         path.parent.mkdir(parents=True, exist_ok=True)
         with unfinished.open("wb") as file:
+            if self._source_folder:
+                for folder in Path(name).parents:
+                    narrow_to(self._source_folder / folder, self.path / folder)
+            if name in self._source_files:
+                narrow_to(self._source_files[name], unfinished)
             yield file
         unfinished.replace(path)
 

@@ -1,6 +1,6 @@
 """Turning the estimates that a check asked for into edits with values. Only this needs to read data again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -12,10 +12,10 @@ from dtype_lint.results.repairs import Estimate, EstimateBlockScales, EstimateIn
 from dtype_lint.util.text import printable, some
 
 
-def resolved(repairs: Sequence[Repair], survey: Survey) -> list[Repair]:
+def resolved(repairs: Mapping[int, Repair], survey: Survey) -> dict[int, Repair]:
     """The repairs with only concrete edits. An estimate that proves impossible is dropped, and its finding stays."""
     sources = Sources(survey)
-    return [repair for repair in (_resolved(each, sources) for each in repairs) if repair.edits]
+    return {place: made for place, repair in repairs.items() if (made := _resolved(repair, sources)).edits}
 
 
 def _resolved(repair: Repair, sources: Sources) -> Repair:

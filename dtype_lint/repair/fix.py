@@ -1,25 +1,30 @@
 """From a source to a repaired and verified folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
 from dtype_lint.checks.judge import judge
 from dtype_lint.checks.repairs.rescale import TOO_LARGE
+from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.reading import survey
 from dtype_lint.collect.survey import Survey
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics.targets import Target
+from dtype_lint.repair.checked import Checked
+from dtype_lint.repair.confirm import confirm_corrections
+from dtype_lint.repair.dependents import broken_dependent
 from dtype_lint.repair.draft import Draft
 from dtype_lint.repair.estimates import resolved
+from dtype_lint.repair.outcome import Outcome
 from dtype_lint.repair.record import Record
-from dtype_lint.repair.verify import check_outputs, new_error, reason_to_reject
+from dtype_lint.repair.verify import new_fault, verify_outputs
 from dtype_lint.results.findings import VERDICTS, Finding, Report
-from dtype_lint.results.fix import FixResult, OutputCheck
+from dtype_lint.results.fix import FixResult
 from dtype_lint.results.repairs import Repair
 from dtype_lint.rulebook.repairs import repair_facts
 from dtype_lint.settings.options import Setup
@@ -27,12 +32,8 @@ from dtype_lint.version import __version__
 
 # One repair can uncover the need for another, as when a fused layer overflows in two of its parts.
 _MAX_ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class _Checked:
-    survey: Survey
-    report: Report
+# Repairs by their places in the report that offers them.
+_Plan = dict[int, Repair]
 
 
 def fix_source(
@@ -52,90 +53,118 @@ def fix_source(
 def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, dry_run: bool) -> FixResult:
     reports = {target: judge(surveyed, target, only_source=True) for target in surveyed.targets}
     target = min(reports, key=lambda each: (VERDICTS.index(reports[each].verdict), not each.is_narrow))
-    before = _Checked(surveyed, reports[target])
+    before = Checked(surveyed, target, reports[target])
     result = partial(
-        FixResult, schema_version=1, tool_version=__version__, output_dir=str(output), before=before.report
+        FixResult,
+        schema_version=1,
+        tool_version=__version__,
+        output_dir=str(output),
+        before=before.report,
+        not_run=before.parts_not_run(),
     )
-    corrections = _corrections(before, unsafe=unsafe)
-    planned = [*corrections, *_rescales(before)]
+    rejected = partial(result, outcome="rejected", remaining=_remaining(before.report))
+    corrections, rescales = _corrections(before, unsafe=unsafe), _rescales(before)
+    planned = corrections | rescales
     if not planned:
-        return result(outcome="unchanged", remaining=_remaining(before.report, []))
+        return result(outcome="unchanged", remaining=_remaining(before.report))
+    if obstacle := broken_dependent(surveyed, list(rescales.values())):
+        return rejected(repairs=list(planned.values()), rejected_because=obstacle)
     if dry_run:
-        return result(outcome="planned", repairs=planned, remaining=_remaining(before.report, planned))
+        return result(outcome="planned", repairs=list(planned.values()), remaining=_remaining(before.report, planned))
 
     with ExitStack() as drafts:
-        job = _Job(before, target, output, downloads, drafts)
+        job = _Job(before, output, downloads, drafts)
         # Corrections come first, because a rescale is planned on the values that they put right.
-        job.carry_out(corrections, partial(_corrections, unsafe=unsafe))
-        corrected = job.current.report
-        rejection = reason_to_reject(job.checks)
-        if not rejection and job.carry_out(_rescales(job.current), _rescales):
-            rejection = reason_to_reject(job.checks) or new_error(corrected, job.current.report)
-        done = partial(result, after=job.current.report, repairs=job.repairs, output_checks=job.checks)
-        if rejection:
-            return done(outcome="rejected", rejected_because=rejection, remaining=_remaining(before.report, []))
+        job.correct(corrections, unsafe=unsafe)
+        if not job.outcome.rejection:
+            job.rescale()
+        outcome, contents = job.outcome, job.drafts[0].contents
+        done = {"after": job.current.report, "repairs": job.repairs, "output_checks": outcome.output_checks}
+        if outcome.rejection:
+            return rejected(**done, rejected_because=outcome.rejection)
+        surveyed.checkpoint.store.confirm_unchanged()
         job.drafts[-1].keep()
-        return done(outcome="written", remaining=_remaining(job.current.report, []), left_out=job.drafts[0].left_out)
+        return result(
+            **done,
+            outcome="written",
+            remaining=_remaining(job.current.report),
+            left_out=list(contents.left_out),
+            left_out_because=contents.left_out,
+            unchecked_files=[contents.names[file] for file in contents.unchecked],
+            removed_cards=job.drafts[0].removed_cards,
+            confirmed=outcome.confirmed,
+            unverified=outcome.unverified,
+        )
 
 
 class _Job:
-    def __init__(
-        self, source: _Checked, target: Target, output: Path, downloads: Downloads, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, source: Checked, output: Path, downloads: Downloads, cleanup: ExitStack) -> None:
         self.current = source
         self.repairs: list[Repair] = []
-        self.checks: list[OutputCheck] = []
+        self.outcome = Outcome()
         self.drafts: list[Draft] = []
         self._source = source.survey.checkpoint.source
         self._setup = source.survey.setup.for_a_copy(self._source)
-        self._target = target
         self._output = output
         self._downloads = downloads
         self._cleanup = cleanup
-        self._record = Record(source.survey, target)
+        self._record = Record(source.survey, source.target)
 
-    def carry_out(self, repairs: list[Repair], further: Callable[[_Checked], list[Repair]]) -> bool:
-        """Write a new draft, and compare it with the model as it was. False if there is nothing to do."""
-        if not repairs:
-            return False
-        start, made = self.current, list[Repair]()
+    def correct(self, plan: _Plan, *, unsafe: bool) -> None:
+        if plan:
+            start = self.current
+            made, modules = self._write(plan, partial(_corrections, unsafe=unsafe))
+            verify_outputs(start, self.current, made, self.outcome)
+            confirm_corrections(start, self.current, made, modules, self.outcome)
+
+    def rescale(self) -> None:
+        if plan := _rescales(self.current):
+            start = self.current
+            made, _ = self._write(plan, _rescales)
+            self.outcome.reject(broken_dependent(start.survey, made))
+            verify_outputs(start, self.current, made, self.outcome)
+            self.outcome.reject(new_fault(start, self.current))
+
+    def _write(self, plan: _Plan, further: Callable[[Checked], _Plan]) -> tuple[list[Repair], set[str]]:
+        """Write a new draft, and give the repairs that it got and the modules of the findings that they remove."""
+        made, modules = list[Repair](), set[str]()
         draft = self._cleanup.enter_context(Draft(self._output, self._source))
         self.drafts.append(draft)
         for _ in range(_MAX_ROUNDS):
-            made += repairs
-            edits = [edit for repair in repairs for edit in repair.edits]
+            made += plan.values()
+            modules.update(finding.module for finding in self.current.faults() if finding.repair in plan)
+            edits = [edit for repair in plan.values() for edit in repair.edits]
             draft.write(self.current.survey.checkpoint, edits, self._setup.progress)
-            draft.add_file(RECORD_FILE, self._record.with_repairs([*self.repairs, *made]))
+            draft.add_file(RECORD_FILE, self._record.with_repairs([*self.repairs, *made], draft.path))
             self.current = self._check(draft.path)
-            repairs = further(self.current)
-            if not repairs:
+            if not (plan := further(self.current)):
                 break
         self.repairs += made
-        self.checks += check_outputs(start.survey, start.report, self.current.survey, made)
-        return True
+        return made, modules
 
-    def _check(self, folder: Path) -> _Checked:
-        surveyed = survey(str(folder), [self._target], self._setup, downloads=self._downloads)
-        named = replace(surveyed, checkpoint=replace(surveyed.checkpoint, source=str(self._output)))
-        return _Checked(surveyed, judge(named, self._target, only_source=True))
+    def _check(self, folder: Path) -> Checked:
+        target, name = self.current.target, str(self._output)
+        surveyed = survey(str(folder), [target], self._setup, downloads=self._downloads)
+        checkpoint = replace(surveyed.checkpoint, source=name)
+        named = replace(surveyed, checkpoint=checkpoint, copy_folders={target: copy_folder(name, target)})
+        return Checked(surveyed, target, judge(named, target, only_source=True))
 
 
-def _corrections(checked: _Checked, *, unsafe: bool) -> list[Repair]:
+def _corrections(checked: Checked, *, unsafe: bool) -> _Plan:
     kinds = ("correction", "estimate") if unsafe else ("correction",)
-    return resolved([repair for repair in checked.report.repairs if repair.kind in kinds], checked.survey)
+    plan = {place: repair for place, repair in enumerate(checked.report.repairs) if repair.kind in kinds}
+    return resolved(plan, checked.survey)
 
 
-def _rescales(checked: _Checked) -> list[Repair]:
-    return [repair for repair in checked.report.repairs if repair.kind == "rescale" and repair.edits]
+def _rescales(checked: Checked) -> _Plan:
+    return {place: repair for place, repair in enumerate(checked.report.repairs) if repair.kind == "rescale"}
 
 
-def _remaining(report: Report, planned: Sequence[Repair]) -> list[Finding]:
-    """An effect takes the place of its cause, where only the cause is repaired.
+def _remaining(report: Report, places: Collection[int] = ()) -> list[Finding]:
+    """What is left after the repairs at these places. An effect takes the place of a cause that is repaired.
 
     Values that were measured on damaged scales say nothing of the repaired model, so their findings are left out.
     """
-    made = {(repair.kind, repair.summary) for repair in planned}
-    places = {place for place, repair in enumerate(report.repairs) if (repair.kind, repair.summary) in made}
     left: list[Finding] = []
     is_measured_again = False
     for finding in report.findings:

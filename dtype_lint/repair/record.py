@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
-from dtype_lint.checkpoint.fix_record import RECORD_FILE
-from dtype_lint.checkpoint.source import local_path
+from dtype_lint.checkpoint.fix_record import RECORD_FILE, rescales_of, sample_digest
+from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.digest import digest
 from dtype_lint.collect.survey import Survey
 from dtype_lint.numerics.targets import Target
-from dtype_lint.results.repairs import Repair
+from dtype_lint.results.repairs import Multiply, Repair
 from dtype_lint.util.files import real_path
+from dtype_lint.util.threads import workers
 from dtype_lint.version import __version__
 
 
@@ -20,6 +22,7 @@ class Record:
         checkpoint = source.checkpoint
         path = local_path(checkpoint.source)
         earlier = checkpoint.components[0].side_configs.get(RECORD_FILE)
+        self._earlier_rescales = rescales_of(checkpoint.components[0])
         self._about = {
             "record_version": 1,
             "tool_version": __version__,
@@ -30,5 +33,17 @@ class Record:
             "target": target.name,
         } | ({"record_of_source": earlier} if earlier else {})
 
-    def with_repairs(self, repairs: Sequence[Repair]) -> bytes:
-        return json.dumps(self._about | {"repairs": msgspec.to_builtins(repairs)}, indent=1).encode() + b"\n"
+    def with_repairs(self, repairs: Sequence[Repair], copy: Path) -> bytes:
+        samples = _samples([*self._earlier_rescales, *(repair for repair in repairs if repair.kind == "rescale")], copy)
+        content = self._about | {"samples": samples, "repairs": msgspec.to_builtins(repairs)}
+        return json.dumps(content, indent=1).encode() + b"\n"
+
+
+def _samples(rescales: Sequence[Repair], copy: Path) -> dict[str, str]:
+    """By these a later check knows that the record is of the weights beside it."""
+    edited = [[edit.tensor for edit in repair.edits if isinstance(edit, Multiply)] for repair in rescales]
+    wanted = {name for names in edited for name in (*names[:1], *names[-1:])}
+    with workers(1) as executor:
+        checkpoint = open_checkpoint(str(copy), None, executor)
+    tensors = (tensor for part in checkpoint.components for tensor in part.tensors.values() if tensor.name in wanted)
+    return {tensor.name: sample_digest(checkpoint.store, tensor) for tensor in tensors}

@@ -1,7 +1,6 @@
 """What `fix` prints."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,7 +11,7 @@ from dtype_lint.report.reference_outputs import outputs_in_words
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import CODE, Row, headline, skipped_parts, title
 from dtype_lint.results.findings import Finding, Report
-from dtype_lint.results.fix import FixResult, OutputCheck
+from dtype_lint.results.fix import FixResult, LeftOut, OutputCheck
 from dtype_lint.results.repairs import (
     AddTensor,
     Edit,
@@ -27,6 +26,11 @@ from dtype_lint.results.repairs import (
 from dtype_lint.util.text import counted, number, printable, ratio, some
 
 _MAX_JSON_CHARACTERS = 200
+_LEFT_OUT: dict[LeftOut, str] = {
+    "copy": "other copies of the weights, which were not repaired",
+    "outside": "links and names that lead outside the model",
+    "broken-link": "links that lead nowhere",
+}
 
 
 def render_fix(result: FixResult, style: Style) -> str:
@@ -101,7 +105,9 @@ def _outcome(result: FixResult) -> tuple[str, str]:
         case "written" if errors:
             return "fail", f"wrote {folder}, which still has {counted(errors, 'error')}"
         case "written" if _is_untried_rescale(result):
-            return "unverified", f"wrote {folder}, but no input was run through it, so it may still overflow"
+            return "unverified", f"wrote {folder}, but its values were not measured, so it may still overflow"
+        case "written" if result.unverified:
+            return "unverified", f"wrote {folder}, but not all of it could be confirmed"
         case "written":
             return "repaired", f"wrote {folder}"
         case "planned":
@@ -110,7 +116,7 @@ def _outcome(result: FixResult) -> tuple[str, str]:
             return "fail", f"the repair was not kept, and nothing was written. {result.rejected_because}"
     if not result.remaining:
         before = result.before
-        is_sure = before.verdict == "pass" or (before.measured and not before.silenced)
+        is_sure = before.verdict == "pass" or (before.measured and not (before.silenced or result.not_run))
         found = "nothing needs repair" if is_sure else "this check found nothing to repair"
         return "unchanged", f"{found}, so nothing was written"
     hint = " without --unsafe-fixes" if any(repair.kind == "estimate" for repair in result.before.repairs) else ""
@@ -119,45 +125,65 @@ def _outcome(result: FixResult) -> tuple[str, str]:
 
 def _is_untried_rescale(result: FixResult) -> bool:
     """With no measurement, a divisor only makes the stored values fit."""
-    after, checks = result.after, [check for check in result.output_checks if check.after == "rescale"]
+    after = result.after
     if result.outcome != "written" or after is None or after.measured or after.verdict == "pass":
         return False
-    return bool(checks) and all(check.outputs.not_compared for check in checks)
+    return any(repair.kind == "rescale" for repair in result.repairs)
 
 
 def _summary(result: FixResult) -> Iterator[Row]:
     after = result.after
-    yield Row("before" if after else "source", _state(result.before))
+    yield Row("before" if after else "source", _state(result.before, result.not_run))
     if after:
-        yield Row("after", _state(after))
+        yield Row("after", _state(after, result.not_run))
+    if result.before.config:
+        yield Row("config", printable(result.before.config))
     several = len(Counter(check.after for check in result.output_checks)) > 1
     yield from (Row("outputs", _moved(check, names_stage=several)) for check in result.output_checks)
+    yield from (Row("confirmed", sentence) for sentence in result.confirmed)
+    yield from (Row("in doubt", sentence) for sentence in result.unverified)
     last = after if after and result.outcome == "written" else result.before
     yield from (Row("skipped", part) for part in skipped_parts(last))
-    if result.left_out:
-        yield Row(
-            "left out", printable(f"other copies of the weights, which were not repaired: {some(result.left_out, 6)}")
-        )
+    if _is_partly_measured(last, result.not_run):
+        yield Row("not run", printable(f"{some(result.not_run)}, so values there may overflow"))
+    for name, question in last.questions.items():
+        if question.state == "open":
+            yield Row(name, f"open: {printable(question.reason)}")
+    for reason, words in _LEFT_OUT.items():
+        if files := [file for file, why in result.left_out_because.items() if why == reason]:
+            yield Row("left out", printable(f"{words}: {some(files, 6)}"))
+    if result.unchecked_files:
+        words = "weights that were neither checked nor repaired. Delete any that hold this model again"
+        yield Row("copied", printable(f"{words}: {some(result.unchecked_files, 6)}"))
+    if result.removed_cards:
+        removed = f"The source's table was taken out of {printable(some(result.removed_cards))}."
+        yield Row("card", f"{removed} Run dtype-lint card on the copy to write a new one.")
     if result.outcome == "planned" and any(repair.kind != "rescale" for repair in result.repairs):
         yield Row("remark", "The real run checks the model again after these edits, and may repair or report more.")
+    command = next((question.command for question in last.questions.values() if question.command), None)
     if _is_untried_rescale(result) and last.probe_can_help:
-        yield Row("next", "Run fix again with --probe, which measures the values and compares the outputs.")
-    elif last.verdict == "unproven" and last.probe_can_help:
-        command = f"dtype-lint check {shlex.quote(printable(last.source))} --target {last.target} --probe"
+        yield Row("next", "Run fix again with --probe, which measures the values.")
+    elif last.verdict == "unproven" and command:
         tried = "Only a few inputs were tried. To run many more" if last.measured else "No input was tried. To run many"
-        yield Row("next", f"{tried} through the model:\n{CODE}{command}")
-    elif result.outcome == "unchanged" and not result.remaining and last.target in ("bf16", "fp32"):
+        yield Row("next", f"{tried} through the model:\n{CODE}{printable(command)}")
+    if result.outcome == "unchanged" and not result.remaining and last.target in ("bf16", "fp32"):
         yield Row("next", f"This is the result for {last.target}. To look for overflows in fp16, add --target fp16.")
 
 
-def _state(report: Report) -> str:
+def _is_partly_measured(report: Report, not_run: list[str]) -> bool:
+    return bool(not_run and report.measured and report.measured.peak) and report.questions["overflow"].state == "open"
+
+
+def _state(report: Report, not_run: list[str]) -> str:
     state = f"{report.verdict}: {headline(report)}"
     measured = report.measured
     values = [measured.peak.value] if measured and measured.peak and measured.headroom else []
     findings = (each for finding in report.findings for each in finding.with_folded())
     values += [abs(each.value) for each in findings if each.value and each.limit == FP16.max and _counts(each, report)]
     bounds = [layer.peak for layer in report.layers if layer.kind == "bound"]
-    if values:
+    if values and _is_partly_measured(report, not_run):
+        what, peak = "Of the values that were measured, the largest is", max(values)
+    elif values:
         what, peak = "Its largest value is", max(values)
     elif bounds and report.verdict == "pass":
         what, peak = "No value can exceed", max(bounds)
@@ -175,6 +201,8 @@ def _counts(finding: Finding, report: Report) -> bool:
 def _moved(check: OutputCheck, *, names_stage: bool) -> str:
     outputs = check.outputs
     start = f"after the {check.after}: " if names_stage else ""
+    start += f"{printable(check.component)}: " if check.component else ""
+    start += f"as in {check.served_by}: " if check.served_by else ""
     if outputs.relative_error is None:
         return start + outputs_in_words(outputs)
     how = "through the probe" if outputs.compared_by == "probe" else "in the run"

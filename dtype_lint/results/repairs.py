@@ -119,3 +119,5 @@ class Repair(Struct, frozen=True, kw_only=True):
     added_error: str = ""
     # What else changes for those who use the model.
     remarks: list[str] = []
+    # For a rescale: whether the value that the language head reads changes, so that no other head would fit.
+    changes_last_hidden_state: bool = False

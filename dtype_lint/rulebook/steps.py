@@ -77,6 +77,9 @@ class RmsNorm(Step):
     gain_offset: float = 0.0
     size_of: Name | None = None
     epsilon: Epsilon = 1e-6
+    # The epsilon that these engines use instead. `fix` verifies a rescale with both.
+    engine_epsilon: Epsilon | None = None
+    engines: list[str] = []
     # How many values are normalized together, where that is not all of them.
     size: Count | None = None
 

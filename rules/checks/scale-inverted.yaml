@@ -8,6 +8,7 @@ explanation: |
   scale with a large reciprocal, such as 0.00025141, is normal and is no finding.
 
   Single layers do have activations past 2688, so input scales are judged by the model's median first.
+  An input or KV scale that is about as large as the values that reached it in the run is no finding.
 thresholds:
   weight-amax:
     value: 100

@@ -4,7 +4,8 @@ evidence: stored
 effect_of: [scale-inverted]
 explanation: |
   Integer layouts and bf16 scales are loaded in the model's dtype. A bf16 scale can be far outside what
-  fp16 holds. Float32 scales of the FP8 and FP4 layouts stay float32, and are not checked here.
+  fp16 holds. Float32 scales of the FP8 and FP4 layouts are not checked here. They stay float32 on a GPU that has the
+  format. On others, the Marlin kernel takes FP8 scales in the model's dtype, and in SGLang NVFP4's global scale too.
 how: "{tensor}{index} is {value}. Its implied amax, the largest value that it can stand for, is {amax}."
 fix: Use {wider}, or quantize again from the model loaded in {target}.
 outcomes:

@@ -73,17 +73,22 @@ flow:
     count: [num_hidden_layers]
     flow:
       - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
-      # transformers gives the two inner norms a fixed epsilon.
+      # transformers gives the two inner norms a fixed epsilon, and the other engines give them the config's.
       - if: =q_lora_rank
         flow:
           - {affine: "{layer}self_attn.q_a_proj", outputs: =q_lora_rank}
-          - {rms_norm: "{layer}self_attn.q_a_layernorm", epsilon: 1.0e-6, as: short_q}
+          - &inner_norm
+            rms_norm: "{layer}self_attn.q_a_layernorm"
+            epsilon: 1.0e-6
+            engine_epsilon: =rms_norm_eps
+            engines: [vllm, sglang]
+            as: short_q
           - {affine: "{layer}self_attn.q_b_proj", outputs: =query_size, as: q}
         else:
           - {affine: "{layer}self_attn.q_proj", outputs: =query_size, as: q}
       - {affine: "{layer}self_attn.kv_a_proj_with_mqa", outputs: =kv_lora_rank + qk_rope_head_dim, from: normed}
       - {split: [short_kv, shared_k], sizes: "=[kv_lora_rank, qk_rope_head_dim]"}
-      - {rms_norm: "{layer}self_attn.kv_a_layernorm", epsilon: 1.0e-6, from: short_kv}
+      - {<<: *inner_norm, rms_norm: "{layer}self_attn.kv_a_layernorm", from: short_kv, as: normed_kv}
       - {affine: "{layer}self_attn.kv_b_proj", outputs: =num_attention_heads * (qk_nope_head_dim + v_head_dim)}
       - {split: [own_k, v], sizes: "=[qk_nope_head_dim, v_head_dim]"}
       - &rotate

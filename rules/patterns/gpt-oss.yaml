@@ -34,7 +34,14 @@ flow:
   - each_layer: "{prefix}layers.{n}"
     count: [num_hidden_layers]
     flow:
-      - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
+      - &norm
+        rms_norm: "{layer}input_layernorm"
+        epsilon: =rms_norm_eps
+        # vLLM does not read it from the config.
+        engine_epsilon: 1.0e-5
+        engines: [vllm]
+        from: residual
+        as: normed
       - {affine: "{layer}self_attn.q_proj", outputs: =query_size, needs_bias: =attention_bias, from: normed, as: q}
       - {affine: "{layer}self_attn.k_proj", outputs: =key_size, needs_bias: =attention_bias, from: normed, as: k}
       - {affine: "{layer}self_attn.v_proj", outputs: =key_size, needs_bias: =attention_bias, from: normed, as: v}
@@ -54,7 +61,7 @@ flow:
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, needs_bias: =attention_bias, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
 
-      - {rms_norm: "{layer}post_attention_layernorm", epsilon: =rms_norm_eps, as: normed}
+      - {<<: *norm, rms_norm: "{layer}post_attention_layernorm", from: residual_after_attention}
       - {affine: "{layer}mlp.router", outputs: =num_local_experts, needs_bias: true, as: router_logits}
       - {route: [normed, router_logits], top: =num_experts_per_tok, as: routed}
       - {affine: "{layer}mlp.experts.gate_up_proj", transposed: true, outputs: =2 * intermediate_size, needs_bias: true}
@@ -69,6 +76,6 @@ flow:
         as: expert_outputs
       - {mix: [expert_outputs, routed], as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
+  - {<<: *norm, rms_norm: "{prefix}norm"}
   - {affine: "{outer}lm_head", tied_to: "{prefix}embed_tokens", optional: true, final: true, predicts: next_token}
   - {affine: "{outer}score", from: normed, optional: true, final: true}

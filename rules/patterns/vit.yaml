@@ -19,16 +19,16 @@ flow:
     count: [num_hidden_layers]
     flow:
       - {layer_norm: "{layer}layernorm_before", from: residual, as: normed}
-      - {affine: "{layer}attention.attention.query", as: q}
-      - {affine: "{layer}attention.attention.key", from: normed}
-      - {affine: "{layer}attention.attention.value", from: normed, as: v}
+      - {affine: "{layer}attention.attention.query", outputs: =hidden_size, as: q}
+      - {affine: "{layer}attention.attention.key", outputs: =hidden_size, from: normed}
+      - {affine: "{layer}attention.attention.value", outputs: =hidden_size, from: normed, as: v}
       - attention: [q, v]
-      - {affine: "{layer}attention.output.dense", as: branch}
+      - {affine: "{layer}attention.output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
       - layer_norm: "{layer}layernorm_after"
-      - affine: "{layer}intermediate.dense"
+      - {affine: "{layer}intermediate.dense", outputs: =intermediate_size}
       - {activation: gelu, config: [hidden_act]}
-      - {affine: "{layer}output.dense", as: branch}
+      - {affine: "{layer}output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
   - {layer_norm: "{prefix}layernorm", from: residual, as: normed}
   - {affine: "{prefix}pooler.dense", optional: true}

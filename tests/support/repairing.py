@@ -9,14 +9,14 @@ from tests.support.checkpoints import QUANTIZED
 from tests.support.running import decoded, serious
 
 
-def repaired(source, verdict="pass", **options):
+def repaired(source, **options):
     """The output folder and the repairs. The source fails or warns, the output is clean, and stays as it is."""
     output = source.with_name(f"{source.name}-fixed")
     result = dtype_lint.fix(source, output, "bf16", **options)
     assert serious(result.before)
     assert result.outcome == "written", result.rejected_because or result.remaining
     report = dtype_lint.check(output, "bf16")
-    assert (serious(report), report.verdict) == ([], verdict)
+    assert (serious(report), report.fails("warning")) == ([], False)
     again = dtype_lint.fix(output, source.with_name("again"), "bf16", **options)
     assert again.outcome == "unchanged"
     return output, result.repairs

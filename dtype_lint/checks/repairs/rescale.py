@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
+from dtype_lint.checkpoint.model import Component
 from dtype_lint.checks.repairs.divisors import Divisors
 from dtype_lint.checks.repairs.norm_epsilons import follow_with_epsilons
 from dtype_lint.checks.repairs.offer import Offer
 from dtype_lint.checks.repairs.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
 from dtype_lint.checks.sites import bounded_sites
-from dtype_lint.checks.wiring import miswiring
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.run.residual import residual_sums
 from dtype_lint.flow.scaling import Group
 from dtype_lint.results.findings import Finding
-from dtype_lint.results.repairs import Multiply, Repair
+from dtype_lint.results.repairs import Multiply, Repair, SetJson
 from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.repairs import repair_facts
+from dtype_lint.settings.implied_targets import type_refused_in_fp16
 from dtype_lint.util.text import counted, printable, some
+from dtype_lint.weights.ends import text_config
 
 TOO_LARGE = (
     *("activation-overflow", "low-headroom", "affine-overflow", "norm-overflow", "embedding-overflow"),
@@ -76,12 +78,21 @@ def _is_damage(finding: Finding) -> bool:
 
 def _doubt(facts: Facts, instance: Instance) -> str | None:
     pattern, component = instance.pattern, instance.model.component
-    if any(model.component.is_adapter and model.component.folder == component.folder for model in facts.models):
-        return "The adapter in this folder would not fit the rescaled weights. Merge it into them first."
+    if adapter := next((model.component for model in facts.models if model.component.is_adapter), None):
+        return adapter_obstacle(adapter.weight_set.label)
+    if refused := type_refused_in_fp16(component.model_types()[:1], facts.deployment):
+        return f"The engine that you named refuses {refused} models in fp16, so a copy for fp16 would be of no use."
     if any(weight not in facts.scans for weight in instance.model.weights) and (instance.doubt or instance.obstacle):
         return "A rescale needs the tensors that --include or --exclude leave out."
-    doubt = instance.doubt or miswiring(facts, instance) or (instance.obstacle if pattern.exact else None)
+    doubt = instance.doubt or facts.miswiring(instance) or (instance.obstacle if pattern.exact else None)
     return doubt and f"The {pattern.id} pattern may not describe this model: {doubt}."
+
+
+def adapter_obstacle(file: str) -> str:
+    return (
+        f"The adapter {printable(file)} would not fit the rescaled weights. "
+        "Merge it into them first, or move it out of the model's folder."
+    )
 
 
 def _obstacle(divisors: Divisors, peaks: Sequence[NodePeak]) -> str | None:
@@ -92,10 +103,12 @@ def _obstacle(divisors: Divisors, peaks: Sequence[NodePeak]) -> str | None:
     return None
 
 
-def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repair:
+def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repair | str:
     # Values with no finding get the same headroom, since the model has to be rewritten anyway.
     for peak in peaks:
         divisors.make_room(peak)
+    if not divisors.chosen:
+        return "No value that can be divided is large enough to need it."
     divisors.lift_small_weights(run_peaks(facts, divisors.instance))
     places = _places(divisors)
     config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
@@ -113,7 +126,11 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
             f"language head that is tied to the embedding, the logits will be {divisor:,.0f} times too small."
         )
     if any(isinstance(edit, Multiply) and edit.offset for edit in edits):
-        remarks.append("Gains that are stored as 1 + weight were changed. They lose precision if loaded in bf16.")
+        config_edits += _loading_in_fp16(divisors.instance.model.component)
+        remarks.append(
+            "Gains that are stored as 1 + weight were changed, and bf16 cannot hold them. "
+            "So the copy is for fp16 or fp32 only, and its config asks for float16."
+        )
     if disturbed:
         names = some([printable(node.label) for node in disturbed])
         remarks.append(f"The epsilon of {names} cannot be kept in proportion to its input, so the outputs will move.")
@@ -122,7 +139,18 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
         summary=f"Divide {places}{'' if disturbed else _SAME_OUTPUTS}.",
         edits=[*edits, *config_edits],
         remarks=remarks,
+        changes_last_hidden_state=any(divisors.of(head.inputs[0]) != 1 for head in divisors.heads),
     )
+
+
+def _loading_in_fp16(component: Component) -> list[SetJson]:
+    """Loaders take the dtype from the config. Some read the outer one, and others that of the text model."""
+    config = component.config
+    sections = [([], config), *(([key], value) for key, value in config.items() if value is text_config(component))]
+    paths = [[*path, key] for path, section in sections for key in ("dtype", "torch_dtype") if key in section]
+    if config and not any(len(path) == 1 for path in paths):
+        paths.append(["dtype"])
+    return [SetJson(component.config_file, path, "float16") for path in paths]
 
 
 def _places(divisors: Divisors) -> str:

@@ -6,6 +6,14 @@ from typing import NamedTuple
 
 from dtype_lint.checks import scale_inversion
 from dtype_lint.checks.repairs.offer import Offer, refusals
+from dtype_lint.checks.scale_evidence import (
+    SAME_VALUE,
+    fit_the_run,
+    format_shows_inversion,
+    measured_peaks,
+    reciprocal_range,
+    widest_range,
+)
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Invert, Rename, Repair
@@ -22,12 +30,11 @@ _PEER_RATIO = 10
 _SMALLEST_WEIGHT_AMAX = 1e-3
 # A model counts as inverted throughout if at most this share of its scales is clearly the right way up.
 _HEALTHY_SHARE = 0.1
-# Reciprocals that were rounded to bf16 twice agree to within this.
-_SAME_VALUE = 1.02
 
 _UNLIKE_PEERS = "Its reciprocal does not fit the model's other scales either, so it may be damaged and not inverted."
 _UNLIKE_SIBLING = "Its reciprocal differs from the scale of the projection that it is fused with, so it may be damaged."
 _MAY_BE_REAL = "The activations may really be this large. Run --probe to compare the scale with them."
+_UNLIKE_ACTIVATIONS = "The reciprocals do not fit the values that reach these scales either. Calibrate the model again."
 _MIXED = "Only some of the tensor's values look inverted."
 _DAMAGED = "The tensor also holds zeros, NaN or Inf, which have no usable reciprocal."
 _EXPONENTS = "Exporters do not invert scales that are stored as exponents, so these may be damaged."
@@ -48,16 +55,12 @@ class _Stored(NamedTuple):
         return min(map(self.tally.scale.multiplier, (self.tally.low, self.tally.high)))
 
     @property
-    def largest(self) -> float:
-        return max(map(self.tally.scale.multiplier, (self.tally.low, self.tally.high)))
-
-    @property
     def amax(self) -> float:
-        return self.largest * self.tally.scale.code_max
+        return widest_range(self.tally)
 
     @property
     def inverse_amax(self) -> float:
-        return self.tally.scale.code_max / self.smallest
+        return reciprocal_range(self.tally)
 
 
 def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
@@ -79,6 +82,7 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
         reading = _Reading(facts, model, suspected)
         for role in ("global", "weight", "input", "kv"):
             reading.judge([each for each in scales if each.tally.scale.role == role and each.tally.high], reported)
+        reading.hold_against_the_run(scales)
         doubts = {position: reason for name, reason in reading.doubts.items() for position in reported.get(name, ())}
         yield from refusals({at: reason for at, reason in doubts.items() if findings[at].severity != "note"})
         chosen = [
@@ -148,6 +152,20 @@ class _Reading:
         self.unsuspected += [each.name for each in alike if not _damage(each)]
         self.inverted.update(self.unsuspected)
 
+    def hold_against_the_run(self, scales: list[_Stored]) -> None:
+        """Activations mean nothing while a weight is misread. `fix` then does this on the corrected copy."""
+        inverted = [each for each in scales if each.name in self.inverted and not each.tally.scale.foreign]
+        if any(each.name in self._suspected and each.tally.scale.role in ("weight", "global") for each in scales):
+            return
+        for role in ("input", "kv"):
+            group = [each for each in inverted if each.tally.scale.role == role]
+            fits = fit_the_run(
+                {each.name: each.inverse_amax for each in group}, measured_peaks(self._facts, self._model)
+            )
+            if fits is False and not format_shows_inversion(self._facts, self._model, group):
+                self.doubts |= {each.name: _UNLIKE_ACTIVATIONS for each in group}
+                self.unsuspected = [name for name in self.unsuspected if name not in self.doubts]
+
     def _is_serious(self, suspect: _Stored) -> bool:
         return self._suspected[suspect.name].severity != "note"
 
@@ -157,7 +175,7 @@ class _Reading:
         if suspect.smallest <= 1 and not is_systematic:
             return _MIXED
         if (sibling := self._healthy_sibling(suspect)) is not None:
-            return None if 1 / _SAME_VALUE < sibling.amax / suspect.inverse_amax < _SAME_VALUE else _UNLIKE_SIBLING
+            return None if 1 / SAME_VALUE < sibling.amax / suspect.inverse_amax < SAME_VALUE else _UNLIKE_SIBLING
         if not is_of_weights and not is_systematic and suspect.smallest < self._rule.threshold("fatal"):
             return _MAY_BE_REAL
         if span:

@@ -1,0 +1,46 @@
+"""A source or a draft, once it has been checked."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.collect.survey import Survey
+from dtype_lint.numerics.targets import Target
+from dtype_lint.repair.contents import root_of
+from dtype_lint.results.findings import Finding, Report
+from dtype_lint.weights.resolve import Model
+
+
+@dataclass(frozen=True)
+class Checked:
+    survey: Survey
+    target: Target
+    report: Report
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.survey.facts(self.target)
+
+    def faults(self) -> Iterator[Finding]:
+        """The errors and warnings, with those that are folded under others."""
+        findings = (finding for cause in self.report.findings for finding in cause.with_folded())
+        return (finding for finding in findings if finding.severity != "note")
+
+    def parts_not_run(self) -> list[str]:
+        """Each stack of layers, or other module, that no input went through. Experts that none reached do not count."""
+        used = {weight for seen in self.facts.observations.values() for weight in seen.used}
+        weights = (weight for model in self.facts.models for weight in model.weights if weight not in used)
+        left = (weight for weight in weights if weight.is_computed_with and not weight.place.is_routed)
+        return sorted({weight.place.stack or weight.module for weight in left})
+
+    def original_of(self, copied: Model) -> Model | None:
+        """The model here that a draft's model was made from. Two of them can come from one, through a link."""
+        checkpoint = self.survey.checkpoint
+        identity, root = checkpoint.store.identity, root_of(checkpoint)
+        files = {identity(posixpath.join(root, file)) for file in copied.component.files}
+        sharing = [model for model in self.survey.models if not files.isdisjoint(map(identity, model.component.files))]
+        # In the Hub cache, equal files of two components are one file.
+        folder = posixpath.join(root, copied.component.folder).rstrip("/")
+        return max(sharing, key=lambda model: model.component.folder == folder, default=None)

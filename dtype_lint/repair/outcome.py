@@ -1,0 +1,17 @@
+"""What verifying some repairs showed."""
+
+from dataclasses import dataclass, field
+
+from dtype_lint.results.fix import OutputCheck
+
+
+@dataclass
+class Outcome:
+    output_checks: list[OutputCheck] = field(default_factory=list)
+    confirmed: list[str] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+    # The first reason not to keep them.
+    rejection: str | None = None
+
+    def reject(self, reason: str | None) -> None:
+        self.rejection = self.rejection or reason
