@@ -1,5 +1,5 @@
 # The values that a key of config.json can have in any model. Keys are regular expressions that match a whole key.
-# Null is possible for all but the keys of never_null. Tests hold this against the default configs of transformers.
+# Null is possible for all of them. Tests hold this against the default configs of transformers.
 
 # `type` is int, number, bool, str or object. `per_layer` allows a list of such values in the place of one.
 kinds:
@@ -9,16 +9,17 @@ kinds:
     per_layer: true
     keys: [hidden_size, d_model, n_embd, dim, d_kv, 'num_(hidden|decoder)_layers', n_layers?, num_attention_heads, n_heads?,
            num_heads, '(en|de)coder_attention_heads', num_key_value_heads, vocab_size, n_positions, num_channels,
-           original_max_position_embeddings, 'linear_\w+_(heads|dim)', 'index_(head_dim|n_heads|topk)', decoder_sparse_step,
+           '(original_)?max_position_embeddings', head_dim, relative_attention_num_buckets,
+           'linear_\w+_(heads|dim)', 'index_(head_dim|n_heads|topk)', decoder_sparse_step,
            global_attn_every_n_layers, no_rope_layer_interval]
   - needs: a whole number of 0 or more
     type: int
     above: -1
     per_layer: true
-    keys: ['\w*intermediate_size', d_ff, hidden_dim, n_inner, '(en|de)coder_(layers|ffn_dim)', num_layers, '(\w+_)?head_dim',
+    keys: ['\w*intermediate_size', d_ff, hidden_dim, n_inner, '(en|de)coder_(layers|ffn_dim)', num_layers, '\w+_head_dim',
            '(q|kv)_lora_rank', 'n(um)?_(\w+_)?experts', num_experts_per_tok, top_k_experts, n_group, topk_group,
            first_k_dense_replace, num_nextn_predict_layers, num_kv_shared_layers, type_vocab_size, patch_size,
-           max_position_embeddings, 'relative_attention_(num_buckets|max_distance)', local_attention, rotary_dim]
+           relative_attention_max_distance, local_attention, rotary_dim]
   # Published configs switch these off with -1.
   - needs: a whole number
     type: int
@@ -59,10 +60,13 @@ kinds:
     per_layer: true
     keys: ['rope_(parameters|scaling)', '(text|vision|audio)_config', id2label]
 
-# In the config of a model that holds no other.
-never_null: [hidden_size, num_hidden_layers, num_attention_heads, d_model, n_embd, n_layer, n_head]
+# Keys that transformers looks up among its activation functions, and those that it looks up in torch.
+activation_keys: [hidden_act, hidden_activation, activation_function, activation, dense_act_fn]
+dtype_keys: [dtype, torch_dtype]
+dtypes: 'b?float\d*(_\w+)?|half|double|u?int\d+'
 # Model types that give some key another meaning.
 other_meanings:
   efficientloftr: [partial_rotary_factor]
+  glm5_next_text: [head_dim]
   lxmert: [num_hidden_layers]
   musicflamingo: [max_position_embeddings]

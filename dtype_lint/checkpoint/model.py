@@ -134,7 +134,9 @@ class Checkpoint:
     def skipped(self) -> list[Skipped]:
         reason = "this component has no safetensors weights"
         weightless = [Skipped(f"{folder or '.'}/", reason) for folder in self.weightless_folders]
-        return weightless + [entry for component in self.components for entry in component.skipped]
+        unreadable = self.store.unreadable_folders.items()
+        unlisted = [Skipped(folder, f"this folder cannot be read: {cause}") for folder, cause in unreadable]
+        return weightless + unlisted + [entry for component in self.components for entry in component.skipped]
 
     @property
     def remarks(self) -> list[str]:

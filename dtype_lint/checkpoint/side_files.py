@@ -6,15 +6,16 @@ import re
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.index import stays_inside
 from dtype_lint.checkpoint.model import Component
-from dtype_lint.checkpoint.vocabulary import vocabulary_in
+from dtype_lint.checkpoint.vocabulary import PROCESSOR_FILES, vocabulary_in
 from dtype_lint.results.findings import Skipped
 from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.storage.store import Store
 
 _OPTIONAL_SETTINGS = (
-    *("processor_config.json", "video_preprocessor_config.json"),
-    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+    "video_preprocessor_config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 )
 _LOADED_ENDINGS = (".safetensors", ".json", ".txt", ".model", ".jinja")
 
@@ -28,6 +29,9 @@ def check_side_files(store: Store, component: Component) -> None:
     folder.json("generation_config.json", dict, "ignored")
     for name in _OPTIONAL_SETTINGS:
         folder.json(name, dict)
+    # The processor's settings may be in either file.
+    for name in PROCESSOR_FILES:
+        folder.json(name, dict, may_be_empty=all(other in folder for other in PROCESSOR_FILES))
     if isinstance(named := component.config.get("transformers_weights"), str) and stays_inside(named):
         folder.require([named], "the config's transformers_weights names it")
     _check_modules(folder)

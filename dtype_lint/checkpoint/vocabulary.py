@@ -14,7 +14,7 @@ from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 
 _SPECIAL_TOKEN = re.compile(r"<\S{2,}>")
-_PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
+PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
 # The tokenizers library keeps an id in 32 bits.
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
@@ -69,7 +69,7 @@ def read_vocabulary(store: Store, component: Component) -> Vocabulary:
     processor = vocabulary.settings.get("processor_class")
     if isinstance(processor, str) and any(map(component.config.get, model_files().media_settings)):
         files = Folder(store, component.folder)
-        files.require(_PROCESSOR_FILES, f"tokenizer_config.json names {processor[:80]}", "processor")
+        files.require(PROCESSOR_FILES, f"tokenizer_config.json names {processor[:80]}", "processor")
         return replace(vocabulary, faults=(*vocabulary.faults, *files.faults))
     return vocabulary
 

@@ -1,4 +1,4 @@
-"""The values that a key of config.json can have, from `rules/config_values.yaml`."""
+"""The values that a key of config.json can have, from `rules/config_values.yaml` and `rules/config_types.yaml`."""
 
 import math
 import re
@@ -46,11 +46,26 @@ class ConfigValues(Struct, forbid_unknown_fields=True):
     """The YAML file explains each field."""
 
     kinds: list[Kind]
-    never_null: list[str]
+    activation_keys: list[str]
+    dtype_keys: list[str]
+    dtypes: str
     other_meanings: dict[str, list[str]]
 
     def kind_of(self, key: str) -> Kind | None:
         return next((kind for kind in self.kinds if re.fullmatch("|".join(kind.keys), key[:100])), None)
+
+
+class ConfigTypes(Struct, forbid_unknown_fields=True):
+    activations: str
+    # By model type, and then by the types that the keys may have, such as `int or null`.
+    keys_by_types: dict[str, dict[str, str]]
+
+    def declared(self, model_type: str) -> dict[str, str]:
+        return {key: types for types, keys in self.keys_by_types.get(model_type, {}).items() for key in keys.split()}
+
+
+def config_types() -> ConfigTypes:
+    return shipped_data("config_types.yaml", ConfigTypes)
 
 
 def config_values() -> ConfigValues:

@@ -10,6 +10,10 @@
   base: quantized/llama-bf16
   config: {rope_parameters: {rope_theta: -1}, auto_map: {AutoModel: code.Model}}
   fires: {severity: note}
+- name: a null where transformers takes none
+  base: quantized/llama-bf16
+  config: {attention_bias: null}
+  fires: {severity: warning}
 - name: a base that is a whole number, and a padding token that is switched off
   base: quantized/llama-bf16
   config: {rope_parameters: {rope_theta: 10000}, pad_token_id: -1}

@@ -45,6 +45,7 @@ def header_findings(checkpoint):
         models=[resolve(component, checkpoint.store) for component in checkpoint.components],
         targets=[parse_target("bf16")],
         target_reasons={},
+        copy_folders={},
         instances=[],
         tied_heads={},
         scans={},

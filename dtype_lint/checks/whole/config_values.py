@@ -1,6 +1,7 @@
 """Values in config.json that no model can have."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from dtype_lint.checks.whole.fault import HeaderFacts
 from dtype_lint.flow.wiring import own_code
 from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.anatomy import anatomy
-from dtype_lint.rulebook.config_values import config_values
+from dtype_lint.rulebook.config_values import config_types, config_values
 from dtype_lint.rulebook.names import names
 from dtype_lint.weights.resolve import Model
 
 _LONGEST_VALUE = 60
+_JSON_TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "list", dict: "object", type(None): "null"}
 
 
 class Impossible(NamedTuple):
@@ -23,6 +25,7 @@ class Impossible(NamedTuple):
     key: str
     value: object
     needs: str
+    outcome: str = "impossible"
 
 
 def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
@@ -30,10 +33,10 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
     config = component.config
     has_own_code = own_code(component) and config.get("model_type") not in names().published_with_code
     is_sure = not has_own_code and ("model_type" in config or "_class_name" in config)
-    for key, value, needs in impossible_values(config):
+    for key, value, needs, outcome in impossible_values(config):
         text = json.dumps(value, ensure_ascii=False)
         yield facts.rule("impossible-setting").finding(
-            "impossible" if is_sure else "unusual",
+            outcome if is_sure else "unusual",
             subject=f"{component.config_file}:{key}",
             file=component.config_file,
             key=key,
@@ -47,21 +50,30 @@ def impossible_values(config: Config) -> Iterator[Impossible]:
     exempt: list[str] = []
     for path, section in sections:
         exempt += known.other_meanings.get(str(section.get("model_type")), ())
-        nested = {
-            key: value for key, value in section.items() if isinstance(value, dict) and _is_section(path, key, value)
-        }
-        sections += [(f"{path}{key}.", value) for key, value in nested.items()]
-        is_one_model = "model_type" in section and all(key.startswith("rope_") for key in nested)
+        nested = ((key, value) for key, value in section.items() if isinstance(value, dict))
+        sections += [(f"{path}{key}.", value) for key, value in nested if _is_section(path, key, value)]
         wrong = [
             Impossible(key, value, kind.needs)
             for key, value in section.items()
-            if (value is not None or (is_one_model and key in known.never_null))
-            and (kind := known.kind_of(key))
-            and not kind.allows(value)
+            if value is not None and (kind := known.kind_of(key)) and not kind.allows(value)
         ]
-        for key, value, needs in wrong or _contradictions(section):
-            if key not in exempt:
-                yield Impossible(path + key, value, needs)
+        # A repo's own config class declares its own types.
+        refused = () if "auto_map" in config else _refused_by_transformers(section)
+        by_key = {found.key: found for found in (*refused, *(wrong or _contradictions(section)))}
+        yield from (found._replace(key=path + key) for key, found in by_key.items() if key not in exempt)
+
+
+def _refused_by_transformers(config: Config) -> Iterator[Impossible]:
+    """Its config classes are strict: where one declares a float, it takes no int."""
+    known, activations = config_values(), config_types().activations.split()
+    declared = config_types().declared(str(config.get("model_type")))
+    for key, value in config.items() if declared else ():
+        if key in declared and _JSON_TYPES[type(value)] not in declared[key].split():
+            yield Impossible(key, value, f"of type {declared[key]}", "refused")
+        elif key in known.activation_keys and key in declared and value not in (None, *activations):
+            yield Impossible(key, value, "an activation function that it knows", "refused")
+        elif key in known.dtype_keys and not (isinstance(value, dict | None) or re.fullmatch(known.dtypes, str(value))):
+            yield Impossible(key, value, "a dtype of torch, such as bfloat16", "refused")
 
 
 def _is_section(path: str, key: str, value: Config) -> bool:

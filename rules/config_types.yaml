@@ -1,0 +1,467 @@
+# What the configs of transformers 5.27.1 accept, for the model types with a pattern.
+# Written by tests/support/config_types.py. Each list is a string of words.
+activations: gelu gelu_10 gelu_accurate gelu_fast gelu_new gelu_python gelu_python_tanh gelu_pytorch_tanh hardswish
+  laplace leaky_relu linear mish prelu quick_gelu relu relu2 relu6 sigmoid silu sqrtsoftplus swish tanh xielu
+keys_by_types:
+  bert:
+    bool: use_cache is_decoder add_cross_attention tie_word_embeddings
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    float or int or null: classifier_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+      type_vocab_size
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  camembert:
+    bool: use_cache is_decoder add_cross_attention tie_word_embeddings
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    float or int or null: classifier_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+      type_vocab_size
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  deepseek_v3:
+    bool: output_router_logits use_cache tie_word_embeddings attention_bias
+    bool or null: norm_topk_prob rope_interleave
+    float: routed_scaling_factor initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers num_attention_heads
+      n_shared_experts n_routed_experts kv_lora_rank qk_rope_head_dim qk_nope_head_dim max_position_embeddings
+      num_mtp_layers
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads q_lora_rank v_head_dim n_group topk_group num_experts_per_tok first_k_dense_replace
+      pad_token_id bos_token_id pretraining_tp
+    str: hidden_act
+  deepseek_v32:
+    bool: output_router_logits norm_topk_prob use_cache tie_word_embeddings attention_bias mlp_bias
+    float: routed_scaling_factor initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers num_attention_heads
+      num_key_value_heads n_shared_experts n_routed_experts kv_lora_rank q_lora_rank qk_rope_head_dim v_head_dim
+      qk_nope_head_dim n_group topk_group num_experts_per_tok max_position_embeddings index_topk index_head_dim
+      index_n_heads head_dim first_k_dense_replace
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: mlp_layer_types layer_types
+    object or null: rope_parameters
+    str: hidden_act
+  distilbert:
+    bool: sinusoidal_pos_embds tie_word_embeddings
+    float: initializer_range
+    float or int: dropout attention_dropout qa_dropout seq_classif_dropout
+    int: vocab_size max_position_embeddings n_layers n_heads dim hidden_dim
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: activation
+  gemma:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: use_bidirectional_attention
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  gemma2:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: use_bidirectional_attention
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    float or null: final_logit_softcapping attn_logit_softcapping
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings query_pre_attn_scalar
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id sliding_window
+    list or null: layer_types
+    str: hidden_activation
+  gemma3:
+    bool or null: tie_word_embeddings
+    float or null: initializer_range
+    int or null: mm_tokens_per_image boi_token_index eoi_token_index image_token_index
+  gemma3_text:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: use_bidirectional_attention
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    float or null: final_logit_softcapping attn_logit_softcapping
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings query_pre_attn_scalar
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id sliding_window
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_activation
+  gemma4:
+    bool: tie_word_embeddings
+    float or null: initializer_range
+    int or null: boi_token_id eoi_token_id image_token_id video_token_id boa_token_id eoa_token_index audio_token_id
+  gemma4_text:
+    bool: use_cache tie_word_embeddings attention_bias attention_k_eq_v enable_moe_block use_double_wide_mlp
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    float or null: final_logit_softcapping
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings sliding_window vocab_size_per_layer_input hidden_size_per_layer_input num_kv_shared_layers
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id num_experts top_k_experts moe_intermediate_size
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_activation
+  gemma4_unified:
+    bool: tie_word_embeddings
+    float or null: initializer_range
+    int or null: boi_token_id eoi_token_id image_token_id video_token_id boa_token_id eoa_token_index audio_token_id
+  gemma4_unified_text:
+    bool: use_cache tie_word_embeddings attention_bias attention_k_eq_v use_double_wide_mlp
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    float or null: final_logit_softcapping
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings sliding_window num_kv_shared_layers
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_activation
+  glm:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads head_dim pad_token_id bos_token_id
+    str: hidden_act
+  glm4:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  glm4_moe:
+    bool: use_cache tie_word_embeddings attention_bias output_router_logits norm_topk_prob use_qk_norm
+    float: initializer_range rms_norm_eps routed_scaling_factor
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings moe_intermediate_size num_experts_per_tok n_shared_experts n_routed_experts n_group
+      topk_group first_k_dense_replace num_mtp_layers
+    int or list or null: eos_token_id
+    int or null: bos_token_id pad_token_id
+    str: hidden_act
+  glm4_moe_lite:
+    bool: output_router_logits norm_topk_prob use_cache tie_word_embeddings rope_interleave attention_bias
+    float: routed_scaling_factor initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers num_attention_heads
+      num_key_value_heads n_shared_experts n_routed_experts kv_lora_rank qk_rope_head_dim v_head_dim qk_nope_head_dim
+      n_group topk_group num_experts_per_tok max_position_embeddings pretraining_tp
+    int or list or null: eos_token_id
+    int or null: q_lora_rank pad_token_id bos_token_id
+    list or null: mlp_layer_types
+    str: hidden_act
+  glm_moe_dsa:
+    bool: output_router_logits norm_topk_prob use_cache tie_word_embeddings attention_bias mlp_bias
+    float: routed_scaling_factor initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers num_attention_heads
+      num_key_value_heads n_shared_experts n_routed_experts kv_lora_rank q_lora_rank qk_rope_head_dim v_head_dim
+      qk_nope_head_dim n_group topk_group num_experts_per_tok max_position_embeddings index_topk index_head_dim
+      index_n_heads head_dim first_k_dense_replace
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: mlp_layer_types layer_types indexer_types
+    object or null: rope_parameters
+    str: hidden_act
+  gpt2:
+    bool: summary_use_proj summary_proj_to_labels scale_attn_weights use_cache scale_attn_by_inverse_layer_idx
+      reorder_and_upcast_attn add_cross_attention tie_word_embeddings
+    float: layer_norm_epsilon initializer_range
+    float or int: resid_pdrop embd_pdrop attn_pdrop summary_first_dropout
+    int: vocab_size n_positions n_embd n_layer n_head
+    int or list or null: eos_token_id
+    int or null: n_inner bos_token_id pad_token_id
+    str: activation_function summary_type
+    str or null: summary_activation
+  gpt_neox:
+    bool: use_cache tie_word_embeddings use_parallel_residual attention_bias is_decoder
+    float: initializer_range layer_norm_eps
+    float or int: attention_dropout hidden_dropout classifier_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: bos_token_id pad_token_id
+    str: hidden_act
+  gpt_oss:
+    bool: tie_word_embeddings output_router_logits use_cache attention_bias
+    float: initializer_range rms_norm_eps swiglu_alpha swiglu_limit router_aux_loss_coef
+    float or int: attention_dropout
+    int: num_hidden_layers num_local_experts vocab_size hidden_size intermediate_size head_dim num_attention_heads
+      num_key_value_heads max_position_embeddings num_experts_per_tok
+    int or list or null: eos_token_id
+    int or null: sliding_window pad_token_id bos_token_id
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_act
+  llama:
+    bool: use_cache tie_word_embeddings attention_bias mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id pretraining_tp head_dim
+    str: hidden_act
+  minimax_m2:
+    bool: use_cache tie_word_embeddings output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings num_experts_per_tok num_local_experts
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  ministral:
+    bool: use_cache tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: head_dim pad_token_id bos_token_id sliding_window
+    list or null: layer_types
+    str: hidden_act
+  ministral3:
+    bool: use_cache tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id sliding_window
+    str: hidden_act
+  mistral:
+    bool: use_cache tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: head_dim pad_token_id bos_token_id sliding_window
+    str: hidden_act
+  mixtral:
+    bool: use_cache tie_word_embeddings output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings num_experts_per_tok num_local_experts
+    int or list or null: eos_token_id
+    int or null: head_dim pad_token_id bos_token_id sliding_window
+    str: hidden_act
+  modernbert:
+    bool: norm_bias attention_bias mlp_bias decoder_bias classifier_bias deterministic_flash_attn sparse_prediction
+      tie_word_embeddings
+    float: initializer_range initializer_cutoff_factor norm_eps
+    float or int: attention_dropout embedding_dropout mlp_dropout classifier_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      local_attention sparse_pred_ignore_index
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id cls_token_id sep_token_id
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_activation classifier_activation
+  mpnet:
+    bool: tie_word_embeddings
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+      relative_attention_num_buckets
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  mt5:
+    bool: use_cache tie_word_embeddings is_decoder
+    float: layer_norm_epsilon initializer_factor
+    float or int: dropout_rate classifier_dropout
+    int: vocab_size d_model d_kv d_ff num_layers num_heads relative_attention_num_buckets
+      relative_attention_max_distance
+    int or list or null: eos_token_id
+    int or null: num_decoder_layers bos_token_id pad_token_id decoder_start_token_id
+    str: feed_forward_proj
+  phi3:
+    bool: use_cache tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: resid_pdrop embd_pdrop attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      original_max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads bos_token_id pad_token_id sliding_window
+    str: hidden_act
+  qwen2:
+    bool: use_cache tie_word_embeddings use_sliding_window
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      max_window_layers
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads sliding_window pad_token_id bos_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen2_5_vl:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen2_5_vl_text:
+    bool: use_cache
+    bool or null: use_sliding_window
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads sliding_window max_window_layers bos_token_id pad_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen2_moe:
+    bool: use_cache tie_word_embeddings use_sliding_window norm_topk_prob output_router_logits qkv_bias
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      max_window_layers decoder_sparse_step moe_intermediate_size shared_expert_intermediate_size num_experts_per_tok
+      num_experts
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads sliding_window pad_token_id bos_token_id
+    list or null: mlp_only_layers layer_types
+    str: hidden_act
+  qwen2_vl:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen2_vl_text:
+    bool: use_cache
+    bool or null: use_sliding_window
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads sliding_window max_window_layers bos_token_id pad_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen3:
+    bool: use_cache tie_word_embeddings attention_bias use_sliding_window
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads head_dim max_position_embeddings
+      max_window_layers
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads sliding_window pad_token_id bos_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen3_5_moe_text:
+    bool: use_cache tie_word_embeddings attention_bias output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads num_key_value_heads max_position_embeddings
+      head_dim linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads
+      linear_num_value_heads moe_intermediate_size shared_expert_intermediate_size num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen3_5_text:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings head_dim linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim
+      linear_num_key_heads linear_num_value_heads
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: layer_types
+    str: hidden_act
+  qwen3_moe:
+    bool: use_cache tie_word_embeddings attention_bias use_sliding_window norm_topk_prob output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings decoder_sparse_step moe_intermediate_size num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: sliding_window pad_token_id bos_token_id
+    list or null: mlp_only_layers
+    str: hidden_act
+  qwen3_next:
+    bool: use_cache tie_word_embeddings attention_bias norm_topk_prob output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings head_dim linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim
+      linear_num_key_heads linear_num_value_heads decoder_sparse_step moe_intermediate_size
+      shared_expert_intermediate_size num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: mlp_only_layers layer_types
+    str: hidden_act
+  qwen3_vl_moe_text:
+    bool: use_cache tie_word_embeddings attention_bias output_router_logits
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings decoder_sparse_step moe_intermediate_size num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id head_dim
+    list or null: mlp_only_layers
+    str: hidden_act
+  qwen3_vl_text:
+    bool: use_cache attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads head_dim max_position_embeddings
+    int or null: num_key_value_heads pad_token_id
+    str: hidden_act
+  roberta:
+    bool: use_cache is_decoder add_cross_attention tie_word_embeddings
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    float or int or null: classifier_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+      type_vocab_size
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  smollm3:
+    bool: use_cache use_sliding_window attention_bias mlp_bias tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      no_rope_layer_interval
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id sliding_window
+    list or null: no_rope_layers layer_types
+    str: hidden_act
+  t5:
+    bool: use_cache is_decoder
+    float: layer_norm_epsilon initializer_factor
+    float or int: dropout_rate classifier_dropout
+    int: vocab_size d_model d_kv d_ff num_layers num_heads relative_attention_num_buckets
+      relative_attention_max_distance
+    int or list or null: eos_token_id
+    int or null: num_decoder_layers pad_token_id
+    str: feed_forward_proj
+  vit:
+    bool: qkv_bias
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    int: hidden_size num_hidden_layers num_attention_heads intermediate_size num_channels encoder_stride
+    int or list: image_size patch_size
+    int or null: pooler_output_size
+    str: hidden_act pooler_act
+  xlm-roberta:
+    bool: use_cache is_decoder add_cross_attention tie_word_embeddings
+    float: initializer_range layer_norm_eps
+    float or int: hidden_dropout_prob attention_probs_dropout_prob
+    float or int or null: classifier_dropout
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size max_position_embeddings
+      type_vocab_size
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
