@@ -1,4 +1,4 @@
-# How --reference pairs the tensors of two checkpoints.
+# How --reference pairs the tensors and the settings of two checkpoints.
 
 # Parts of a name that say only which class saved the model.
 wrappers: [model, language_model, text_model, transformer, base_model, module, _orig_mod, backbone, switch_glu]
@@ -17,10 +17,36 @@ unused:
   - {classes: '', tensors: 'EncDecAttention\.relative_attention_bias|\bmasked_spec_embed$'}
   # A second name for the bias of the head.
   - {classes: '', tensors: '\b(predictions|lm_head)\.decoder\.bias$'}
-# Settings that change what a model computes and leave no trace in its tensors.
-settings:
-  [rope_theta, partial_rotary_factor, num_attention_heads, num_key_value_heads, num_experts_per_tok, norm_topk_prob,
-   routed_scaling_factor]
+
+# Every setting is compared, but for these. Each is a regular expression for a whole key, in any file.
+ignored_settings:
+  # Where the file came from, and which class wrote it.
+  - '_.*|.*_version|name_or_path|base_model_name_or_path|.*_class|(image|video)_processor_type|feature_extractor_type'
+  # Training, and what is returned besides the result.
+  - '.*(dropout|pdrop|layerdrop|drop_path|initializer|loss_coef|jitter_noise).*|init_(std|xavier_std)|gradient_checkpointing'
+  - 'use_cache|cache_implementation|attn_implementation|output_(attentions|hidden_states|scores|logits|router_logits)'
+  - 'return_dict.*|inference_mode|task_specific_params|transformers\.js_config|label2id|mel_filters'
+  # What an export is meant to change, and what the comparison of the weights judges.
+  - '(torch_)?dtype|(quantization|compression)(_config)?|vocab_size|tie_word_embeddings|transformers_weights'
+  # Exporters fill these in. The end tokens are compared as a set.
+  - '(bos|eos|pad)_token_id'
+# Values that tools write in more than one way, each with the one that it stands for.
+same_values:
+  {T5WithLMHeadModel: T5ForConditionalGeneration, LLaMAForCausalLM: LlamaForCausalLM, mrope: default, su: longrope}
+# What a setting is where no file states it. Those for generation come from transformers' GenerationConfig, and old
+# checkpoints have them in config.json.
+config_defaults: {id2label: {'0': LABEL_0, '1': LABEL_1}}
+generation_defaults:
+  {max_length: 20, min_length: 0, do_sample: false, early_stopping: false, num_beams: 1, num_beam_groups: 1,
+   diversity_penalty: 0, temperature: 1, top_k: 50, top_p: 1, typical_p: 1, epsilon_cutoff: 0, eta_cutoff: 0,
+   repetition_penalty: 1, encoder_repetition_penalty: 1, length_penalty: 1, no_repeat_ngram_size: 0,
+   encoder_no_repeat_ngram_size: 0, num_return_sequences: 1, remove_invalid_values: false, bad_words_ids: null,
+   forced_bos_token_id: null, forced_eos_token_id: null, exponential_decay_length_penalty: null, suppress_tokens: null,
+   begin_suppress_tokens: null, forced_decoder_ids: null}
+# The settings of tokenizer_config.json that change the tokens of a text, and that exporters have no reason to touch.
+tokenizer_settings: [do_lower_case, strip_accents, tokenize_chinese_chars, split_special_tokens, truncation_side]
+# Tokenizer classes that take tokenizer.json as it is. Every other builds a part of it anew.
+plain_tokenizers: [PreTrainedTokenizer, TokenizersBackend]
 
 # The rest is for models that no pattern describes.
 # A projection, and the siblings whose outputs are its inputs, so that a factor can move between the two.

@@ -1,5 +1,7 @@
 """--reference: tensors and settings that are on one side only, and references that prove nothing."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -87,7 +89,7 @@ def test_a_part_that_was_dropped_is_one_finding(part, class_name, outcome, sever
 def test_a_layer_that_was_dropped_from_the_config_too_is_an_error_under_any_class(tmp_path):
     layer = {name.replace(".1.", ".2."): tensor for name, tensor in load(LLAMA).items() if ".1." in name}
     reference = changed(LLAMA, tmp_path, layer, num_hidden_layers=3, architectures=["MistralForCausalLM"])
-    assert found(EXPORT, reference) == [("model.layers.2", "lost", "error")]
+    assert found(EXPORT, reference) == [("config.json", "changed", "warning"), ("model.layers.2", "lost", "error")]
 
 
 @pytest.mark.parametrize(("class_name", "lost"), [("XForMaskedLM", 0), ("XForSequenceClassification", 1)])
@@ -112,7 +114,10 @@ SCALING = {"rope_type": "linear", "factor": 8}
     [
         (SCALING | {"rope_theta": 5e5}, []),
         (SCALING | {"rope_theta": 1e4}, ["rope_theta is 10000.0 here, and 500000 in the reference"]),
-        ({"rope_type": "default", "rope_theta": 5e5}, ["the RoPE scaling factor is 1 here, and 8 in the reference"]),
+        (
+            {"rope_type": "default", "rope_theta": 5e5},
+            [f"rope_scaling is none here, and {json.dumps(SCALING)} in the reference"],
+        ),
     ],
 )
 def test_rope_settings_are_compared_across_the_old_and_new_spelling(written, messages, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.checks.reference_outputs import outputs_differ
-from dtype_lint.checks.reference_settings import changed_settings
+from dtype_lint.checks.reference_settings import changed_files
 from dtype_lint.checks.reference_tensors import unpaired_tensors
 from dtype_lint.collect.facts import Facts
 from dtype_lint.compare.weight_result import Difference, WeightComparison
@@ -17,8 +17,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         weights = comparison.weights
         if doubt := _doubt(facts, model, comparison.reference, weights):
             yield _wrong_reference(facts, model, weights, doubt)
+        yield from changed_files(facts, comparison.files)
         if not weights.is_another_model and weights.relation != "other-names":
-            yield from changed_settings(facts, model, comparison.reference)
             yield from unpaired_tensors(facts, model, comparison.reference, weights)
             yield from _differences(facts, model, weights)
 

@@ -1,4 +1,6 @@
-"""How the tensors of two checkpoints are paired, from `rules/reference.yaml`."""
+"""How the tensors and the settings of two checkpoints are paired, from `rules/reference.yaml`."""
+
+from typing import Any
 
 from msgspec import Struct
 
@@ -17,7 +19,12 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
     synonyms: dict[str, str]
     fused: dict[str, list[str]]
     unused: list[Unused]
-    settings: list[str]
+    ignored_settings: list[str]
+    same_values: dict[str, str]
+    config_defaults: dict[str, Any]
+    generation_defaults: dict[str, Any]
+    tokenizer_settings: list[str]
+    plain_tokenizers: list[str]
     fed_by: dict[str, list[str]]
     stream_writers: list[str]
 

@@ -1,4 +1,4 @@
-"""Every rescale that `fix` can make on a tiny synthetic model is quiet under --reference, and hides no fault."""
+"""A rescale that `fix` can make on a tiny synthetic model is quiet under --reference, and hides no fault."""
 
 import random
 
@@ -14,7 +14,11 @@ from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
 from tests.support.planting import with_live_values
 
-NAMES = [*tiny_models.MODELS, *tiny_models.WRAPPED_MODELS]
+# One model for each way in which a factor moves: fused, transposed, interleaved, tied, before a norm, and from a tower.
+NAMES = [
+    *("llama-yarn-tied", "qwen2-moe", "phi3", "gpt2", "gpt-oss", "gemma4-moe", "bert", "t5-gated"),
+    *("deepseek-v3", "qwen3-next", "gpt-neox", "llava"),
+]
 
 
 def rescaled(source, seed):
