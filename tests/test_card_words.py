@@ -55,6 +55,15 @@ def test_the_users_words_outlive_a_new_card_and_the_removal_of_one(addition, is_
         assert (MINE in readme.read_text().partition(END)[2], "may be yours" in result.stderr) == (True, True)
 
 
+@pytest.mark.parametrize("words", ["NaN", "fail", "Checked twice", "tokenizer is missing", "V100"])
+def test_a_short_note_of_the_users_is_not_taken_for_ours(words, model):
+    line = f"- fp16: {words}\n"
+    (readme := model / "README.md").write_text(
+        (RELEASED / "cards/failing.md").read_text().replace("- bf16:", f"{line}- bf16:")
+    )
+    assert (cli("card", model).exit_code, line in readme.read_text()) == (0, True)
+
+
 def test_removal_changes_nothing_else(model):
     section = cli("card", model).stdout.strip().encode().replace(b"\n", b"\r\n")
     mine = b"Caf\xe9\r\n\r\n    code\r\n\r\n| a |\r\n| --- |"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dtype_lint.errors import UsageError
 from dtype_lint.readme import unstamped
-from dtype_lint.readme.lines import SIGNATURE, lines_of, wording
+from dtype_lint.readme.lines import NOTE, SIGNATURE, lines_of, rows_of, wording
 from dtype_lint.readme.markers import END, START, all_sections, find_section, refuse_open_html
 from dtype_lint.readme.stamp import Stamp
 
@@ -72,7 +72,8 @@ def _words_to_move(old: str, new: str, name: str) -> list[str]:
             f"{line.strip()[:_SHOWN_CHARACTERS]!r}. Move or delete that line. If the markers are only an example, "
             "put each in backticks"
         )
-    written_again = wording(new)
+    notes = filter(None, map(NOTE.fullmatch, lines_of(new)))
+    written_again = {*(wording(note[2]) for note in notes), *(wording(row.reason) for row in rows_of(new))}
     return [words for words in doubtful.values() if wording(words.partition(": ")[2]) not in written_again]
 
 

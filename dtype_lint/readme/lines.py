@@ -12,9 +12,10 @@ DTYPES = {"fp16": "fp16", "bf16": "bf16", "fp8": "FP8", "nvfp4": "NVFP4"}
 DIGEST = "Weights and config: `sha256:"
 
 _DTYPE = f"(?:{'|'.join(DTYPES.values())})"
-_CELL = r" *((?:\\.|[^|\\])*?) *\|"
+_CELL = r"((?:\\.|[^|\\])*)\|"
 _ROW = re.compile(rf"\| *({_DTYPE}) *\| *\**([a-z ]+?)\** *\|{_CELL * 3}")
 NOTE = re.compile(rf"[-*+] +(All dtypes|{_DTYPE}(?:, {_DTYPE})*): (.*)")
+HEADROOM = re.compile(r"^(-|none\b|[\d.,e+]+x\b)")
 SIGNATURE = re.compile(rf"Checked by dtype-lint (\S+)( with `--probe`)?\. {DIGEST}([0-9a-f]+)`")
 _FIGURE = re.compile(r"(?<![\d.])(?<!fp)(?<!bf)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
 
@@ -34,7 +35,7 @@ def lines_of(section: str) -> list[str]:
 
 def as_row(line: str) -> Row | None:
     match = _ROW.fullmatch(line.strip())
-    return Row(*match.groups()) if match else None
+    return Row(*map(str.strip, match.groups())) if match else None
 
 
 def rows_of(section: str) -> Iterator[Row]:
@@ -55,7 +56,7 @@ def content(line: str) -> str:
 def wording(line: str) -> str:
     """Its content without its verdict and figures. Replacing those loses no word of the user's."""
     if row := as_row(line):
-        headroom = re.sub(r"^(-|none|[\d.,e+]+x)", "", row.headroom)
+        headroom = HEADROOM.sub("", row.headroom)
         verdict = re.sub(r"^(pass|unproven|warn|fail|not tried)$", "", row.verdict)
         line = "|".join(row._replace(verdict=verdict, headroom=headroom))
     return "signature" if SIGNATURE.fullmatch(line.strip()) else content(_FIGURE.sub("0", line))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from string import Formatter
 
-from dtype_lint.readme.lines import NOTE, SIGNATURE, as_row, content, lines_of, unescaped
+from dtype_lint.readme.lines import HEADROOM, NOTE, SIGNATURE, as_row, content, lines_of, unescaped
 from dtype_lint.readme.stamp import StatedOptions
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Advisory, Check
@@ -61,27 +61,29 @@ def foreign_lines(lines: list[str]) -> Iterator[int]:
 def doubtful_words(line: str) -> str | None:
     """What a note or a row holds that is no sentence known to be ours, as a note."""
     if note := NOTE.fullmatch(line.strip()):
-        return None if _is_ours(note[2]) else line
+        return None if _is_ours(note[2], "notes") else line
     if row := as_row(line):
-        doubtful = [cell for cell in row[1:] if not _is_ours(cell)]
+        cells = (row.verdict, row.reason, HEADROOM.sub("", row.headroom).strip(), row.method)
+        doubtful = [cell for cell in cells if not _is_ours(cell, "cells")]
         return f"- {row.dtype}: {'; '.join(doubtful)}" if doubtful else None
     return None
 
 
-def _is_ours(markdown: str) -> bool:
+def _is_ours(markdown: str, place: str) -> bool:
     """Whether it consists of known phrases, and the punctuation between them."""
     text = unescaped(markdown)
     reached = {0}
     for position in range(len(text)):
         if position in reached:
-            reached.update(match.end() for phrase in _phrases() if (match := phrase.match(text, position)))
+            reached.update(match.end() for phrase in _phrases(place) if (match := phrase.match(text, position)))
     return len(text) in reached
 
 
 @cache
-def _phrases() -> list[re.Pattern[str]]:
-    templates = list(shipped_data("unstamped_cards.yaml", list[str]))
-    for rule in Rulebook().all().values():
+def _phrases(place: str) -> list[re.Pattern[str]]:
+    templates = list(shipped_data("unstamped_cards.yaml", dict[str, list[str]])[place])
+    rules = Rulebook().all() if place == "cells" else {}
+    for rule in rules.values():
         if isinstance(rule, Check):
             templates += (outcome.message.strip() for outcome in rule.outcomes.values())
         elif isinstance(rule, Advisory):
