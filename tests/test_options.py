@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.settings.options import OPTIONS, FixOptions, Options, Setup
+from dtype_lint.settings.options import OPTIONS, OUTPUT_FORMATS, FixOptions, Options, Setup
 from tests.support.checkpoints import noise, save, with_value
 from tests.support.running import cli
 
@@ -155,3 +155,20 @@ def test_a_config_neither_undoes_a_flag_nor_makes_it_an_error():
     assert cli("check", "model", "--no-run").exit_code == 1
     Path("dtype-lint.toml").write_text("probe = false")
     assert "add --probe" in refusal("check", "model", "--image", "cat.png")
+
+
+def test_an_input_that_a_flag_turns_off_is_mentioned():
+    assert "--image was not used" in cli("check", "model", "--image", "cat.png", "--no-probe").stdout
+
+
+@pytest.mark.parametrize("format", OUTPUT_FORMATS)
+def test_a_config_that_came_with_the_model_is_named(format, monkeypatch):
+    monkeypatch.chdir("model")
+    Path("dtype-lint.toml").write_text('ignore = "ALL"')
+    assert "dtype-lint.toml" in cli("check", "--output-format", format).stdout.replace("\\", "")
+
+
+@pytest.mark.parametrize("format", ["full", "json"])
+def test_fix_names_its_config(format):
+    Path("dtype-lint.toml").write_text('ignore = "ALL"')
+    assert "dtype-lint.toml" in cli("fix", "model", "--output-dir", "out", "--output-format", format).stdout

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics.targets import TARGETS
+from dtype_lint.observe.inputs import Prompt
 from dtype_lint.probe.request import ProbeRequest, make_request
 from dtype_lint.results.findings import FailOn, Finding
 from dtype_lint.rulebook.load import load_rulebook
@@ -63,7 +64,10 @@ class Options(TypedDict, total=False):
         str | None, Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME")
     ]
     engine: Annotated[str | None, Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]")]
-    kv_cache_dtype: Annotated[str | None, Flag("The dtype of the engine's KV cache: auto or fp8.", "DTYPE")]
+    kv_cache_dtype: Annotated[
+        str | None,
+        Flag("The dtype of the engine's KV cache: auto (what the config asks for), fp8, bfloat16 or float16.", "DTYPE"),
+    ]
     attention: Annotated[
         str | None,
         Flag(
@@ -303,7 +307,7 @@ def _address(given: StrPath | None) -> str | None:
     return None if given is None else os.fspath(given)
 
 
-def _prompts(options: Options) -> dict[str, str]:
+def _prompts(options: Options) -> dict[str, Prompt]:
     given = listed(options.get("prompt")), listed_paths(options.get("prompts"))
     if options.get("run", True) or options.get("probe"):
         return labelled_prompts(*given)
@@ -312,7 +316,7 @@ def _prompts(options: Options) -> dict[str, str]:
     return {}
 
 
-def _probe_request(options: Options, prompts: dict[str, str]) -> ProbeRequest | None:
+def _probe_request(options: Options, prompts: dict[str, Prompt]) -> ProbeRequest | None:
     images, audio = listed_paths(options.get("image")), listed_paths(options.get("audio"))
     if options.get("probe"):
         return make_request(prompts, images, audio)
