@@ -8,25 +8,24 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import torch
 
-from dtype_lint.observe.inputs import Sample
-from dtype_lint.probe import samples
+from dtype_lint.observe.inputs import CAPTION, Prompt, Sample
+from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.failures import reason_to_skip
 from dtype_lint.probe.media_inputs import MediaInputs
 from dtype_lint.probe.processors import Processors
 from dtype_lint.probe.request import ProbeRequest
-from dtype_lint.probe.result import CannotProbe, ProbeResult
+from dtype_lint.probe.result import CannotProbe
 from dtype_lint.probe.text_inputs import Encoded, TextInputs
 from dtype_lint.results.findings import Skipped
 from dtype_lint.util.text import some
 
 _Encoders = list[tuple[str, Callable[[], Encoded] | Literal[False]]]
 # It is given the size of the vocabulary, the longest input, and the probe's own way of turning a text into tokens.
-ChooseTexts = Callable[[int, int, Callable[[str], list[int]]], Sequence[Sample]]
+ChooseTexts = Callable[[int, int, Callable[[Prompt], list[int]]], Sequence[Sample]]
 
 # An image can be thousands of patches, so few go in a batch; the batches still share each weight.
 _BATCH_LIMITS = {"text": 32, "image": 2, "audio": 2}
@@ -36,7 +35,7 @@ _WAVE_TOKENS = 1024
 _WAVE_SHAPES = 4
 _LEAST_TOKENS = {"text": 0, "image": 256, "audio": 512}
 # What two checkpoints are compared on. Noise comes last.
-_FEW_IMAGES, _FEW_SOUNDS, _FEW_OF_THE_USERS = ("red", "gradient", "noise"), ("tone", "noise"), 2
+_FEW_IMAGES, _FEW_SOUNDS = ("red", "gradient", "noise"), ("tone", "noise")
 # After an image or a sound, only the logits of the text at the end mean anything.
 _LAST_LOGITS = 8
 
@@ -99,7 +98,7 @@ class Encoder:
         model: Any,
         processors: Processors,
         request: ProbeRequest,
-        result: ProbeResult,
+        result: Observation,
         shared: Sequence[Sample] = (),
         *,
         compares: bool = False,
@@ -132,28 +131,27 @@ class Encoder:
         if wave:
             yield self._batches(wave)
 
-    def few_inputs(self, choose_texts: ChooseTexts) -> list[Batch]:
-        """A small set on which to compare two checkpoints, with one input in each batch."""
+    def few_inputs(self, choose_texts: ChooseTexts) -> Iterator[Batch]:
+        """What two checkpoints are compared on: the user's inputs and a few built-in ones, one in each batch."""
 
         def texts() -> Encoded:
             for sample in choose_texts(self._text.vocabulary, self._text.max_tokens, self._text.tokens):
-                yield sample.label, {"input_ids": torch.tensor([self._text.plain(list(sample.ids))])}
+                yield sample.label, self._text.arguments(sample)
 
         def pictures() -> Encoded:
-            yield from islice(self._media.users_images(), _FEW_OF_THE_USERS)
+            yield from self._media.users_images()
             yield from (each for each in self._media.built_in_images() if any(word in each[0] for word in _FEW_IMAGES))
 
         def sounds() -> Encoded:
-            yield from islice(self._media.users_sounds(), _FEW_OF_THE_USERS)
+            yield from self._media.users_sounds()
             yield from (each for each in self._media.built_in_sounds() if any(word in each[0] for word in _FEW_SOUNDS))
 
         text, images, audio = self._modalities()
         encoders: _Encoders = [("text", text and texts), ("image", images and pictures), ("audio", audio and sounds)]
-        batches = [self._batch([each]) for each in self._encoded(encoders)]
-        for batch in batches:
+        for batch in (self._batch([each]) for each in self._encoded(encoders)):
             if batch.ids is not None:
                 batch.last_logits = batch.ids.shape[-1] if batch.modality == "text" else _LAST_LOGITS
-        return batches
+            yield batch
 
     def _modalities(self) -> tuple[bool, bool, bool]:
         """Whether the model takes text alone, images, and audio."""
@@ -198,6 +196,8 @@ class Encoder:
                 record_not_run(self._result, modality, error)
 
     def _input(self, modality: str, label: str, arguments: dict[str, Any]) -> _Input:
+        for key in arguments.keys() & {"input_ids", "decoder_input_ids"}:
+            self._text.learn_spellings(arguments[key].flatten().tolist())
         sample = next((each for each in self._shared if each.label == label), None)
         # An input that had to be changed is only run for its overflows.
         if sample is None or tuple(arguments["input_ids"][0].tolist()) != sample.ids:
@@ -220,11 +220,7 @@ class Encoder:
                 for config in (self._config, self._text_config)
             )
             start = next((token for token in starts if isinstance(token, int)), 0)
-            ids = (
-                arguments["input_ids"][0].tolist()
-                if "input_ids" in arguments
-                else self._text.tokens(samples.CAPTION, 16)
-            )
+            ids = arguments["input_ids"][0].tolist() if "input_ids" in arguments else self._text.tokens(CAPTION, 16)
             arguments["decoder_input_ids"] = torch.tensor([[start, *ids[:-1]]])
         return arguments
 
@@ -250,7 +246,7 @@ class Encoder:
         return Batch(first.modality, labels, arguments, self._text.spell, first.sample, first.is_compared)
 
 
-def record_not_run(result: ProbeResult, modality: str, error: BaseException, own: Sequence[str] = ()) -> None:
+def record_not_run(result: Observation, modality: str, error: BaseException, own: Sequence[str] = ()) -> None:
     """Only the first reason is kept for each kind of input, as a thousand prompts could give a thousand.
 
     `own` holds the labels of the user's inputs that it happened on.

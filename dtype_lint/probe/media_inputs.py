@@ -9,10 +9,12 @@ import torch
 from PIL import Image
 
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.inputs import AUDIO_PROMPT, IMAGE_PROMPT, TEXTS
+from dtype_lint.observe.observation import Observation
 from dtype_lint.probe import samples
 from dtype_lint.probe.processors import Processors
 from dtype_lint.probe.request import ProbeRequest, read_image
-from dtype_lint.probe.result import CannotProbe, ProbeResult
+from dtype_lint.probe.result import CannotProbe
 from dtype_lint.probe.text_inputs import Encoded, TextInputs
 
 _AUDIO_RATE = 16_000
@@ -20,7 +22,7 @@ _AUDIO_RATE = 16_000
 
 class MediaInputs:
     def __init__(
-        self, model: Any, text: TextInputs, processors: Processors, request: ProbeRequest, result: ProbeResult
+        self, model: Any, text: TextInputs, processors: Processors, request: ProbeRequest, result: Observation
     ) -> None:
         self._config = model.config
         self._text = text
@@ -40,15 +42,14 @@ class MediaInputs:
 
     def _images(self, pictures: Iterator[tuple[str, Image.Image]]) -> Encoded:
         placeholder = self._text.placeholder("image") if self._takes_text else None
-        texts = list({**samples.TEXTS, **self._request.prompts}.values())[::-1]
+        texts = [*TEXTS.values(), *map(str, self._request.prompts.values())][::-1]
         for position, (label, picture) in enumerate(pictures):
             if placeholder is not None and self._processors.has_preprocessor and self._processors.has_vocabulary:
-                prompt = self._prompt_with("image", samples.IMAGE_PROMPT)
-                yield label, self._processors.combined(text=[prompt], images=[picture], return_tensors="pt")
+                yield label, self._text.combined().with_image(IMAGE_PROMPT, picture)
                 continue
             encoded = dict(self._pixels(picture))
             if placeholder is not None:
-                ids = [placeholder] * self._tokens_per_image() + self._text.tokens(samples.IMAGE_PROMPT, 16)
+                ids = [placeholder] * self._tokens_per_image() + self._text.tokens(IMAGE_PROMPT, 16)
                 encoded["input_ids"] = torch.tensor([ids])
             elif self._takes_text:
                 encoded["input_ids"] = torch.tensor(
@@ -84,19 +85,13 @@ class MediaInputs:
                 raise CannotProbe("the checkpoint has no feature extractor")
             yield from ((label, {"input_values": torch.tensor(wave[None])}) for label, wave in waves_at(_AUDIO_RATE))
             return
-        extractor = self._processors.combined.feature_extractor if self._takes_text else self._processors.audio
+        if self._takes_text:
+            processor = self._text.combined()
+            if processor.sampling_rate is None:
+                raise CannotProbe("the checkpoint has no feature extractor")
+            for label, wave in waves_at(processor.sampling_rate):
+                yield label, processor.with_sound(AUDIO_PROMPT, wave)
+            return
+        extractor = self._processors.audio
         for label, wave in waves_at(extractor.sampling_rate):
-            if self._takes_text:
-                prompt = self._prompt_with("audio", samples.AUDIO_PROMPT)
-                yield label, self._processors.combined(text=[prompt], audio=[wave], return_tensors="pt")
-            else:
-                yield label, extractor([wave], sampling_rate=extractor.sampling_rate, return_tensors="pt")
-
-    def _prompt_with(self, kind: str, text: str) -> str:
-        processor = self._processors.combined
-        if processor.chat_template:
-            message = {"role": "user", "content": [{"type": kind}, {"type": "text", "text": text}]}
-            return str(processor.apply_chat_template([message], tokenize=False, add_generation_prompt=True))
-        # Some processors expand the placeholder itself, and some the token that opens it.
-        token = getattr(processor, f"{kind}_token", None) or getattr(processor, "boi_token", "")
-        return f"{token} {text}"
+            yield label, extractor([wave], sampling_rate=extractor.sampling_rate, return_tensors="pt")

@@ -47,9 +47,12 @@ class Confined:
         # -P keeps this folder off the path of imports.
         command = [sys.executable, "-P", str(here / "serve.py"), str(here / f"{job}.py"), str(limits.mebibytes)]
         pipe = subprocess.PIPE
-        self._process: Any = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | _ONE_THREAD
-        )
+        try:
+            self._process: Any = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | _ONE_THREAD
+            )
+        except OSError as cause:
+            raise DtypeLintError(f"the process that runs the {job} could not start: {cause}") from cause
         self.close = weakref.finalize(self, _end, self._process)
 
     def call(self, method: str, *arguments: object) -> Any:

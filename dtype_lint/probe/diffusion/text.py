@@ -4,19 +4,23 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import pad
 
 from dtype_lint.numerics.formats import FP16
+from dtype_lint.observe.chat import Chat, TemplateError
+from dtype_lint.observe.inputs import Prompt
+from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.tokenizer import NoTokenizer
 from dtype_lint.probe.batches import Batch
 from dtype_lint.probe.calibration import Calibration
 from dtype_lint.probe.diffusion.pipeline import Pipelines
 from dtype_lint.probe.forward import Forward
 from dtype_lint.probe.observer import SharedState
-from dtype_lint.probe.processors import open_processors
-from dtype_lint.probe.result import CannotProbe, ProbeResult
+from dtype_lint.probe.processors import Processors, open_processors
+from dtype_lint.probe.result import CannotProbe
 from dtype_lint.probe.run import build_from
 from dtype_lint.probe.sources import WeightFile
 from dtype_lint.util.globs import KeptInFp32
@@ -40,27 +44,32 @@ class Text(NamedTuple):
     pooled: torch.Tensor | None = None
 
 
-# From a tokenizer and a prompt: the token ids, and how many of the first are dropped from the encoder's output.
-_Tokenize = Callable[[Any, str], tuple[list[int], int]]
+# From an encoder's tokenizer and a prompt: the token ids, and how many of the first are dropped from its output.
+_Tokenize = Callable[[Processors, str], tuple[list[int], int]]
 
 
-def _padded(length: int, tokenizer: Any, prompt: str) -> tuple[list[int], int]:
-    length = min(length, tokenizer.model_max_length)
-    return tokenizer(prompt, padding="max_length", truncation=True, max_length=length)["input_ids"], 0
+def _padded(length: int, processors: Processors, prompt: str) -> tuple[list[int], int]:
+    tokenizer = processors.tokenizer
+    longest = tokenizer.settings.get("model_max_length")
+    length = min(length, longest) if isinstance(longest, int) and longest > 0 else length
+    ids, filler = list(tokenizer.encode_within(length, prompt).ids), tokenizer.special_id("pad_token")
+    if filler is None:
+        raise NoTokenizer("the tokenizer has no padding token")
+    padding = [filler] * (length - len(ids))
+    return padding + ids if tokenizer.settings.get("padding_side") == "left" else ids + padding, 0
 
 
-def _unpadded(tokenizer: Any, prompt: str) -> tuple[list[int], int]:
-    return tokenizer(prompt, truncation=True, max_length=_MAX_TOKENS)["input_ids"], 0
+def _unpadded(processors: Processors, prompt: str) -> tuple[list[int], int]:
+    return list(processors.tokenizer.encode_within(_MAX_TOKENS, prompt).ids), 0
 
 
-def _as_chat(tokenizer: Any, prompt: str) -> tuple[list[int], int]:
-    chat = [{"role": "user", "content": prompt}]
-    text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, enable_thinking=True)
-    return _unpadded(tokenizer, text)
+def _as_chat(processors: Processors, prompt: str) -> tuple[list[int], int]:
+    chat = Chat([{"role": "user", "content": prompt}])
+    return _unpadded(processors, processors.template.render(chat, enable_thinking=True))
 
 
-def _as_qwen_request(tokenizer: Any, prompt: str) -> tuple[list[int], int]:
-    return _unpadded(tokenizer, _QWEN_BEFORE + prompt + _QWEN_AFTER)[0], len(_unpadded(tokenizer, _QWEN_BEFORE)[0])
+def _as_qwen_request(processors: Processors, prompt: str) -> tuple[list[int], int]:
+    return _unpadded(processors, _QWEN_BEFORE + prompt + _QWEN_AFTER)[0], len(_unpadded(processors, _QWEN_BEFORE)[0])
 
 
 _for_clip, _for_t5 = partial(_padded, _CLIP_TOKENS), partial(_padded, _PADDED_TOKENS)
@@ -72,7 +81,7 @@ class TextEncoders:
 
     pipelines: Pipelines
     denoiser: Model
-    prompts: Sequence[str]
+    prompts: Sequence[Prompt]
 
     def has(self, name: str) -> bool:
         return self.pipelines.sibling(self.denoiser, name) is not None
@@ -96,9 +105,14 @@ class TextEncoders:
             texts[number] = Text(tokens[0, dropped:].float(), None if pooled is None else pooled[0].float())
 
         with open_processors(store, model.component.folder) as processors:
-            calls = [partial(call, i, *tokenize(processors.tokenizer, each)) for i, each in enumerate(self.prompts)]
+            try:
+                calls = [partial(call, i, *tokenize(processors, str(prompt))) for i, prompt in enumerate(self.prompts)]
+            except NoTokenizer as problem:
+                raise CannotProbe(str(problem)) from None
+            except TemplateError as problem:
+                raise CannotProbe(f"the chat template of {name} cannot be used: {problem}") from None
         # The encoder has a probe of its own, so nothing is watched here.
-        unobserved = SharedState(ProbeResult(), [], Calibration(model, {}, fp8_cache=False))
+        unobserved = SharedState(Observation(), [], Calibration(model, {}, fp8_cache=False))
         with closing(WeightFile(store, lambda _: None)) as file:
             errors = Forward(lazy, unobserved, KeptInFp32(())).run(
                 [Batch("text", ["a prompt"], {}, str, call=each) for each in calls],
