@@ -34,6 +34,7 @@ SCANNED = {
     "moe-large": "NVFP4 in 128 experts a layer",
 }
 
+WORDS = ["the", "a", "river", "model", "opens", "slowly", "and", "why", "seven", "letters", "of", "bread", "is"]
 WITH_OWN_TABLE = ("scan", "quantizing")
 
 
@@ -110,9 +111,8 @@ def downloaded(repo):
 
 def short_prompts(count):
     """Each has 3 to 25 common words, so that their lengths are mixed."""
-    words = ["the", "a", "river", "model", "opens", "slowly", "and", "why", "seven", "letters", "of", "bread", "is"]
     rng = random.Random(0)
-    return "\n".join(" ".join(rng.choices(words, k=rng.randint(3, 25))) for _ in range(count))
+    return "\n".join(" ".join(rng.choices(WORDS, k=rng.randint(3, 25))) for _ in range(count))
 
 
 class Suite:
@@ -229,6 +229,13 @@ class Suite:
             row(repo, "dtype-lint with `--probe`", run_once(command))
             row(repo, "The same with 500 short prompts", run_once([*command, "--prompts", prompts]))
 
+    def long(self):
+        repo, prompt = "HuggingFaceTB/SmolLM2-135M-Instruct", self._root / "long.txt"
+        # More words than fit, so that it is cut to the longest prompt that is run.
+        prompt.write_text(" ".join(random.Random(0).choices(WORDS, k=5000)))
+        timing = run_once(dtype_lint(downloaded(repo), "--prompts", prompt))
+        row(repo, "dtype-lint with one prompt of 4,096 tokens", timing)
+
 
 def main():
     groups = [
@@ -243,6 +250,7 @@ def main():
         "startup",
         "probe",
         "prompts",
+        "long",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(groups)}; default: all")
