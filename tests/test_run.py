@@ -124,14 +124,11 @@ def test_a_template_that_cannot_be_tried_leaves_only_a_warning(template, cause, 
 
 
 @pytest.mark.parametrize("text", ["", "{", '{"model": {"type": "Nothing"}}'])
-def test_a_broken_tokenizer_leaves_token_ids(text, tmp_path):
+def test_a_broken_tokenizer_is_an_error_and_leaves_token_ids(text, tmp_path):
     (small.write(tmp_path, garbled()) / "tokenizer.json").write_text(text)
     report = dtype_lint.check(tmp_path)
-    assert (serious(report), report.run.inputs[0], "overflow only" in report.run.remarks[0]) == (
-        [],
-        "random token ids",
-        True,
-    )
+    assert (only(serious(report)).rule, report.run.inputs[0]) == ("unusable-file", "random token ids")
+    assert "overflow only" in report.run.remarks[0]
 
 
 @pytest.mark.parametrize(
@@ -149,11 +146,11 @@ def test_a_broken_tokenizer_leaves_token_ids(text, tmp_path):
         ({"model_type": "mine", "architectures": None}, "no pattern"),
     ],
 )
-def test_a_setting_that_the_pattern_does_not_know_means_no_run_and_no_proof(config, reason, tmp_path):
+def test_a_setting_that_the_pattern_does_not_know_leaves_the_output_open(config, reason, tmp_path):
     report = dtype_lint.check(small.write(tmp_path, garbled(), config), "fp16")
-    assert (report.verdict, report.run.inputs, report.run.peak) == ("unproven", [], None)
-    assert reason in only(report.run.not_run)
-    assert "architectures" in config or "predicts text was not tested" in " ".join(report.assumptions)
+    assert (report.verdict != "pass", report.run.rank, report.questions["output"].state) == (True, None, "open")
+    assert all(found.rule != "garbled-output" for found in report.findings)
+    assert reason in report.questions["output"].reason
     assert report.coverage.tensors.read == report.coverage.tensors.total
 
 

@@ -70,7 +70,8 @@ def test_tokens_are_those_of_transformers(definition, settings, tmp_path):
 @pytest.mark.parametrize("given", [{}, {"tools": [{"name": "ring"}], "documents": [{"text": "bell"}]}])
 def test_a_template_gets_what_transformers_gives_it(given, tmp_path):
     template = (
-        "{% if tools is not none %}{{ tools | tojson }}{% endif %}{% if documents is not none %}{{ documents }}{% endif %}"
+        "{% if tools is not none %}{{ tools | tojson }}{% endif %}"
+        "{% if documents is not none %}{{ documents }}{% endif %}"
         "{{ image_token }}" + small.TEMPLATE + "{% if add_generation_prompt %} <assistant>{% endif %}"
     )
     small.write(tmp_path, small.tensors(), template=template)
