@@ -131,7 +131,9 @@ def _refusals(facts: Facts, engine: Engine, layouts: list[Layout]) -> Iterator[F
 def _declared_methods(facts: Facts) -> set[str]:
     """Those of the models that an engine would load, which a diffusion model or a lone file of tensors is not."""
     methods = (model.quantization.method for model in facts.models if model.component.model_types())
-    return {method for method in methods if method and method != "unknown"}
+    # With no GPU named, the engine may be on a Mac, where it can hand the model to MLX.
+    undecided = ("unknown",) if facts.deployment.gpu else ("unknown", "mlx")
+    return {method for method in methods if method and method not in undecided}
 
 
 def _format(facts: Facts, gpu: Gpu, layout: Layout) -> Iterator[Finding]:
