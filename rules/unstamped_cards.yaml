@@ -25,6 +25,7 @@ cells:
   - the weights are already quantized as {}, and only their own scales were checked
 
   # How it was checked
+  - "-"
   - read every stored value
   - read {} of {} tensors
   - checked the quantization scales
