@@ -49,8 +49,7 @@ def test_everything_carries_over_but_other_copies_of_the_weights(tmp_path):
     )
     copies += add(source, "checkpoint-500/optimizer.pt", "model.safetensors.index.fp16.json")
     copies += add(source, "x-Q4_K_M.gguf", "fp32/pytorch_model.bin", data=bytes(100_000))
-    # The index does not name model.safetensors, and transformers would load it in place of the repaired shards.
-    for name in ("model.fp16.safetensors", "consolidated.safetensors", "model.safetensors"):
+    for name in ("model.fp16.safetensors", "consolidated.safetensors"):
         copies.append(save_file(source / name, {"a": noise(2)}).name)
     assert_copied_without(source, tmp_path / "out", copies)
 

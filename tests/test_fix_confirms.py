@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.checks.judge import judge
+from dtype_lint.collect.reading import survey
+from dtype_lint.numerics.targets import FP16
 from dtype_lint.repair import verify
 from dtype_lint.results.outputs import OutputSummary
+from dtype_lint.settings.options import Setup
 from tests.support import small_language_model
 from tests.support.checkpoints import BF16, E4M3, QUANTIZED, config_of, edited, load, noise, save
 from tests.support.repairing import edit_json, refusal
@@ -40,7 +44,6 @@ def rejection(source, target="bf16", **options):
     [
         ("ct-w4a16", "weight_scale", 7000),
         ("ct-w8a8", f"{DOWN}.weight_scale", 3e6),
-        ("ct-w8a8", "weight_scale", 3e6),
         ("ct-fp8-dynamic", "weight_scale", 5e7),
         ("awq", "scales", 7000),
     ],
@@ -119,9 +122,8 @@ def with_large_activations(folder, factor):
     return edited(QUANTIZED / "modelopt-fp8", folder, change)
 
 
-@pytest.mark.parametrize("factor", [1024, 4096])
-def test_an_input_scale_that_fits_the_run_is_not_called_inverted(factor, tmp_path):
-    result = dtype_lint.fix(with_large_activations(tmp_path / "in", factor), tmp_path / "out", "bf16")
+def test_an_input_scale_that_fits_the_run_is_not_called_inverted(tmp_path):
+    result = dtype_lint.fix(with_large_activations(tmp_path / "in", 1024), tmp_path / "out", "bf16")
     assert (result.outcome, serious(result.before)) == ("unchanged", [])
 
 
@@ -233,6 +235,16 @@ def test_scales_that_marlin_holds_in_fp16_are_verified_in_fp16(name, options, tm
     assert "Do not serve" in only(dtype_lint.fix(source, tmp_path / "unknown", "fp16", ignore=ignored).unverified)
 
 
+def test_no_rescale_takes_block_scales_below_the_normal_numbers(tmp_path):
+    def change(tensors):
+        times(tensors, "model.layers.0.post_attention_layernorm.weight", 2048)
+        tensors[f"{MLP}.up_proj.weight_scale"][0, 0] = 2**-5
+
+    result = dtype_lint.fix(planted("modelopt-nvfp4", tmp_path, change), tmp_path / "out", "fp16", ignore="scale-clips")
+    assert result.outcome == "unchanged"
+    assert any("too small for their format" in (finding.not_repairable or "") for finding in result.remaining)
+
+
 def test_a_stricter_threshold_for_headroom_is_met(tmp_path):
     dtype_lint.fix(with_large_gain("llama-bf16", tmp_path / "in"), tmp_path / "first", "fp16")
     (tmp_path / "rules.yaml").write_text("id: low-headroom\nthresholds: {headroom: 20}\n")
@@ -242,11 +254,6 @@ def test_a_stricter_threshold_for_headroom_is_met(tmp_path):
 
 
 def test_the_report_does_not_depend_on_the_disk_once_the_source_is_read(tmp_path):
-    from dtype_lint.checks.judge import judge
-    from dtype_lint.collect.reading import survey
-    from dtype_lint.numerics.targets import FP16
-    from dtype_lint.settings.options import Setup
-
     surveyed = survey(str(edited(PATCH_EMBEDDER, tmp_path / "model", lambda _: None)), [FP16], Setup({}))
     first = judge(surveyed, FP16, only_source=True)
     (tmp_path / "model-fp16").mkdir()

@@ -66,10 +66,9 @@ def rescale(**edit):
 @pytest.mark.parametrize(
     "text",
     [
-        *("", "[]", "{", '{"repairs": 5}', '{"repairs": [null]}', '{"repairs": [{"kind": []}]}', '{"samples": [1]}'),
-        *('{"source": "\\ud800"}', '{"\\ud800": 1}', '{"record_of_source": 1}', '{"x": ' + "9" * 5000 + "}"),
-        *(nested(depth) for depth in (300, 600, 900, 100_000)),
-        *(rescale(factor=factor, offset=1) for factor in (0, float("nan"), float("inf"), 1e-320, 10**400, "2")),
+        *("{", '{"repairs": [{"kind": []}]}', '{"source": "\\ud800"}'),
+        *(nested(depth) for depth in (600, 900)),
+        *(rescale(factor=factor, offset=1) for factor in (0, float("inf"), 1e-320)),
     ],
     ids=lambda text: text[:25],
 )

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 import transformers as tf
 
 import dtype_lint
@@ -48,7 +49,7 @@ def test_a_branch_that_overflows(name, tmp_path):
     if name in ("qwen3-next", "qwen3.5"):
         # Fresh linear attention gives tiny values, and the usual epsilon would then rule a rescale out.
         model.config.get_text_config().rms_norm_eps = 1e-14
-    repaired(name, model, tmp_path)
+    repaired(name, model, tmp_path, engine="sglang" if name == "gpt-oss" else None)
     again = dtype_lint.fix(tmp_path / "fixed", tmp_path / "again", "fp16")
     assert again.outcome == "unchanged"
     assert not (tmp_path / "again").exists()
@@ -121,6 +122,41 @@ def test_a_norm_that_cannot_follow_the_shared_epsilon_is_named(tmp_path):
     result = dtype_lint.fix(tiny_models.save("qwen3.5", model, tmp_path / "source"), tmp_path / "fixed", "fp16")
     assert result.outcome == "rejected"
     assert "linear_attn.norm" in result.repairs[0].remarks[-1]
+
+
+def test_a_rescale_is_not_kept_if_an_engine_ignores_its_epsilon(tmp_path):
+    model = plant(with_live_values(tiny_models.build("gpt-oss")), FIRST_MLP_END)
+    multiply(model, FIRST_MLP_END, 8)
+    result = dtype_lint.fix(tiny_models.save("gpt-oss", model, tmp_path / "source"), tmp_path / "fixed", "fp16")
+    assert (result.outcome, "in vLLM" in result.rejected_because) == ("rejected", True)
+
+    # The same, with transformers made to ignore the new epsilon.
+    dtype_lint.fix(tmp_path / "source", tmp_path / "fixed", "fp16", engine="transformers")
+    as_in_vllm = tf.GptOssForCausalLM.from_pretrained(
+        tmp_path / "fixed", rms_norm_eps=1e-5, experts_implementation="eager"
+    )
+    assert error(output_of(as_in_vllm), output_of(model)) > 0.01
+
+
+def test_inner_norms_are_verified_with_the_epsilon_that_engines_give_them(tmp_path):
+    model = with_live_values(tiny_models.build("deepseek-v3"))
+    multiply(model, r"kv_a_proj_with_mqa", 2**-6)
+    source = tiny_models.save("deepseek-v3", plant(model, FIRST_MLP_END), tmp_path / "source")
+    assert "in SGLang or vLLM" in dtype_lint.fix(source, tmp_path / "fixed", "fp16").rejected_because
+    assert dtype_lint.fix(source, tmp_path / "fixed", "fp16", engine="transformers").outcome == "written"
+
+
+def test_a_copy_whose_gains_need_fp16_loads_in_fp16(tmp_path):
+    model = with_live_values(tiny_models.build("gemma3"))
+    model.model.layers[0].post_feedforward_layernorm.weight.data += 2**16
+    source = tiny_models.save("gemma3", model.bfloat16(), tmp_path / "source")
+    refused = dtype_lint.fix(source, tmp_path / "fixed", "fp16", engine="vllm")
+    assert refused.outcome == "unchanged"
+    assert any("refuses gemma3_text" in (finding.not_repairable or "") for finding in refused.remaining)
+
+    assert dtype_lint.fix(source, tmp_path / "fixed", "fp16").outcome == "written"
+    assert tf.AutoModelForCausalLM.from_pretrained(tmp_path / "fixed").dtype == torch.float16
+    assert "rescaled-for-fp16" in {finding.rule for finding in dtype_lint.check(tmp_path / "fixed", "bf16").findings}
 
 
 def test_the_probe_finds_and_verifies_without_the_run(tmp_path):

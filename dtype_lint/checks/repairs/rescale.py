@@ -13,12 +13,13 @@ from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.run.residual import residual_sums
 from dtype_lint.flow.scaling import Group
 from dtype_lint.results.findings import Finding
-from dtype_lint.results.repairs import Multiply, Repair, SetJson
+from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
 from dtype_lint.rulebook import steps
 from dtype_lint.rulebook.repairs import repair_facts
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
 from dtype_lint.util.text import counted, printable, some
 from dtype_lint.weights.ends import text_config
+from dtype_lint.weights.resolve import Model
 
 TOO_LARGE = (
     *("activation-overflow", "low-headroom", "affine-overflow", "norm-overflow", "embedding-overflow"),
@@ -113,6 +114,10 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
     places = _places(divisors)
     config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
     edits = list(divisors.edits())
+    if tensor := _loses_block_scales(facts, divisors.instance.model, edits):
+        return (
+            f"The block scales in {printable(tensor)} would become too small for their format, and Marlin zeroes those."
+        )
     remarks = []
     for source, table in divisors.tied.items():
         if table in divisors.chosen:
@@ -141,6 +146,16 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
         remarks=remarks,
         changes_last_hidden_state=any(divisors.of(head.inputs[0]) != 1 for head in divisors.heads),
     )
+
+
+def _loses_block_scales(facts: Facts, model: Model, edits: Sequence[Edit]) -> str | None:
+    """Fused NVFP4 projections share a global scale, so the block scales of one may have to take the whole factor."""
+    factors = {edit.tensor: edit.factor for edit in edits if isinstance(edit, Multiply) and edit.factor < 1}
+    for weight, tally in facts.scales_in_use(model, "weight"):
+        name = tally.scale.tensor.name
+        if weight.scheme == "nvfp4" and name in factors and not tally.stays_normal(factors[name]):
+            return name
+    return None
 
 
 def _loading_in_fp16(component: Component) -> list[SetJson]:
