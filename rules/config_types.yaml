@@ -283,7 +283,7 @@ keys_by_types:
     int or null: pad_token_id bos_token_id
     str: hidden_act
   mt5:
-    bool: use_cache tie_word_embeddings is_decoder
+    bool: is_encoder_decoder use_cache tie_word_embeddings is_decoder
     float: layer_norm_epsilon initializer_factor
     float or int: dropout_rate classifier_dropout
     int: vocab_size d_model d_kv d_ff num_layers num_heads relative_attention_num_buckets
@@ -439,7 +439,7 @@ keys_by_types:
     list or null: no_rope_layers layer_types
     str: hidden_act
   t5:
-    bool: use_cache is_decoder
+    bool: is_encoder_decoder use_cache is_decoder
     float: layer_norm_epsilon initializer_factor
     float or int: dropout_rate classifier_dropout
     int: vocab_size d_model d_kv d_ff num_layers num_heads relative_attention_num_buckets

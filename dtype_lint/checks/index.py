@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.checkpoint.model import IndexFault
+from dtype_lint.checks.whole.counts import is_draft
 from dtype_lint.checks.whole.fault import milder
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
@@ -39,5 +40,6 @@ def _beyond_one_file(facts: Facts, model: Model) -> Iterator[IndexFault]:
     component, weights = model.component, model.component.weight_set
     if component.config and weights.stem == "model" and weights.index and weights.whole_file in component.files:
         loaded = {weights.whole_file, *(facts.merge.adapter.component.files if facts.merge else ())}
-        if others := {weight.tensor.file for weight in model.weights if not model.is_draft(weight)} - loaded:
+        needed = (weight for weight in model.weights if not (model.is_draft(weight) or is_draft(weight.module)))
+        if others := {weight.tensor.file for weight in needed} - loaded:
             yield IndexFault("beyond-one-file", weights.index, "", some(sorted(others)))

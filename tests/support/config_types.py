@@ -1,6 +1,7 @@
 """Writes rules/config_types.yaml from transformers: `python -m tests.support.config_types`, with torch installed."""
 
 import dataclasses
+import inspect
 import textwrap
 import types
 import typing
@@ -39,12 +40,14 @@ def text():
         "keys_by_types:",
     ]
     patterns = [rule for rule in Rulebook().all().values() if isinstance(rule, Pattern) and rule.exact]
-    inherited = {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}
     for model_type in sorted({name for pattern in patterns for name in pattern.model_types}):
         if model_type in transformers.CONFIG_MAPPING:
             keys = defaultdict(list)
-            for field in dataclasses.fields(transformers.CONFIG_MAPPING[model_type]):
-                if field.name not in inherited and None not in (allowed := _json_types(field.type)):
+            config_class = transformers.CONFIG_MAPPING[model_type]
+            for field in dataclasses.fields(config_class):
+                if field.name in inspect.get_annotations(config_class) and None not in (
+                    allowed := _json_types(field.type)
+                ):
                     keys[" or ".join(sorted(allowed, key=lambda name: (name == "null", name)))].append(field.name)
             lines += [f"  {model_type}:", *(line for name in sorted(keys) for line in _entry(name, keys[name], 4))]
     return "\n".join([*lines, ""])
