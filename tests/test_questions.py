@@ -125,3 +125,8 @@ def test_a_fault_is_counted_under_its_question_even_if_it_is_silenced(tmp_path):
     weights["model.norm.weight"][0] = np.nan
     report = dtype_lint.check(small.write(tmp_path, weights), "bf16", ignore="ALL", run=False)
     assert (report.verdict, report.questions["values"].faults, report.questions["files"].faults) == ("unproven", 1, 0)
+
+
+def test_a_chat_template_that_cannot_be_tried_leaves_the_output_open(tmp_path):
+    report = dtype_lint.check(small.write(tmp_path, small.tensors(), template="{{ raise_exception('no') }}"), "bf16")
+    assert (still_open(report), "chat template" in report.questions["output"].reason) == (["output"], True)

@@ -24,6 +24,7 @@ from dtype_lint.checks import (
     quantization_config,
     reference_outputs,
     reference_weights,
+    rescaled_copy,
     scale_inversion,
     scale_outliers,
     scale_values,
@@ -75,7 +76,7 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         zeros.check,
     ),
     "overflow": (epsilons.check, marlin.check_overflows, probed.check_overflows, wiring.check),
-    "output": (garbled.check, probed.check_ranges),
+    "output": (garbled.check, probed.check_ranges, rescaled_copy.check),
     "reference": (reference_outputs.check, reference_weights.check),
     # These are about the deployment, and not about the checkpoint.
     None: (hardware.check,),

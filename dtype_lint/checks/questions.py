@@ -196,6 +196,8 @@ def _output(facts: Facts, model: Model) -> Answer:
     rounds = bool(facts.scales_in_use(model, "input") or facts.scales_in_use(model, "kv"))
     caveat = ", with its activations not rounded" if rounds else ""
     if seen and (seen.predictions or seen.non_finite):
+        if model.vocabulary.chat_template and not (seen.non_finite or any(text.is_chat for text in seen.predictions)):
+            return Open(f"only plain text was tested: {seen.why_no_predictions or 'the chat could not be scored'}")
         return Closed(f"the model was run on text, and its predictions were judged{caveat}")
     if not (writes_text or rounds):
         return NotAsked("the model neither predicts text nor rounds its activations with stored scales")
@@ -204,11 +206,14 @@ def _output(facts: Facts, model: Model) -> Answer:
         return Closed(f"its outputs were compared with the reference's{caveat}")
     if not writes_text and seen and seen.inputs:
         return Closed(f"the model was run, and its outputs are finite{caveat}")
+    vocabulary, can_probe = model.vocabulary, _can_probe(facts, model)
     if seen and seen.why_no_predictions:
-        return Open(f"whether it still predicts text was not tested: {seen.why_no_predictions}")
+        # Only transformers reads a tokenizer's older files.
+        has_older_files = vocabulary.has_files and not vocabulary.definition
+        reason = f"whether it still predicts text was not tested: {seen.why_no_predictions}"
+        return Open(reason, has_older_files and can_probe)
     reason = facts.not_run.get(model) or next(_why_runs_say_nothing(facts, model), "its head was not run")
-    can_judge = bool(model.vocabulary.definition) or not writes_text
-    return Open(f"the model's output was not tested: {reason}", can_judge and _can_probe(facts, model))
+    return Open(f"the model's output was not tested: {reason}", (vocabulary.has_files or not writes_text) and can_probe)
 
 
 def may_predict_text(facts: Facts, model: Model) -> bool:

@@ -25,10 +25,6 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def miswiring(facts: Facts, instance: Instance) -> str | None:
-    return facts.miswiring(instance)
-
-
 def remarks(facts: Facts) -> Iterator[str]:
     """How far each pattern that has no finding was tested."""
     for instance, comparison in facts.comparisons.items():

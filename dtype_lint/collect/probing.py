@@ -6,6 +6,7 @@ from dataclasses import replace
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.collect.running import ModelRunner
+from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.diffusion.pipeline import Pipelines, diffusers_class
 from dtype_lint.probe.request import ProbeSettings
@@ -38,14 +39,26 @@ def probed(
     settings = ProbeSettings(
         setup.probe, keep, headroom, deployment.fp8_cache, narrow, deployment.eager_attention, deployment.fp16_norms
     )
-    if runner.has_run or runner.judges_text:
-        shared = runner.samples().built_in
-        settings = replace(settings, shared_samples=shared, compares=runner.has_run, judges_text=runner.judges_text)
+    shared = _shared_samples(checkpoint, model, runner) if runner.has_run or runner.judges_text else Samples()
+    settings = replace(
+        settings, shared_samples=shared.built_in, compares=runner.has_run, judges_text=runner.judges_text
+    )
     with setup.progress(f"Probing {checkpoint.source}", sum(map(weight_bytes, model.weights))) as advance:
         if diffusers_class(model.component):
             return probe_diffusion(pipelines, model, scans, settings, advance)
         result = probe(checkpoint.store, model, scans, settings, advance)
     result.predictions = runner.spelled(result.predictions)
-    if runner.judges_text and not result.predictions:
-        result.why_no_predictions = result.why_no_predictions or runner.samples().text_test_gap
+    result.why_no_predictions = result.why_no_predictions or shared.text_test_gap
     return result
+
+
+def _shared_samples(checkpoint: Checkpoint, model: Model, runner: ModelRunner) -> Samples:
+    """Those of the run. With no tokenizer.json they are random, and transformers adds texts from the older files."""
+    from dtype_lint.probe.processors import open_processors
+
+    samples, vocabulary = runner.samples(), model.vocabulary
+    if vocabulary.definition or not (vocabulary.has_files and runner.judges_text):
+        return samples
+    with open_processors(checkpoint.store, model.component.folder) as processors:
+        texts = runner.make_samples({}, processors.older_files)
+    return replace(texts, built_in=[*samples.built_in, *(sample for sample in texts.built_in if sample.scored)])

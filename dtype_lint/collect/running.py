@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.flow.graph import Instance
@@ -9,7 +10,7 @@ from dtype_lint.flow.run.observer import Limits, Observer
 from dtype_lint.flow.run.runner import MAX_TOKENS, RunPlan, run
 from dtype_lint.flow.wiring import unusual_storage
 from dtype_lint.numerics.formats import Array
-from dtype_lint.observe.inputs import Samples, make_samples
+from dtype_lint.observe.inputs import Prompt, Samples, make_samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
@@ -46,12 +47,15 @@ class ModelRunner:
 
     def samples(self) -> Samples:
         if self._samples is None:
-            vocabulary = self._model.vocabulary
-            everything = max([vocabulary.learnt, 1, *(id + 1 for id in vocabulary.added.values())])
-            rows = min((plan.vocabulary for plan in self._plans), default=everything)
-            longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
-            self._samples = make_samples(vocabulary, rows, longest, self._setup.prompts if self._plans else {})
+            self._samples = self.make_samples(self._setup.prompts if self._plans else {})
         return self._samples
+
+    def make_samples(self, prompts: Mapping[str, Prompt], older_files: Path | None = None) -> Samples:
+        vocabulary = self._model.vocabulary
+        everything = max([vocabulary.learnt, 1, *(id + 1 for id in vocabulary.added.values())])
+        rows = min((plan.vocabulary for plan in self._plans), default=everything)
+        longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
+        return make_samples(vocabulary, rows, longest, prompts, older_files)
 
     @property
     def main_plan(self) -> RunPlan | None:

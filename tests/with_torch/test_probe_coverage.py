@@ -1,5 +1,6 @@
 """The probe answers only for what its inputs reached, however it or the run ends. All models here are synthetic."""
 
+import json
 import random
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from dtype_lint.flow.run.forward import Forward
 from dtype_lint.probe import batches, observer
 from tests.support import small_language_model as small
 from tests.support import tiny_models
-from tests.support.checkpoints import config_of, load, noise, save
+from tests.support.checkpoints import FIXTURES, config_of, load, noise, save
 from tests.support.faults import READ, count_calls, fail_at, fail_reading
 from tests.support.running import cli, verdict_but_for_text
 
@@ -156,3 +157,28 @@ def test_probes_neither_mind_nor_change_the_default_dtype(tmp_path):
     finally:
         torch.set_default_dtype(torch.float32)
     assert reports == [usual] * 2
+
+
+def test_the_probe_tests_text_with_a_tokenizer_in_older_files(tmp_path):
+    folder = small.write(tmp_path, small.tensors())
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(small.WORDS))
+    special = dict.fromkeys(("unk_token", "pad_token", "mask_token"), "<unk>") | {
+        "cls_token": "<s>",
+        "sep_token": "<s>",
+    }
+    settings = {"tokenizer_class": "BertTokenizer", "do_lower_case": False, **special}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert "--probe" in dtype_lint.check(folder, "bf16").questions["output"].command
+    assert probe(folder, "bf16").verdict == "pass"
+
+
+def test_an_overflow_in_a_vaes_encoder_does_not_hide_one_in_its_decoder(tmp_path):
+    tensors, config = load(FIXTURES / "tiny-vae"), config_of(FIXTURES / "tiny-vae")
+    for half in ("encoder", "decoder"):
+        rows = tensors[f"{half}.mid_block.resnets.0.conv1.weight"]
+        rows[0] = 60_000 * np.sign(rows[0])
+    for upcast in (False, True):
+        report = probe(save(tmp_path, tensors, config | {"force_upcast": upcast, "scaling_factor": 0.13025}))
+        overflows = [finding.module for finding in report.findings if "overflow" in finding.rule]
+        assert overflows == ["encoder.mid_block.resnets.0.conv1", "decoder.mid_block.resnets.0.conv1"]

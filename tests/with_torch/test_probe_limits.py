@@ -93,7 +93,7 @@ def allocator_refuses(*_, **__):
 
 
 def wrapped(*_, **__):
-    raise ValueError("could not load the tokenizer") from MemoryError()
+    raise ValueError("could not build the model") from MemoryError()
 
 
 def no_threads(*_, **__):
@@ -108,7 +108,7 @@ def disk_full(*_, **__):
     ("owner", "method", "failure"),
     [
         (conversion, "build_on_meta", no_memory),
-        (transformers.AutoTokenizer, "from_pretrained", wrapped),
+        (conversion, "build_on_meta", wrapped),
         (batches.Encoder, "_complete", allocator_refuses),
         (sources.WeightFile, "rows", no_memory),
         (transformers.models.llama.modeling_llama.LlamaMLP, "forward", allocator_refuses),
