@@ -105,7 +105,11 @@ def test_without_a_base_the_command_that_is_given_works(tmp_path):
     remark = only([remark for remark in dtype_lint.check(adapter, "bf16").remarks if "--base" in remark])
     result = cli(*shlex.split(remark.partition("run: ")[2])[1:], "--output-format", "json")
     report = only(json.loads(result.stdout)["reports"])
-    assert (report["verdict"], report["base"], report["files"]) == ("pass", str(LLAMA), ["adapter_model.safetensors"])
+    assert (report["verdict"], report["base"], report["files"]) == (
+        "unproven",
+        str(LLAMA),
+        ["adapter_model.safetensors"],
+    )
 
 
 def test_the_adapters_own_tokenizer_is_the_one_that_counts(small, tmp_path):

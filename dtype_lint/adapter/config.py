@@ -27,6 +27,7 @@ _WITHOUT_EFFECT = frozenset(
 )
 # The others, such as PiSSA, OLoRA and LoftQ, also change the base's weights.
 _PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
+_TASK_TYPES = ("CAUSAL_LM", "SEQ_2_SEQ_LM", "SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
 
 
 class LoraConfig(msgspec.Struct):
@@ -56,7 +57,7 @@ class LoraConfig(msgspec.Struct):
         return _by_pattern(self.alpha_pattern, name, self.lora_alpha) / (math.sqrt(rank) if self.use_rslora else rank)
 
     def saves(self, module: str) -> bool:
-        return any(module.endswith(name) for name in self.modules_to_save or ())
+        return _is_named(module, self.modules_to_save or [])
 
     def targets(self, module: str) -> bool:
         """Whether PEFT puts a LoRA on this module."""
@@ -105,11 +106,30 @@ def why_not_followed(config: Config) -> str | None:
     return None
 
 
+def why_peft_refuses(lora: LoraConfig, config: Config) -> str | None:
+    """From the checks in PeftConfig, LoraConfig and BaseTuner."""
+    if lora.task_type not in (None, *_TASK_TYPES):
+        return f"its task_type is {lora.task_type!r}, which is none of {', '.join(_TASK_TYPES)}"
+    if (bias := config.get("bias", "none")) not in ("none", "all") and not str(bias).endswith("_only"):
+        return f"its bias is {bias!r}, and not none, all or lora_only"
+    if isinstance(lora.target_modules, str) and (lora.layers_to_transform, lora.layers_pattern) != (None, None):
+        return "its target_modules is a string, which rules out layers_to_transform and layers_pattern"
+    if lora.layers_pattern and lora.layers_to_transform is None:
+        return "it has a layers_pattern and no layers_to_transform"
+    if lora.use_dora and (config.get("lora_bias") or config.get("megatron_config")):
+        return "use_dora cannot be set together with lora_bias or megatron_config"
+    if config.get("lora_bias") and config.get("init_lora_weights", True) not in (True, False):
+        return "lora_bias needs an init_lora_weights of true or false"
+    return None
+
+
 def parse_config(config: Config, file: str) -> LoraConfig:
     try:
         parsed = msgspec.convert(config, LoraConfig)
     except msgspec.ValidationError as cause:
         raise SourceError(f"{file}: {cause}") from None
+    except UnicodeEncodeError:
+        raise SourceError(f"{file}: a setting holds half of a surrogate pair, which is not text") from None
     if not all(map(math.isfinite, (parsed.lora_alpha, *(parsed.alpha_pattern or {}).values()))):
         raise SourceError(f"{file}: an alpha is not a finite number")
     targets = (names for names in (parsed.target_modules, parsed.exclude_modules) if isinstance(names, str))

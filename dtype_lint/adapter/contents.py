@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.model import Component
 
-_PREFIX = "base_model.model."
+PREFIX = "base_model.model."
 _ROLES = {
     "lora_A.weight": "a",
     "lora_B.weight": "b",
@@ -34,7 +34,7 @@ class Contents:
 def contents_of(adapter: Component) -> Contents:
     contents = Contents()
     for tensor in adapter.tensors.values():
-        name = tensor.name.removeprefix(adapter.prefix).removeprefix(_PREFIX)
+        name = tensor.name.removeprefix(adapter.prefix).removeprefix(PREFIX)
         if match := _ROLE.fullmatch(name):
             contents.layers[match[1]][_ROLES[match[2]]] = tensor
         elif ".lora_" in name:
@@ -46,7 +46,7 @@ def contents_of(adapter: Component) -> Contents:
 
 def lacks_prefix(adapter: Component) -> Tensor | None:
     """A tensor that PeftModel would not find a place for."""
-    return next((each for each in adapter.tensors.values() if not each.name.startswith(adapter.prefix + _PREFIX)), None)
+    return next((each for each in adapter.tensors.values() if not each.name.startswith(adapter.prefix + PREFIX)), None)
 
 
 def unwrapped(name: str) -> str:

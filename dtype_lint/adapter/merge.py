@@ -10,6 +10,7 @@ import numpy as np
 from dtype_lint.adapter.config import LoraConfig
 from dtype_lint.adapter.contents import contents_of, lacks_prefix, unwrapped
 from dtype_lint.adapter.layers import apply_layers
+from dtype_lint.adapter.objections import objections
 from dtype_lint.adapter.plan import Mismatch, Plan
 from dtype_lint.adapter.saved import apply_saved
 from dtype_lint.results.findings import Skipped
@@ -31,6 +32,8 @@ class Merge:
     mismatches: tuple[Mismatch, ...]
     # For each tensor and module of the merged model that the adapter changes, the adapter's tensors that do so.
     sources: Mapping[str, Sequence[str]]
+    # Faults that leave the merge whole: PEFT would not load the adapter, or it was made for other weights.
+    objections: tuple[Mismatch, ...]
 
 
 def merge(adapter: Model, lora: LoraConfig, base: Model, name: str, store: Store, executor: Executor) -> Merge:
@@ -59,7 +62,9 @@ def merge(adapter: Model, lora: LoraConfig, base: Model, name: str, store: Store
         remarks=[_summary(plan, name), *plan.remarks, *own.remarks, *base.component.remarks],
     )
     model = Model(component, base.quantization, list(dict.fromkeys(weights.values())), base.vocabulary)
-    return Merge(name, adapter, model, tuple(plan.mismatches), _sources(plan))
+    return Merge(
+        name, adapter, model, tuple(plan.mismatches), _sources(plan), tuple(objections(plan, own, contents, name))
+    )
 
 
 def _with_updates(store: Store, base: Weight, planned: Sequence[Update]) -> Weight:

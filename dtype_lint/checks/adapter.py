@@ -23,7 +23,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     if facts.merge is None:
         return
     by_outcome: dict[str, list[Mismatch]] = defaultdict(list)
-    for mismatch in facts.merge.mismatches:
+    for mismatch in (*facts.merge.mismatches, *facts.merge.objections):
         by_outcome[mismatch.outcome].append(mismatch)
     for outcome, found in by_outcome.items():
         first = min(found, key=lambda mismatch: natural_key(mismatch.tensor))
@@ -31,7 +31,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield facts.rule("adapter-mismatch").finding(
             outcome,
             module_of(first.tensor),
-            tensor=first.tensor,
+            tensor=None if first.tensor.endswith((CONFIG_FILE, ".safetensors")) else first.tensor,
             count=len(found),
             **details,  # type: ignore[arg-type]
         )

@@ -28,16 +28,16 @@ def open_merged(
     """An adapter that cannot be merged as PEFT would is checked alone, with the reason among its skipped parts."""
     adapter = _the_adapter(source)
     settings, config_file = adapter.side_configs[CONFIG_FILE], posixpath.join(adapter.folder, CONFIG_FILE)
+    revision = settings.get("revision") if name == settings.get("base_model_name_or_path") else None
+    try:
+        base = open_checkpoint(name, revision if isinstance(revision, str) else None, executor)
+    except SourceError as error:
+        raise SourceError(f"the base cannot be read: {error}") from None
+    model = _the_base(base)
     if reason := why_not_followed(settings):
         adapter.skipped.append(Skipped(f"merging into {without_secrets(name)}", reason))
         return source, None
     lora = parse_config(settings, source.store.describe(config_file))
-    revision = lora.revision if name == settings.get("base_model_name_or_path") else None
-    try:
-        base = open_checkpoint(name, revision, executor)
-    except SourceError as error:
-        raise SourceError(f"the base cannot be read: {error}") from None
-    model = _the_base(base)
     store = _overlay(source, adapter, base, model)
     downloads.add_adapter(source, base, reads_base_twice=bool(lora.use_dora))
     try:

@@ -86,7 +86,9 @@ def _compare_settings(folders: Folders, ours: Vocabulary, theirs: Vocabulary) ->
 
 def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -> None:
     if not (ours.definition and theirs.definition):
-        our_files, their_files = ({name: folder.read(name) for name in _vocabulary_files(folder)} for folder in folders)
+        our_files, their_files = (
+            {name: _content(folder, name) for name in _vocabulary_files(folder)} for folder in folders
+        )
         if our_files != their_files:
             side = "the reference" if ours.definition else "this checkpoint"
             folders.skip(_DEFINITION, f"their files differ, and {side} has no tokenizer.json to run")
@@ -103,6 +105,18 @@ def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary
                     folders.report(_RULE, "merges", _DEFINITION, "merges", len(our_merges), len(their_merges), changed)
         except (NoTokenizer, msgspec.ValidationError) as problem:
             folders.skip(_DEFINITION, str(problem))
+
+
+def _content(folder: Folder, name: str) -> object:
+    """Without what saving it again can change: the order of keys, white space, and the header of the merges."""
+    if name.endswith(".json"):
+        return folder.json(name, dict)
+    content = folder.read(name)
+    return (
+        [line for line in content.splitlines() if not line.startswith(b"#version")]
+        if name.endswith(".txt")
+        else content
+    )
 
 
 def _tables(vocabulary: Vocabulary) -> tuple[dict[str, int], set[int]]:

@@ -84,3 +84,35 @@ outcomes:
     message: the adapter holds DoRA's magnitude vectors, and its config does not set use_dora
     how: "LoRAs with this fault: {count}."
     effect: PEFT drops these tensors, so the model lacks a part of its training.
+  prefix:
+    severity: error
+    message: "the adapter's tensors are named {written}*, and PEFT looks for {expected}*"
+    how: "The names were compared with those of {base}. Tensors with this fault: {count}."
+    effect: PEFT warns of missing keys, loads none of these tensors, and serves the base without them.
+    fix: Rename the tensors, or save the adapter again from a model that is wrapped by PEFT once and by nothing else.
+  refused-config:
+    severity: error
+    message: "PEFT refuses the adapter's config: {reason}"
+    how: This was read in the source of PEFT 0.22.
+    effect: Loading raises an error.
+    fix: Correct adapter_config.json.
+  file-name:
+    severity: error
+    message: "the adapter's tensors are in {module}, and PEFT reads only adapter_model.safetensors"
+    how: PEFT looks neither for other names nor for an index.
+    effect: Loading fails, or takes another file.
+    fix: Put the tensors in one file of that name.
+  for-the-original:
+    severity: error
+    message: "the adapter was made for {original}, and {base} is a rescaled copy of that"
+    how: "The copy's record shows that `fix` multiplied weights that the adapter changes. Such weights: {count}."
+    effect: The adapter loads with no error, and is several times too strong or too weak in those layers.
+    fix: Merge the adapter into the original, and run `fix` on the merged model.
+  rescaled-base:
+    severity: warning
+    message: "{base} is a rescaled copy of {original}, and an adapter that was made for the original does not fit it"
+    how: "The adapter's config names neither as its base. Weights that both it and `fix` change: {count}."
+    effect: Unless it was trained on the copy, the adapter is several times too strong or too weak in those layers.
+    fix: >-
+      If it was trained on the copy, name that as base_model_name_or_path in adapter_config.json. Otherwise merge it into
+      the original, and run `fix` on the merged model.

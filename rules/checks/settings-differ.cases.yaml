@@ -6,4 +6,4 @@
 - name: an export as the tool wrote it
   base: quantized/modelopt-fp8
   reference: quantized/llama-bf16
-  verdict: pass
+  verdict: unproven

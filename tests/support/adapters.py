@@ -22,6 +22,7 @@ def merged_weights(adapter, base):
     """Also shows that a weight read in pieces is the same as one read whole."""
     surveyed = survey(str(adapter), [parse_target("bf16")], Setup({"base": base, "run": False}))
     assert not surveyed.merge.mismatches
+    assert not surveyed.merge.objections
     assert not surveyed.checkpoint.skipped
     values = {}
     with surveyed.checkpoint.store.reader() as reader:

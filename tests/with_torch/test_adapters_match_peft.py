@@ -7,8 +7,8 @@ import torch
 import transformers
 
 import dtype_lint
-from tests.support.adapters import merged_weights
-from tests.support.checkpoints import load
+from tests.support.adapters import merged_weights, save_adapter
+from tests.support.checkpoints import QUANTIZED, load, noise
 from tests.support.running import serious
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -47,6 +47,7 @@ CASES = {
     "trained biases": ("llama", {"bias": "all"}),
     "a bias in the LoRA": ("llama", {"lora_bias": True}),
     "saved modules": ("llama", {"modules_to_save": ["lm_head", "input_layernorm"]}),
+    "a saved module whose name ends others": ("llama", {"modules_to_save": ["norm"]}),
     "trained tokens": ("llama", {"trainable_token_indices": [90, 3]}),
     "resized and saved": ("llama", {"modules_to_save": ENDS, "resize": 104}),
     "resized": ("llama", {"target_modules": ["q_proj", *ENDS], "resize": 104}),
@@ -125,3 +126,14 @@ def test_the_probe_measures_what_it_does_on_the_model_that_peft_merged(case, tmp
     assert ours.probe.inputs
     assert ours.verdict == theirs.verdict
     assert [layer.peak for layer in ours.layers] == pytest.approx([layer.peak for layer in theirs.layers], rel=1e-3)
+
+
+@pytest.mark.parametrize("start", ["model.", "", "model.model.", "base_model.model.model.", "_orig_mod.model."])
+def test_a_prefix_is_an_error_where_peft_loads_nothing(start, tmp_path):
+    name, base = f"{start}layers.0.mlp.down_proj.lora_", QUANTIZED / "llama-bf16"
+    tensors = {f"{name}A.weight": noise(8, 256), f"{name}B.weight": noise(128, 8)}
+    save_adapter(tmp_path, tensors, r=8, target_modules=["layers.0.mlp.down_proj"], task_type="CAUSAL_LM")
+    model = peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), tmp_path)
+    is_loaded = any(values.any() for key, values in model.named_parameters() if "lora_B" in key)
+    report = dtype_lint.check(tmp_path, "bf16", base=base, run=False)
+    assert [finding.outcome for finding in serious(report)] == ([] if is_loaded else ["prefix"])
