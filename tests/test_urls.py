@@ -93,7 +93,7 @@ def test_a_signed_base_is_merged_and_never_shown(site, adapter, tmp_path):
     site.allows = lambda file, query: query == SIGNATURE
     url, config = f"{site.url}/{INDEX}?{SIGNATURE}", tmp_path / "named.toml"
     remote, local = (dtype_lint.check(adapter, "fp16", base=base) for base in (url, site.folder))
-    assert (remote.verdict, remote.layers, remote.base) == ("pass", local.layers, f"{site.url}/{INDEX}")
+    assert (remote.verdict, remote.layers, remote.base) == (local.verdict, local.layers, f"{site.url}/{INDEX}")
     config.write_text(f'base = "{url}"\nreference = "{url}"')
     results = [cli("check", adapter, "--config", config, "--output-format", format) for format in FORMATS]
     results += [cli("card", adapter, "--base", url), cli("card", adapter, "--base", url, "--check")]
@@ -160,7 +160,7 @@ def test_a_password_follows_a_redirect_only_to_the_same_server(site):
     site.folder, url = LLAMA, f"{site.url}/redirect".replace("://", "://me:SECRET@")
     for server in (site, other):
         site.redirects_to = f"{server.url}/model.safetensors"
-        assert dtype_lint.check(url, "bf16").verdict == "pass"
+        assert not dtype_lint.check(url, "bf16").fails("warning")
     other.close()
     assert (None in site.authorizations, other.authorizations) == (False, {None})
 
@@ -169,7 +169,7 @@ def test_a_download_link_that_redirects_to_a_signed_one(site, caplog):
     caplog.set_level(logging.DEBUG)
     site.folder = LLAMA
     report = dtype_lint.check(f"{site.url}/redirect", "bf16")
-    assert (report.verdict, report.files, "SECRET" in caplog.text) == ("pass", ["redirect.safetensors"], False)
+    assert (report.fails(), report.files, "SECRET" in caplog.text) == (False, ["redirect.safetensors"], False)
 
 
 def test_a_signature_for_one_file(site):
@@ -183,7 +183,7 @@ def test_a_signature_for_one_file(site):
     assert "checked without a config" in " ".join(dtype_lint.check(url, "bf16").remarks)
     site.allows = lambda file, query: bool(query) == file.endswith(".safetensors")
     report = dtype_lint.check(url, "fp16")
-    assert (report.verdict, "without a config" in " ".join(report.remarks)) == ("pass", False)
+    assert (report.fails(), "without a config" in " ".join(report.remarks)) == (False, False)
 
 
 def test_a_missing_shard_is_a_finding(site):

@@ -169,13 +169,13 @@ def _is_refusal(response: httpx.Response) -> bool:
 def _is_page(file: str, response: httpx.Response) -> bool:
     """The content decides where it can, because some servers give every file the same Content-Type."""
     is_labelled_html = response.headers.get("content-type", "").startswith("text/html")
-    if not file.endswith((".json", ".safetensors")):
-        return is_labelled_html
     with transient_network_errors():
         start = next(response.iter_bytes(_START_BYTES), b"")
     if file.endswith(".safetensors") and start[8:9] == b"{":
         return False
     text = start.lstrip(b"\xef\xbb\xbf \t\r\n")
+    if not file.endswith((".json", ".safetensors")):  # a vocabulary or a README can start with a tag
+        return is_labelled_html or text.lower().startswith((b"<!doctype html", b"<html"))
     return text.startswith(b"<") or (is_labelled_html and not text.startswith((b"{", b"[")))
 
 
