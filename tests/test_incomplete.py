@@ -97,7 +97,7 @@ def test_a_file_that_shrinks_on_disk_never_passes(tmp_path):
 
     assert dtype_lint.check(source, "bf16").verdict == "pass"
     report = partial_report(source, "bf16", progress=truncate)
-    assert (report.verdict, report.findings, report.coverage.tensors.read) == ("unproven", [], 5)
+    assert (report.verdict, report.findings, report.coverage.tensors.read) == ("unproven", [], 4)
     assert report.fails("error")
 
 

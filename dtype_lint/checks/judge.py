@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from dtype_lint.checks import (
     adapter,
+    adapter_serving,
     advisories,
     epsilons,
     fused,
@@ -79,7 +80,7 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
     "output": (garbled.check, probed.check_ranges, rescaled_copy.check),
     "reference": (reference_outputs.check, reference_weights.check),
     # These are about the deployment, and not about the checkpoint.
-    None: (hardware.check,),
+    None: (adapter_serving.check, hardware.check),
 }
 
 
