@@ -59,7 +59,7 @@ def nested(depth):
 
 
 def rescale(**edit):
-    edits = [{"edit": "multiply", "tensor": "model.norm.weight", "factor": 0.5} | edit]
+    edits = [{"edit": "multiply", "tensor": "model.layers.0.mlp.up_proj.weight_scale", "factor": 0.5} | edit]
     return json.dumps({"repairs": [{"kind": "rescale", "summary": "", "edits": edits}]})
 
 

@@ -13,6 +13,8 @@ from dtype_lint.storage.store import Store
 
 RECORD_FILE = "dtype-lint-fix.json"
 _SAMPLE_BYTES = 4096
+# Only a damaged record has a factor past this.
+_LARGEST_FACTOR = 2.0**128
 
 
 class _Record(msgspec.Struct):
@@ -71,9 +73,9 @@ def rescale_factors(component: Component) -> dict[str, float]:
     """What each rescaled tensor was multiplied by as a whole."""
     factors: dict[str, float] = defaultdict(lambda: 1.0)
     for edit in (edit for repair in rescales_of(component) for edit in repair.edits):
-        if isinstance(edit, Multiply) and not edit.stripes and edit.factor > 0:
+        if isinstance(edit, Multiply) and not edit.stripes:
             factors[edit.tensor] *= edit.factor
-    return dict(factors)
+    return {name: factor for name, factor in factors.items() if 1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR}
 
 
 def source_name(component: Component) -> str | None:

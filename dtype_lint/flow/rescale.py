@@ -81,7 +81,8 @@ class Rescale:
 
     def _draft_factors(self) -> dict[Weight, list[Factor]]:
         """A draft layer uses the model's embedding and head, or copies of them, and has a final norm of its own."""
-        draft, factors = draft_ends(self.instance), {}
+        draft = draft_ends(self.instance)
+        factors: dict[Weight, list[Factor]] = {}
         if embedding := next((node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)), None):
             factors |= {weight: [Factor(1 / self.of(embedding))] for weight in draft.embeddings}
         for source in (source for head in self.heads if (source := head.inputs[0])):

@@ -62,13 +62,15 @@ def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, 
         before=before.report,
         not_run=before.parts_not_run(),
     )
-    rejected = partial(result, outcome="rejected", remaining=_remaining(before.report))
+    unrepaired = _remaining(before.report)
     corrections, rescales = _corrections(before, unsafe=unsafe), _rescales(before)
     planned = corrections | rescales
     if not planned:
-        return result(outcome="unchanged", remaining=_remaining(before.report))
+        return result(outcome="unchanged", remaining=unrepaired)
     if obstacle := broken_dependent(surveyed, list(rescales.values())):
-        return rejected(repairs=list(planned.values()), rejected_because=obstacle)
+        return result(
+            outcome="rejected", repairs=list(planned.values()), rejected_because=obstacle, remaining=unrepaired
+        )
     if dry_run:
         return result(outcome="planned", repairs=list(planned.values()), remaining=_remaining(before.report, planned))
 
@@ -79,13 +81,12 @@ def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, 
         if not job.outcome.rejection:
             job.rescale()
         outcome, contents = job.outcome, job.drafts[0].contents
-        done = {"after": job.current.report, "repairs": job.repairs, "output_checks": outcome.output_checks}
+        done = partial(result, after=job.current.report, repairs=job.repairs, output_checks=outcome.output_checks)
         if outcome.rejection:
-            return rejected(**done, rejected_because=outcome.rejection)
+            return done(outcome="rejected", rejected_because=outcome.rejection, remaining=unrepaired)
         surveyed.checkpoint.store.confirm_unchanged()
         job.drafts[-1].keep()
-        return result(
-            **done,
+        return done(
             outcome="written",
             remaining=_remaining(job.current.report),
             left_out=list(contents.left_out),

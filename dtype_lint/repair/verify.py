@@ -79,10 +79,9 @@ class _Verifier:
         """Two sets of weights can share a config, so an edit to it reaches both."""
         files = {edit.file for repair in self._repairs for edit in repair.edits if isinstance(edit, SetJson)}
         components = [model.component for model in (self._model, self._original) if model]
-        own = {
-            file for part in components for file in (part.config and part.config_file, part.weight_set.index) if file
-        }
-        return bool(self._tensors or files & own) or len(self._copy.survey.models) == 1
+        configs = {part.config_file for part in components if part.config}
+        indexes = {part.weight_set.index for part in components}
+        return bool(self._tensors or files & (configs | indexes)) or len(self._copy.survey.models) == 1
 
     def verify(self) -> None:
         if reason := self._why_not_comparable():

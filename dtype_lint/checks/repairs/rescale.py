@@ -161,11 +161,10 @@ def _loses_block_scales(facts: Facts, model: Model, edits: Sequence[Edit]) -> st
 def _loading_in_fp16(component: Component) -> list[SetJson]:
     """Loaders take the dtype from the config. Some read the outer one, and others that of the text model."""
     config = component.config
-    sections = [([], config), *(([key], value) for key, value in config.items() if value is text_config(component))]
-    paths = [[*path, key] for path, section in sections for key in ("dtype", "torch_dtype") if key in section]
-    if config and not any(len(path) == 1 for path in paths):
-        paths.append(["dtype"])
-    return [SetJson(component.config_file, path, "float16") for path in paths]
+    text, keys = text_config(component), ("dtype", "torch_dtype")
+    outer = [[key] for key in keys if key in config] or [["dtype"]]
+    inner = [[name, key] for name, section in config.items() if section is text for key in keys if key in text]
+    return [SetJson(component.config_file, path, "float16") for path in (*outer, *inner)] if config else []
 
 
 def _places(divisors: Divisors) -> str:
