@@ -31,7 +31,7 @@ def jsonl(folder, *entries):
         ({"prompt": None, "text": "Hi"}, ["Hi"]),
         (HELLO, ["one bell"]),
         ([HELLO], [Chat([HELLO])]),
-        ({"prompt": [HELLO]}, [Chat([HELLO])]),
+        ({"prompt": [HELLO | {"role": "User "}]}, [Chat([HELLO])]),
         ({"model": "m", "messages": [HELLO, CALL], "tools": [{}]}, [Chat([HELLO, CALLED], tools=[{}])]),
         ({"messages": [HELLO | {"content": [{"type": "text", "text": "one bell"}], "name": None}]}, [Chat([HELLO])]),
         ({"conversations": [{"from": "human", "value": "one bell"}]}, [Chat([HELLO])]),

@@ -108,6 +108,8 @@ def _message(turn: Any, where: str) -> Message:
             return {"role": _ROLES.get(speaker, speaker), "content": content}
         case {"role": str()} if turn.get("content") is not None or turn.get("tool_calls"):
             message = {key: value for key, value in turn.items() if value is not None}
+            # Some templates pass over a role that they do not know, such as "User".
+            message["role"] = turn["role"].strip().lower()
         case _:
             raise UsageError(f"{where}: expected an object with role and content")
     calls = message.get("tool_calls")
