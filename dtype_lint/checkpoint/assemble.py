@@ -54,7 +54,9 @@ def read_variants(
     """
     store, variants = checkpoint.store, []
     by_name = {(part.folder, part.weight_set.stem): part for part in checkpoint.components}
-    by_folder = {part.folder: part for part in checkpoint.components if part.weight_set.has_standard_name}
+    by_folder = {
+        part.folder: part for part in checkpoint.components if part.config or part.weight_set.has_standard_name
+    }
     for weights in checkpoint.copies:
         namesake = by_name.get((weights.folder, weights.stem))
         is_picked = weights in checkpoint.alternatives or (

@@ -11,7 +11,7 @@ from dtype_lint.checkpoint.model import FileFault, FileFaultKind
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.remote import Refused
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
-from dtype_lint.util.text import decode_text
+from dtype_lint.util.text import decode_text, printable
 
 Json = TypeVar("Json", dict[str, Any], list[Any])
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -34,7 +34,7 @@ class Folder:
         return [posixpath.basename(file) for file in self.store.files if posixpath.dirname(file) == self.path]
 
     def report(self, kind: FileFaultKind, name: str, cause: str) -> None:
-        self.faults.append(FileFault(kind, self._file(name), cause))
+        self.faults.append(FileFault(kind, printable(self._file(name)), cause))
 
     def require(self, alternatives: list[str], why: str, kind: FileFaultKind = "absent") -> None:
         """One of these files must be there."""

@@ -14,6 +14,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.anatomy import anatomy
 from dtype_lint.rulebook.config_values import config_types, config_values
 from dtype_lint.rulebook.names import names
+from dtype_lint.util.text import printable
 from dtype_lint.weights.resolve import Model
 
 _LONGEST_VALUE = 60
@@ -37,7 +38,7 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
         text = json.dumps(value, ensure_ascii=False)
         yield facts.rule("impossible-setting").finding(
             outcome if is_sure else "unusual",
-            subject=f"{component.config_file}:{key}",
+            subject=printable(f"{component.config_file}:{key}"),
             file=component.config_file,
             key=key,
             given=text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}...",
