@@ -16,7 +16,7 @@ from tests.support import small_language_model
 from tests.support.adapters import PREFIX, merged_weights, save_adapter
 from tests.support.checkpoints import QUANTIZED, config_of, noise, save, with_value
 from tests.support.hub_server import REPO
-from tests.support.running import cli, dequantized, only, serious
+from tests.support.running import cli, dequantized, only, serious, verdict_but_for_text
 
 LLAMA = QUANTIZED / "llama-bf16"
 DOWN = "model.layers.1.mlp.down_proj"
@@ -97,7 +97,7 @@ def test_nan_is_named_at_the_adapters_tensor(side, small, tmp_path):
 def test_what_is_not_followed_is_said_and_rules_out_pass(settings, named, tmp_path):
     result = cli("check", save_adapter(tmp_path, factors(LLAMA), **SETTINGS, **settings), "--base", LLAMA, "-t", "bf16")
     assert named in result.output
-    assert dtype_lint.check(tmp_path, "bf16", base=LLAMA).verdict == "unproven"
+    assert verdict_but_for_text(dtype_lint.check(tmp_path, "bf16", base=LLAMA)) == "unproven"
 
 
 def test_without_a_base_the_command_that_is_given_works(tmp_path):

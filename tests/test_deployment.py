@@ -5,7 +5,7 @@ import dtype_lint
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.settings.deployment import parse_deployment
 from tests.support.checkpoints import E4M3, FIXTURES, QUANTIZED, config_of, load, noise, save
-from tests.support.running import cli, only
+from tests.support.running import cli, only, verdict_but_for_text
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_gpu_with_no_engine_checks_what_each_engine_would_run(gpu, engines, tm
     reports = dtype_lint.check_all([folder], gpu=gpu).reports
     names = ("vLLM", "SGLang", "transformers")
     assert {each.target: [name for name in names if name in each.target_reason] for each in reports} == engines
-    assert [each.target for each in reports if each.verdict != "pass"] == ["fp16"]
+    assert [each.target for each in reports if verdict_but_for_text(each) != "pass"] == ["fp16"]
     assert dtype_lint.check(folder, gpu=gpu) == next(each for each in reports if each.target == "fp16")
 
 
@@ -194,10 +194,14 @@ def test_a_remedy_fits_the_gpu_and_keeps_its_other_braces(gpu, wider, tmp_path):
 def test_a_proof_is_withheld_from_what_the_runtime_holds_in_fp16(options, label, assumed):
     folder = QUANTIZED / "llama-bf16"
     usual, report = dtype_lint.check(folder, "fp16"), dtype_lint.check(folder, "fp16", **options)
-    assert (usual.verdict, report.verdict, report.probe_can_help) == ("pass", "unproven", True)
+    assert (verdict_but_for_text(usual), verdict_but_for_text(report), report.probe_can_help) == (
+        "pass",
+        "unproven",
+        True,
+    )
     assert all(label in site for site in report.coverage.unproven_sites)
     assert (assumed in usual.assumptions[0], assumed in report.assumptions[0]) == (True, False)
-    assert dtype_lint.check(folder, "bf16", **options).verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(folder, "bf16", **options)) == "pass"
 
 
 def test_a_card_remembers_the_runtime_that_it_was_made_for(tmp_path):

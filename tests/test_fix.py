@@ -8,7 +8,7 @@ import pytest
 
 import dtype_lint
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, edited, load, with_value
-from tests.support.running import cli, decoded
+from tests.support.running import cli, decoded, verdict_but_for_text
 
 PATCH_EMBEDDER = FIXTURES / "gemma4-patch-embedder"
 DENSE = "model.vision_embedder.patch_dense"
@@ -42,7 +42,7 @@ def test_the_command_that_check_prints_repairs_the_patch_embedder(tmp_path, monk
     assert "repaired: wrote my model-fp16" in result.output
     assert "headroom" in result.output
     assert contents(source) == before
-    assert dtype_lint.check("my model-fp16", "fp16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check("my model-fp16", "fp16")) == "pass"
     old, new = load(source), load(tmp_path / "my model-fp16")
     for name, tensor in old.items():
         assert np.array_equal(new[name].astype(np.float32) * (8 if name.startswith(DENSE) else 1), tensor)

@@ -15,7 +15,7 @@ from dtype_lint.storage.local import LocalReader
 from dtype_lint.util.progress import no_progress
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, save, with_value
 from tests.support.hub_server import REPO
-from tests.support.running import cli, serious
+from tests.support.running import cli, serious, verdict_but_for_text
 
 SECOND = "model-00002-of-00003.safetensors"
 
@@ -95,9 +95,9 @@ def test_a_file_that_shrinks_on_disk_never_passes(tmp_path):
         os.truncate(source / SECOND, 100_000)
         return no_progress(label, total)
 
-    assert dtype_lint.check(source, "bf16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(source, "bf16")) == "pass"
     report = partial_report(source, "bf16", progress=truncate)
-    assert (report.verdict, report.findings, report.coverage.tensors.read) == ("unproven", [], 4)
+    assert (verdict_but_for_text(report), report.findings, report.coverage.tensors.read) == ("unproven", [], 4)
     assert report.fails("error")
 
 
@@ -159,5 +159,5 @@ def test_a_failure_during_the_run_still_scans_the_other_shards(tmp_path, monkeyp
 def test_workers_wait_for_the_hub_only_once(hub, tmp_path):
     hub.folder, hub.always = three_shards(tmp_path / "repo"), 503
     with ThreadPoolExecutor(1) as executor:
-        assert partial_report(REPO, executor=executor, jobs=1).verdict == "unproven"
+        assert verdict_but_for_text(partial_report(REPO, executor=executor, jobs=1)) == "unproven"
     assert 300 <= hub.clock.now() < 400

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import dtype_lint
 from tests.support.checkpoints import BF16, E4M3, FIXTURES, QUANTIZED, config_of, edited, load, noise, save
-from tests.support.running import decoded, only, serious
+from tests.support.running import decoded, only, serious, verdict_but_for_text
 
 MLX, AUTO_ROUND, COMFYUI = QUANTIZED / "mlx-affine", QUANTIZED / "autoround-mixed", FIXTURES / "comfyui"
 UP, DOWN = "model.layers.1.mlp.up_proj", "model.layers.1.mlp.down_proj"
@@ -48,7 +48,7 @@ def test_mlx_scales_may_all_be_negative_and_a_constant_group_needs_none(tmp_path
         tensors[f"{UP}.scales"][0, 0], tensors[f"{UP}.weight"][0, :8], tensors[f"{UP}.biases"][0, 0] = 0, 0, 0.125
 
     report = dtype_lint.check(edited(MLX, tmp_path, change), "fp16")
-    assert (report.verdict, report.findings) == ("pass", [])
+    assert (verdict_but_for_text(report), report.findings) == ("pass", [])
     assert np.all(decoded(tmp_path)[UP][0, :64] == 0.125)
 
 
@@ -69,7 +69,7 @@ def test_an_unlisted_mlx_module_is_decoded_only_if_its_shapes_leave_no_doubt(tmp
     floats = with_settings(QUANTIZED / "mlx-floats", tmp_path / "floats", "quantization", **{module: None})
     assert np.array_equal(decoded(floats)[module], np.load(QUANTIZED / "mlx-floats.expected.npz")[module])
     report = dtype_lint.check(with_settings(MLX, tmp_path / "affine", "quantization", **{module: None}), "bf16")
-    assert (report.verdict, report.findings) == ("unproven", [])
+    assert (verdict_but_for_text(report), report.findings) == ("unproven", [])
 
 
 def test_mlx_experts_run_as_the_same_experts_do_when_stored_one_by_one(tmp_path):
@@ -82,7 +82,7 @@ def test_mlx_experts_run_as_the_same_experts_do_when_stored_one_by_one(tmp_path)
     config = {key: value for key, value in config_of(source).items() if "quantization" not in key}
     tensors = {name: values.squeeze() for name, values in tensors.items()}
     ours, theirs = (dtype_lint.check(each, "fp16") for each in (source, save(tmp_path, tensors, config)))
-    assert (ours.verdict, ours.run.not_run) == ("pass", [])
+    assert (verdict_but_for_text(ours), ours.run.not_run) == ("pass", [])
     assert ours.run.headroom == pytest.approx(theirs.run.headroom, rel=1e-4)
     assert [layer.peak for layer in ours.layers] == pytest.approx([layer.peak for layer in theirs.layers], rel=1e-4)
 
@@ -100,7 +100,7 @@ def test_auto_round_names_the_packing_of_another_method(name, settings, tmp_path
     actual = decoded(save(tmp_path, load(QUANTIZED / name), config))
     for module, values in np.load(QUANTIZED / f"{name}.expected.npz").items():
         assert_allclose(actual[module], values, rtol=1e-6)
-    assert dtype_lint.check(tmp_path, "bf16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(tmp_path, "bf16")) == "pass"
 
 
 def with_extra_config(folder, change):
@@ -110,7 +110,7 @@ def with_extra_config(folder, change):
 
 def test_auto_round_takes_a_key_as_a_regular_expression(tmp_path):
     with_extra_config(tmp_path, lambda old: {key: own for key, own in old.items() if "1.self_attn" not in key})
-    assert dtype_lint.check(tmp_path, "bf16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(tmp_path, "bf16")) == "pass"
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_an_auto_round_entry_that_contradicts_its_module(entries, rule, module, 
 @pytest.mark.parametrize("settings", [{"packing_format": "auto_round:new"}, {"rotation_config": {"block_size": 32}}])
 def test_auto_round_settings_that_are_not_known_never_pass(settings, tmp_path):
     report = dtype_lint.check(with_settings(AUTO_ROUND, tmp_path, "quantization_config", **settings), "bf16")
-    assert (report.verdict, report.findings) == ("unproven", [])
+    assert (verdict_but_for_text(report), report.findings) == ("unproven", [])
 
 
 @pytest.mark.parametrize("tiled", [False, True])
@@ -141,7 +141,7 @@ def test_comfyui_decodes_to_the_weights_of_its_own_library(tiled, request):
     for module, values in np.load(COMFYUI / "expected.npz").items():
         assert_allclose(actual[module], values, rtol=1e-6)
     report = dtype_lint.check(COMFYUI, "bf16")
-    assert (report.verdict, serious(report)) == ("pass", [])
+    assert (verdict_but_for_text(report), serious(report)) == ("pass", [])
 
 
 @pytest.mark.parametrize("part", ["weight_scale", "weight_scale_2"])
@@ -167,7 +167,7 @@ CODES = np.arange(8192).reshape(64, 128).astype(np.uint8)
 def test_the_floats_of_a_skipped_layout_are_searched(tensors, damaged, method, value, tmp_path):
     config = method and {"quantization_config": {"quant_method": method}}
     healthy = dtype_lint.check(save(tmp_path, tensors, config), "fp16")
-    assert (healthy.verdict, healthy.findings) == ("unproven", [])
+    assert (verdict_but_for_text(healthy), healthy.findings) == ("unproven", [])
     tensors = {name: tensor.copy() for name, tensor in tensors.items()}
     tensors[damaged].put(7, value)
     found = fault(save(tmp_path, tensors, config))

@@ -6,7 +6,7 @@ import pytest
 import dtype_lint
 from tests.support.adapters import merged_weights, save_adapter
 from tests.support.checkpoints import FIXTURES, config_of, load, noise, save, save_file
-from tests.support.running import only, serious
+from tests.support.running import only, serious, verdict_but_for_text
 
 FAMILIES = FIXTURES / "mlx-families"
 QWEN = FAMILIES / "qwen3.5-moe"
@@ -33,7 +33,7 @@ def lora(module, outputs, inputs):
 )
 def test_a_conversion_is_quiet_against_its_source(family, not_compared):
     report = dtype_lint.check(FAMILIES / family / "mlx", "bf16", reference=FAMILIES / family / "source")
-    assert (serious(report), report.verdict) == ([], "unproven" if not_compared else "pass")
+    assert (serious(report), verdict_but_for_text(report)) == ([], "unproven" if not_compared else "pass")
     assert not_compared is None or not_compared in only(report.coverage.skipped).reason
 
 
@@ -55,7 +55,7 @@ def test_a_kernel_with_its_channels_last_is_not_compared(tmp_path):
     source = save(tmp_path / "source", tensors | {"conv.weight": kernel})
     converted = save_as_mlx(tmp_path / "mlx", tensors | {"conv.weight": np.moveaxis(kernel, 1, -1)}, None)
     report = dtype_lint.check(converted, "bf16", reference=source)
-    assert (report.verdict, serious(report)) == ("unproven", [])
+    assert (verdict_but_for_text(report), serious(report)) == ("unproven", [])
 
 
 def test_a_lora_is_merged_into_a_transposed_conv1d(tmp_path):
@@ -75,4 +75,4 @@ def test_a_lora_is_merged_into_a_transposed_conv1d(tmp_path):
 )
 def test_a_lora_for_a_rearranged_weight_is_not_merged(family, module, outputs, verdict, tmp_path):
     adapter = save_adapter(tmp_path, lora(module, outputs, 32), target_modules=[module])
-    assert dtype_lint.check(adapter, "bf16", base=FAMILIES / family / "mlx").verdict == verdict
+    assert verdict_but_for_text(dtype_lint.check(adapter, "bf16", base=FAMILIES / family / "mlx")) == verdict

@@ -10,7 +10,7 @@ import pytest
 import dtype_lint
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, noise, save
-from tests.support.running import cli, dequantized
+from tests.support.running import cli, dequantized, verdict_but_for_text
 
 LLAMA, MOE = QUANTIZED / "llama-bf16", QUANTIZED / "qwen3moe-bf16"
 
@@ -29,7 +29,7 @@ def test_the_expected_error_and_size_are_those_of_a_real_export(target, export):
     assert report.advice.median_error == pytest.approx(np.median(errors), rel=0.05)
     assert report.advice.worst_error == pytest.approx(max(errors), rel=0.07)
     assert report.advice.quantized_bytes == pytest.approx(stored_bytes(QUANTIZED / export), rel=0.01)
-    assert report.verdict == "pass"
+    assert verdict_but_for_text(report) == "pass"
 
 
 @pytest.mark.parametrize(("source", "target"), [("llama-bf16", "bf16"), ("ct-nvfp4", "nvfp4"), ("awq", "fp8")])

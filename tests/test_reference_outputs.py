@@ -12,7 +12,7 @@ from dtype_lint.flow.run.forward import Forward
 from dtype_lint.flow.run.result import CannotRun
 from tests.support import small_language_model as small
 from tests.support.checkpoints import FIXTURES, QUANTIZED, noise, save
-from tests.support.running import cli, only, serious
+from tests.support.running import cli, only, serious, verdict_but_for_text
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_figures_do_not_depend_on_how_many_logits_are_held_at_once(source, t
 def test_prompts_that_cannot_be_tokenized_are_named():
     report = dtype_lint.check(QUANTIZED / "ct-w4a16", reference=QUANTIZED / "llama-bf16", prompt=["Good morning"])
     assert report.reference.outputs.left_out == ["your --prompt number 1"]
-    assert report.verdict != "pass"
+    assert verdict_but_for_text(report) != "pass"
 
 
 @pytest.mark.parametrize("error", [ValueError, IndexError, ZeroDivisionError])

@@ -7,6 +7,7 @@ import pytest
 
 import dtype_lint
 from tests.support.checkpoints import BF16, QUANTIZED, config_of, load, noise, save
+from tests.support.running import verdict_but_for_text
 
 LLAMA, EXPORT = QUANTIZED / "llama-bf16", QUANTIZED / "ct-fp8-dynamic"
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
@@ -26,7 +27,7 @@ def test_a_reference_that_lacks_a_shard_rules_out_a_pass(tmp_path):
     (reference / "model-00002-of-00003.safetensors").unlink()
     for part in (reference, reference / "model-00001-of-00003.safetensors"):
         report = dtype_lint.check(EXPORT, reference=part, run=False)
-        assert (report.verdict, report.findings) == ("unproven", [])
+        assert (verdict_but_for_text(report), report.findings) == ("unproven", [])
         assert "only a part of a model" in report.coverage.skipped[0].reason
 
 
@@ -34,7 +35,7 @@ def test_a_source_with_no_config_that_lost_a_tensor_does_not_pass(tmp_path):
     tensors = load(LLAMA)
     del tensors["model.norm.weight"]
     report = dtype_lint.check(save(tmp_path, tensors) / "model.safetensors", "bf16", reference=LLAMA, run=False)
-    assert report.verdict != "pass"
+    assert verdict_but_for_text(report) != "pass"
 
 
 def test_the_same_folder_twice_and_the_wrong_order_are_pointed_out(tmp_path):

@@ -13,6 +13,7 @@ from dtype_lint.report.style import Style
 from dtype_lint.settings.config import load_config
 from dtype_lint.weights import weight
 from tests.support.checkpoints import BF16, QUANTIZED, config_of, edited, load, noise, save
+from tests.support.running import verdict_but_for_text
 
 LLAMA, MOE = QUANTIZED / "llama-bf16", QUANTIZED / "qwen3moe-bf16"
 EXPORTS = sorted(path.name.split(".")[0] for path in QUANTIZED.glob("*.npz") if "stacked" not in path.name)
@@ -39,7 +40,7 @@ def times(tensors, name, factor):
 @pytest.mark.parametrize("export", EXPORTS)
 def test_real_export_passes_with_the_error_that_its_own_tool_gives(export):
     report = dtype_lint.check(QUANTIZED / export, reference=source_of(export), run=False)
-    assert report.verdict == "pass"
+    assert verdict_but_for_text(report) == "pass"
     errors = {each.module: each.error_as_stored for each in report.reference.weights.modules}
     original = load(source_of(export))
     for module, decoded in np.load(QUANTIZED / f"{export}.expected.npz").items():
@@ -55,7 +56,7 @@ def test_real_export_passes_with_the_error_that_its_own_tool_gives(export):
 def test_errors_do_not_depend_on_how_the_rows_are_cut(export, monkeypatch):
     def errors():
         report = dtype_lint.check(QUANTIZED / export, reference=LLAMA, run=False)
-        assert report.verdict == "pass"
+        assert verdict_but_for_text(report) == "pass"
         return [each.error_as_stored for each in report.reference.weights.modules]
 
     whole = errors()
@@ -244,7 +245,7 @@ def test_smoothing_is_quiet_until_a_norm_is_left_behind(bits, model_type, tmp_pa
 @pytest.mark.parametrize("include", ["*norm*", "*down_proj*", "*up_proj*", "*self_attn*"])
 def test_smoothing_is_quiet_when_its_other_half_is_left_out(include, tmp_path):
     report = dtype_lint.check(synthetic_awq(tmp_path), reference=LLAMA, run=False, include=include)
-    assert (report.findings, report.verdict) == ([], "unproven")
+    assert (report.findings, verdict_but_for_text(report)) == ([], "unproven")
 
 
 def test_a_factor_is_found_in_a_smoothed_model(tmp_path):
@@ -292,7 +293,7 @@ def test_a_rescaled_stream_is_quiet(tmp_path):
                 times(tensors, name, 1 / 16)
 
     report = dtype_lint.check(edited(QUANTIZED / "ct-w4a16", tmp_path, rescale), reference=LLAMA, run=False)
-    assert (report.verdict, report.reference.weights.stream_factor) == ("pass", pytest.approx(1 / 16))
+    assert (verdict_but_for_text(report), report.reference.weights.stream_factor) == ("pass", pytest.approx(1 / 16))
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1 / 16, []), (1, [("wpe", "factor", "error")])])
@@ -331,7 +332,7 @@ def test_a_rotation_is_not_another_model_and_is_not_a_pass(tmp_path):
             values = (values if "embed" in name else values * gain) @ rotation
         tensors[name] = values.astype(BF16)
     report = dtype_lint.check(save(tmp_path / "rotated", tensors, config_of(LLAMA)), reference=reference, run=False)
-    assert (report.findings, report.verdict, report.reference.weights.rotated) == ([], "unproven", True)
+    assert (report.findings, verdict_but_for_text(report), report.reference.weights.rotated) == ([], "unproven", True)
 
 
 @pytest.mark.parametrize(("kept", "outcome", "severity"), [(0, "other-values", "error"), (1, "retrained", "warning")])
@@ -406,7 +407,7 @@ def test_a_cast_is_quiet_and_one_changed_row_is_not(tmp_path):
 def test_what_the_reference_cannot_give_rules_out_a_pass(tmp_path):
     reference = edited(LLAMA, tmp_path, lambda tensors: tensors[f"{UP}.weight"].fill(np.nan))
     report = dtype_lint.check(QUANTIZED / "ct-w8a8", reference=reference, run=False)
-    assert (report.verdict, [each.name for each in report.coverage.skipped]) == ("unproven", [UP])
+    assert (verdict_but_for_text(report), [each.name for each in report.coverage.skipped]) == ("unproven", [UP])
 
 
 def test_an_absent_or_empty_reference_is_refused(tmp_path):

@@ -11,7 +11,7 @@ from dtype_lint.observe import chat
 from dtype_lint.scan import stream
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, config_of, load, save
-from tests.support.running import cli, dequantized_twin, only, serious
+from tests.support.running import cli, dequantized_twin, only, serious, verdict_but_for_text
 
 CHECKPOINTS = sorted(path for path in QUANTIZED.iterdir() if path.is_dir())
 ROTATING = {
@@ -40,7 +40,7 @@ def garbled():
 
 def test_a_working_model_is_measured_and_its_predictions_are_ranked(tmp_path):
     report = dtype_lint.check(small.write(tmp_path, small.tensors(), template=small.TEMPLATE), "fp16")
-    assert (report.verdict, report.run.rank, report.run.not_run) == ("pass", 1, [])
+    assert (verdict_but_for_text(report), report.run.rank, report.run.not_run) == ("pass", 1, [])
     assert "the built-in chat" in report.run.inputs
     assert report.run.headroom == 65504 / report.run.peak.value
     assert {layer.kind for layer in report.layers} == {"measured"}
@@ -53,18 +53,18 @@ def test_an_overflow_names_its_first_module_its_channel_and_its_token(tmp_path):
     assert (found.severity, found.evidence, found.module, found.channel) == ("error", "reproduced", "model.layers.0", 5)
     assert (found.value, "token 1 ('The')" in found.how) == (pytest.approx(70_000, rel=1e-3), True)
     assert dtype_lint.check(folder, "fp16", keep_fp32=found.keep_fp32).count("error") == 0
-    assert dtype_lint.check(folder, "bf16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(folder, "bf16")) == "pass"
 
 
 @pytest.mark.parametrize(("peak", "options", "verdict"), [(50_000, {}, "warn"), (70_000, {"run": False}, "unproven")])
 def test_little_headroom_is_a_warning_and_no_run_turns_it_all_off(peak, options, verdict, tmp_path):
-    assert dtype_lint.check(small.write(tmp_path, with_peak(peak)), "fp16", **options).verdict == verdict
+    assert verdict_but_for_text(dtype_lint.check(small.write(tmp_path, with_peak(peak)), "fp16", **options)) == verdict
 
 
 def test_a_clean_run_settles_nothing_and_a_prompt_can_find_what_it_missed(tmp_path, monkeypatch):
     folder = small.write(tmp_path / "model", with_peak(70_000, "bell"))
     report = dtype_lint.check(folder, "fp16")
-    assert (report.verdict, report.probe_can_help, report.coverage.sites.probed) == ("unproven", True, 0)
+    assert (verdict_but_for_text(report), report.probe_can_help, report.coverage.sites.probed) == ("unproven", True, 0)
     assert "number 1, at token 2 ('bell')" in only(serious(dtype_lint.check(folder, "fp16", prompt="one bell"))).how
 
     (tmp_path / "prompts.txt").write_text("one quiet kettle\n" * 40 + "bell\n")
@@ -77,7 +77,7 @@ def test_a_clean_run_settles_nothing_and_a_prompt_can_find_what_it_missed(tmp_pa
 
 def test_prompts_that_cannot_be_run_rule_out_a_pass():
     report = dtype_lint.check(QUANTIZED / "llama-bf16", "fp16", prompt="Hello")
-    assert (report.verdict, only(report.coverage.skipped).reason) == (
+    assert (verdict_but_for_text(report), only(report.coverage.skipped).reason) == (
         "unproven",
         "not all were run: there is no tokenizer.json",
     )
@@ -102,7 +102,7 @@ def test_a_model_that_is_not_for_text_gets_no_verdict_on_text(config, tmp_path):
     if config == "modules.json":
         (tmp_path / config).write_text("[]")
     report = dtype_lint.check(tmp_path)
-    assert (report.verdict, report.run.rank, bool(report.run.inputs)) == ("pass", None, True)
+    assert (verdict_but_for_text(report), report.run.rank, bool(report.run.inputs)) == ("pass", None, True)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,11 @@ def test_a_broken_tokenizer_is_an_error_and_leaves_token_ids(text, tmp_path):
 )
 def test_a_setting_that_the_pattern_does_not_know_leaves_the_output_open(config, reason, tmp_path):
     report = dtype_lint.check(small.write(tmp_path, garbled(), config), "fp16")
-    assert (report.verdict != "pass", report.run.rank, report.questions["output"].state) == (True, None, "open")
+    assert (verdict_but_for_text(report) != "pass", report.run.rank, report.questions["output"].state) == (
+        True,
+        None,
+        "open",
+    )
     assert all(found.rule != "garbled-output" for found in report.findings)
     assert reason in report.questions["output"].reason
     assert report.coverage.tensors.read == report.coverage.tensors.total
@@ -167,7 +171,7 @@ def test_the_names_of_a_layout_that_is_not_known_are_not_taken_for_missing_weigh
         shape = tensors.pop(name).shape
         tensors |= {f"{name}._data": np.ones(shape, np.int8), f"{name}._scale": np.ones((shape[0], 1), np.float32)}
     report = dtype_lint.check(small.write(tmp_path, tensors, {"quantization_config": {"quant_method": "quanto"}}))
-    assert (report.verdict, report.run.inputs) == ("unproven", [])
+    assert (verdict_but_for_text(report), report.run.inputs) == ("unproven", [])
 
 
 def test_neither_an_odd_prompt_nor_a_bare_config_hides_a_garbled_model(tmp_path):

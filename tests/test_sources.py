@@ -11,7 +11,7 @@ import dtype_lint
 from dtype_lint.checkpoint.assemble import read_variants
 from dtype_lint.checkpoint.source import open_checkpoint
 from tests.support.checkpoints import QUANTIZED, config_of, load, noise, save, save_file, save_in_odd_shards, with_value
-from tests.support.running import only, serious
+from tests.support.running import only, serious, verdict_but_for_text
 
 LLAMA = QUANTIZED / "llama-bf16"
 GOOD = {"m.weight": noise(4, 4)}
@@ -74,7 +74,7 @@ def test_a_diffusers_repo(tmp_path):
 def test_one_copy_is_checked_and_the_report_says_which(copy, tmp_path):
     save_file(tmp_path / copy, BAD)
     report = dtype_lint.check(save(tmp_path, GOOD), "bf16")
-    assert (report.verdict, report.files) == ("pass", ["model.safetensors"])
+    assert (verdict_but_for_text(report), report.files) == ("pass", ["model.safetensors"])
     assert copy in only(report.remarks)
 
 
@@ -90,7 +90,10 @@ def test_the_variant_named_after_the_target_is_checked_beside_the_default(target
 def test_the_variant_of_an_implied_target_is_checked(tmp_path):
     save_file(tmp_path / "model.fp16.safetensors", BAD)
     save(tmp_path, GOOD)
-    assert (dtype_lint.check(tmp_path).verdict, dtype_lint.check(tmp_path, gpu="t4").verdict) == ("pass", "fail")
+    assert (
+        verdict_but_for_text(dtype_lint.check(tmp_path)),
+        verdict_but_for_text(dtype_lint.check(tmp_path, gpu="t4")),
+    ) == ("pass", "fail")
 
 
 @pytest.mark.parametrize("index", ["model.safetensors.index.fp16.json", "model.safetensors.fp16.index.json"])
@@ -169,10 +172,13 @@ def test_an_index_in_a_folder_above_counts_too(source, tmp_path):
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {"m.weight": "sub/deep/a.safetensors", "n.weight": "b.safetensors"}}))
     report = dtype_lint.check(tmp_path / source, "bf16")
-    assert (report.verdict, "1 of the model's 2 shards" in only(report.coverage.skipped).reason) == ("unproven", True)
+    assert (verdict_but_for_text(report), "1 of the model's 2 shards" in only(report.coverage.skipped).reason) == (
+        "unproven",
+        True,
+    )
     for unrelated in ("{", json.dumps({"weight_map": {"m.weight": "a.safetensors", "n.weight": "b.safetensors"}})):
         index.write_text(unrelated)
-        assert dtype_lint.check(tmp_path / source, "bf16").verdict == "pass"
+        assert verdict_but_for_text(dtype_lint.check(tmp_path / source, "bf16")) == "pass"
 
 
 @pytest.mark.parametrize("quantized", ["ct-nvfp4", "modelopt-fp8", "gptq"])
@@ -233,7 +239,7 @@ def test_other_weight_files_are_checked_too(tmp_path):
 
 def test_a_lone_lora_adapter(tmp_path):
     save_file(tmp_path / "adapter_model.safetensors", LORA)
-    assert [report.verdict for report in dtype_lint.check_all([tmp_path], ["bf16", "fp16"]).reports] == [
+    assert [verdict_but_for_text(report) for report in dtype_lint.check_all([tmp_path], ["bf16", "fp16"]).reports] == [
         "pass",
         "unproven",
     ]
@@ -244,7 +250,7 @@ def test_symlinked_shards_as_in_the_hub_cache(tmp_path):
     (tmp_path / "snapshot").mkdir()
     for file in real.iterdir():
         (tmp_path / "snapshot" / file.name).symlink_to(file)
-    assert dtype_lint.check(tmp_path / "snapshot", "fp16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(tmp_path / "snapshot", "fp16")) == "pass"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -258,6 +264,10 @@ def test_a_config_with_a_bom_crlf_and_infinity(encoding, tmp_path):
 def test_include_and_exclude_make_the_verdict_partial():
     folder = QUANTIZED / "ct-nvfp4"
     report = dtype_lint.check(folder, include="layers.1.mlp", exclude="*up_proj*")
-    assert (report.verdict, report.coverage.partial, report.coverage.tensors.read) == ("unproven", True, 8)
+    assert (verdict_but_for_text(report), report.coverage.partial, report.coverage.tensors.read) == (
+        "unproven",
+        True,
+        8,
+    )
     with pytest.raises(dtype_lint.SourceError, match="leave no tensor"):
         dtype_lint.check(folder, include="nothing")

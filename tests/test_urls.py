@@ -19,7 +19,7 @@ from tests.support.adapters import save_adapter
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, save, save_file, with_value
 from tests.support.file_server import FileServer
 from tests.support.reports import apart_from_the_source
-from tests.support.running import cli, only, serious
+from tests.support.running import cli, only, serious, verdict_but_for_text
 
 LLAMA = QUANTIZED / "llama-bf16"
 BROKEN = FIXTURES / "gemma4-patch-embedder"
@@ -178,7 +178,7 @@ def test_a_signature_for_one_file(site):
     assert "may have expired" in refusal(f"{site.url}/{INDEX}?sig=SECRET")
     assert "may need a signature" in refusal(f"{site.url}/{INDEX}")
     shard = "model-00001-of-00003.safetensors"
-    assert dtype_lint.check(f"{site.url}/{shard}?sig=SECRET-{shard}", "bf16").verdict == "unproven"
+    assert verdict_but_for_text(dtype_lint.check(f"{site.url}/{shard}?sig=SECRET-{shard}", "bf16")) == "unproven"
     site.folder, url = LLAMA, f"{site.url}/model.safetensors?sig=SECRET-model.safetensors"
     assert "checked without a config" in " ".join(dtype_lint.check(url, "bf16").remarks)
     site.allows = lambda file, query: bool(query) == file.endswith(".safetensors")

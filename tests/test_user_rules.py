@@ -6,7 +6,7 @@ import pytest
 import dtype_lint
 from dtype_lint.rulebook.load import Rulebook
 from tests.support.checkpoints import QUANTIZED, noise, save, with_value
-from tests.support.running import cli, only
+from tests.support.running import cli, only, verdict_but_for_text
 
 PATTERN = """\
 id: my-head
@@ -33,7 +33,7 @@ def write(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
 def test_a_users_pattern_finds_what_no_shipped_one_does(newline, encoding, model, tmp_path):
-    assert dtype_lint.check(model, "fp16").verdict == "unproven"
+    assert verdict_but_for_text(dtype_lint.check(model, "fp16")) == "unproven"
     rules = write(tmp_path, PATTERN.replace("\n", newline), encoding)
     found = only(dtype_lint.check(model, "fp16", rules=rules).findings)
     assert (found.pattern, found.module, found.channel, found.value) == ("my-head", "net.head", 3, 64 * 2000)
@@ -49,7 +49,7 @@ def test_a_pattern_that_matches_nothing_is_pointed_out(tmp_path):
 
 def test_thresholds_can_be_tuned_and_exponents_are_numbers(model, tmp_path):
     rules = write(tmp_path, "id: quantization-error\nthresholds: {median-row-error: 1e-5}\n")
-    assert dtype_lint.check(model, "nvfp4").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(model, "nvfp4")) == "pass"
     assert only(dtype_lint.check(model, "nvfp4", rules=rules).findings).limit == 1e-5
 
 
@@ -62,7 +62,10 @@ def test_a_users_advisory(model, tmp_path):
         sources: [the runbook]
     """
     rules = write(tmp_path, textwrap.dedent(text))
-    assert [dtype_lint.check(model, "fp32", gpu=gpu, rules=rules).verdict for gpu in ("t4", "a100")] == ["warn", "pass"]
+    assert [verdict_but_for_text(dtype_lint.check(model, "fp32", gpu=gpu, rules=rules)) for gpu in ("t4", "a100")] == [
+        "warn",
+        "pass",
+    ]
 
 
 @pytest.mark.parametrize(

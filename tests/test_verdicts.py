@@ -12,7 +12,7 @@ from dtype_lint.checks import judge
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.util.globs import ModuleGlobs
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, edited, load, noise, save, with_value
-from tests.support.running import cli, only, serious
+from tests.support.running import cli, only, serious, verdict_but_for_text
 
 DOWN = "model.layers.0.mlp.down_proj"
 LLAMA = QUANTIZED / "llama-bf16"
@@ -37,7 +37,11 @@ def test_two_sites_with_one_label_are_counted_apart(tmp_path):
     (tmp_path / "rule.yaml").write_text(DOUBLING)
     folder = save(tmp_path / "model", {"m.emb.weight": np.full((4, 8), 20000, np.float32)})
     report = dtype_lint.check(folder, "fp16", rules=tmp_path / "rule.yaml")
-    assert (report.verdict, report.coverage.sites.proved, report.coverage.sites.unproven) == ("unproven", 2, 1)
+    assert (verdict_but_for_text(report), report.coverage.sites.proved, report.coverage.sites.unproven) == (
+        "unproven",
+        2,
+        1,
+    )
 
 
 def test_two_patterns_over_one_module_can_be_selected_apart(tmp_path):
@@ -72,13 +76,13 @@ def test_an_effect_is_folded_under_its_cause_and_shows_when_that_is_silenced(tmp
 )
 def test_a_silenced_error_is_no_pass(target, options, tmp_path):
     report = dtype_lint.check(save(tmp_path, {"a.weight": with_value(noise(4, 16), (0, 0), np.nan)}), target, **options)
-    assert (report.verdict, report.silenced) == ("unproven", 1)
+    assert (verdict_but_for_text(report), report.silenced) == ("unproven", 1)
 
 
 def test_a_silenced_note_still_passes(tmp_path):
     folder = save(tmp_path, {"a.weight": with_value(noise(4, 16), (0, 0), 500)})
     report = dtype_lint.check(folder, "fp8", ignore="past-bare-range")
-    assert (report.verdict, report.silenced) == ("pass", 1)
+    assert (verdict_but_for_text(report), report.silenced) == ("pass", 1)
 
 
 def tiny_bert():
@@ -101,7 +105,7 @@ def test_what_an_fp32_module_hands_on_must_fit_however_it_gets_there(tmp_path):
     assert only(serious(dtype_lint.check(tmp_path, "fp16", keep_fp32="bert", run=False))).rule == "norm-overflow"
     assert dtype_lint.check(tmp_path, "fp16", keep_fp32="bert").findings[0].rule == "activation-overflow"
     report = dtype_lint.check(tmp_path, "fp16", keep_fp32=["bert", "classifier"])
-    assert (report.verdict, "bert, classifier" in " ".join(report.assumptions)) == ("pass", True)
+    assert (verdict_but_for_text(report), "bert, classifier" in " ".join(report.assumptions)) == ("pass", True)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +125,7 @@ def test_what_an_fp32_module_hands_on_must_fit_however_it_gets_there(tmp_path):
 )
 def test_custom_code_is_not_proved_with_stock_wiring(config, verdict, tmp_path):
     report = dtype_lint.check(save(tmp_path, load(LLAMA), config_of(LLAMA) | config), "fp16")
-    assert report.verdict == verdict
+    assert verdict_but_for_text(report) == verdict
     assert all("may not describe this model" in reason for reason in report.coverage.unproven_reasons)
 
 
@@ -145,7 +149,7 @@ def test_a_quantization_target_tries_each_matrix_or_says_that_it_did_not(name, s
     weight = noise(*shape, dtype=np.float32)
     weight.flat[0] = 1e8
     report = dtype_lint.check(save(tmp_path, {name: weight, "head.weight": noise(16, 16)}), "nvfp4")
-    assert report.verdict == verdict
+    assert verdict_but_for_text(report) == verdict
     assert verdict != "pass" or name.removesuffix(".weight") in " ".join(report.assumptions)
 
 
@@ -159,7 +163,10 @@ def test_a_variants_findings_count_only_for_its_own_target(tmp_path):
     half[f"{DOWN}.weight"][0, 0] = np.inf
     (save(tmp_path, half) / "model.safetensors").rename(tmp_path / "model.fp16.safetensors")
     save(tmp_path, load(LLAMA), config_of(LLAMA))
-    assert [report.verdict for report in dtype_lint.check_all([tmp_path], "fp16,bf16").reports] == ["fail", "pass"]
+    assert [verdict_but_for_text(report) for report in dtype_lint.check_all([tmp_path], "fp16,bf16").reports] == [
+        "fail",
+        "pass",
+    ]
 
 
 def test_a_name_is_shortened_only_where_no_other_module_ends_the_same(tmp_path):
@@ -176,7 +183,7 @@ def test_the_probe_is_offered_only_where_it_can_help(tmp_path):
     )
     adapter = save(tmp_path / "lora", {"q_proj.lora_A.weight": noise(2, 8), "q_proj.lora_B.weight": noise(8, 2)})
     reports = dtype_lint.check_all([unknown, vae, controlnet, adapter], "fp16").reports
-    assert [(report.verdict, report.probe_can_help) for report in reports] == [
+    assert [(verdict_but_for_text(report), report.probe_can_help) for report in reports] == [
         *[("unproven", True)] * 2,
         *[("unproven", False)] * 2,
     ]
@@ -225,17 +232,18 @@ def test_silencing_removes_only_what_it_names(seed, tmp_path):
         report = dtype_lint.check(folder, "fp16", **options)
         assert identities(everything(report)) == identities(found for found in everything(whole) if not is_named(found))
         assert identities(report.findings) >= identities(found for found in whole.findings if not is_named(found))
-        assert report.verdict != "pass"
+        assert verdict_but_for_text(report) != "pass"
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_new_baseline_accepts_everything_and_the_order_of_checks_changes_nothing(seed, tmp_path, monkeypatch):
     folder, chance = damaged(seed, tmp_path / "model")
     whole = dtype_lint.check(folder, "fp16")
-    monkeypatch.setattr(judge, "CHECKS", chance.sample(judge.CHECKS, len(judge.CHECKS)))
+    groups = chance.sample(list(judge.CHECKS.items()), len(judge.CHECKS))
+    monkeypatch.setattr(judge, "CHECKS", {name: chance.sample(checks, len(checks)) for name, checks in groups})
     assert repr(dtype_lint.check(folder, "fp16")) == repr(whole)
     cli("check", folder, "-t", "fp16", "--write-baseline", tmp_path / "baseline.json")
-    assert dtype_lint.check(folder, "fp16", baseline=tmp_path / "baseline.json").verdict == "unproven"
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", baseline=tmp_path / "baseline.json")) == "unproven"
 
 
 def test_no_rule_is_its_own_cause_by_way_of_others():

@@ -42,7 +42,9 @@ def fold(findings: Iterable[Finding]) -> list[Group]:
     for finding in findings:
         tensor_role = (finding.tensor or "").removeprefix(finding.module)
         shapes = _INDEX.sub("\0", finding.module), _INDEX.sub("\0", tensor_role)
-        groups[finding.rule, finding.outcome, finding.severity, shapes].append(finding)
+        # With no tensor to tell them apart, folding would hide the file or the setting that each is about.
+        subject = "" if finding.tensor else finding.subject
+        groups[finding.rule, finding.outcome, finding.severity, shapes, subject].append(finding)
     return [Group(members) for members in groups.values()]
 
 

@@ -7,7 +7,7 @@
   config: {_class_name: FluxTransformer2DModel}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: a UNet
   config: {_class_name: UNet2DConditionModel}
   tensors: {proj.weight: {shape: [4, 4]}}

@@ -7,7 +7,7 @@
   config: {model_type: qwen2}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: Qwen3
   config: {model_type: qwen3}
   tensors: {proj.weight: {shape: [4, 4]}}

@@ -7,7 +7,7 @@
   config: {model_type: gemma2, hidden_size: 4608}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: Gemma 2 9B
   config: {model_type: gemma2, hidden_size: 3584}
   tensors: {proj.weight: {shape: [4, 4]}}

@@ -7,7 +7,7 @@
   config: {model_type: gemma3, text_config: {model_type: gemma3_text}}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: Gemma 4
   config: {model_type: gemma4}
   tensors: {proj.weight: {shape: [4, 4]}}

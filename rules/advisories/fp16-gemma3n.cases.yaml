@@ -7,7 +7,7 @@
   config: {model_type: gemma3n}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: the text model alone
   config: {model_type: gemma3n_text}
   tensors: {proj.weight: {shape: [4, 4]}}

@@ -7,7 +7,7 @@
   config: {model_type: gpt_oss}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: GPT-2
   config: {model_type: gpt2}
   tensors: {proj.weight: {shape: [4, 4]}}

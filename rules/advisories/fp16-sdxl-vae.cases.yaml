@@ -7,7 +7,7 @@
   config: {_class_name: AutoencoderKL, scaling_factor: 0.13025}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: a VAE retrained for fp16
   config: {_class_name: AutoencoderKL, scaling_factor: 0.13025, force_upcast: false}
   tensors: {proj.weight: {shape: [4, 4]}}

@@ -7,7 +7,7 @@
   config: {model_type: mt5}
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: BART
   config: {model_type: bart}
   tensors: {proj.weight: {shape: [4, 4]}}

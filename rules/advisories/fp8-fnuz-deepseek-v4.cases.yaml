@@ -7,9 +7,9 @@
   base: quantized/ct-fp8-block
   config: {model_type: deepseek_v4}
   options: {gpu: mi355x, engine: sglang@0.5.13}
-  verdict: pass
+  verdict: unproven
 - name: a version with the fix
   base: quantized/ct-fp8-block
   config: {model_type: deepseek_v4}
   options: {gpu: mi300x, engine: sglang@1.0.1}
-  verdict: pass
+  verdict: unproven

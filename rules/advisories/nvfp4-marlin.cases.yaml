@@ -5,7 +5,7 @@
 - name: a B200
   base: quantized/ct-nvfp4
   options: {gpu: b200, engine: vllm}
-  verdict: pass
+  verdict: unproven
 - name: vLLM 0.18
   base: quantized/ct-nvfp4
   options: {gpu: a100, engine: vllm@0.18.1}
@@ -13,4 +13,4 @@
 - name: vLLM 0.19
   base: quantized/ct-nvfp4
   options: {gpu: a100, engine: vllm@0.19.0}
-  verdict: pass
+  verdict: unproven

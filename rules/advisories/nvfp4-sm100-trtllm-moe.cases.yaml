@@ -5,4 +5,4 @@
 - name: an H100
   base: quantized/modelopt-nvfp4-moe
   options: {gpu: h100, engine: vllm}
-  verdict: pass
+  verdict: unproven

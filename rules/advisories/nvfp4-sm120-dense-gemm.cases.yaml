@@ -9,8 +9,8 @@
 - name: SGLang 0.5.10
   base: quantized/ct-nvfp4
   options: {gpu: rtx 5090, engine: sglang@0.5.10}
-  verdict: pass
+  verdict: unproven
 - name: FP8
   base: quantized/modelopt-fp8
   options: {gpu: rtx 5090, engine: sglang@0.5.9}
-  verdict: pass
+  verdict: unproven

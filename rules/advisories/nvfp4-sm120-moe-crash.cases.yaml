@@ -5,4 +5,4 @@
 - name: a B200
   base: quantized/modelopt-nvfp4-moe
   options: {gpu: b200, engine: vllm}
-  verdict: pass
+  verdict: unproven

@@ -9,7 +9,7 @@
 - name: a B200
   base: quantized/modelopt-nvfp4-moe
   options: {gpu: b200, engine: sglang@0.5.9}
-  verdict: pass
+  verdict: unproven
 - name: a dense model
   base: quantized/ct-nvfp4
   options: {gpu: sm120, engine: sglang@0.5.9}

@@ -5,4 +5,4 @@
 - name: vLLM 0.19
   base: quantized/modelopt-nvfp4-moe
   options: {gpu: sm120, engine: vllm@0.19.0}
-  verdict: pass
+  verdict: unproven

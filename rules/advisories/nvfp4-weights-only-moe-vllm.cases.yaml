@@ -9,8 +9,8 @@
   config: *weights_only
   tensors: {"*input_scale": null}
   options: {gpu: b200, engine: vllm@0.29.0}
-  verdict: pass
+  verdict: unproven
 - name: an export with input scales
   base: quantized/modelopt-nvfp4-moe
   options: {gpu: b200, engine: vllm@0.28.0}
-  verdict: pass
+  verdict: unproven

@@ -7,7 +7,7 @@
       model.layers.0.self_attn.q_proj.lora_B.weight: {shape: [128, 4]}
       model.layers.1.self_attn.q_proj.lora_A.weight: {shape: [4, 128]}
       model.layers.1.self_attn.q_proj.lora_B.weight: {shape: [128, 4]}
-  verdict: pass
+  verdict: unproven
 - name: a LoRA on the one layer that its config chooses
   base: quantized/llama-bf16
   adapter:
@@ -15,7 +15,7 @@
     tensors:
       model.layers.1.self_attn.q_proj.lora_A.weight: {shape: [4, 128]}
       model.layers.1.self_attn.q_proj.lora_B.weight: {shape: [128, 4]}
-  verdict: pass
+  verdict: unproven
 - name: made for a base with more layers
   base: quantized/llama-bf16
   adapter:
@@ -116,7 +116,7 @@
       model.layers.0.self_attn.q_proj.lora_B.weight: {shape: [128, 4]}
       model.layers.1.self_attn.q_proj.lora_A.weight: {shape: [4, 128]}
       model.layers.1.self_attn.q_proj.lora_B.weight: {shape: [128, 4]}
-  verdict: pass
+  verdict: unproven
 - name: a classifier that was saved without its head
   base: quantized/llama-bf16
   adapter:

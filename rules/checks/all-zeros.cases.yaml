@@ -27,14 +27,14 @@
   fires: {severity: note}
 - name: a gain of an unknown model whose other gains are spread around zero
   tensors: {blocks.0.norm1.weight: {shape: [64], fill: 0}, blocks.1.norm1.weight: {shape: [64]}}
-  verdict: pass
+  verdict: unproven
 - name: the last gain of an unknown model, beside positive gains of another width
   tensors: {norm.weight: {shape: [64], fill: 0}, vision.0.norm.weight: {shape: [32], fill: 1}}
-  verdict: pass
+  verdict: unproven
 - name: a gain that is applied as 1 + w
   config: {model_type: gemma2}
   tensors: {blocks.0.norm1.weight: {shape: [64], fill: 0}, blocks.1.norm1.weight: {shape: [64], fill: 3}}
-  verdict: pass
+  verdict: unproven
 - name: what starts at zero or is zero on purpose
   tensors:
     q_proj.lora_A.weight: {shape: [8, 256]}
@@ -50,7 +50,7 @@
     layer1.0.normalization.weight: {shape: [64], fill: 0}
     layer1.0.normalization.running_var: {shape: [64], fill: 1}
     layer1.1.normalization.weight: {shape: [64], fill: 1}
-  verdict: pass
+  verdict: unproven
 - name: a matrix that was multiplied by zero, and so holds -0 too
   base: quantized/llama-bf16
   tensors: {model.layers.1.mlp.up_proj.weight: {times: 0}}

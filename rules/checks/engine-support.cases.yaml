@@ -12,12 +12,12 @@
   base: quantized/gptq
   config: {quantization_config: {desc_act: true}}
   options: {engine: vllm@0.29.0, target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: grouped act-order GPTQ with no engine
   base: quantized/gptq
   config: {quantization_config: {desc_act: true}}
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: bitsandbytes in vLLM
   base: quantized/bnb-nf4
   options: {engine: vllm}
@@ -25,7 +25,7 @@
 - name: bitsandbytes in SGLang
   base: quantized/bnb-nf4
   options: {engine: sglang, target: bf16}
-  verdict: pass
+  verdict: unproven
 - name: fbgemm FP8 in vLLM
   base: quantized/ct-fp8-dynamic
   config: {quantization_config: {quant_method: fbgemm_fp8, modules_to_not_convert: [lm_head]}}

@@ -9,4 +9,4 @@
   base: quantized/ct-fp8-dynamic
   config: {quantization_config: {ignore: [lm_head, model.layers.1.mlp.down_proj]}}
   tensors: {model.layers.1.mlp.down_proj.weight: {shape: [128, 256]}, model.layers.1.mlp.down_proj.weight_scale: null}
-  verdict: pass
+  verdict: unproven

@@ -13,7 +13,7 @@
 - name: four percent apart
   base: quantized/ct-nvfp4
   tensors: {model.layers.1.self_attn.q_proj.weight_global_scale: {times: 1.04}}
-  verdict: pass
+  verdict: unproven
 - name: an engine that does not fuse
   base: quantized/ct-nvfp4
   tensors: {model.layers.1.self_attn.q_proj.weight_global_scale: {times: 2}}
@@ -22,4 +22,4 @@
 - name: FP8 siblings are requantized
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.self_attn.q_proj.weight_scale: {times: 10}}
-  verdict: pass
+  verdict: unproven

@@ -9,4 +9,4 @@
   fires: {severity: error, outcome: non-finite, module: model.layers.1.mlp.down_proj}
 - name: random weights with no tokenizer
   base: quantized/llama-bf16
-  verdict: pass
+  verdict: unproven

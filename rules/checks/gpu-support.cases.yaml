@@ -21,7 +21,7 @@
 - name: NVFP4 on a B200
   base: quantized/ct-nvfp4
   options: {gpu: b200}
-  verdict: pass
+  verdict: unproven
 - name: ModelOpt FP8 on an A100, in vLLM 0.22
   base: quantized/modelopt-fp8
   options: {gpu: a100, engine: vllm@0.22.0}
@@ -53,7 +53,7 @@
 - name: vLLM 0.19 on a V100
   base: quantized/llama-bf16
   options: {gpu: v100, engine: vllm@0.19.0, target: fp32}
-  verdict: pass
+  verdict: unproven
 - name: FP8 on an MI300X
   base: quantized/modelopt-fp8
   options: {gpu: mi300x}
@@ -61,4 +61,4 @@
 - name: FP8 on an MI355X
   base: quantized/modelopt-fp8
   options: {gpu: mi355x}
-  verdict: pass
+  verdict: unproven

@@ -9,12 +9,12 @@
   base: quantized/modelopt-fp8
   config: {quantization_config: {ignore: [lm_head, "*.1.mlp.down*"]}}
   tensors: *plain
-  verdict: pass
+  verdict: unproven
 - name: the same, under the prefix that an engine renames to
   base: quantized/modelopt-fp8
   config: {quantization_config: {ignore: [lm_head, model.language_model.layers.1.mlp.down_proj]}}
   tensors: *plain
-  verdict: pass
+  verdict: unproven
 - name: a quantized layer that a regular expression ignores
   base: quantized/ct-nvfp4
   config: {quantization_config: {ignore: [lm_head, 're:.*1\.mlp\.down_proj$']}}
@@ -31,12 +31,12 @@
   base: quantized/modelopt-fp8
   config: {quantization_config: {ignore: [lm_head, layers.1.mlp.down]}}
   tensors: *plain
-  verdict: pass
+  verdict: unproven
 - name: a bf16 draft layer past the config's count
   base: quantized/modelopt-fp8
   config: {num_nextn_predict_layers: 1}
   tensors: {model.layers.2.mlp.down_proj.weight: {shape: [128, 256]}}
-  verdict: pass
+  verdict: unproven
 - name: an entry for a draft layer does not cover the main layer
   base: quantized/modelopt-fp8
   config: {quantization_config: {ignore: [lm_head, mtp.layers.1.mlp.down_proj, "mtp.layers.1*"]}}
@@ -51,7 +51,7 @@
   base: quantized/ct-fp8-dynamic
   config: {quantization_config: {config_groups: {group_0: {targets: ["re:.*_proj$"]}}}}
   tensors: {mtp.layers.0.mlp.down_proj.weight: {shape: [128, 256]}}
-  verdict: pass
+  verdict: unproven
 - name: an unlisted float layer in AWQ, which vLLM finds
   base: quantized/awq
   config: &no_list {quantization_config: {modules_to_not_convert: null}}
@@ -87,11 +87,11 @@
 - name: GPTQ overrides for modules that are not quantized
   base: quantized/gptq
   config: {quantization_config: {dynamic: {lm_head: {}, "+:.*head": {bits: 8}}}}
-  verdict: pass
+  verdict: unproven
 - name: a GPTQ exclusion after an override that matches first
   base: quantized/gptq
   config: {quantization_config: {dynamic: {"+:.*down_proj": {bits: 4}, "-:.*down_proj": {}}}}
-  verdict: pass
+  verdict: unproven
 - name: a GPTQ exclusion of a quantized module
   base: quantized/gptq
   config: {quantization_config: {dynamic: {"-:.*1.mlp.down_proj": {}}}}

@@ -17,4 +17,4 @@
 - name: a base that is a whole number, and a padding token that is switched off
   base: quantized/llama-bf16
   config: {rope_parameters: {rope_theta: 10000}, pad_token_id: -1}
-  verdict: pass
+  verdict: unproven

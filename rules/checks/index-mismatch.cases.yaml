@@ -13,4 +13,4 @@
 - name: an index that agrees
   base: quantized/ct-nvfp4
   index: {}
-  verdict: pass
+  verdict: unproven

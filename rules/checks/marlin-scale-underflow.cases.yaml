@@ -11,9 +11,9 @@
     model.layers.1.mlp.down_proj.weight_scale: {fill: 0.015625}
     model.layers.1.mlp.down_proj.weight_scale_2: {fill: 1}
   options: {engine: vllm@0.35.0, gpu: t4, select: marlin}
-  verdict: pass
+  verdict: unproven
 - name: a few small block scales in a usual export
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {set: {"0:8": 0.0078125}}}
   options: {engine: vllm@0.35.0, gpu: t4}
-  verdict: pass
+  verdict: unproven

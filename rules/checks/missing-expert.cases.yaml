@@ -25,4 +25,4 @@
 - name: all experts
   config: {num_experts: 2, dtype: bfloat16}
   tensors: *two
-  verdict: pass
+  verdict: unproven

@@ -25,9 +25,9 @@
 - name: a draft layer after the last one
   base: quantized/llama-bf16
   config: {num_hidden_layers: 1, num_nextn_predict_layers: 1}
-  verdict: pass
+  verdict: unproven
 - name: a draft layer under its own name
   base: quantized/llama-bf16
   config: {num_nextn_predict_layers: 1}
   tensors: {mtp.fc.weight: {shape: [128, 256]}}
-  verdict: pass
+  verdict: unproven

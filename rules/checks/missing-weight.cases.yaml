@@ -27,14 +27,14 @@
   base: quantized/llama-bf16
   config: {tie_word_embeddings: true}
   tensors: {lm_head.weight: null}
-  verdict: pass
+  verdict: unproven
 - name: a model for sentence-transformers
   base: quantized/llama-bf16
   files: {modules.json: []}
   tensors: {lm_head.weight: null}
-  verdict: pass
+  verdict: unproven
 - name: a base model
   base: quantized/llama-bf16
   config: {architectures: [LlamaModel]}
   tensors: {lm_head.weight: null}
-  verdict: pass
+  verdict: unproven

@@ -21,8 +21,8 @@
     h.0.attn.bias: {shape: [1, 1, 4, 4], fill: -.inf}
     causal_mask: {shape: [4, 4], fill: -3e38}
   options: {target: fp16}
-  verdict: pass
+  verdict: unproven
 - name: negative zero in E4M3
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.mlp.down_proj.weight: {set: {"7,0": -0.0}}}
-  verdict: pass
+  verdict: unproven

@@ -7,4 +7,4 @@
   base: quantized/llama-bf16
   tensors: {model.norm.weight: {set: {40: 5600}}}
   options: {target: fp16}
-  verdict: pass
+  verdict: unproven

@@ -9,4 +9,4 @@
   base: quantized/ct-w4a16
   reference: quantized/llama-bf16
   options: {target: bf16}
-  verdict: pass
+  verdict: unproven

@@ -13,12 +13,12 @@
 - name: ModelOpt, with hf_quant_config.json still there
   base: quantized/modelopt-nvfp4
   config: *dropped
-  verdict: pass
+  verdict: unproven
 - name: a plain cast to FP8
   base: quantized/llama-bf16
   tensors: {"*_proj.weight": {dtype: F8_E4M3}}
-  verdict: pass
+  verdict: unproven
 - name: custom code with a key of its own
   base: quantized/ct-w8a8
   config: {quantization_config: null, quantization_bit: 8}
-  verdict: pass
+  verdict: unproven

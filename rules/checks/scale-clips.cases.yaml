@@ -7,7 +7,7 @@
   tensors:
     model.layers.1.self_attn.q_proj.input_scale: {fill: 0.00025141}
     model.layers.1.input_layernorm.weight: {fill: 0.05}
-  verdict: pass
+  verdict: unproven
 - name: the same gain in Gemma, where it means 1.05
   base: quantized/modelopt-nvfp4
   config: {model_type: gemma3_text}
@@ -24,7 +24,7 @@
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 0.00025141}}
   options: {activation_amax: layers.1.mlp.down_proj=1}
-  verdict: pass
+  verdict: unproven
 - name: a range that the norm's output vanishes in
   base: quantized/modelopt-nvfp4
   tensors:

@@ -10,4 +10,4 @@
   fires: {severity: error, module: model.layers.1.mlp.down_proj}
 - name: FP8 has an input_scale under both
   base: quantized/ct-fp8-static-kv
-  verdict: pass
+  verdict: unproven

@@ -5,7 +5,7 @@
 - name: 0.00025141 as a ModelOpt multiplier
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 0.00025141}}
-  verdict: pass
+  verdict: unproven
 - name: every scale of 4-bit integers
   base: quantized/ct-w4a16
   tensors: {"*weight_scale": {invert: true}}
@@ -34,7 +34,7 @@
 - name: deliberate scales of 1
   base: quantized/modelopt-nvfp4-moe
   tensors: {"*input_scale": {fill: 1}}
-  verdict: pass
+  verdict: unproven
 - name: INT8 scales
   base: quantized/ct-w8a8
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {invert: true}}

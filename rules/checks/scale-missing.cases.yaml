@@ -24,4 +24,4 @@
   base: quantized/modelopt-nvfp4
   config: {quantization_config: {quant_algo: W4A16_NVFP4}}
   tensors: {"*input_scale": null}
-  verdict: pass
+  verdict: unproven

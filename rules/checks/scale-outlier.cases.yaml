@@ -9,7 +9,7 @@
 - name: a weight 200 times larger than its peers
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {times: 200}}
-  verdict: pass
+  verdict: unproven
 - name: an input scale that has collapsed
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 1e-9}}

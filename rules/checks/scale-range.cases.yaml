@@ -12,9 +12,9 @@
 - name: the same in bf16
   base: quantized/ct-w4a16
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {set: {"3,0": 1e-8}}}
-  verdict: pass
+  verdict: unproven
 - name: float32 global scales are not cast
   base: quantized/ct-nvfp4
   tensors: {model.layers.1.mlp.down_proj.weight_global_scale: {fill: 100000}}
   options: {target: fp16}
-  verdict: pass
+  verdict: unproven

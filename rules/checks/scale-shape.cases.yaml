@@ -17,4 +17,4 @@
 - name: a scalar of shape [1]
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {shape: [1], dtype: F32, fill: 0.0002}}
-  verdict: pass
+  verdict: unproven

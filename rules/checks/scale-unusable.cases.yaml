@@ -9,7 +9,7 @@
 - name: the smallest block scale that ModelOpt writes
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {set: {"11,3": 0.001953125}}}
-  verdict: pass
+  verdict: unproven
 - name: an infinite scale on one expert
   base: quantized/ct-nvfp4-moe
   tensors: {model.layers.1.mlp.experts.2.down_proj.input_global_scale: {fill: .inf}}
@@ -51,7 +51,7 @@
 - name: an MXFP4 scale of 0
   base: quantized/ct-mxfp4
   tensors: {model.layers.1.mlp.down_proj.weight_scale: {set: {"2,2": 0}}}
-  verdict: pass
+  verdict: unproven
 - name: Inf among GPTQ scales
   base: quantized/gptq
   tensors: {model.layers.1.mlp.down_proj.scales: {set: {"2,17": .inf}}}
@@ -73,7 +73,7 @@
   tensors:
     model.layers.1.mlp.down_proj.weight_scale: {set: {4: 0}}
     model.layers.1.mlp.down_proj.weight: {set: {4: 0}}
-  verdict: pass
+  verdict: unproven
 - name: every KV scale is zero
   base: quantized/ct-fp8-static-kv
   tensors: {"*k_scale": {fill: 0}, "*v_scale": {fill: 0}}
@@ -81,4 +81,4 @@
 - name: scales of exactly 1
   base: quantized/ct-fp8-static-kv
   tensors: {"*k_scale": {fill: 1}, "*v_scale": {fill: 1}, "*input_scale": {fill: 1}}
-  verdict: pass
+  verdict: unproven

@@ -17,4 +17,4 @@
 - name: a model whose code pads its vocabulary
   base: quantized/llama-bf16
   config: {model_type: synthetic, architectures: [SyntheticForCausalLM], vocab_size: 250, pad_vocab_size_multiple: 8}
-  verdict: pass
+  verdict: unproven

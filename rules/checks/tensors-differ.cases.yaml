@@ -9,4 +9,4 @@
   reference: quantized/llama-bf16
   tensors:
     model.layers.0.self_attn.rotary_emb.inv_freq: {shape: [16]}
-  verdict: pass
+  verdict: unproven

@@ -8,4 +8,4 @@
   tensors:
     model.embed_tokens.weight: {shape: [256, 128]}
     lm_head.weight: {shape: [256, 128], dtype: F32}
-  verdict: pass
+  verdict: unproven

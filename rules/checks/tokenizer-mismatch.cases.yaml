@@ -17,4 +17,4 @@
 - name: more rows than tokens
   base: quantized/llama-bf16
   files: {tokenizer.json: {model: {type: WordLevel, unk_token: a, vocab: {a: 0, z: 199}}}}
-  verdict: pass
+  verdict: unproven

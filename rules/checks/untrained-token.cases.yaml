@@ -7,4 +7,4 @@
   base: quantized/llama-bf16
   config: {eos_token_id: 9, pad_token_id: 9}
   tensors: {model.embed_tokens.weight: {set: {9: 0, 20: 1e-21}}}
-  verdict: pass
+  verdict: unproven

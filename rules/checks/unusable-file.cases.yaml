@@ -17,4 +17,4 @@
 - name: a step that has no files
   base: quantized/llama-bf16
   files: {modules.json: [{path: 2_Normalize, type: sentence_transformers.models.Normalize}]}
-  verdict: pass
+  verdict: unproven

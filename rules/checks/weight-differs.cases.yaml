@@ -8,4 +8,4 @@
 - name: an export as the tool wrote it
   base: quantized/ct-fp8-dynamic
   reference: quantized/llama-bf16
-  verdict: pass
+  verdict: unproven

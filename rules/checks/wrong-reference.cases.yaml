@@ -5,4 +5,4 @@
 - name: a mixture of experts against its source
   base: quantized/ct-nvfp4-moe
   reference: quantized/qwen3moe-bf16
-  verdict: pass
+  verdict: unproven

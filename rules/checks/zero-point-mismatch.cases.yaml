@@ -16,7 +16,7 @@
   base: quantized/gptq
   config: {quantization_config: {checkpoint_format: gptq_v2}}
   tensors: *eights
-  verdict: pass
+  verdict: unproven
 - name: zero points of 7 under the format that stores 8
   base: quantized/gptq
   config: {quantization_config: {checkpoint_format: gptq_v2}}
@@ -30,4 +30,4 @@
   base: quantized/gptq
   config: {quantization_config: {dynamic: {".*1.mlp.down_proj": {sym: false}}}}
   tensors: *varied
-  verdict: pass
+  verdict: unproven

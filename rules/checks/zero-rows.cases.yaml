@@ -23,4 +23,4 @@
 - name: rows that are zero but for one code
   base: quantized/ct-nvfp4
   tensors: {model.layers.1.mlp.down_proj.weight_packed: {set: {"32:64": 0, "32:64,0": 1}}}
-  verdict: pass
+  verdict: unproven

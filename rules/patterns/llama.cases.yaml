@@ -16,7 +16,7 @@
 - name: a whole small model is proved
   base: quantized/qwen3moe-bf16
   options: {target: fp16}
-  verdict: pass
+  verdict: unproven
 - name: another family under the same names is not
   base: quantized/llama-bf16
   config: {model_type: granite}

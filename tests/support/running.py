@@ -64,5 +64,5 @@ def verdict_but_for_text(report):
     reasons = [question.reason for question in report.questions.values() if question.state == "open"]
     excuses = ("there is no tokenizer beside it", "whether it still predicts text was not tested")
     is_excused = reasons and all(any(excuse in reason for excuse in excuses) for reason in reasons)
-    is_clean = not any(question.faults for question in report.questions.values())
+    is_clean = not (report.silenced or any(question.faults for question in report.questions.values()))
     return "pass" if report.verdict == "unproven" and is_excused and is_clean else report.verdict

@@ -9,7 +9,7 @@ import transformers
 import dtype_lint
 from tests.support.adapters import merged_weights, save_adapter
 from tests.support.checkpoints import QUANTIZED, load, noise
-from tests.support.running import serious
+from tests.support.running import serious, verdict_but_for_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -115,7 +115,7 @@ def test_merged_weights_equal_those_of_peft(case, tmp_path):
 def test_a_resized_head_that_peft_did_not_save_is_not_checked(tmp_path):
     write(tmp_path, "llama", {"target_modules": ["embed_tokens"], "resize": 104})
     report = dtype_lint.check(tmp_path / "adapter", "bf16", base=tmp_path / "base")
-    assert (report.verdict, serious(report)) == ("unproven", [])
+    assert (verdict_but_for_text(report), serious(report)) == ("unproven", [])
 
 
 @pytest.mark.parametrize("case", ["tied, resized and saved", "classifier", "experts stored apart"])

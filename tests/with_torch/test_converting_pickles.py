@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import dtype_lint
 from tests.support.checkpoints import QUANTIZED
+from tests.support.running import verdict_but_for_text
 
 LLAMA = QUANTIZED / "llama-bf16"
 
@@ -31,7 +32,7 @@ def test_shards_become_one_model_that_passes(tmp_path):
     (tmp_path / "config.json").write_text((LLAMA / "config.json").read_text())
     convert(tmp_path, tmp_path)
     torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), tensors, rtol=0, atol=0)
-    assert dtype_lint.check(tmp_path, "fp16").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(tmp_path, "fp16")) == "pass"
     with pytest.raises(dtype_lint.SourceError, match=r"Check model\.safetensors, which is beside it"):
         dtype_lint.check(tmp_path / "pytorch_model-00001-of-00002.bin")
 

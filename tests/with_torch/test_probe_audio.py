@@ -10,7 +10,7 @@ import dtype_lint
 from dtype_lint.errors import UsageError
 from dtype_lint.probe.audio import pieces_of
 from tests.support import tiny_models
-from tests.support.running import cli, only, serious
+from tests.support.running import cli, only, serious, verdict_but_for_text
 
 RATE = 16_000
 WIDTH = 400
@@ -36,7 +36,7 @@ def listener(tmp_path_factory):
 
 def test_an_overflow_that_only_the_users_audio_causes_is_found_late_in_the_file(listener, tmp_path):
     folder, in_fp16 = listener
-    assert dtype_lint.check(folder, "fp16", probe=True).verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", probe=True)) == "pass"
     first_layer = in_fp16.wav2vec2.feature_extractor.conv_layers[0].conv
     assert first_layer(torch.tensor(tone(7000, 1)).half()[None, None])[0, :, 0].isinf().nonzero().tolist() == [[3]]
 
@@ -44,7 +44,7 @@ def test_an_overflow_that_only_the_users_audio_causes_is_found_late_in_the_file(
     soundfile.write(tmp_path / "call.flac", np.stack([wave, wave], axis=1), 48_000)
     report = dtype_lint.check(folder, "fp16", probe=True, audio=tmp_path / "call.flac")
     found = only(serious(report))
-    assert (report.verdict, found.module) == ("fail", "wav2vec2.feature_extractor.conv_layers.0.conv")
+    assert (verdict_but_for_text(report), found.module) == ("fail", "wav2vec2.feature_extractor.conv_layers.0.conv")
     assert "ch3 " in found.message
     assert "call.flac from 10.0 s" in found.message + found.how
 
@@ -87,7 +87,7 @@ def test_a_file_with_no_header_is_refused(tmp_path):
 def test_audio_that_is_too_short_to_run_is_named(listener, tmp_path):
     soundfile.write(tmp_path / "click.wav", np.ones(5), RATE)
     report = dtype_lint.check(listener[0], "fp16", probe=True, audio=tmp_path / "click.wav")
-    assert report.verdict == "unproven"
+    assert verdict_but_for_text(report) == "unproven"
     assert "click.wav" in only(report.coverage.skipped).reason
 
 
@@ -103,4 +103,4 @@ def test_audio_that_cannot_be_used_is_never_dropped_in_silence(tmp_path):
 def test_whisper_hears_the_users_audio(tmp_path):
     soundfile.write(tmp_path / "a.wav", 0.3 * tone(300, 3, 8000), 8000)
     report = dtype_lint.check("openai/whisper-tiny", "fp16", probe=True, audio=tmp_path / "a.wav")
-    assert (report.verdict, report.probe.inputs[-1]) == ("pass", f"the audio {tmp_path / 'a.wav'}")
+    assert (verdict_but_for_text(report), report.probe.inputs[-1]) == ("pass", f"the audio {tmp_path / 'a.wav'}")

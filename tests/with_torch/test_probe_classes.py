@@ -8,6 +8,7 @@ from dtype_lint.weights.misfit import Misfit
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, noise, save
 from tests.support.reference_run import probe_result
+from tests.support.running import verdict_but_for_text
 
 AUTO_MAP = {"auto_map": {"AutoModelForCausalLM": "modeling_x.XForCausalLM"}}
 
@@ -49,7 +50,7 @@ def test_a_pass_says_that_the_repos_own_code_was_not_run(tmp_path):
     config = {"auto_map": {"AutoModelForCausalLM": "m.GraniteForCausalLM"}, "embedding_multiplier": 12}
     config |= {"model_type": "granite", "architectures": ["GraniteForCausalLM"]}
     report = dtype_lint.check(changed("mistral", tmp_path, config=config), "fp16", probe=True)
-    assert report.verdict == "pass"
+    assert verdict_but_for_text(report) == "pass"
     assert any("own code, which was not run" in sentence for sentence in report.assumptions)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import dtype_lint
 from tests.support.checkpoints import FIXTURES, config_of, load, save
+from tests.support.running import verdict_but_for_text
 
 FAMILIES = FIXTURES / "mlx-families"
 
@@ -12,7 +13,7 @@ FAMILIES = FIXTURES / "mlx-families"
 @pytest.mark.parametrize("family", ["qwen3.5-moe", "gemma4-moe", "gpt2"])
 def test_a_conversion_computes_what_its_source_does(family):
     report = dtype_lint.check(FAMILIES / family / "mlx", "fp16", probe=True, reference=FAMILIES / family / "source")
-    assert (report.verdict, report.reference.outputs.compared_by) == ("pass", "probe")
+    assert (verdict_but_for_text(report), report.reference.outputs.compared_by) == ("pass", "probe")
     assert report.reference.outputs.kl_divergence < 1e-5
 
 
@@ -31,5 +32,5 @@ def test_a_quantized_conv1d_is_run_whichever_way_round_it_is_stored(turned, tmp_
 
 def test_rescaled_weights_are_not_run():
     report = dtype_lint.check(FAMILIES / "falcon-h1/mlx", "fp16", probe=True)
-    assert (report.verdict, report.findings) == ("unproven", [])
+    assert (verdict_but_for_text(report), report.findings) == ("unproven", [])
     assert "another scale" in report.coverage.skipped[0].reason

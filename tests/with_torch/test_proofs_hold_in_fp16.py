@@ -8,6 +8,7 @@ import torch
 
 import dtype_lint
 from tests.support import tiny_models
+from tests.support.running import verdict_but_for_text
 
 FAMILIES = ["llama", "qwen3-moe", "qwen2-moe", "phi3", "gemma3", "gemma4-moe", "t5-gated", "gpt2", "bert", "vit"]
 
@@ -50,7 +51,7 @@ def test_the_largest_weights_that_are_proved_are_finite_and_those_that_are_not_f
         for key, values in original.items():
             model.get_parameter(key).data = values * 2.0**power
         model.save_pretrained(tmp_path)
-        return dtype_lint.check(tmp_path, "fp16").verdict == "pass"
+        return verdict_but_for_text(dtype_lint.check(tmp_path, "fp16")) == "pass"
 
     low, high = 0.0, 24.0
     assert passes_at(low)

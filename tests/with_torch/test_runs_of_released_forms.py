@@ -12,6 +12,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 import dtype_lint
 from tests.support import tiny_models
 from tests.support.pattern_run import compared_rows, pattern_run
+from tests.support.running import verdict_but_for_text
 from tests.with_torch.test_runs_match_transformers import IDS, is_close, lively
 
 
@@ -123,7 +124,7 @@ def test_a_convolution_that_is_stored_the_other_way_round_is_not_run(tmp_path):
     rewrite(tmp_path, edit_tensors=turn)
     report = dtype_lint.check(tmp_path, "fp16")
     assert "conv1d" in str(report.run.not_run)
-    assert report.verdict == "unproven"
+    assert verdict_but_for_text(report) == "unproven"
 
 
 @pytest.mark.parametrize("name", ["qwen3.5-moe", "glm5", "gpt-oss"])

@@ -10,7 +10,7 @@ from dtype_lint.util.globs import KeptInFp32
 from tests.support import tiny_models
 from tests.support.downloads import downloaded_or_skip
 from tests.support.reference_run import Reference, first_tensor
-from tests.support.running import cli, serious
+from tests.support.running import cli, serious, verdict_but_for_text
 
 
 def downloaded(repo):
@@ -44,7 +44,7 @@ def gpt2_with_scores_of(score, folder, **settings):
 def test_eager_attention_is_judged_as_the_models_own_code_runs_it(score, settings, verdict, tmp_path):
     folder = gpt2_with_scores_of(score, tmp_path, **settings)
     report = dtype_lint.check(folder, "fp16", probe=True, attention="eager")
-    assert report.verdict == verdict
+    assert verdict_but_for_text(report) == verdict
     assert {finding.rule for finding in serious(report)} <= {"attention-score-overflow"}
     assert is_finite_in_fp16(folder, "eager") == (verdict != "fail")
     if not settings:
@@ -84,7 +84,7 @@ def test_a_layer_norm_in_fp16(values, rule, tmp_path):
     folder = bert_with_embeddings(values, tmp_path)
     report = dtype_lint.check(folder, "fp16", probe=True, norms="fp16")
     assert {finding.rule for finding in serious(report)} == ({rule} if rule else set())
-    assert dtype_lint.check(folder, "fp16", probe=True).verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", probe=True)) == "pass"
     assert rule or any("An epsilon is zero in fp16" in sentence for sentence in report.assumptions)
     centred = (values - values.mean()).half()
     in_fp16 = centred / (centred.square().mean() + 1e-12).sqrt()
@@ -118,9 +118,9 @@ def test_transformers_excuses_only_what_it_keeps_in_fp32(matrix, works, tmp_path
     weight = getattr(model.encoder.block[1].layer[1].DenseReluDense, matrix).weight.data
     weight *= 6e4 / weight.abs().max()
     folder = tiny_models.save("t5", model, tmp_path)
-    assert dtype_lint.check(folder, "fp16", probe=True).verdict == "fail"
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", probe=True)) == "fail"
     report = dtype_lint.check(folder, "fp16", probe=True, engine="transformers")
-    assert report.verdict == ("pass" if works else "fail")
+    assert verdict_but_for_text(report) == ("pass" if works else "fail")
     assert is_finite_in_fp16(folder, "eager") == works
     assert any("DenseReluDense.wo in fp32" in sentence for sentence in report.assumptions)
 
@@ -129,16 +129,16 @@ def test_transformers_excuses_only_what_it_keeps_in_fp32(matrix, works, tmp_path
 def test_pythia_fails_only_with_eager_attention():
     folder = downloaded("EleutherAI/pythia-70m")
     report = dtype_lint.check(folder, "fp16", probe=True, attention="eager")
-    assert (report.verdict, report.findings[0].rule) == ("fail", "attention-score-overflow")
+    assert (verdict_but_for_text(report), report.findings[0].rule) == ("fail", "attention-score-overflow")
     assert not is_finite_in_fp16(folder, "eager")
     fused = dtype_lint.check(folder, "fp16", probe=True)
-    assert (fused.verdict, fused.probe.score_overflow > 4e5) == ("pass", True)
+    assert (verdict_but_for_text(fused), fused.probe.score_overflow > 4e5) == ("pass", True)
 
 
 @pytest.mark.hub
 def test_flan_t5_passes_in_transformers():
     folder = downloaded("google/flan-t5-small")
-    assert dtype_lint.check(folder, "fp16", probe=True, engine="transformers").verdict == "pass"
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", probe=True, engine="transformers")) == "pass"
     assert is_finite_in_fp16(folder, "eager")
 
 
