@@ -25,14 +25,17 @@ ignored_settings:
   # Training, and what is returned besides the result.
   - '.*(dropout|pdrop|layerdrop|drop_path|initializer|loss_coef|jitter_noise).*|init_(std|xavier_std)|gradient_checkpointing'
   - 'use_cache|cache_implementation|attn_implementation|output_(attentions|hidden_states|scores|logits|router_logits)'
-  - 'return_dict.*|inference_mode|task_specific_params|transformers\.js_config|label2id|mel_filters'
+  - 'return_dict.*|inference_mode|task_specific_params|transformers\.js_config|label2id|mel_filters|chunk_size_feed_forward'
   # What an export is meant to change, and what the comparison of the weights judges.
   - '(torch_)?dtype|(quantization|compression)(_config)?|vocab_size|tie_word_embeddings|transformers_weights'
   # Exporters fill these in. The end tokens are compared as a set.
   - '(bos|eos|pad)_token_id'
 # Values that tools write in more than one way, each with the one that it stands for.
 same_values:
-  {T5WithLMHeadModel: T5ForConditionalGeneration, LLaMAForCausalLM: LlamaForCausalLM, mrope: default, su: longrope}
+  {T5WithLMHeadModel: T5ForConditionalGeneration, LLaMAForCausalLM: LlamaForCausalLM, mrope: default, axial: default,
+   su: longrope, mamba: linear_attention, attention: full_attention, deepseek_sparse_attention: indexed_attention}
+# Where a config has the second key, transformers works the first out from it, and saves the result.
+derived_settings: {head_dim: qk_rope_head_dim, sliding_window: sliding_window_size}
 # What a setting is where no file states it. Those for generation come from transformers' GenerationConfig, and old
 # checkpoints have them in config.json.
 config_defaults: {id2label: {'0': LABEL_0, '1': LABEL_1}}

@@ -103,6 +103,7 @@ FAULTS = {
         "changed",
         "warning",
     ),
+    "a key with no known default": ({CONFIG: {"novel": 1}}, {CONFIG: without("novel")}, CONFIG, "dropped", "note"),
     "a tokenizer": ({}, {DEFINITION: None, SETTINGS: None}, DEFINITION, "lost", "error"),
     "two ids": ({}, {DEFINITION: swap_two_words}, DEFINITION, "ids", "error"),
     "the splitting of words": (
@@ -202,6 +203,15 @@ OTHER_FORMS = {
             CONFIG: lambda config: config.update(
                 rope_parameters={"rope_type": "default", "rope_theta": config.pop("rope_theta")}
             )
+        },
+    ),
+    "values as transformers 5 spells them": (
+        {CONFIG: {"block_types": ["mamba", "attention"], "vision_config": {}}},
+        {
+            CONFIG: {
+                "block_types": ["linear_attention", "full_attention"],
+                "vision_config": {"rope_parameters": {"rope_type": "axial"}},
+            }
         },
     ),
     "end tokens in another order": (CHAT_MODEL, {GENERATION: {"eos_token_id": [3, 2], "transformers_version": "5"}}),

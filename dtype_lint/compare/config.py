@@ -38,10 +38,11 @@ def compare_config(folders: Folders, model: Model, reference: Model, flows: Flow
     described = [
         instance for instance in flows[0] if _describes_the_model(instance) and instance.pattern.id in their_flows
     ]
+    known_to_patterns = {key for instance in their_flows.values() if described for key in _keys_read(instance)}
     for section in (section for section in theirs if section in ours):
         compare_settings(folders, _FILE, ours[section], theirs[section], section)
-        if section or not described:
-            report_dropped(folders, _FILE, ours[section], theirs[section], section)
+        dropped = {key: value for key, value in theirs[section].items() if section or key not in known_to_patterns}
+        report_dropped(folders, _FILE, ours[section], dropped, section)
     reported = set(changed_keys(ours[""], theirs[""]))
     for instance in described:
         their_settings = their_flows[instance.pattern.id].settings
@@ -63,6 +64,7 @@ def _sections(component: Component) -> dict[str, Config]:
         pending += ((f"{path}{key}.", value) for key, value in inner.items() if not is_ignored(key))
         elsewhere = {*inner, *_CLASS_KEYS, *_ROPE_SECTIONS, *reference_names().generation_defaults}
         elsewhere.update(anatomy().draft_counts)
+        elsewhere.update(key for key, origin in reference_names().derived_settings.items() if origin in config)
         sections[path] = {key: value for key, value in config.items() if key not in elsewhere} | _rope(config)
     return sections
 
@@ -123,6 +125,12 @@ def _keys_that_change_steps(
             keys = our_bases[option].config_keys | their_bases[option].config_keys
             if not any(key in reported or is_ignored(key) for key in keys):
                 yield from (key for key in keys if (ours.stated(key) is None) != (theirs.stated(key) is None))
+
+
+def _keys_read(instance: Instance) -> Iterator[str]:
+    yield from (*_ROPE_KEYS, *instance.pattern.defaults)
+    for step, _, layer in _options(instance):
+        yield from (key for basis in instance.settings.resolve(step, layer)[1].values() for key in basis.config_keys)
 
 
 def _options(instance: Instance) -> Iterator[tuple[steps.Step, str, int]]:

@@ -38,6 +38,7 @@ _CHATS = {
 }
 # How much of two texts is shown, before and after the place where they part.
 _BEFORE, _AFTER = 15, 45
+_TOKENS_SHOWN = 6
 
 
 class _Model(msgspec.Struct):
@@ -144,11 +145,9 @@ def _compare_texts(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> bool
         our_ids, their_ids = ours.encode(text, framed=False), theirs.encode(text, framed=False)
         if our_ids != their_ids:
             start = max(_shared_start(our_ids, their_ids) - 1, 0)
-            shown = (
-                [side.spell(id) for id in ids[start : start + 6]]
-                for side, ids in ((ours, our_ids), (theirs, their_ids))
-            )
-            folders.report(_RULE, "encodes", _DEFINITION, label, *shown)
+            shown = slice(start, start + _TOKENS_SHOWN)
+            our_tokens, their_tokens = _spelled(ours, our_ids[shown]), _spelled(theirs, their_ids[shown])
+            folders.report(_RULE, "encodes", _DEFINITION, label, our_tokens, their_tokens)
             return False
         our_text, their_text = ours.decode(our_ids).strip(), theirs.decode(their_ids).strip()
         if our_text != their_text:
@@ -161,8 +160,8 @@ def _compare_frames(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> Non
     """The tokens that are put around a text, and around a pair."""
     (our_frame, our_older), (their_frame, their_older) = _frames(ours), _frames(theirs)
     if our_frame not in (their_frame, their_older) and our_older != their_older:
-        shown = ([side.spell(id) for id in frame] for side, frame in ((ours, our_frame), (theirs, their_frame)))
-        folders.report(_RULE, "frame", _DEFINITION, "the tokens around a text", *shown)
+        our_tokens, their_tokens = _spelled(ours, our_frame), _spelled(theirs, their_frame)
+        folders.report(_RULE, "frame", _DEFINITION, "the tokens around a text", our_tokens, their_tokens)
     elif our_frame == their_frame and theirs.special_id("sep_token") is not None:
         our_pair, their_pair = (side.encode_within(16, "a", "b") for side in (ours, theirs))
         if our_pair != their_pair:
@@ -180,7 +179,7 @@ def _compare_templates(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -
     our_templates, their_templates = _templates(folders.ours, ours), _templates(folders.theirs, theirs)
     # A processor can have a template of its own, which replaces the tokenizer's when both are saved again.
     if our_templates.get("default", "") == folders.theirs.json("chat_template.json", dict).get("chat_template"):
-        del their_templates["default"]
+        their_templates.pop("default", None)
     for name, their_template in their_templates.items():
         file = _TEMPLATE if name == "default" else f"additional_chat_templates/{name}.jinja"
         if name not in our_templates:
@@ -230,6 +229,10 @@ def _rendered(template: ChatTemplate, chat: Chat) -> str | TemplateError:
         raise
     except TemplateError as refusal:
         return refusal
+
+
+def _spelled(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
+    return [tokenizer.spell(id) for id in ids]
 
 
 def _where_they_part(ours: str, theirs: str) -> tuple[str, str]:

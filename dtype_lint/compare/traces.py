@@ -26,7 +26,8 @@ def text_traces(nodes: Sequence[Node], run: Run, tokens: Tokens, logit_rows: int
     for node, _, output, *_ in run(body, tokens, None):
         if node in sums and node.layer:
             layers[node.layer] = likeness(output.values)
-        if node in head[0].inputs if head else isinstance(node.step, steps.Norm) or node in sums:
+        is_hidden_state = isinstance(node.step, steps.Norm) or node in sums
+        if (node in head[0].inputs) if head else is_hidden_state:
             hidden = output.values
     if hidden is None:
         raise NotComparable("its pattern has neither a language head nor a hidden state")

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.batches import Batch, ChooseTexts, Encoder
 from dtype_lint.probe.calibration import Calibration
 from dtype_lint.probe.failures import reason_to_skip
@@ -18,7 +19,7 @@ from dtype_lint.probe.model import LazyModel
 from dtype_lint.probe.observer import SharedState
 from dtype_lint.probe.processors import Processors, open_processors
 from dtype_lint.probe.request import ProbeRequest
-from dtype_lint.probe.result import CannotProbe, NonFiniteOutput, ProbeResult
+from dtype_lint.probe.result import CannotProbe, NonFiniteOutput
 from dtype_lint.probe.run import build_from, quiet
 from dtype_lint.probe.sources import WeightFile
 from dtype_lint.scan.batches import weight_bytes
@@ -103,7 +104,7 @@ def _built(model: Model, store: Store, refusal: type[CannotProbe]) -> LazyModel:
 def _batches(
     lazy: LazyModel, processors: Processors, request: ProbeRequest, choose_texts: ChooseTexts
 ) -> Iterator[Batch]:
-    result, is_empty = ProbeResult(), True
+    result, is_empty = Observation(), True
     for batch in Encoder(lazy.module, processors, request, result, text_only=lazy.is_text_only).few_inputs(
         choose_texts
     ):
@@ -153,7 +154,7 @@ def _run(
                     joined = np.concatenate([rows[member] for member in group])
                     outputs[group[-1]].layers[lazy.names[module]] = reduce_layer(joined)
 
-    unobserved = SharedState(ProbeResult(), [], Calibration(model, {}, fp8_cache=False))
+    unobserved = SharedState(Observation(), [], Calibration(model, {}, fp8_cache=False))
     forward = Forward(lazy, unobserved, KeptInFp32(()), on_output=see)
     # Some models draw random numbers even in evaluation, and both sides must draw the same.
     with torch.random.fork_rng(devices=[]):

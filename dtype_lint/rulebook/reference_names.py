@@ -21,6 +21,7 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
     unused: list[Unused]
     ignored_settings: list[str]
     same_values: dict[str, str]
+    derived_settings: dict[str, str]
     config_defaults: dict[str, Any]
     generation_defaults: dict[str, Any]
     tokenizer_settings: list[str]
