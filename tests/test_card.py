@@ -12,7 +12,7 @@ from dtype_lint.report.card.section import make_section
 from dtype_lint.results.findings import Coverage, Skipped, TensorCounts
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, edited, load, noise, save
 from tests.support.reports import finding, report
-from tests.support.running import cli, verdict_but_for_text
+from tests.support.running import cli
 
 BEFORE = b"---\r\nlicense: mit  # a comment\r\n---\r\n# Caf\xe9\r\n"
 # As commit 5d4e961 wrote it for this fixture.
@@ -55,7 +55,7 @@ def test_an_unproven_row_gives_the_reasons_of_the_open_questions():
     file = QUANTIZED / "ct-nvfp4/model.safetensors"
     [row] = [row for row in rows_of(cli("card", file).stdout) if row.dtype == "NVFP4"]
     reasons = [asked.reason for asked in dtype_lint.check(file, "nvfp4").questions.values() if asked.state == "open"]
-    assert (verdict_but_for_text(row), unescaped(row.reason)) == (
+    assert (row.verdict, unescaped(row.reason)) == (
         "unproven",
         f"no fault found, but {'; '.join(reasons)}",
     )

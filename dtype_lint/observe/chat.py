@@ -54,7 +54,8 @@ class ChatTemplate:
         is_answered = chat.messages[-1]["role"] == "assistant"
         # Undefined is not none, and templates test for `tools is not none`.
         values = {"tools": chat.tools, "documents": chat.documents, "add_generation_prompt": not is_answered}
-        texts, renderings, problem = _texts(chat.messages), {}, ""
+        texts, problem = _texts(chat.messages), ""
+        renderings: dict[int, str] = {}
         # The templates of some vision models take only a list of parts, and print nothing of a plain string.
         for messages in (chat.messages, list(map(_in_parts, chat.messages))):
             try:

@@ -51,7 +51,7 @@ def foreign_lines(lines: list[str]) -> Iterator[int]:
     is_signed = any(SIGNATURE.search(line) for line in lines)
     unseen = set(map(content, _FIXED_LINES))
     for number, line in enumerate(map(str.strip, lines)):
-        has_our_form = content(line) in unseen or as_row(line)
+        has_our_form = content(line) in unseen or bool(as_row(line))
         has_our_form = has_our_form or any(form.fullmatch(line) for form in (NOTE, SIGNATURE, _QUOTING_LINE))
         unseen.discard(content(line))
         if line and not (is_signed and has_our_form):

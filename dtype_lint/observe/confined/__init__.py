@@ -55,7 +55,7 @@ class Confined:
             raise DtypeLintError(f"the process that runs the {job} could not start: {cause}") from cause
         self.close = weakref.finalize(self, _end, self._process)
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, method: str, *arguments: Any) -> Any:
         """Calls a method of the script's `Job`. The arguments and the result are plain data."""
         if self._stopped:
             raise PastLimit(self._stopped)
