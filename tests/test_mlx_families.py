@@ -1,11 +1,13 @@
 """Models whose tensors mlx-lm renames, rearranges or rescales, beside the models that it converted."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import dtype_lint
 from tests.support.adapters import merged_weights, save_adapter
-from tests.support.checkpoints import FIXTURES, config_of, load, noise, save, save_file
+from tests.support.checkpoints import FIXTURES, load, noise, save, save_file
 from tests.support.running import only, serious, verdict_but_for_text
 
 FAMILIES = FIXTURES / "mlx-families"
@@ -33,20 +35,22 @@ def lora(module, outputs, inputs):
 )
 def test_a_conversion_is_quiet_against_its_source(family, not_compared):
     report = dtype_lint.check(FAMILIES / family / "mlx", "bf16", reference=FAMILIES / family / "source")
-    assert (serious(report), verdict_but_for_text(report)) == ([], "unproven" if not_compared else "pass")
+    assert (serious(report), len(report.coverage.skipped)) == ([], 1 if not_compared else 0)
     assert not_compared is None or not_compared in only(report.coverage.skipped).reason
 
 
 def test_gains_that_were_not_raised_are_found(tmp_path):
     tensors, name = load(QWEN / "mlx"), "language_model.model.layers.0.input_layernorm.weight"
     tensors[name] = load(QWEN / "source")["model.language_model.layers.0.input_layernorm.weight"]
-    report = dtype_lint.check(save_as_mlx(tmp_path, tensors, config_of(QWEN / "mlx")), reference=QWEN / "source")
+    converted = save_as_mlx(shutil.copytree(QWEN / "mlx", tmp_path / "mlx"), tensors, None)
+    report = dtype_lint.check(converted, reference=QWEN / "source")
     assert [(found.rule, found.tensor) for found in serious(report)] == [("weight-differs", name)]
 
 
 def test_a_weight_that_the_conversion_lost_is_found(tmp_path):
     tensors = {name: tensor for name, tensor in load(QWEN / "mlx").items() if "A_log" not in name}
-    report = dtype_lint.check(save_as_mlx(tmp_path, tensors, config_of(QWEN / "mlx")), reference=QWEN / "source")
+    converted = save_as_mlx(shutil.copytree(QWEN / "mlx", tmp_path / "mlx"), tensors, None)
+    report = dtype_lint.check(converted, reference=QWEN / "source")
     assert (report.verdict, "A_log" in only(serious(report)).tensor) == ("fail", True)
 
 

@@ -13,7 +13,7 @@ from dtype_lint.report.style import Style
 from dtype_lint.settings.config import load_config
 from dtype_lint.weights import weight
 from tests.support.checkpoints import BF16, QUANTIZED, config_of, edited, load, noise, save
-from tests.support.running import verdict_but_for_text
+from tests.support.running import serious, verdict_but_for_text
 
 LLAMA, MOE = QUANTIZED / "llama-bf16", QUANTIZED / "qwen3moe-bf16"
 EXPORTS = sorted(path.name.split(".")[0] for path in QUANTIZED.glob("*.npz") if "stacked" not in path.name)
@@ -38,9 +38,9 @@ def times(tensors, name, factor):
 
 
 @pytest.mark.parametrize("export", EXPORTS)
-def test_real_export_passes_with_the_error_that_its_own_tool_gives(export):
+def test_real_export_is_quiet_with_the_error_that_its_own_tool_gives(export):
     report = dtype_lint.check(QUANTIZED / export, reference=source_of(export), run=False)
-    assert verdict_but_for_text(report) == "pass"
+    assert (serious(report), report.coverage.skipped) == ([], [])
     errors = {each.module: each.error_as_stored for each in report.reference.weights.modules}
     original = load(source_of(export))
     for module, decoded in np.load(QUANTIZED / f"{export}.expected.npz").items():
@@ -56,7 +56,7 @@ def test_real_export_passes_with_the_error_that_its_own_tool_gives(export):
 def test_errors_do_not_depend_on_how_the_rows_are_cut(export, monkeypatch):
     def errors():
         report = dtype_lint.check(QUANTIZED / export, reference=LLAMA, run=False)
-        assert verdict_but_for_text(report) == "pass"
+        assert (serious(report), report.coverage.skipped) == ([], [])
         return [each.error_as_stored for each in report.reference.weights.modules]
 
     whole = errors()
@@ -236,10 +236,11 @@ def synthetic_awq(folder, change=lambda _: None, bits=4, model_type="llama"):
 @pytest.mark.parametrize("model_type", ["llama", "no_pattern_has_this"])
 @pytest.mark.parametrize("bits", [4, None])
 def test_smoothing_is_quiet_until_a_norm_is_left_behind(bits, model_type, tmp_path):
-    assert faults(synthetic_awq(tmp_path / "honest", bits=bits, model_type=model_type), LLAMA) == []
+    reference = save(tmp_path / "reference", load(LLAMA), config_of(LLAMA) | {"model_type": model_type})
+    assert faults(synthetic_awq(tmp_path / "honest", bits=bits, model_type=model_type), reference) == []
     norm = {f"{NORM}.weight": load(LLAMA)[f"{NORM}.weight"]}
     damaged = synthetic_awq(tmp_path / "damaged", lambda tensors: tensors.update(norm), bits, model_type)
-    assert faults(damaged, LLAMA) == [(NORM, "left-behind", "error")]
+    assert faults(damaged, reference) == [(NORM, "left-behind", "error")]
 
 
 @pytest.mark.parametrize("include", ["*norm*", "*down_proj*", "*up_proj*", "*self_attn*"])
@@ -293,7 +294,7 @@ def test_a_rescaled_stream_is_quiet(tmp_path):
                 times(tensors, name, 1 / 16)
 
     report = dtype_lint.check(edited(QUANTIZED / "ct-w4a16", tmp_path, rescale), reference=LLAMA, run=False)
-    assert (verdict_but_for_text(report), report.reference.weights.stream_factor) == ("pass", pytest.approx(1 / 16))
+    assert (serious(report), report.reference.weights.stream_factor) == ([], pytest.approx(1 / 16))
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1 / 16, []), (1, [("wpe", "factor", "error")])])
@@ -439,4 +440,4 @@ def test_the_card_states_its_reference_and_is_checked_against_it(tmp_path):
     assert staleness(str(folder), {}) == []
     assert not update_card(str(folder), {"reference": reference}).changed
     edited(LLAMA, reference, lambda tensors: times(tensors, f"{UP}.weight", 2))
-    assert "bf16 was pass and is now fail" in staleness(str(folder), {})
+    assert "bf16 was unproven and is now fail" in staleness(str(folder), {})

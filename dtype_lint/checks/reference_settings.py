@@ -8,7 +8,13 @@ from dtype_lint.results.findings import Finding
 
 
 def changed_files(facts: Facts, files: FileComparison) -> Iterator[Finding]:
-    for rule, outcome, file, setting, ours, theirs, count in dict.fromkeys(files.differences):
-        yield facts.rule(rule).finding(
-            outcome, file, subject=f"{setting}={ours}", count=count, setting=setting, ours=ours, theirs=theirs
+    for difference in dict.fromkeys(files.differences):
+        yield facts.rule(difference.rule).finding(
+            difference.outcome,
+            difference.file,
+            subject=f"{difference.setting}={difference.ours}",
+            count=difference.count,
+            setting=difference.setting,
+            ours=difference.ours,
+            theirs=difference.theirs,
         )

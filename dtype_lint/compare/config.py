@@ -78,11 +78,9 @@ def _rope(config: Config) -> Config:
     rope = next((section for key in _ROPE_SECTIONS if (section := config.get(key)) and isinstance(section, dict)), {})
     by_layer_type = [section for _, section in sorted(rope.items()) if isinstance(section, dict)]
     scalings = [scaling for section in by_layer_type or [rope] if (scaling := _scaling(section))]
-    scaling = scalings[0] if scalings and all(is_same(scalings[0], other) for other in scalings) else scalings
-    settings = {key: rope[key] for key in _ROPE_KEYS if rope.get(key) is not None}
-    return (
-        settings | {key: value for key, value in rope.items() if "mrope" in key} | {"rope_scaling": scaling or "none"}
-    )
+    is_one = bool(scalings) and all(is_same(scalings[0], other) for other in scalings)
+    settings: Config = {key: value for key, value in rope.items() if key in _ROPE_KEYS or "mrope" in key}
+    return settings | {"rope_scaling": scalings[0] if is_one else scalings or "none"}
 
 
 def _scaling(section: Config) -> Config | None:

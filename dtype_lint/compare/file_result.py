@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.results.findings import Skipped
@@ -13,7 +12,8 @@ from dtype_lint.results.findings import Skipped
 _MAX_SHOWN = 120
 
 
-class FileDifference(NamedTuple):
+@dataclass(frozen=True)
+class FileDifference:
     rule: str
     outcome: str
     file: str

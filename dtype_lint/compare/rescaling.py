@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median_low
+from types import UnionType
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class RescaleFit:
     def norm_input_factors(self) -> set[float]:
         return {1 / rescale.of(node.inputs[0]) for rescale, node in self._nodes(steps.Norm)}
 
-    def _nodes(self, kind: type[steps.Step]) -> Iterator[tuple[Rescale, Node]]:
+    def _nodes(self, kind: type[steps.Step] | UnionType) -> Iterator[tuple[Rescale, Node]]:
         for rescale in self._rescales:
             yield from ((rescale, node) for node in rescale.scaling.nodes if isinstance(node.step, kind))
 
