@@ -1,9 +1,6 @@
 """The ways in which a probe ends early."""
 
-from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Peak
-
-ProbeResult = Observation
 
 
 class CannotProbe(Exception):
