@@ -188,7 +188,7 @@ def test_a_file_that_shrinks_during_the_scan(tmp_path):
         os.truncate(file, 500)
         return no_progress(*arguments)
 
-    with pytest.raises(dtype_lint.SourceError, match=r"model\.safetensors: the file shrank"):
+    with pytest.raises(dtype_lint.SourceError, match=r"model\.safetensors: the file was changed or removed"):
         dtype_lint.check(tmp_path, progress=shrink)
 
 

@@ -105,7 +105,7 @@ def test_a_clean_file_on_a_faulty_back_end(name):
     )
     assert "The file is clean" in faulty.stdout
     assert "--moe-runner-backend flashinfer_cutlass --fp4-gemm-backend flashinfer_cudnn" in faulty.stdout
-    assert (faulty.exit_code, "flashinfer" in sound.stdout.lower(), "pass:" in sound.stdout) == (0, False, True)
+    assert (faulty.exit_code, "flashinfer" in sound.stdout.lower(), sound.exit_code) == (0, False, 0)
 
 
 def llama_with_a_weight_past_fp16(folder, **changes):

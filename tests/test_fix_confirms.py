@@ -221,16 +221,18 @@ def test_an_estimate_that_nothing_tested_is_not_called_repaired(tmp_path):
     assert "repaired: wrote" in cli(*arguments, tmp_path / "compared", "--reference", LLAMA).output
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [("modelopt-nvfp4", {"engine": "sglang"}), ("ct-nvfp4", {"gpu": "a100"}), ("modelopt-fp8", {"gpu": "t4"})],
-)
-def test_scales_that_marlin_holds_in_fp16_are_verified_in_fp16(name, options, tmp_path):
-    def change(tensors):
-        times(tensors, "model.layers.0.post_attention_layernorm.weight", 2**14)
+@pytest.mark.parametrize(("name", "options"), [("modelopt-nvfp4", {"engine": "sglang"}), ("ct-nvfp4", {"gpu": "a100"})])
+def test_block_scales_that_marlin_would_zero_are_not_rescaled(name, options, tmp_path):
+    source = planted(name, tmp_path, multiply("0.post_attention_layernorm.weight", 2**14))
+    result = dtype_lint.fix(source, tmp_path / "out", "fp16", ignore="scale-clips", **options)
+    assert (result.outcome, result.fails()) == ("unchanged", True)
+    assert "Marlin zeroes those" in result.remaining[0].not_repairable
 
-    source, ignored = planted(name, tmp_path, change), ["scale-clips"]
-    assert "on a GPU without" in rejection(source, "fp16", ignore=ignored, **options)
+
+def test_scales_that_marlin_holds_in_fp16_are_verified_in_fp16(tmp_path):
+    source = planted("modelopt-fp8", tmp_path, multiply("0.post_attention_layernorm.weight", 2**14))
+    ignored = ["scale-clips"]
+    assert "on a GPU without" in rejection(source, "fp16", ignore=ignored, gpu="t4")
     assert not dtype_lint.fix(source, tmp_path / "native", "fp16", gpu="b200", ignore=ignored).unverified
     assert "Do not serve" in only(dtype_lint.fix(source, tmp_path / "unknown", "fp16", ignore=ignored).unverified)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import re
 import shutil
 import signal
 import subprocess
@@ -13,7 +12,6 @@ import msgspec
 import numpy as np
 import pytest
 from huggingface_hub import constants
-from msgspec.json import encode
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -23,15 +21,14 @@ from dtype_lint.storage.hub_address import parse_repo
 from dtype_lint.storage.local import LocalStore
 from tests.support.checkpoints import QUANTIZED, config_of, load, noise, nvfp4_moe, save, save_in_odd_shards
 from tests.support.hub_server import COMMIT, REPO, TOKEN
+from tests.support.reports import apart_from_the_source
 from tests.support.running import COMMAND, cli, process
 
 
 def assert_same_as_local(hub, source=REPO, target="fp16"):
     remote, local = dtype_lint.check(source, target), dtype_lint.check(hub.folder, target)
-    local = msgspec.structs.replace(local, source=source.partition("?")[0], revision=COMMIT)
-    # The suggested `fix` command names the source and a folder beside it.
-    remote, local = (re.sub(rb"dtype-lint fix .*? --output-dir [^ \"]+", b"", encode(each)) for each in (remote, local))
-    assert remote == local
+    assert remote.source == source.partition("?")[0]
+    assert apart_from_the_source(remote) == apart_from_the_source(msgspec.structs.replace(local, revision=COMMIT))
 
 
 def cache(hub, tmp_path):

@@ -9,7 +9,15 @@ from numpy.testing import assert_allclose
 
 import dtype_lint
 from tests.support.checkpoints import BF16, E4M3, QUANTIZED, config_of, edited, load, noise, nvfp4_moe, save, save_file
-from tests.support.running import cli, decoded, dequantized, only, serious, verdict_but_for_text
+from tests.support.running import (
+    cli,
+    decoded,
+    dequantized,
+    is_read_whole_and_quiet,
+    only,
+    serious,
+    verdict_but_for_text,
+)
 
 NAMES = sorted(path.name.removesuffix(".expected.npz") for path in QUANTIZED.glob("*.expected.npz"))
 RNG = np.random.default_rng(0)
@@ -29,7 +37,7 @@ def assert_decodes(folder, expected):
     for module, values in expected.items():
         assert_allclose(actual[module], values, rtol=1e-6)
     report = dtype_lint.check(folder, "bf16")
-    assert (report.verdict, report.coverage.tensors.read) == ("pass", report.coverage.tensors.total), report
+    assert is_read_whole_and_quiet(report), report
 
 
 @pytest.mark.parametrize("tiled", [False, True])
@@ -277,7 +285,7 @@ def test_a_lone_shard_does_not_blame_the_file_for_scales_that_are_elsewhere(tmp_
     save(tmp_path, NVFP4 | {"m.input_scale": np.float32(1e-3)}, config, shards=4)
     report = dtype_lint.check(tmp_path / "model-00001-of-00004.safetensors")
     assert (verdict_but_for_text(report), serious(report)) == ("unproven", [])
-    assert verdict_but_for_text(dtype_lint.check(tmp_path)) == "pass"
+    assert is_read_whole_and_quiet(dtype_lint.check(tmp_path))
 
 
 def test_a_fault_in_thousands_of_experts_reads_as_one_finding(tmp_path):

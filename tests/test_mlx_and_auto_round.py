@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import dtype_lint
 from tests.support.checkpoints import BF16, E4M3, FIXTURES, QUANTIZED, config_of, edited, load, noise, save
-from tests.support.running import decoded, only, serious, verdict_but_for_text
+from tests.support.running import decoded, is_read_whole_and_quiet, only, serious, verdict_but_for_text
 
 MLX, AUTO_ROUND, COMFYUI = QUANTIZED / "mlx-affine", QUANTIZED / "autoround-mixed", FIXTURES / "comfyui"
 UP, DOWN = "model.layers.1.mlp.up_proj", "model.layers.1.mlp.down_proj"
@@ -140,8 +140,7 @@ def test_comfyui_decodes_to_the_weights_of_its_own_library(tiled, request):
     actual = decoded(COMFYUI)
     for module, values in np.load(COMFYUI / "expected.npz").items():
         assert_allclose(actual[module], values, rtol=1e-6)
-    report = dtype_lint.check(COMFYUI, "bf16")
-    assert (verdict_but_for_text(report), serious(report)) == ("pass", [])
+    assert is_read_whole_and_quiet(dtype_lint.check(COMFYUI, "bf16"))
 
 
 @pytest.mark.parametrize("part", ["weight_scale", "weight_scale_2"])

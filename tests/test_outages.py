@@ -84,7 +84,9 @@ def test_many_threads_give_one_message_a_minute(hub, tmp_path):
     assert (result.exit_code, result.stdout, expected.stderr) == (0, expected.stdout, "")
     *waiting, last = result.stderr.splitlines()
     assert 3 <= len(waiting) <= 6
-    assert all(line.startswith("org/model: HTTP 503. Retrying for up to") for line in waiting)
+    assert waiting[0].startswith("org/model: HTTP 503. Retrying for up to")
+    # One thread's sleep moves the clock of all, so another may take its download for stalled.
+    assert all("Retrying for up to" in line for line in waiting)
     assert last == "org/model: the Hub is answering again."
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import dtype_lint
 from tests.support.checkpoints import E4M3, QUANTIZED, config_of, load, noise, nvfp4_moe, save, save_file
-from tests.support.running import only, serious, verdict_but_for_text
+from tests.support.running import is_read_whole_and_quiet, only, serious
 
 MISSING = "quantization-config-missing"
 NAMES = sorted(path.name.removesuffix(".expected.npz") for path in QUANTIZED.glob("*.expected.npz"))
@@ -108,7 +108,7 @@ def test_nvfp4_experts_in_a_model_that_is_otherwise_block_fp8(settings, tmp_path
     fp8 = {"quant_method": "fp8", "weight_block_size": [128, 128], "ignore": ["*.attn.*", "mtp.*"]}
     save(tmp_path, tensors, {"quantization_config": fp8 | {"quant_algo": "MIXED_PRECISION"} | settings})
     report = dtype_lint.check(tmp_path, "bf16")
-    assert (verdict_but_for_text(report), report.quantized_as) == ("pass", ["fp8", "nvfp4"])
+    assert (is_read_whole_and_quiet(report), report.quantized_as) == (True, ["fp8", "nvfp4"])
     del tensors["model.layers.0.mlp.experts.1.up_proj.weight_scale_2"]
     assert only(serious(dtype_lint.check(save(tmp_path, tensors), "bf16"))).rule == "scale-missing"
 

@@ -8,6 +8,7 @@ import pytest
 
 from dtype_lint.report.fold import fold
 from dtype_lint.results.findings import LayerPeak, SourceFailure
+from dtype_lint.results.questions import Question
 from tests.support.reports import finding, rendered, report
 
 FOR_PEOPLE = ["full", "concise", "github", "junit", "markdown", "html", "sarif"]
@@ -47,7 +48,8 @@ def test_assumptions_and_untried_formats_are_shown(format):
 
 
 def test_the_probe_is_offered_only_where_it_can_help():
-    offers = ["--probe" in rendered("full", report("unproven", probe_can_help=helps)) for helps in (True, False)]
+    questions = [{"output": Question(reason="not run", command=command)} for command in ("check --probe", None)]
+    offers = ["--probe" in rendered("full", report("unproven", questions=each)) for each in questions]
     assert offers == [True, False]
 
 

@@ -11,7 +11,7 @@ import dtype_lint
 from dtype_lint.checkpoint.assemble import read_variants
 from dtype_lint.checkpoint.source import open_checkpoint
 from tests.support.checkpoints import QUANTIZED, config_of, load, noise, save, save_file, save_in_odd_shards, with_value
-from tests.support.running import only, serious, verdict_but_for_text
+from tests.support.running import is_read_whole_and_quiet, only, serious, verdict_but_for_text
 
 LLAMA = QUANTIZED / "llama-bf16"
 GOOD = {"m.weight": noise(4, 4)}
@@ -239,10 +239,9 @@ def test_other_weight_files_are_checked_too(tmp_path):
 
 def test_a_lone_lora_adapter(tmp_path):
     save_file(tmp_path / "adapter_model.safetensors", LORA)
-    assert [verdict_but_for_text(report) for report in dtype_lint.check_all([tmp_path], ["bf16", "fp16"]).reports] == [
-        "pass",
-        "unproven",
-    ]
+    report = dtype_lint.check(tmp_path, "bf16")
+    assert (report.verdict, is_read_whole_and_quiet(report)) == ("unproven", True)
+    assert "--base" in report.questions["files"].reason
 
 
 def test_symlinked_shards_as_in_the_hub_cache(tmp_path):

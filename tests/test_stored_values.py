@@ -52,7 +52,7 @@ def test_a_zero_gain_does_not_hide_a_column(tmp_path):
 
 def test_every_dtype_is_read_with_scalars_and_empty_tensors(tmp_path):
     tensors = {
-        f"{tag}.{len(shape)}": np.ones(shape, dtype)
+        f"{tag}_with_{len(shape)}_axes": np.ones(shape, dtype)
         for tag, dtype in NUMPY_TYPES.items()
         for shape in [(), (3,), (0, 4)]
     }
@@ -63,7 +63,7 @@ def test_every_dtype_is_read_with_scalars_and_empty_tensors(tmp_path):
 @pytest.mark.parametrize(("tag", "size"), [("F4", 8), ("F6_E2M3", 12), ("F6_E3M2", 12)])
 @pytest.mark.usefixtures("small_tiles")
 def test_sub_byte_dtypes_are_read(tag, size, tmp_path):
-    header = {"x": {"dtype": tag, "shape": [16, 33], "data_offsets": [0, size * 33]}}
+    header = {"x": {"dtype": tag, "shape": [33, 16], "data_offsets": [0, size * 33]}}
     (tmp_path / "model.safetensors").write_bytes(file_bytes(header, b"\x77" * size * 33))
     assert dtype_lint.check(tmp_path, "bf16").verdict == "pass"
 

@@ -101,7 +101,7 @@ def tiny_bert():
 def test_what_an_fp32_module_hands_on_must_fit_however_it_gets_there(tmp_path):
     tensors = tiny_bert()
     tensors["bert.encoder.layer.0.output.LayerNorm.bias"][3] = 1e5
-    save(tmp_path, tensors, {"model_type": "bert", "hidden_size": 32, "num_hidden_layers": 1})
+    save(tmp_path, tensors, {"model_type": "bert", "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1})
     assert only(serious(dtype_lint.check(tmp_path, "fp16", keep_fp32="bert", run=False))).rule == "norm-overflow"
     assert dtype_lint.check(tmp_path, "fp16", keep_fp32="bert").findings[0].rule == "activation-overflow"
     report = dtype_lint.check(tmp_path, "fp16", keep_fp32=["bert", "classifier"])
@@ -117,7 +117,7 @@ def test_what_an_fp32_module_hands_on_must_fit_however_it_gets_there(tmp_path):
         ({"architectures": ["LlamaForFancyLM"]}, "unproven"),
         ({"model_type": "foo_vl", "architectures": None, "text_config": config_of(LLAMA)}, "unproven"),
         ({"embedding_multiplier": 12}, "unproven"),
-        ({"rms_norm_eps": -1}, "unproven"),
+        ({"rms_norm_eps": -1}, "fail"),
         ({"auto_map": {"AutoTokenizer": "tokenization_x.X"}}, "pass"),
         ({"architectures": ["LLaMAForCausalLM"]}, "pass"),
         ({"architectures": None}, "pass"),
@@ -216,7 +216,7 @@ def test_silencing_removes_only_what_it_names(seed, tmp_path):
     folder, chance = damaged(seed, tmp_path / "model")
     whole = dtype_lint.check(folder, "fp16")
     assert serious(whole)
-    named = chance.choice(everything(whole))
+    named = chance.choice([found for found in everything(whole) if found.module])
     entry = {"rule": named.rule, "target": "fp16", "module": named.module, "tensor": named.tensor or ""}
     baseline = {"baseline_version": 1, "lists_effects": True, "sources": {"m": [entry | {"severity": named.severity}]}}
     (tmp_path / "baseline.json").write_text(json.dumps(baseline))

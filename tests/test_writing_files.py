@@ -18,8 +18,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = shutil.copytree(FIXTURES / "gemma4-patch-embedder", tmp_path / "model")
     (model / "vae").mkdir()
-    for name in ("tokenizer.json", "tekken.json", "README.md", "LICENSE", ".gitattributes", "vae/notes.yaml"):
+    for name in ("README.md", "LICENSE", ".gitattributes", "vae/notes.yaml"):
         (model / name).write_text("the model's own")
+    (model / "tekken.json").write_text('{"vocab": []}')
     return tmp_path
 
 

@@ -59,6 +59,11 @@ def dequantized_twin(source, folder):
     return save(folder, dequantized(source), config)
 
 
+def is_read_whole_and_quiet(report):
+    """All that a few tensors can show, since they are no whole model."""
+    return report.questions["values"].state == "closed" and not serious(report)
+
+
 def verdict_but_for_text(report):
     """Tiny models with random weights have no tokenizer for English, which alone keeps them from a pass."""
     reasons = [question.reason for question in report.questions.values() if question.state == "open"]
