@@ -68,7 +68,9 @@ def check_pipeline_files(store: Store, root: str, component: Component) -> None:
     for name, class_name in classes.items():
         if not (isinstance(class_name, str) and stays_inside(name)):
             continue
-        _check_part(folder, name, class_name, "model_index.json")
+        # diffusers loads a part that has no folder from the pipeline's own, as in the first DDPM repos.
+        is_flat = not any(file.startswith(posixpath.join(root, name, "")) for file in store.files)
+        _check_part(folder, "" if is_flat and component.folder == root else name, class_name, "model_index.json")
         if "Tokenizer" in class_name:
             vocabulary = vocabulary_in(store, posixpath.join(root, name))
             folder.faults += vocabulary.faults

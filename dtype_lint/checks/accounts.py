@@ -100,6 +100,9 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
     if not probe.inputs:
         return set()
     wholly_used = (probe.used - probe.partly_used) | probe.inert
+    # This also settles a step whose weights are stored under a name that the pattern does not know.
+    if all(weight in wholly_used for weight in instance.model.weights if weight.is_computed_with):
+        return set(instance.nodes)
     ran: set[Node | None] = {None}
     short_of_experts: set[Node | None] = set()
     for node in instance.nodes:

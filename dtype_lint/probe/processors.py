@@ -100,7 +100,8 @@ class CombinedProcessor:
 
     def _encode(self, method: str, *arguments: object) -> dict[str, Any]:
         tensors, lists = self._call(method, *arguments)
-        return {**safetensors.torch.load(tensors), **lists}
+        # The library returns them in a random order, which would decide what inputs share a batch.
+        return {**dict(sorted(safetensors.torch.load(tensors).items())), **lists}
 
     def _call(self, method: str, *arguments: object) -> Any:
         try:

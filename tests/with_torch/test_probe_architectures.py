@@ -54,7 +54,9 @@ def breaks_in_fp16(folder):
 def test_a_healthy_model_passes_with_the_peaks_of_a_float32_run(name, tmp_path):
     folder = tiny_models.save(name, tiny_models.build(name), tmp_path)
     report = probe(folder)
-    assert verdict_but_for_text(report) == "pass", (report.findings, report.coverage)
+    # No input has segments, so XLNet's weights for them are never reached.
+    expected = "unproven" if name == "xlnet" else "pass"
+    assert (verdict_but_for_text(report), serious(report)) == (expected, []), report.questions
     assert ("the built-in solid red image" in report.probe.inputs) == ("vision" in name or name == "vit")
     assert not any(
         "layer" in weight and "norm" not in weight and "seg" not in weight and "_s_" not in weight

@@ -1,6 +1,5 @@
 """The probe on diffusers' models, against diffusers itself in float32 and in true fp16. All weights are synthetic."""
 
-import importlib.util
 import inspect
 import json
 import re
@@ -24,7 +23,7 @@ from dtype_lint.probe.dispatch import _map
 from dtype_lint.probe.forward import Forward, plain_tensors
 from dtype_lint.probe.tensors import Narrow
 from tests.support.downloads import downloaded_or_skip
-from tests.support.running import cli
+from tests.support.running import cli, only, serious
 
 diffusers = pytest.importorskip("diffusers")
 from tests.support import tiny_diffusion as tiny  # noqa: E402
@@ -91,10 +90,13 @@ def test_every_denoiser_has_a_family():
 @pytest.mark.parametrize("name", tiny.NAMES)
 def test_a_healthy_model_passes_with_the_peaks_of_float32(name, tmp_path, batches):
     report = check(saved(tiny.build(name), tmp_path))
-    assert (report.verdict, report.coverage.skipped) == ("pass", [])
+    # A denoiser by itself runs on random values, and only a video reaches the time convolutions of Qwen-Image's VAE.
+    is_alone = name in tiny.PIPELINES
+    assert (report.verdict == "pass", serious(report)) == (not is_alone and name != "qwen-vae", [])
+    assert bool(report.coverage.skipped) == is_alone
+    assert all("seeded random values" in each.reason for each in report.coverage.skipped)
     assert all("time_conv" in weight for weight in report.probe.unused_weights if name == "qwen-vae")
     assert name == "qwen-vae" or not report.probe.unused_weights
-    assert any("seeded random values" in each for each in report.assumptions) == (name in tiny.PIPELINES)
     peaks = {}
 
     def see(name, _, output):
@@ -202,8 +204,8 @@ def test_a_pipeline_feeds_its_denoiser_as_diffusers_does(name, tmp_path, monkeyp
         Steps, "_batch", lambda self, label, text: texts.update({label: text}) or make(self, label, text)
     )
     report = check(saved(pipe, tmp_path), prompt=["a green door"])
-    assert report.verdict == "pass", report.coverage.skipped
-    assert set(verdicts(report).values()) == {"pass"}
+    not_passed = {part for part, verdict in verdicts(report).items() if verdict != "pass"}
+    assert (report.verdict, not_passed) == (("unproven", {"vae"}) if name == "qwen-image" else ("pass", set()))
     assert len(report.components) == 2 + len(tiny.PIPELINES[name][2])
     assert not any("random values" in each for each in report.assumptions)
     assert len(texts) == len(DIFFUSION_PROMPTS) + 1
@@ -230,7 +232,7 @@ def test_an_overflow_that_needs_the_other_components_values(feeder, tmp_path):
     assert verdicts(report) == {"text_encoder": "pass", "unet": "fail", "vae": "pass"}
     assert (first_error(report).module, first_error(report).channel) == (f"unet/{module}", CHANNEL)
     assert "at timestep" in first_error(report).how
-    assert check(tmp_path / "unet").verdict == "pass"
+    assert check(tmp_path / "unet").verdict == "unproven"
 
 
 OVERFLOWING = "decoder.up_blocks.1.resnets.0.conv2"
@@ -316,7 +318,7 @@ def test_what_cannot_be_run_does_not_pass(changes, reason, tmp_path):
 def test_prompts_with_no_text_encoder_do_not_pass(tmp_path):
     report = check(saved(tiny.build("flux"), tmp_path), prompt=["a green door"])
     assert report.verdict != "pass"
-    assert "no text_encoder" in report.coverage.skipped[0].reason
+    assert "no text_encoder" in only([each for each in report.coverage.skipped if "your prompts" in each.name]).reason
 
 
 def with_safety_checker():
@@ -362,13 +364,14 @@ def test_a_unet_at_the_root_of_its_pipeline_runs_on_the_users_image(tmp_path, ba
 
 
 def test_an_overflow_in_one_component_does_not_hide_the_advisory_of_another(tmp_path):
-    saved(plant(tiny.build("vae"), OVERFLOWING), tmp_path / "vae")
-    saved(tiny.build("flux"), tmp_path / "transformer")
+    pipe = tiny.pipeline("flux")
+    plant(pipe.vae, "decoder.conv_in")
+    saved(pipe, tmp_path)
 
     def advisories(**options):
-        return [
-            (each.rule, each.severity) for each in check(tmp_path, **options).findings if each.evidence == "advisory"
-        ]
+        report = check(tmp_path, **options)
+        assert verdicts(report)["vae"] == "fail"
+        return [(each.rule, each.severity) for each in report.findings if each.rule == "fp16-diffusion-transformer"]
 
     assert advisories() == [("fp16-diffusion-transformer", "note")]
     assert advisories(exclude="transformer/proj_out") == [("fp16-diffusion-transformer", "warning")]
@@ -397,7 +400,7 @@ def test_an_overflow_in_a_text_encoder_is_its_own(tmp_path):
 
 @pytest.mark.hub
 def test_a_released_unet_passes_with_the_peaks_of_float32(batches):
-    files = ["model_index.json", "config.json", "diffusion_pytorch_model.safetensors"]
+    files = ["*.json", "diffusion_pytorch_model.safetensors"]
     folder = Path(downloaded_or_skip("google/ddpm-cifar10-32", allow_patterns=files))
     report = check(folder)
     assert (report.verdict, report.coverage.skipped) == ("pass", [])
@@ -416,10 +419,7 @@ def test_a_released_unet_passes_with_the_peaks_of_float32(batches):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    folder, find = saved(tiny.build("vae"), tmp_path), importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name, *rest: None if name == "diffusers" else find(name, *rest)
-    )
-    report = check(folder)
-    assert report.verdict == "unproven"
-    assert "[diffusers]" in report.coverage.skipped[0].reason
+    folder = saved(tiny.build("vae"), tmp_path)
+    monkeypatch.setattr("dtype_lint.collect.reading.find_spec", lambda name: None)
+    with pytest.raises(dtype_lint.UsageError, match=r"\[diffusers\]"):
+        check(folder)

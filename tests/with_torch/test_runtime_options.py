@@ -56,7 +56,8 @@ def test_scores_that_overflow_are_in_the_verdicts_line_and_on_the_card(tmp_path)
     line = cli("check", folder, "-t", "fp16", "--probe", "--output-format", "concise").stdout.splitlines()[-1]
     row = next(row for row in cli("card", folder, "--probe").stdout.splitlines() if row.startswith("| fp16"))
     for text in (line, row):
-        assert ("pass" in text, "eager attention would overflow" in text) == (True, True)
+        # Its tokenizer has no English words, which keeps it from a pass.
+        assert ("unproven" in text, "eager attention would overflow" in text) == (True, True)
     assert "none with eager" in row
     assert is_finite_in_fp16(folder, "sdpa")
 
