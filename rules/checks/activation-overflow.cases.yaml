@@ -7,4 +7,4 @@
   base: quantized/llama-bf16
   tensors: {model.layers.1.mlp.down_proj.weight: {set: {21: 6000}}}
   options: {target: fp16, probe: true}
-  verdict: pass
+  verdict: unproven

@@ -9,7 +9,7 @@
   base: quantized/llama-bf16
   tensors: {model.layers.1.self_attn.q_proj.weight: {times: 1000}}
   options: {target: fp16, probe: true}
-  verdict: pass
+  verdict: unproven
 - name: large queries and keys, with eager attention
   base: quantized/llama-bf16
   tensors:
@@ -21,4 +21,4 @@
   base: quantized/llama-bf16
   tensors: {model.layers.1.self_attn.q_proj.weight: {times: 1000}}
   options: {target: fp16, probe: true, attention: eager}
-  verdict: pass
+  verdict: unproven

@@ -12,7 +12,7 @@
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.input_scale: {times: 30}}
   options: {probe: true}
-  verdict: pass
+  verdict: unproven
 - name: an input scale that small activations vanish under
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 30}}
@@ -32,4 +32,4 @@
   base: quantized/llama-bf16
   tensors: *large
   options: {probe: true}
-  verdict: pass
+  verdict: unproven

@@ -7,4 +7,4 @@
   base: quantized/llama-bf16
   tensors: {model.embed_tokens.weight: {set: {":,21": 40000}}}
   options: {target: fp16, probe: true}
-  verdict: pass
+  verdict: unproven

@@ -12,9 +12,9 @@
   base: quantized/llama-bf16
   tensors: {model.embed_tokens.weight: {set: {":,3": 100}}}
   options: {target: fp16, probe: true, norms: fp16}
-  verdict: pass
+  verdict: unproven
 - name: a channel at 300, with norms in fp32
   base: quantized/llama-bf16
   tensors: {model.embed_tokens.weight: {set: {":,3": 300}}}
   options: {target: fp16, probe: true}
-  verdict: pass
+  verdict: unproven

@@ -15,4 +15,4 @@
 - name: the shipped pattern
   base: quantized/llama-bf16
   options: {target: fp16, probe: true}
-  verdict: pass
+  verdict: unproven
