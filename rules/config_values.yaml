@@ -9,7 +9,7 @@ kinds:
     per_layer: true
     keys: [hidden_size, d_model, n_embd, dim, d_kv, 'num_(hidden|decoder)_layers', n_layers?, num_attention_heads, n_heads?,
            num_heads, '(en|de)coder_attention_heads', num_key_value_heads, vocab_size, n_positions, num_channels,
-           '(original_)?max_position_embeddings', head_dim, relative_attention_num_buckets,
+           head_dim, relative_attention_num_buckets,
            'linear_\w+_(heads|dim)', 'index_(head_dim|n_heads|topk)', decoder_sparse_step,
            global_attn_every_n_layers, no_rope_layer_interval]
   - needs: a whole number of 0 or more
@@ -29,7 +29,8 @@ kinds:
     type: number
     above: 0
     per_layer: true
-    keys: ['(\w+_)?rope_theta', rope_local_base_freq, rotary_emb_base, query_pre_attn_scalar, routed_scaling_factor, factor,
+    keys: ['(original_)?max_position_embeddings',
+           '(\w+_)?rope_theta', rope_local_base_freq, rotary_emb_base, query_pre_attn_scalar, routed_scaling_factor, factor,
            '(low|high)_freq_factor', '(short|long)_factor', 'beta_(fast|slow)', attention_factor]
   - needs: a finite number of 0 or more
     type: number
@@ -60,6 +61,8 @@ kinds:
     per_layer: true
     keys: ['rope_(parameters|scaling)', '(text|vision|audio)_config', id2label]
 
+# Keys whose value is the config of a model inside this one, as is any that has a model_type.
+inner_models: '(\w+_)?(text|vision|audio|video|image|speech|language|llm|vlm|model|backbone|encoder|decoder|thinker|talker|qformer)_config'
 # Keys that transformers looks up among its activation functions, and those that it looks up in torch.
 activation_keys: [hidden_act, hidden_activation, activation_function, activation, dense_act_fn]
 dtype_keys: [dtype, torch_dtype]

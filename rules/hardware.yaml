@@ -5,8 +5,11 @@ filler_words: [nvidia, geforce, tesla, rtx, gtx, amd, instinct, radeon]
 # What may follow a known name, as regular expressions in which a space parts letters from digits. Anything else is
 # refused, because it may name another GPU.
 name_endings:
-  - '\d+ (gb|gib|g|q|c|e)|16|24|32|40|48|80|96|(hbm|gddr) \d( [ex])?|hbm|mig|x \d'
+  - '\d+ (gb|gib|g|q|c|e)|\d+ gi|16|24|32|40|48|80|94|96|141|[1248]|\d+ [ab]|(hbm|gddr) \d( [ex])?|hbm|mig|x \d'
   - '(sxm|nvl)( \d+)?|pcie|pci e|oam|dgxs|fhhl|hgx|ls|ac|vf|hf|nvlink|active|superchip|tensor core'
+  - 'pg \d+ \d+|sff|xm|fe|passive|collectors|developer kit|sx \d|[ahln](?! \d+( |$)(?![cq]( |$)))'
+  # What clouds add.
+  - 'mega|shared|small|medium|large'
   - 'ti|super|xtx|xt|gre|oem|lhr|nano|nx|v 2|[dgsx]|laptop|mobile|embedded|gpu|graphics|nvgpu|(with )?max q( design)?'
   - 'pascal|volta|turing|ampere|ada|lovelace|hopper|blackwell|generation|server|workstation|founders|edition'
 

@@ -7,6 +7,8 @@ training_state_tensors: [exp_avg, exp_avg_sq, momentum_buffer]
 # What downloaders add to the name of a file until it is whole. aria2 gives the file its final name and size at once.
 unfinished_endings: [.part, .partial, .crdownload, .incomplete, .download, _.gstmp]
 progress_endings: [.aria2]
+# The files that matter if their download did not finish, besides the vocabularies.
+loaded_files: '.*\.(safetensors|jinja)|(.*(config|index)|modules|special_tokens_map|added_tokens|chat_template|params)\.json|merges\.txt'
 
 # Engines that load a checkpoint in spite of an outcome of index-mismatch.
 unaffected_engines:

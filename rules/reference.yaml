@@ -6,6 +6,10 @@ wrappers: [model, language_model, text_model, transformer, base_model, module, _
 synonyms:
   {block_sparse_moe: mlp, switch_mlp: experts, w1: gate_proj, w3: up_proj, w2: down_proj, embed_out: lm_head,
    gamma: weight, beta: bias}
+# What diffusers and torch rename when they load an older checkpoint: the newer words, and the older ones.
+renamed:
+  {to_q: query, to_k: key, to_v: value, to_out.0: proj_attn, parametrizations.weight.original0: weight_g,
+   parametrizations.weight.original1: weight_v}
 # A fused projection, and the projections that its rows hold, in order.
 fused:
   qkv_proj: [q_proj, k_proj, v_proj]
@@ -50,6 +54,12 @@ generation_defaults:
 tokenizer_settings: [do_lower_case, strip_accents, tokenize_chinese_chars, split_special_tokens, truncation_side]
 # Tokenizer classes that take tokenizer.json as it is. Every other builds a part of it anew.
 plain_tokenizers: [PreTrainedTokenizer, TokenizersBackend]
+# Classes that transformers 5 loads and saves as another one.
+same_tokenizers:
+  {BartTokenizer: RobertaTokenizer, LongformerTokenizer: RobertaTokenizer, CodeGenTokenizer: GPT2Tokenizer,
+   MT5Tokenizer: T5Tokenizer, ConvBertTokenizer: BertTokenizer, DistilBertTokenizer: BertTokenizer,
+   ElectraTokenizer: BertTokenizer, LayoutLMTokenizer: BertTokenizer, MobileBertTokenizer: BertTokenizer,
+   SqueezeBertTokenizer: BertTokenizer}
 
 # The rest is for models that no pattern describes.
 # A projection, and the siblings whose outputs are its inputs, so that a factor can move between the two.

@@ -120,7 +120,10 @@ def test_models_of_one_name_in_two_folders(tmp_path, monkeypatch):
     assert (list(stored()), is_accepted("a/out", "b/out")) == (["a/out", "b/out"], True)
 
 
-@pytest.mark.parametrize(("written_in", "read_in"), [("project", "elsewhere"), ("elsewhere", "project")])
+@pytest.mark.parametrize(
+    ("written_in", "read_in"),
+    [("project", "elsewhere"), ("elsewhere", "project"), (".", "project"), (".", "elsewhere")],
+)
 def test_it_applies_from_another_folder(written_in, read_in, tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     sources, file = [with_peaks(tmp_path / "project" / name, np.nan) for name in "ab"], tmp_path / "project" / FILE

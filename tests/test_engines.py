@@ -5,6 +5,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.errors import UsageError
+from dtype_lint.rulebook.hardware import find_gpu
 from dtype_lint.settings.deployment import parse_deployment
 from tests.support import small_language_model as small
 from tests.support.checkpoints import BF16, E4M3, QUANTIZED, config_of, load, noise, save
@@ -27,6 +28,7 @@ def edited(name, folder, change=lambda settings: None, tensors=None):
     ("option", "value"),
     [
         *[("--gpu", name) for name in ("h100,t4", "h100 t4", "h100/t4", "t4;a100", "RTX 4090 2080", "t4 m40", "h100,")],
+        *[("--gpu", name) for name in ("h100 l40", "h100 a2", "t4 l4", "t4 h100", "h100 a40")],
         ("--gpu", "a100 or older"),
         ("--gpu", "H100 (sm75)"),
         *[("--engine", name) for name in ("vllm,sglang", "vllm sglang", "vllm@", "vllm@0.19.0 sglang")],
@@ -35,6 +37,21 @@ def edited(name, folder, change=lambda settings: None, tensors=None):
 def test_a_name_that_is_not_read_whole_is_refused(option, value):
     result = cli("check", QUANTIZED / "llama-bf16", option, value)
     assert (result.exit_code, option[2:] in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "arch"),
+    [
+        ("NVIDIA A100-PG509-200", "sm80"),
+        ("NVIDIA H100L-94C", "sm90"),
+        ("Tesla V100-SXM2-16GB-N", "sm70"),
+        ("nvidia-h100-mega-80gb", "sm90"),
+        ("a10g-large", "sm86"),
+        ("H100:8", "sm90"),
+    ],
+)
+def test_the_names_that_drivers_and_clouds_give_are_read(name, arch):
+    assert find_gpu(name).arch == arch
 
 
 @pytest.mark.parametrize(

@@ -281,6 +281,23 @@ def test_an_epsilon_may_follow_a_rescaled_stream(epsilon, expected, tmp_path):
     assert differences(dtype_lint.check(out, reference=source, run=False)) == expected
 
 
+def test_the_scheduler_of_a_pipeline_with_no_subfolders(tmp_path):
+    index = {"unet": ["diffusers", "UNet"], "scheduler": ["diffusers", "DDPMScheduler"]}
+    for name, prediction in (("source", "v_prediction"), ("out", "epsilon")):
+        folder = save(tmp_path / name, {"unet.weight": noise(8, 8)}, {"_class_name": "UNet"})
+        (folder / "scheduler_config.json").write_text(json.dumps({"prediction_type": prediction}))
+        (folder / "model_index.json").write_text(json.dumps(index))
+    report = dtype_lint.check(tmp_path / "out", "bf16", reference=tmp_path / "source")
+    assert (differences(report), report.coverage.skipped) == ([("scheduler_config.json", "changed", "warning")], [])
+
+
+def test_a_tokenizer_class_under_its_newer_name_is_the_same(tmp_path):
+    for name, tokenizer_class in (("source", "BartTokenizerFast"), ("out", "RobertaTokenizer")):
+        file = small.write(tmp_path / name, small.tensors()) / SETTINGS
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"tokenizer_class": tokenizer_class}))
+    assert differences(dtype_lint.check(tmp_path / "out", reference=tmp_path / "source", run=False)) == []
+
+
 def test_a_pipelines_scheduler_is_compared_once(tmp_path):
     index = {"unet": ["diffusers", "UNet"], "vae": ["diffusers", "Vae"], "scheduler": ["diffusers", "DDIMScheduler"]}
     for name, prediction in (("source", "v_prediction"), ("out", "epsilon")):

@@ -22,6 +22,21 @@ def changed(source, folder, tensors=(), **settings):
     return save(folder, load(source) | dict(tensors), config_of(source) | settings)
 
 
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("attentions.0.query.weight", "attentions.0.to_q.weight"),
+        ("attentions.0.proj_attn.weight", "attentions.0.to_out.0.weight"),
+        ("pos_conv_embed.conv.weight_v", "pos_conv_embed.conv.parametrizations.weight.original1"),
+    ],
+)
+def test_a_tensor_that_its_library_renames_is_compared(older, newer, tmp_path):
+    values, others = noise(32, 32), {f"block.fc{number}.weight": noise(32, 32) for number in range(4)}
+    source = save(tmp_path / "source", others | {older: values})
+    assert found(save(tmp_path / "same", others | {newer: values}), source) == []
+    assert len(found(save(tmp_path / "damaged", others | {newer: -values}), source)) == 1
+
+
 def test_a_reference_that_lacks_a_shard_rules_out_a_pass(tmp_path):
     reference = save(tmp_path, load(LLAMA), config_of(LLAMA), shards=3)
     (reference / "model-00002-of-00003.safetensors").unlink()

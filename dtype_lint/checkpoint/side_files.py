@@ -17,7 +17,6 @@ _OPTIONAL_SETTINGS = (
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 )
-_LOADED_ENDINGS = (".safetensors", ".json", ".txt", ".model", ".jinja")
 
 
 def check_side_files(store: Store, component: Component) -> None:
@@ -30,8 +29,10 @@ def check_side_files(store: Store, component: Component) -> None:
     for name in _OPTIONAL_SETTINGS:
         folder.json(name, dict)
     # The processor's settings may be in either file.
+    # A model that reads only text has no use for them.
+    is_text_only = "vocab_size" in component.config and component.config.keys().isdisjoint(model_files().media_settings)
     for name in PROCESSOR_FILES:
-        folder.json(name, dict, may_be_empty=all(other in folder for other in PROCESSOR_FILES))
+        folder.json(name, dict, may_be_empty=is_text_only or all(other in folder for other in PROCESSOR_FILES))
     if isinstance(named := component.config.get("transformers_weights"), str) and stays_inside(named):
         folder.require([named], "the config's transformers_weights names it")
     _check_modules(folder)
@@ -83,6 +84,11 @@ def check_pipeline_files(store: Store, root: str, component: Component) -> None:
     component.skipped += [*folder.gaps, *(Skipped(fault.file, f"it is absent, and {fault.cause}") for fault in absent)]
 
 
+def _is_loaded(name: str) -> bool:
+    known = model_files()
+    return bool(re.fullmatch(f"{known.loaded_files}|{known.vocabularies}", name[:200]))
+
+
 def check_downloads(store: Store, root: str, component: Component) -> None:
     """Give one of the models under `root` the traces of downloads that did not finish."""
     known, folder = model_files(), Folder(store, "")
@@ -90,7 +96,7 @@ def check_downloads(store: Store, root: str, component: Component) -> None:
         for ending in (*known.unfinished_endings, *known.progress_endings):
             target = file.removesuffix(ending)
             is_unfinished = ending in known.progress_endings or target not in store.files
-            if target != file and target.endswith(_LOADED_ENDINGS) and is_unfinished:
+            if target != file and is_unfinished and _is_loaded(posixpath.basename(target)):
                 folder.report("unfinished", target, f"the downloader left {file}")
     component.file_faults += folder.faults
     # `hf download --local-dir` keeps unfinished files here, under names that do not say what they are.

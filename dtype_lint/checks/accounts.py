@@ -167,8 +167,7 @@ def _gaps(facts: Facts) -> Iterator[Gap]:
             yield from gaps("values", Skipped(model.component.config_file, model.quantization.unsupported))
         yield from gaps("files", *gaps_without_config(model))
         if problem := model.vocabulary.problem:
-            reason = f"it was not compared with the embedding: {problem}"
-            yield from gaps("files", Skipped(f"{model.component.prefix}tokenizer", reason))
+            yield from gaps("files", Skipped(f"{model.component.prefix}tokenizer", problem))
     yield from gaps("overflow" if facts.target.is_narrow else "output", *_not_run(facts))
     if facts.target.element and all(model.component.is_adapter for model in facts.models):
         reason = "an adapter is quantized only once it is merged into its base"

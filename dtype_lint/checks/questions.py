@@ -242,5 +242,5 @@ def _reference(facts: Facts, model: Model) -> Answer:
     if comparison is None:
         return Open("it was not compared with the reference")
     if reason := comparison.outputs.not_compared:
-        return Open(f"the outputs were not compared: {reason}", _can_probe(facts, model))
+        return Open(f"the outputs were not compared: {reason}", facts.runs_models and _can_probe(facts, model))
     return Closed("the weights, outputs, settings and tokenizer were compared with the reference's")

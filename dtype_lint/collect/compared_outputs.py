@@ -77,7 +77,7 @@ def compared_outputs(
 def outputs_apart(ours: Side, theirs: Side, setup: Setup, executor: Executor, *, by_probe: bool) -> OutputSummary:
     """How far our outputs are from theirs. If they cannot be compared in the way asked for, the summary says why."""
     if not (by_probe or setup.run):
-        return OutputSummary(not_compared="the run is turned off")
+        return OutputSummary(not_compared="--no-run turns that off")
     for name, side in (("this checkpoint", ours), ("the reference", theirs)):
         if reason := unusual_storage(side.model.component):
             return OutputSummary(not_compared=f"{name} cannot be run as it is served: {reason}")

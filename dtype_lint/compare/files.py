@@ -57,6 +57,8 @@ def compare_files(folders: Folders, model: Model, reference: Model, flows: Flows
             _compare_processors(folders)
     with folders.unless_damaged():
         _compare_embedder(folders)
+    # The first diffusers pipelines keep their scheduler beside the model.
+    _compare_file(folders, "scheduler_config.json")
     _compare_code(folders, ours)
 
 

@@ -86,7 +86,10 @@ def _keyed(model: Model, drop: int = 0) -> dict[_Key, Weight]:
             continue
         module = weight.module if weight.scheme else module_of(weight.name)
         parameter = "weight" if weight.scheme or module == weight.name else weight.name.rpartition(".")[2]
-        parts = model.local(module).split(".")
+        path = f".{model.local(module)}."
+        for newer, older in known.renamed.items():
+            path = path.replace(f".{newer}.", f".{older}.")
+        parts = path[1:-1].split(".")
         short = [known.synonyms.get(part, part) for part in parts if part not in known.wrappers]
         key = (*short[min(drop, max(len(short) - 1, 0)) :], known.synonyms.get(parameter, parameter))
         # Two names can differ only in a wrapper, and neither weight may be dropped.

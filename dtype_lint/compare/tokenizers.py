@@ -80,7 +80,8 @@ def _compare_settings(folders: Folders, ours: Vocabulary, theirs: Vocabulary) ->
             folders.report(_RULE, "setting", _SETTINGS, key, ours.settings[key], theirs.settings[key])
     classes = [side.settings.get("tokenizer_class") for side in (ours, theirs)]
     if all(isinstance(name, str) for name in classes):
-        our_class, their_class = (str(name).removesuffix("Fast") for name in classes)
+        stems = [str(name).removesuffix("Fast") for name in classes]
+        our_class, their_class = (reference_names().same_tokenizers.get(stem, stem) for stem in stems)
         if our_class not in (their_class, *reference_names().plain_tokenizers):
             folders.report(_RULE, "class", _SETTINGS, "tokenizer_class", *classes)
 

@@ -46,6 +46,7 @@ class ConfigValues(Struct, forbid_unknown_fields=True):
     """The YAML file explains each field."""
 
     kinds: list[Kind]
+    inner_models: str
     activation_keys: list[str]
     dtype_keys: list[str]
     dtypes: str

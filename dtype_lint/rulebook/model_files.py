@@ -12,6 +12,7 @@ class ModelFiles(Struct, forbid_unknown_fields=True):
     training_state_tensors: list[str]
     unfinished_endings: list[str]
     progress_endings: list[str]
+    loaded_files: str
     unaffected_engines: dict[str, list[str]]
     prefer_consolidated: list[str]
     vocabularies: str

@@ -17,6 +17,7 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
 
     wrappers: list[str]
     synonyms: dict[str, str]
+    renamed: dict[str, str]
     fused: dict[str, list[str]]
     unused: list[Unused]
     ignored_settings: list[str]
@@ -26,6 +27,7 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
     generation_defaults: dict[str, Any]
     tokenizer_settings: list[str]
     plain_tokenizers: list[str]
+    same_tokenizers: dict[str, str]
     fed_by: dict[str, list[str]]
     stream_writers: list[str]
 

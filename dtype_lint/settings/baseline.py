@@ -158,10 +158,13 @@ class Baseline(msgspec.Struct, frozen=True):
         if not os.path.lexists(source):
             return _encodable(source)
         path = Path(os.path.abspath(source))  # noqa: PTH100 - Path.absolute keeps `..`
-        if (whole := _encodable(path.as_posix())) in self.sources:
-            return whole
-        # In a folder below the baseline's, `out` is another model than the `out` beside the baseline.
         folder = real_path(self.path.parent)
+        # It may have been written with the whole path, or in any folder above the baseline's.
+        above = folder.parents if path.is_relative_to(folder) else ()
+        for key in map(_encodable, (path.as_posix(), *(_relative(path, parent) for parent in above))):
+            if key in self.sources:
+                return key
+        # In a folder below the baseline's, `out` is another model than the `out` beside the baseline.
         return _encodable(_relative(path, folder if Path.cwd().is_relative_to(folder) else Path.cwd()))
 
 

@@ -18,3 +18,7 @@
   base: quantized/llama-bf16
   config: {rope_parameters: {rope_theta: 10000}, pad_token_id: -1}
   verdict: unproven
+- name: a length written as a float, and a section that is no model's config
+  base: quantized/llama-bf16
+  config: {original_max_position_embeddings: 512.0, pooling_config: {dim: -1}}
+  verdict: unproven

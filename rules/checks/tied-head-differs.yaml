@@ -18,6 +18,8 @@ outcomes:
     message: "{module} differs from the embedding that the config ties it to"
     how: "tie_word_embeddings is true, and sampled rows of {module} and {embedding} differ by {difference}."
     effect: |
-      Engines disagree. Recent versions of transformers and vLLM use the stored head. Older versions of vLLM
-      use the embedding in its place, which gives different output.
-    fix: Set tie_word_embeddings to false if the stored head is the trained one. Otherwise remove it.
+      Engines disagree. Recent versions of transformers and vLLM use the stored head. transformers 4 and older
+      versions of vLLM use one table for both, which gives different output.
+    fix: |
+      Set tie_word_embeddings to false if the stored head is the trained one, as it is in a Flan-T5 that transformers 5
+      saved. Otherwise remove the head.

@@ -79,7 +79,9 @@ def _refused_by_transformers(config: Config) -> Iterator[Impossible]:
 
 def _is_section(path: str, key: str, value: Config) -> bool:
     """The config of a model inside this one, or settings of the rotary embedding, which may differ by layer type."""
-    is_model = (key.endswith("_config") or "model_type" in value) and key not in QUANTIZATION_KEYS
+    is_model = bool(re.fullmatch(config_values().inner_models, key[:100])) or "model_type" in value
+    if key in QUANTIZATION_KEYS:
+        return False
     return is_model or key in ("rope_parameters", "rope_scaling") or path.endswith("rope_parameters.")
 
 
