@@ -119,11 +119,25 @@ classes_with_task_head:
 task_heads: ['\w*(classif|score|head|logit|predictions|summary)\w*', cls, fc, 'qa_\w+', 'vocab_\w+']
 # Model types whose masked language model has weights of its own in its head, even if that is tied.
 masked_head_model_types: [albert, bert, camembert, deberta-v2, distilbert, electra, modernbert, mpnet, roberta, xlm-roberta]
-# Tables of positions, and the model types in which they have exactly as many rows as the config says.
-position_tables: ['embeddings\.position_embeddings', wpe]
-position_counts: [max_position_embeddings, n_positions]
-exact_position_model_types:
-  [albert, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, roberta, xlm-roberta]
+# The modules that a class needs besides the layers of its base model.
+task_head_modules:
+  'BertFor(SequenceClassification|MultipleChoice)': [pooler.dense, classifier]
+  'DistilBertFor(SequenceClassification|MultipleChoice)': [pre_classifier, classifier]
+  '(Roberta|XLMRoberta|Camembert|MPNet)ForSequenceClassification': [classifier.dense, classifier.out_proj]
+  'ModernBertFor(Sequence|Token)Classification': [head.dense, head.norm, classifier]
+# The last module of a classifier, which has a row for each label.
+label_heads: [classifier, classifier.out_proj, score]
+# Tables, the keys that count their rows, and the model types in which they have exactly that many.
+table_rows:
+  'embeddings\.position_embeddings|wpe': [max_position_embeddings, n_positions]
+  'embeddings\.token_type_embeddings': [type_vocab_size]
+  relative_attention_bias: [relative_attention_num_buckets]
+exact_table_model_types:
+  [albert, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, roberta, t5, umt5, xlm-roberta]
+# The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.
+base_prefixes:
+  {bert: bert, camembert: roberta, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,
+   mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
 # Model types that give pad_token_id to nn.Embedding, which refuses an id past its last row.
 padding_index_model_types:
   [bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,

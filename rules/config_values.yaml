@@ -11,7 +11,7 @@ kinds:
            num_heads, '(en|de)coder_attention_heads', num_key_value_heads, vocab_size, n_positions, num_channels,
            head_dim, relative_attention_num_buckets,
            'linear_\w+_(heads|dim)', 'index_(head_dim|n_heads|topk)', decoder_sparse_step,
-           global_attn_every_n_layers, no_rope_layer_interval]
+           global_attn_every_n_layers, no_rope_layer_interval, max_new_tokens]
   - needs: a whole number of 0 or more
     type: int
     above: -1

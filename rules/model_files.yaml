@@ -25,6 +25,11 @@ vocabularies:
   '(tokenizer|tekken)\.json|.*vocab.*\.(json|txt)|.*(tokenizer|spiece|spm|sentencepiece|tiktoken).*\.model(\.v\d+)?|.*\.(spm|tiktoken|tokenizer)'
 # Tokenizers of bytes or characters, which have no such file.
 tokenizers_without_vocabulary: '(ByT5|Canine|Dia|Perceiver|Esmc)Tokenizer(Fast)?'
+# The classes that transformers 5 builds as one kind of tokenizer, whatever tokenizer.json holds.
+tokenizer_kinds:
+  WordPiece: '(Bert|DistilBert|Electra|MPNet)Tokenizer(Fast)?'
+  BPE: '(Bart|CLIP|GPT2|GPTNeoX|Gemma|Llama|Qwen2|Roberta|Whisper)Tokenizer(Fast)?'
+  Unigram: '(Albert|Camembert|DebertaV2|T5|XLMRoberta)Tokenizer(Fast)?'
 # A model whose config has one of these keys takes images or sound.
 media_settings: [vision_config, audio_config, num_mel_bins, conv_dim]
 

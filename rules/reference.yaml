@@ -51,7 +51,10 @@ generation_defaults:
    forced_bos_token_id: null, forced_eos_token_id: null, exponential_decay_length_penalty: null, suppress_tokens: null,
    begin_suppress_tokens: null, forced_decoder_ids: null}
 # The settings of tokenizer_config.json that change the tokens of a text, and that exporters have no reason to touch.
-tokenizer_settings: [do_lower_case, strip_accents, tokenize_chinese_chars, split_special_tokens, truncation_side]
+# Each has its default, or null where that depends on the class.
+tokenizer_settings:
+  {do_lower_case: null, strip_accents: null, add_prefix_space: null, tokenize_chinese_chars: true,
+   split_special_tokens: false, truncation_side: right}
 # Tokenizer classes that take tokenizer.json as it is. Every other builds a part of it anew.
 plain_tokenizers: [PreTrainedTokenizer, TokenizersBackend]
 # Classes that transformers 5 loads and saves as another one.

@@ -28,7 +28,18 @@ IndexFaultKind = Literal[
     "two-copies",
     "copies-differ",
 ]
-FileFaultKind = Literal["absent", "damaged", "ignored", "template", "processor", "byte-order-mark", "unfinished"]
+FileFaultKind = Literal[
+    "absent",
+    "damaged",
+    "ignored",
+    "template",
+    "processor",
+    "byte-order-mark",
+    "unfinished",
+    "class",
+    "adapter",
+    "start",
+]
 
 
 class IndexFault(NamedTuple):
@@ -57,6 +68,8 @@ class Component:
     config: Config = field(default_factory=dict)
     # Other JSON files that describe the weights, by file name. Those that are absent or do not apply are empty.
     side_configs: dict[str, Config] = field(default_factory=dict)
+    # generation_config.json, if the folder has one that can be read.
+    generation: Config = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     # False when this may be only a part of a model, so that a tensor's absence proves nothing.

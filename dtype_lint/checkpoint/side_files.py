@@ -25,7 +25,10 @@ def check_side_files(store: Store, component: Component) -> None:
     folder.check_start("config.json")
     if index := component.weight_set.index:
         folder.check_start(posixpath.basename(index))
-    folder.json("generation_config.json", dict, "ignored")
+    component.generation = folder.json("generation_config.json", dict, "ignored")
+    _check_start_token(folder, component)
+    if not component.is_adapter and "peft_type" in folder.json("adapter_config.json", dict, "adapter"):
+        folder.require(["adapter_model.safetensors", "adapter_model.bin"], "adapter_config.json is there", "adapter")
     for name in _OPTIONAL_SETTINGS:
         folder.json(name, dict)
     # The processor's settings may be in either file.
@@ -38,6 +41,15 @@ def check_side_files(store: Store, component: Component) -> None:
     _check_modules(folder)
     component.file_faults += folder.faults
     component.skipped += folder.gaps
+
+
+def _check_start_token(folder: Folder, component: Component) -> None:
+    """Where there is a generation_config.json, transformers does not look in config.json for it."""
+    config, generation = component.config, component.generation
+    if config.get("is_encoder_decoder") and generation and generation.get("decoder_start_token_id") is None:
+        taken = generation.get("bos_token_id")
+        if taken is None or config.get("decoder_start_token_id") not in (None, taken):
+            folder.report("start", "generation_config.json", "it has no decoder_start_token_id")
 
 
 def _check_modules(folder: Folder) -> None:

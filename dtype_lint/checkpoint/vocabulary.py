@@ -14,6 +14,9 @@ from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 
 _SPECIAL_TOKEN = re.compile(r"<\S{2,}>")
+_UNKNOWN_TOKEN = re.compile(rb"(?im)^[\[<]unk[\]>]\r?$")
+# With these faults, tokenizer.json itself can still be run.
+_STILL_RUNS = ("byte-order-mark", "class")
 PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
 # The tokenizers library keeps an id in 32 bits.
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
@@ -28,6 +31,12 @@ class _AddedToken(msgspec.Struct):
 class _TokenModel(msgspec.Struct):
     # Ids by token, or for a Unigram model a list in the order of the ids.
     vocab: dict[str, _Id] | list[msgspec.Raw] = []
+    merges: msgspec.Raw = msgspec.Raw()
+
+    @property
+    def kind(self) -> str:
+        """Older files do not state it."""
+        return "Unigram" if isinstance(self.vocab, list) else "BPE" if len(self.merges) else "WordPiece"
 
 
 class _Definition(msgspec.Struct):
@@ -64,7 +73,9 @@ class Vocabulary:
 def read_vocabulary(store: Store, component: Component) -> Vocabulary:
     if not component.config:
         return Vocabulary(has_files=bool(_vocabulary_names(Folder(store, component.folder))))
-    vocabulary = replace(vocabulary_in(store, component.folder), drafted=_drafted_ids(store, component))
+    vocabulary = replace(
+        vocabulary_in(store, component.folder, component.config), drafted=_drafted_ids(store, component)
+    )
     # Text models inherit this setting from the multimodal model of their family.
     processor = vocabulary.settings.get("processor_class")
     if isinstance(processor, str) and any(map(component.config.get, model_files().media_settings)):
@@ -83,7 +94,7 @@ def _drafted_ids(store: Store, component: Component) -> range | None:
     return range(int(ids.min()), int(ids.max()) + 1)
 
 
-def vocabulary_in(store: Store, folder: str) -> Vocabulary:
+def vocabulary_in(store: Store, folder: str, config: Config | None = None) -> Vocabulary:
     """Only the files that transformers would read are looked at. With tokenizer.json, those are few."""
     files = Folder(store, folder)
     settings = files.json("tokenizer_config.json", dict)
@@ -92,10 +103,13 @@ def vocabulary_in(store: Store, folder: str) -> Vocabulary:
         settings |= files.json("special_tokens_map.json", dict)
         added = _ids_in(files.json("added_tokens.json", dict))
     definition = files.text("tokenizer.json").encode()
-    learnt, listed = _read_definition(files, definition) if "tokenizer.json" in files else _read_older_files(files)
+    # transformers takes the class from config.json where the tokenizer's own settings name none.
+    stated = {"tokenizer_class": (config or {}).get("tokenizer_class")} | settings
+    has_definition = "tokenizer.json" in files
+    learnt, listed = _read_definition(files, definition, stated) if has_definition else _read_older_files(files, stated)
     has_files = _has_vocabulary(files, settings)
     problems = [
-        f"{fault.file} cannot be used: {fault.cause}" for fault in files.faults if fault.kind != "byte-order-mark"
+        f"{fault.file} cannot be used: {fault.cause}" for fault in files.faults if fault.kind not in _STILL_RUNS
     ]
     problems += [f"{gap.name} was not read: {gap.reason}" for gap in files.gaps]
     template = files.text("chat_template.jinja", "template") or settings.get("chat_template")
@@ -115,7 +129,7 @@ def vocabulary_in(store: Store, folder: str) -> Vocabulary:
     )
 
 
-def _read_definition(files: Folder, definition: bytes) -> tuple[int, dict[str, int]]:
+def _read_definition(files: Folder, definition: bytes, settings: Config) -> tuple[int, dict[str, int]]:
     """`Vocabulary.learnt`, and the added tokens."""
     if not definition:
         return 0, {}
@@ -129,11 +143,15 @@ def _read_definition(files: Folder, definition: bytes) -> tuple[int, dict[str, i
     has_only_special = tokens.keys() <= special if isinstance(tokens, dict) else len(tokens) <= 1
     if has_only_special and len(special) == len(parsed.added_tokens):
         files.report("damaged", "tokenizer.json", "it has no ordinary token")
+    named = str(settings["tokenizer_class"])[:80]
+    for kind, classes in model_files().tokenizer_kinds.items():
+        if kind != parsed.model.kind and re.fullmatch(classes, named) and "auto_map" not in settings:
+            files.report("class", "tokenizer.json", f"{named} is a {kind} tokenizer, and the file holds another kind")
     learnt = max(tokens.values(), default=-1) + 1 if isinstance(tokens, dict) else len(tokens)
     return learnt, {token.content: token.id for token in parsed.added_tokens}
 
 
-def _read_older_files(files: Folder) -> tuple[int, dict[str, int]]:
+def _read_older_files(files: Folder, settings: Config) -> tuple[int, dict[str, int]]:
     """The same from the formats that came before tokenizer.json."""
     for name in _vocabulary_names(files):
         if name == "tekken.json":
@@ -141,6 +159,11 @@ def _read_older_files(files: Folder) -> tuple[int, dict[str, int]]:
         elif name.endswith((".model", ".spm")) and _is_cut_short(files.read(name)):
             files.report("damaged", name, "it is cut short")
     if lines := files.read("vocab.txt"):
+        # The classes that use bpe.codes add their special tokens by themselves.
+        is_usual = "bpe.codes" not in files and "auto_map" not in settings
+        stated = Vocabulary(settings=settings).special_token("unk_token")
+        if is_usual and not (_UNKNOWN_TOKEN.search(lines) or (stated and stated.encode(errors="replace") in lines)):
+            files.report("damaged", "vocab.txt", "it has no token for unknown words, so it is no vocabulary")
         return lines.rstrip(b"\r\n").count(b"\n") + 1, {}
     ids = _ids_in(files.json("vocab.json", dict, may_be_empty=False))
     # These mark the start of a word in a byte-level BPE, and its end in CLIP's.

@@ -13,12 +13,15 @@ from dtype_lint.probe.diffusion.pipeline import can_be_probed
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.rulebook import steps
+from dtype_lint.rulebook.anatomy import anatomy
 from dtype_lint.rulebook.names import names
 from dtype_lint.util.text import counted, some
 from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.resolve import Model
 
 _NAMES_A_MODEL = ("model_type", "architectures", "_class_name", "auto_map", "num_hidden_layers")
+# Models round their embedding up, and keep rows for later tokens, by a few percent.
+_SPARE_ROWS, _SPARE_SHARE = 1024, 0.1
 
 
 class Closed(NamedTuple):
@@ -87,7 +90,20 @@ def _files(facts: Facts, model: Model) -> Answer:
         return Open(doubt, _can_probe(facts, model))
     if ends_of(model).embeddings and not (model.vocabulary.has_files or _is_in_pipeline(facts, model)):
         return Open("the model reads text, and there is no tokenizer beside it")
+    if shortage := _shortage_of_tokens(facts, model):
+        return Open(shortage)
     return Closed("a pattern or the probe accounts for every tensor")
+
+
+def _shortage_of_tokens(facts: Facts, model: Model) -> str | None:
+    """A vocabulary that is cut short still loads. Only the text test shows that the missing tokens do not matter."""
+    vocabulary, embeddings, seen = model.vocabulary, ends_of(model).embeddings, facts.observations.get(model)
+    if not (vocabulary.learnt and embeddings and embeddings[0].shape) or (seen and seen.predictions):
+        return None
+    tokens, rows = len(vocabulary.added) + vocabulary.learnt, embeddings[0].shape[0]
+    if rows - tokens <= max(_SPARE_ROWS, rows * _SPARE_SHARE):
+        return None
+    return f"the tokenizer has about {tokens:,} tokens for {rows:,} rows, so it may be cut short or from another model"
 
 
 def _is_a_model(facts: Facts, model: Model) -> bool:
@@ -134,7 +150,24 @@ def _doubt(facts: Facts, instance: Instance) -> str | None:
     absent = next((f"there is no {name}" for node in instance.nodes for name in node.absent), None)
     # Some families are published with their own code and are run all the same, which leaves no obstacle.
     doubt = _size_not_stated(instance) if instance.pattern.exact else instance.doubt
-    return instance.obstacle or absent or doubt or facts.miswiring(instance)
+    return instance.obstacle or absent or doubt or _foreign_prefix(facts, instance) or facts.miswiring(instance)
+
+
+def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
+    """A pattern matches under any prefix, but transformers gives random values to what is not under its own."""
+    model = instance.model
+    model_type = str(model.component.config.get("model_type"))
+    if (
+        not instance.pattern.exact
+        or instance.pattern.id in facts.rules.user
+        or model_type not in instance.pattern.model_types
+    ):
+        return None
+    usual = anatomy().base_prefixes.get(model_type, "model")
+    prefixes = [each.prefix for each in facts.instances if each.model is model and each.pattern is instance.pattern]
+    # A text model that was taken out of a multimodal one keeps its prefix.
+    roots = [set(model.local(prefix).split(".")) - {"", usual, "language_model"} for prefix in prefixes]
+    return f"its weights are under `{instance.prefix}`, and transformers looks under `{usual}.`" if all(roots) else None
 
 
 def _size_not_stated(instance: Instance) -> str | None:

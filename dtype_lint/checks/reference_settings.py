@@ -12,7 +12,7 @@ def changed_files(facts: Facts, files: FileComparison) -> Iterator[Finding]:
         yield facts.rule(difference.rule).finding(
             difference.outcome,
             difference.file,
-            subject=f"{difference.setting}={difference.ours}",
+            subject=f"{difference.setting}={difference.ours} {difference.digest}".rstrip(),
             count=difference.count,
             setting=difference.setting,
             ours=difference.ours,

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from itertools import chain
 
 from dtype_lint.checkpoint.assemble import read_variants
+from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.copy_folder import copy_folder
@@ -27,6 +28,7 @@ from dtype_lint.flow.bounds.ops import Evaluation, vectors_needed, wanted_measur
 from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.chat import ChatTemplate
 from dtype_lint.observe.observation import Observation
 from dtype_lint.probe.diffusion.pipeline import Pipelines, can_be_probed, in_feeding_order
 from dtype_lint.scan.batches import weight_bytes
@@ -37,6 +39,7 @@ from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
 from dtype_lint.settings.implied_targets import as_served, implied_targets
 from dtype_lint.settings.options import Setup
+from dtype_lint.storage.store import Store
 from dtype_lint.util.text import install_command
 from dtype_lint.util.threads import workers
 from dtype_lint.weights.reader import read_vectors
@@ -80,6 +83,17 @@ def survey(
     return reading.finish()
 
 
+def _check_template(model: Model, store: Store) -> None:
+    """Only Jinja can tell that a template is cut short."""
+    folder = Folder(store, model.component.folder)
+    with ChatTemplate(model.vocabulary) as template:
+        if error := template.syntax_error():
+            folder.report(
+                "template", "chat_template.jinja" if "chat_template.jinja" in folder else "tokenizer_config.json", error
+            )
+    model.component.file_faults += folder.faults
+
+
 def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads, executor: Executor) -> Survey:
     """What the headers and the small files show."""
     checkpoint = open_checkpoint(source, setup.revision, executor)
@@ -93,6 +107,8 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
     if merge is None:
         downloads.add_source(checkpoint)
     models = [merge.model] if merge else [resolve(component, store) for component in checkpoint.components]
+    for model in (model for model in models if model.vocabulary.chat_template):
+        _check_template(model, store)
     chosen = {model: _chosen(model, setup) for model in models}
     if not any(chosen.values()):
         raise SourceError(f"{checkpoint.source}: --include and --exclude leave no tensor to check")

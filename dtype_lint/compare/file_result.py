@@ -1,10 +1,11 @@
 """What comparing the files beside a model's weights with the reference's found."""
 
+import hashlib
 import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.results.findings import Skipped
@@ -22,6 +23,8 @@ class FileDifference:
     ours: str
     theirs: str
     count: int | None = None
+    # Where only the first of its differences is shown, this tells one state of the file from another.
+    digest: str = ""
 
 
 @dataclass
@@ -66,6 +69,14 @@ class Folders:
     def skip(self, name: str, reason: str) -> None:
         file = posixpath.join(self.ours.path, name)
         self.result.gaps.append(Skipped(file, f"it was not compared with the reference's: {reason}"))
+
+    @contextmanager
+    def standing_for(self, content: bytes) -> Iterator[None]:
+        """What is found inside stands for all of this content, so a baseline accepts it for no other."""
+        differences, found = self.result.differences, len(self.result.differences)
+        yield
+        digest = hashlib.sha256(content).hexdigest()[:12]
+        differences[found:] = [replace(difference, digest=digest) for difference in differences[found:]]
 
     @contextmanager
     def unless_damaged(self) -> Iterator[None]:

@@ -111,7 +111,8 @@ def _compare_generation(folders: Folders, model: Component, reference: Component
         folders.report(RULE, "end-token-added", file, "eos_token_id", our_ends, their_ends)
     for key in stated_keys(theirs):
         value = reference_names().generation_defaults.get(key) if ours.get(key) is None else ours[key]
-        if not is_same(value, theirs[key]) and (value is not None or theirs[key] not in (False, [])):
+        is_off = theirs[key] is False or theirs[key] == []
+        if not is_same(value, theirs[key]) and (value is not None or not is_off):
             folders.report(RULE, "changed", file, key, ours.get(key), theirs[key])
 
 

@@ -75,9 +75,12 @@ def _compare_settings(folders: Folders, ours: Vocabulary, theirs: Vocabulary) ->
         # A tokenizer's class has defaults for most roles. Engines stop at the end token, so that must be stated.
         if our_tokens.get(role) != their_tokens[role] and (role in our_tokens or role == "eos_token"):
             folders.report(_RULE, "setting", _SETTINGS, role, our_tokens.get(role), their_tokens[role])
-    for key in changed_keys(ours.settings, theirs.settings):
-        if key in reference_names().tokenizer_settings:
-            folders.report(_RULE, "setting", _SETTINGS, key, ours.settings[key], theirs.settings[key])
+    defaults = reference_names().tokenizer_settings
+    our_values, their_values = (
+        {key: side.settings.get(key, defaults[key]) for key in defaults} for side in (ours, theirs)
+    )
+    for key in changed_keys(our_values, their_values):
+        folders.report(_RULE, "setting", _SETTINGS, key, our_values[key], their_values[key])
     classes = [side.settings.get("tokenizer_class") for side in (ours, theirs)]
     if all(isinstance(name, str) for name in classes):
         stems = [str(name).removesuffix("Fast") for name in classes]
@@ -101,7 +104,8 @@ def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary
             (our_ids, our_merges), (their_ids, their_merges) = _tables(ours), _tables(theirs)
             if _compare_ids(folders, our_ids, their_ids, _DEFINITION):
                 with Tokenizer(ours) as our_tokenizer, Tokenizer(theirs) as their_tokenizer:
-                    is_alike = _compare_texts(folders, our_tokenizer, their_tokenizer)
+                    with folders.standing_for(ours.definition):
+                        is_alike = _compare_texts(folders, our_tokenizer, their_tokenizer)
                     _compare_frames(folders, our_tokenizer, their_tokenizer)
                 if is_alike and (changed := len(our_merges ^ their_merges)):
                     folders.report(_RULE, "merges", _DEFINITION, "merges", len(our_merges), len(their_merges), changed)
@@ -187,7 +191,11 @@ def _compare_templates(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -
             folders.report_lost(_RULE, "template-lost", file)
         elif our_templates[name] != their_template:
             # Both get the same special tokens, which are compared by themselves.
-            with ChatTemplate(theirs, our_templates[name]) as first, ChatTemplate(theirs, their_template) as second:
+            with (
+                ChatTemplate(theirs, our_templates[name]) as first,
+                ChatTemplate(theirs, their_template) as second,
+                folders.standing_for(our_templates[name].encode(errors="replace")),
+            ):
                 _compare_chats(folders, file if file in folders.ours else _SETTINGS, first, second)
 
 

@@ -78,7 +78,7 @@ class Binder:
         self._attach_extras(node)
         if node.absent or not all(weight in self._usable for weight in node.all_weights):
             node.missing, node.weights, node.companions, node.extras = True, [], [], {}
-        elif isinstance(step, steps.Affine) and step.needs_bias and not node.companions:
+        elif isinstance(step, steps.Affine | steps.LayerNorm) and step.needs_bias and not node.companions:
             node.absent.append(f"{node.module}.bias")  # a loader fills in zeros, so the bound without it holds
         if isinstance(step, steps.Split):
             for part, name in enumerate(step.split):

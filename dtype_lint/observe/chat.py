@@ -74,13 +74,23 @@ class ChatTemplate:
             raise TemplateError(problem)
         return renderings[max(renderings)]
 
+    def syntax_error(self) -> str | None:
+        try:
+            self._load()
+        except Refused as refusal:
+            return str(refusal) if str(refusal).startswith("TemplateSyntaxError") else None
+        return None
+
     def _render(self, values: dict[str, object]) -> str:
+        return str(self._load().call("render", values))
+
+    def _load(self) -> Confined:
         if self._job is None:
             raise TemplateError("the model has no chat template")
         if not self._is_loaded:
             self._job.call("load", self._template)
             self._is_loaded = True
-        return str(self._job.call("render", values))
+        return self._job
 
 
 def _texts(messages: list[Message]) -> list[str]:

@@ -13,6 +13,7 @@ class ModelFiles(Struct, forbid_unknown_fields=True):
     unfinished_endings: list[str]
     progress_endings: list[str]
     loaded_files: str
+    tokenizer_kinds: dict[str, str]
     unaffected_engines: dict[str, list[str]]
     prefer_consolidated: list[str]
     vocabularies: str

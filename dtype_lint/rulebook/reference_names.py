@@ -25,7 +25,7 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
     derived_settings: dict[str, str]
     config_defaults: dict[str, Any]
     generation_defaults: dict[str, Any]
-    tokenizer_settings: list[str]
+    tokenizer_settings: dict[str, Any]
     plain_tokenizers: list[str]
     same_tokenizers: dict[str, str]
     fed_by: dict[str, list[str]]

@@ -94,6 +94,7 @@ class LayerNorm(Step):
     gain_offset: float = 0.0
     epsilon: Annotated[float, Meta(gt=0)] = 1e-5
     size: Count | None = None
+    needs_bias: bool = False
 
     def tensor_names(self) -> list[str]:
         return [self.layer_norm]

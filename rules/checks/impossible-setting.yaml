@@ -1,5 +1,5 @@
 id: impossible-setting
-summary: A value in config.json has a type or a size that no model can have
+summary: A value in config.json or generation_config.json has a type or a size that no model can have
 evidence: stored
 explanation: |
   Counts must be whole numbers, epsilons must not be negative, and the base of a rotary embedding must be above 0.
@@ -18,6 +18,10 @@ outcomes:
     message: "transformers refuses {given} as {key} in {file}"
     how: "For this model type, transformers 5 needs {key} to be {needs}."
     effect: Loading fails in transformers 5, and in the engines that read the config with it.
+  generation:
+    severity: warning
+    message: "{key} cannot be {given} in {file}"
+    effect: transformers fails when it loads the model or generates with it.
   unusual:
     severity: note
     message: "{key} is {given} in {file}, which is unusual"

@@ -23,6 +23,12 @@ outcomes:
     how: "{tensor} has {rows} rows, so the model can neither read nor write token {id}."
     effect: The model loads. Code that takes this id from the config fails with an index error, or never stops generating.
     fix: Set {key} to the id that the tokenizer uses.
+  end-id:
+    severity: warning
+    message: "no end token of generation_config.json has a row in the embedding"
+    how: "{tensor} has {rows} rows, and the lowest eos_token_id is {id}."
+    effect: The model cannot write such a token, so transformers goes on generating past the end of its answer.
+    fix: The likely cause is a generation_config.json from another model. Restore the model's own.
   draft:
     severity: error
     message: "{tensor} maps draft tokens to ids outside the vocabulary"

@@ -35,6 +35,21 @@ outcomes:
     message: "{file} is absent"
     how: "It is needed, because {cause}, and there is no processor_config.json either."
     effect: The processor cannot be loaded, so the model cannot be given images or sound.
+  class:
+    severity: warning
+    message: "{file} does not fit the tokenizer_class that the settings name"
+    effect: transformers 5 builds the tokenizer from its class, and then fails or cuts text into the wrong tokens.
+    fix: The likely cause is a tokenizer_config.json from another model. Restore the model's own.
+  adapter:
+    severity: warning
+    message: "the folder has an adapter's config, and {file} is absent or cannot be loaded"
+    effect: Where PEFT is installed, transformers tries to load the adapter too, and fails.
+    fix: If the adapter was merged into these weights, delete adapter_config.json.
+  start:
+    severity: warning
+    message: "{file} does not say which token the decoder starts with"
+    effect: transformers refuses to generate, or starts every answer from the wrong token.
+    fix: Copy decoder_start_token_id from config.json, or restore the model's own {file}.
   byte-order-mark:
     severity: warning
     message: "{file} starts with a byte order mark (BOM)"

@@ -17,13 +17,14 @@ settings:
   first_position: =0 if model_type == "bert" else pad_token_id + 1
 unsupported_if:
   - position_embedding_type not in (None, "absolute")
+  - add_cross_attention
 
 flow:
   - {embedding: "{prefix}embeddings.word_embeddings", outputs: =hidden_size, as: word}
   - {embedding: "{prefix}embeddings.position_embeddings", of: positions, first: =first_position, outputs: =hidden_size, as: position}
   - {embedding: "{prefix}embeddings.token_type_embeddings", of: segments, outputs: =hidden_size, as: segment}
   - {add: [word, position, segment], held_by: "{prefix}embeddings", as: sum_of_embeddings}
-  - {layer_norm: "{prefix}embeddings.LayerNorm", epsilon: =layer_norm_eps, as: hidden}
+  - {layer_norm: "{prefix}embeddings.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps, as: hidden}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: [num_hidden_layers]
     flow:
@@ -33,30 +34,30 @@ flow:
       - {attention: [q, k, v], head_size: =head_dim, causal: =is_decoder, held_by: "{layer}attention.self", as: context}
       - {<<: *linear, affine: "{layer}attention.output.dense", from: context, as: branch}
       - {add: [hidden, branch], held_by: "{layer}attention.output", as: residual_after_attention}
-      - {layer_norm: "{layer}attention.output.LayerNorm", epsilon: =layer_norm_eps, as: hidden}
+      - {layer_norm: "{layer}attention.output.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps, as: hidden}
       - {affine: "{layer}intermediate.dense", outputs: =intermediate_size, needs_bias: true}
       - {activation: gelu, config: [hidden_act]}
       - {affine: "{layer}output.dense", outputs: =hidden_size, needs_bias: true, as: branch}
       - {add: [hidden, branch], held_by: "{layer}output", as: residual}
-      - {layer_norm: "{layer}output.LayerNorm", epsilon: =layer_norm_eps, as: hidden}
+      - {layer_norm: "{layer}output.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps, as: hidden}
 
-  - {affine: "{prefix}pooler.dense", first_token: true, from: hidden, optional: true}
+  - {affine: "{prefix}pooler.dense", needs_bias: true, first_token: true, from: hidden, optional: true}
   - {activation: tanh, as: pooled}
   - {affine: "{outer}cls.seq_relationship", optional: true, final: true}
   # Sequence classifiers read the first, and token classifiers the second.
   - {either: [pooled, hidden], chosen: =int("TokenClassification" in str(architectures))}
-  - {affine: "{outer}classifier", optional: true, final: true}
-  - {affine: "{outer}qa_outputs", from: hidden, optional: true, final: true}
+  - {affine: "{outer}classifier", needs_bias: true, optional: true, final: true}
+  - {affine: "{outer}qa_outputs", needs_bias: true, from: hidden, optional: true, final: true}
   - if_present: "{outer}classifier.dense"
     flow:
-      - {affine: "{outer}classifier.dense", first_token: true, from: hidden}
+      - {affine: "{outer}classifier.dense", needs_bias: true, first_token: true, from: hidden}
       - activation: tanh
-      - {affine: "{outer}classifier.out_proj", final: true}
+      - {affine: "{outer}classifier.out_proj", needs_bias: true, final: true}
   - if_present: "{outer}cls.predictions.transform.dense"
     flow:
       - {affine: "{outer}cls.predictions.transform.dense", from: hidden}
       - {activation: gelu, config: [hidden_act]}
-      - {layer_norm: "{outer}cls.predictions.transform.LayerNorm", epsilon: =layer_norm_eps}
+      - {layer_norm: "{outer}cls.predictions.transform.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps}
       - &head
         affine: "{outer}cls.predictions.decoder"
         bias: "{outer}cls.predictions.bias"
@@ -67,5 +68,5 @@ flow:
     flow:
       - {affine: "{outer}lm_head.dense", from: hidden}
       - activation: gelu
-      - {layer_norm: "{outer}lm_head.layer_norm", epsilon: =layer_norm_eps}
+      - {layer_norm: "{outer}lm_head.layer_norm", needs_bias: true, epsilon: =layer_norm_eps}
       - {<<: *head, affine: "{outer}lm_head.decoder", bias: "{outer}lm_head.bias"}

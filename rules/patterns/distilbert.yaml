@@ -18,7 +18,7 @@ flow:
   - {embedding: "{prefix}embeddings.word_embeddings", outputs: =width, as: word}
   - {embedding: "{prefix}embeddings.position_embeddings", of: positions, outputs: =width, as: position}
   - {add: [word, position], held_by: "{prefix}embeddings", as: sum_of_embeddings}
-  - &norm {layer_norm: "{prefix}embeddings.LayerNorm", epsilon: 1.0e-12, as: hidden}
+  - &norm {layer_norm: "{prefix}embeddings.LayerNorm", needs_bias: true, epsilon: 1.0e-12, as: hidden}
   - each_layer: "{prefix}transformer.layer.{n}"
     count: [num_hidden_layers, n_layers]
     flow:
@@ -37,10 +37,10 @@ flow:
 
   - if_present: "{outer}pre_classifier"
     flow:
-      - {affine: "{outer}pre_classifier", first_token: true}
+      - {affine: "{outer}pre_classifier", needs_bias: true, first_token: true}
       - activation: relu
-  - {affine: "{outer}classifier", optional: true, final: true}
-  - {affine: "{outer}qa_outputs", from: hidden, optional: true, final: true}
+  - {affine: "{outer}classifier", needs_bias: true, optional: true, final: true}
+  - {affine: "{outer}qa_outputs", needs_bias: true, from: hidden, optional: true, final: true}
   - if_present: "{outer}vocab_transform"
     flow:
       - {affine: "{outer}vocab_transform", from: hidden}

@@ -26,7 +26,7 @@ flow:
   - each_layer: "{prefix}layers.{n}"
     count: [num_hidden_layers]
     flow:
-      - {layer_norm: "{layer}input_layernorm", epsilon: =layer_norm_eps, from: residual}
+      - {layer_norm: "{layer}input_layernorm", needs_bias: true, epsilon: =layer_norm_eps, from: residual}
       - {affine: "{layer}attention.query_key_value", outputs: =3 * hidden_size, needs_bias: =attention_bias}
       - split: [q, k, v]
         sizes: =[head_dim, head_dim, head_dim]
@@ -41,13 +41,13 @@ flow:
       - {attention: [rotated_q, rotated_k, v], head_size: =head_dim, held_by: "{layer}attention"}
       - {affine: "{layer}attention.dense", outputs: =hidden_size, needs_bias: =attention_bias, as: attended}
       - {add: [residual, attended], when: =not use_parallel_residual, from: residual, as: residual_after_attention}
-      - {layer_norm: "{layer}post_attention_layernorm", epsilon: =layer_norm_eps}
+      - {layer_norm: "{layer}post_attention_layernorm", needs_bias: true, epsilon: =layer_norm_eps}
       - {affine: "{layer}mlp.dense_h_to_4h", outputs: =intermediate_size, needs_bias: true}
       - {activation: gelu, config: [hidden_act]}
       - {affine: "{layer}mlp.dense_4h_to_h", outputs: =hidden_size, needs_bias: true, as: branch}
       - {add: [branch, attended], when: =use_parallel_residual, as: both_branches}
       - {add: [residual_after_attention, both_branches], as: residual}
-  - {layer_norm: "{prefix}final_layer_norm", epsilon: =layer_norm_eps, from: residual, as: normed}
+  - {layer_norm: "{prefix}final_layer_norm", needs_bias: true, epsilon: =layer_norm_eps, from: residual, as: normed}
   - affine: ["{outer}embed_out", "{outer}lm_head"]
     tied_to: "{prefix}embed_in"
     optional: true

@@ -14,6 +14,8 @@ settings:
   head_dim: =n_embd // n_head
   score_scale: >-
     =(1 / sqrt(head_dim) if scale_attn_weights else 1) / (layer + 1 if scale_attn_by_inverse_layer_idx else 1)
+unsupported_if:
+  - add_cross_attention
 
 flow:
   - {embedding: "{prefix}wte", outputs: =n_embd, as: token}
@@ -22,17 +24,17 @@ flow:
   - each_layer: "{prefix}h.{n}"
     count: [n_layer]
     flow:
-      - {layer_norm: "{layer}ln_1", epsilon: =layer_norm_epsilon, from: residual}
+      - {layer_norm: "{layer}ln_1", needs_bias: true, epsilon: =layer_norm_epsilon, from: residual}
       - &conv1d {affine: "{layer}attn.c_attn", outputs: =3 * n_embd, transposed: true, needs_bias: true}
       - split: [q, k, v]
       - {attention: [q, k, v], head_size: =head_dim, score_scale: =score_scale, held_by: "{layer}attn"}
       - {<<: *conv1d, affine: "{layer}attn.c_proj", outputs: =n_embd, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
-      - {layer_norm: "{layer}ln_2", epsilon: =layer_norm_epsilon}
+      - {layer_norm: "{layer}ln_2", needs_bias: true, epsilon: =layer_norm_epsilon}
       - {<<: *conv1d, affine: "{layer}mlp.c_fc", outputs: =n_inner or 4 * n_embd}
       - {activation: gelu_new, config: [activation_function]}
       - {<<: *conv1d, affine: "{layer}mlp.c_proj", outputs: =n_embd, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {layer_norm: "{prefix}ln_f", epsilon: =layer_norm_epsilon, from: residual, as: normed}
+  - {layer_norm: "{prefix}ln_f", needs_bias: true, epsilon: =layer_norm_epsilon, from: residual, as: normed}
   - {affine: "{outer}lm_head", tied_to: "{prefix}wte", optional: true, final: true, predicts: next_token}
   - {affine: "{outer}score", from: normed, optional: true, final: true}

@@ -13,6 +13,7 @@ defaults:
   hidden_size: 768
   num_attention_heads: 12
   norm_eps: 1e-5
+  norm_bias: false
   global_attn_every_n_layers: 3
   local_attention: 128
   global_rope_theta: 16e4
@@ -25,11 +26,11 @@ settings:
 
 flow:
   - {embedding: "{prefix}embeddings.tok_embeddings", outputs: =hidden_size}
-  - {layer_norm: "{prefix}embeddings.norm", epsilon: =norm_eps, as: residual}
+  - {layer_norm: "{prefix}embeddings.norm", needs_bias: =norm_bias, epsilon: =norm_eps, as: residual}
   - each_layer: "{prefix}layers.{n}"
     count: [num_hidden_layers]
     flow:
-      - {layer_norm: "{layer}attn_norm", epsilon: =norm_eps, when: =layer > 0, from: residual}
+      - {layer_norm: "{layer}attn_norm", needs_bias: =norm_bias, epsilon: =norm_eps, when: =layer > 0, from: residual}
       - {affine: "{layer}attn.Wqkv", outputs: =3 * hidden_size, needs_bias: =attention_bias}
       - split: [q, k, v]
       - &rotate
@@ -47,14 +48,14 @@ flow:
         held_by: "{layer}attn"
       - {affine: "{layer}attn.Wo", outputs: =hidden_size, needs_bias: =attention_bias, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
-      - {layer_norm: "{layer}mlp_norm", epsilon: =norm_eps}
+      - {layer_norm: "{layer}mlp_norm", needs_bias: =norm_bias, epsilon: =norm_eps}
       - {affine: "{layer}mlp.Wi", outputs: =2 * intermediate_size, needs_bias: =mlp_bias}
       - split: [gate, up]
       - {activation: gelu, config: [hidden_activation], from: gate, as: gate}
       - {multiply: [gate, up], held_by: "{layer}mlp", as: gate_times_up}
       - {affine: "{layer}mlp.Wo", outputs: =hidden_size, needs_bias: =mlp_bias, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {layer_norm: "{prefix}final_norm", epsilon: =norm_eps, from: residual, as: hidden}
+  - {layer_norm: "{prefix}final_norm", needs_bias: =norm_bias, epsilon: =norm_eps, from: residual, as: hidden}
 
   - if_present: "{outer}head.dense"
     flow:
@@ -65,7 +66,7 @@ flow:
           - {attention: [small, small, hidden], head_size: =hidden_size, score_scale: 0, causal: false}
       - {affine: "{outer}head.dense", outputs: =hidden_size, first_token: =pools}
       - {activation: gelu, config: [classifier_activation]}
-      - {layer_norm: "{outer}head.norm", epsilon: =norm_eps}
+      - {layer_norm: "{outer}head.norm", needs_bias: =norm_bias, epsilon: =norm_eps}
       - if_present: "{outer}classifier"
         flow:
           - {affine: "{outer}classifier", final: true}

@@ -19,7 +19,7 @@ flow:
   - {embedding: "{prefix}embeddings.word_embeddings", outputs: =hidden_size, as: word}
   - {embedding: "{prefix}embeddings.position_embeddings", of: positions, first: 2, outputs: =hidden_size, as: position}
   - {add: [word, position], held_by: "{prefix}embeddings", as: sum_of_embeddings}
-  - &norm {layer_norm: "{prefix}embeddings.LayerNorm", epsilon: =layer_norm_eps, as: hidden}
+  - &norm {layer_norm: "{prefix}embeddings.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps, as: hidden}
   - {score_bias: "{prefix}encoder.relative_attention_bias", as: distance_bias}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: [num_hidden_layers]
@@ -42,17 +42,17 @@ flow:
       - {add: [hidden, branch], held_by: "{layer}output", as: residual}
       - {<<: *norm, layer_norm: "{layer}output.LayerNorm"}
 
-  - {affine: "{prefix}pooler.dense", first_token: true, from: hidden, optional: true}
+  - {affine: "{prefix}pooler.dense", needs_bias: true, first_token: true, from: hidden, optional: true}
   - {activation: tanh, as: pooled}
   # Multiple-choice models read the first, and token classifiers the second.
   - {either: [pooled, hidden], chosen: =int("TokenClassification" in str(architectures))}
-  - {affine: "{outer}classifier", optional: true, final: true}
-  - {affine: "{outer}qa_outputs", from: hidden, optional: true, final: true}
+  - {affine: "{outer}classifier", needs_bias: true, optional: true, final: true}
+  - {affine: "{outer}qa_outputs", needs_bias: true, from: hidden, optional: true, final: true}
   - if_present: "{outer}classifier.dense"
     flow:
-      - {affine: "{outer}classifier.dense", first_token: true, from: hidden}
+      - {affine: "{outer}classifier.dense", needs_bias: true, first_token: true, from: hidden}
       - activation: tanh
-      - {affine: "{outer}classifier.out_proj", final: true}
+      - {affine: "{outer}classifier.out_proj", needs_bias: true, final: true}
   - if_present: "{outer}lm_head.dense"
     flow:
       - {affine: "{outer}lm_head.dense", from: hidden}

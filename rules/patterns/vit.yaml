@@ -18,18 +18,18 @@ flow:
   - each_layer: "{prefix}encoder.layer.{n}"
     count: [num_hidden_layers]
     flow:
-      - {layer_norm: "{layer}layernorm_before", from: residual, as: normed}
+      - {layer_norm: "{layer}layernorm_before", needs_bias: true, from: residual, as: normed}
       - {affine: "{layer}attention.attention.query", outputs: =hidden_size, as: q}
       - {affine: "{layer}attention.attention.key", outputs: =hidden_size, from: normed}
       - {affine: "{layer}attention.attention.value", outputs: =hidden_size, from: normed, as: v}
       - attention: [q, v]
       - {affine: "{layer}attention.output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
-      - layer_norm: "{layer}layernorm_after"
+      - {layer_norm: "{layer}layernorm_after", needs_bias: true}
       - {affine: "{layer}intermediate.dense", outputs: =intermediate_size}
       - {activation: gelu, config: [hidden_act]}
       - {affine: "{layer}output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {layer_norm: "{prefix}layernorm", from: residual, as: normed}
-  - {affine: "{prefix}pooler.dense", optional: true}
-  - {affine: "{outer}classifier", from: normed, optional: true, final: true}
+  - {layer_norm: "{prefix}layernorm", needs_bias: true, from: residual, as: normed}
+  - {affine: "{prefix}pooler.dense", needs_bias: true, optional: true}
+  - {affine: "{outer}classifier", needs_bias: true, from: normed, optional: true, final: true}

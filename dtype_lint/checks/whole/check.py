@@ -12,6 +12,7 @@ from dtype_lint.checks.whole import (
     naming,
     peers,
     sizes,
+    task_heads,
     tokenizer,
     towers,
 )
@@ -72,6 +73,7 @@ def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: s
         layers.check(facts, outline, counts),
         towers.check(facts, outline),
         ends.check(facts, outline, model_ends, doubt is not None),
+        task_heads.check(facts, outline),
         peers.check(facts, outline, counts),
     ):
         yield from (fault.doubted(doubt) for fault in found)
@@ -80,7 +82,7 @@ def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: s
         yield from (fault.doubted(instance.doubt or doubt) for fault in needed)
     # A repo's own code may give the config's keys another meaning.
     if doubt is None:
-        yield from sizes.positions(facts, model)
+        yield from sizes.tables(facts, model)
         if not any(instance.pattern.exact for instance in instances):
             yield from sizes.check(facts, counts)
 

@@ -1,6 +1,7 @@
 """Values in config.json that no model can have."""
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -34,12 +35,15 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
     config = component.config
     has_own_code = own_code(component) and config.get("model_type") not in names().published_with_code
     is_sure = not has_own_code and ("model_type" in config or "_class_name" in config)
-    for key, value, needs, outcome in impossible_values(config):
+    found = [(component.config_file, each) for each in impossible_values(config)]
+    generation_file = posixpath.join(component.folder, "generation_config.json")
+    found += [(generation_file, each._replace(outcome="generation")) for each in _out_of_kind(component.generation)]
+    for file, (key, value, needs, outcome) in found:
         text = json.dumps(value, ensure_ascii=False)
         yield facts.rule("impossible-setting").finding(
             outcome if is_sure else "unusual",
-            subject=printable(f"{component.config_file}:{key}"),
-            file=component.config_file,
+            subject=printable(f"{file}:{key}"),
+            file=file,
             key=key,
             given=text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}...",
             needs=needs,
@@ -53,15 +57,19 @@ def impossible_values(config: Config) -> Iterator[Impossible]:
         exempt += known.other_meanings.get(str(section.get("model_type")), ())
         nested = ((key, value) for key, value in section.items() if isinstance(value, dict))
         sections += [(f"{path}{key}.", value) for key, value in nested if _is_section(path, key, value)]
-        wrong = [
-            Impossible(key, value, kind.needs)
-            for key, value in section.items()
-            if value is not None and (kind := known.kind_of(key)) and not kind.allows(value)
-        ]
+        wrong = _out_of_kind(section)
         # A repo's own config class declares its own types.
         refused = () if "auto_map" in config else _refused_by_transformers(section)
         by_key = {found.key: found for found in (*refused, *(wrong or _contradictions(section)))}
         yield from (found._replace(key=path + key) for key, found in by_key.items() if key not in exempt)
+
+
+def _out_of_kind(settings: Config) -> list[Impossible]:
+    return [
+        Impossible(key, value, kind.needs)
+        for key, value in settings.items()
+        if value is not None and (kind := config_values().kind_of(key)) and not kind.allows(value)
+    ]
 
 
 def _refused_by_transformers(config: Config) -> Iterator[Impossible]:

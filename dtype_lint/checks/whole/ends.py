@@ -13,7 +13,7 @@ from dtype_lint.weights.weight import Weight
 
 # What the embedding is called in a model whose layers have this name.
 _EMBEDDING_BESIDE = {"h": "wte", "block": "shared", "layer": "embeddings.word_embeddings"}
-_BASE_MODEL = "base and embedding models are sometimes published under the name of a class with a head"
+BASE_MODEL = "base and embedding models are sometimes published under the name of a class with a head"
 
 
 def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) -> Iterator[Fault]:
@@ -22,7 +22,6 @@ def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) 
     if is_draft_model(model):
         return
     yield from _differing_head(facts, model)
-    yield from _task_head(facts, outline)
     if size:
         yield from _absent(facts, outline, ends, size)
         yield from _rows(facts, model, ends, size, has_own_code)
@@ -60,31 +59,10 @@ def _absent(facts: HeaderFacts, outline: Outline, ends: Ends, size: int) -> Iter
                 else "omits tie_word_embeddings, which is false by default for this model type"
             )
             finding = rule.finding("head", head, tensor=f"{head}.weight", architecture=class_name, untied=untied)
-            yield Fault(finding).doubted(_BASE_MODEL if is_base_model else None)
+            yield Fault(finding).doubted(BASE_MODEL if is_base_model else None)
     elif (class_name and (tied is False or not ends.heads)) or (_reads_only_text(model) and not ends.heads):
         module = _embedding_name(outline)
         yield Fault(rule.finding("embedding", module, tensor=f"{module}.weight", size=size))
-
-
-def _task_head(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
-    model, known = outline.model, anatomy()
-    config, masked = model.component.config, None
-    if config.get("model_type") in known.masked_head_model_types and is_tied(model.component) is not False:
-        masked = class_named(model, [r"\w+ForMaskedLM"])
-    architecture = masked or class_named(model, known.classes_with_task_head)
-    has_no_labels = config.get("id2label") == {} or config.get("num_labels") == 0
-    if not architecture or has_no_labels or model.component.is_for_embeddings or not outline.stacks:
-        return
-    outer = {model.local(weight.place.stack or weight.module) for weight in model.weights}
-    if any(has_part(name, known.task_heads) for name in outer):
-        return
-    # A class with a head keeps its base model under one prefix. Saved from the base class, the names have none.
-    roots = {name.partition(".")[0] for name in outer}
-    is_from_base_class = not roots.isdisjoint(("embeddings", "embed_tokens", "wte"))
-    # Many embedding models were saved from the base class with the config of the masked model that they started from.
-    if len(roots) == 1 or (is_from_base_class and not masked):
-        fault = Fault(facts.rule("missing-weight").finding("task-head", architecture=architecture))
-        yield fault.doubted(_BASE_MODEL if masked or is_from_base_class else None)
 
 
 def _reads_only_text(model: Model) -> bool:

@@ -20,14 +20,15 @@ def check(facts: HeaderFacts, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
             yield from _mlp_width(facts, stack, count.config, width)
 
 
-def positions(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def tables(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+    """Those of positions, segments and distances."""
     config, known = model.component.config, anatomy()
-    key = next((key for key in known.position_counts if whole_number(config.get(key))), None)
-    if key and config.get("model_type") in known.exact_position_model_types:
-        for weight in model.weights:
-            is_table = weight.place.layer is None and ends_in(weight.module, known.position_tables)
-            if is_table and len(known_shape(weight) or ()) == 2 and weight.shape[0] != config[key]:
-                yield _fault(facts, [weight], config[key], key)
+    for table, keys in known.table_rows.items() if config.get("model_type") in known.exact_table_model_types else ():
+        key = next((key for key in keys if whole_number(config.get(key))), None)
+        for weight in model.weights if key else ():
+            is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
+            if key and is_table and weight.shape[0] != config[key]:
+                yield wrong_rows(facts, [weight], config[key], key)
 
 
 def _kv_heads(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
@@ -43,7 +44,7 @@ def _kv_heads(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> I
         return
     # An architecture without grouped queries ignores the key, and has as many keys as queries.
     if keys[0].shape[0] not in (kv_heads * head_size, heads * head_size):
-        yield _fault(facts, keys, kv_heads * head_size, key)
+        yield wrong_rows(facts, keys, kv_heads * head_size, key)
 
 
 def _mlp_width(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
@@ -53,7 +54,7 @@ def _mlp_width(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> 
         # A gated MLP may hold both of its inputs in one matrix, which then has no gate_proj beside it.
         is_fused = weights[0].shape[0] == 2 * size and not _alike(stack, ("mlp.gate_proj.weight",), width)
         if weights[0].shape[0] not in given and not is_fused:
-            yield _fault(facts, weights, size, "intermediate_size")
+            yield wrong_rows(facts, weights, size, "intermediate_size")
 
 
 def _alike(stack: Stack, names: tuple[str, ...], width: int) -> list[Weight]:
@@ -63,7 +64,7 @@ def _alike(stack: Stack, names: tuple[str, ...], width: int) -> list[Weight]:
     return weights if len(shapes) == 1 and shapes.pop()[1:] == (width,) else []
 
 
-def _fault(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> Fault:
+def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> Fault:
     first = weights[0]
     finding = facts.rule("shape-mismatch").finding(
         "config",

@@ -18,6 +18,16 @@ def check(facts: HeaderFacts, model: Model, ends: Ends, has_own_code: bool) -> I
     if ends.embeddings and all(map(known_shape, ends.embeddings)):
         yield from _tokens(facts, model.vocabulary, ends.embeddings[0])
         yield from _config_ids(facts, model, ends.embeddings[0], has_own_code)
+        yield from _end_ids(facts, model, ends.embeddings[0])
+
+
+def _end_ids(facts: HeaderFacts, model: Model, embedding: Weight) -> Iterator[Finding]:
+    stated, rows = model.component.generation.get("eos_token_id"), embedding.shape[0]
+    ids = [id for id in (stated if isinstance(stated, list) else [stated]) if type(id) is int]
+    if ids and min(ids) >= rows and model.vocabulary.learnt:
+        yield facts.rule("tokenizer-mismatch").finding(
+            "end-id", embedding.module, tensor=embedding.key, subject="eos_token_id", id=min(ids), rows=rows
+        )
 
 
 def _config_ids(facts: HeaderFacts, model: Model, embedding: Weight, has_own_code: bool) -> Iterator[Finding]:
