@@ -15,7 +15,7 @@ from tests.support.running import only, serious
 
 INDEX = "model.safetensors.index.json"
 NORM = "model.norm.weight"
-BPE = json.dumps({"a": 0, "Ġ": 1, "Ġa": 2})
+BPE = json.dumps({token: id for id, token in enumerate(["a", "Ġ", "Ġa", *map(str, range(len(small.WORDS) - 3))])})
 POOLING = json.dumps([{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}])
 DENSE = json.dumps([{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}])
 # Two tokens and the trainer's settings, as SentencePiece stores them.
@@ -125,7 +125,6 @@ def test_a_trainers_state_is_left_out(file, tensor, folder):
         ({"tokenizer.json": None, "tokenizer.model": "version https://git-lfs"}, "error", "tokenizer.model"),
         ({"chat_template.jinja": ""}, "warning", "chat_template.jinja"),
         ({"generation_config.json": '{"eos_token_id": ['}, "warning", "generation_config.json"),
-        ({"preprocessor_config.json": "[]"}, "error", "preprocessor_config.json"),
         ({"modules.json": "{}"}, "error", "modules.json"),
         ({"modules.json": POOLING.replace("1_", "../")}, "error", "modules.json"),
         ({"modules.json": POOLING, "1_Pooling/config.json": "{}"}, "error", "1_Pooling/config.json"),

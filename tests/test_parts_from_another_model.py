@@ -128,8 +128,9 @@ def test_a_baseline_accepts_one_changed_template_and_no_further_change(tmp_path)
         source = with_files(tmp_path / "out", {"chat_template.jinja": template})
         return dtype_lint.check(source, "bf16", reference=reference, run=False, **options)
 
-    reference, baseline = with_files(tmp_path / "source", {}), tmp_path / "baseline.json"
+    reference = with_files(tmp_path / "source", {"chat_template.jinja": small.TEMPLATE})
+    baseline = tmp_path / "baseline.json"
     accepted = "You are the support assistant of a company, and you keep every answer short. " + small.TEMPLATE
-    write_baseline(baseline, [check(accepted)])
+    assert write_baseline(baseline, [check(accepted)]) == 1
     assert rules_of(check(accepted, baseline=baseline)) == []
     assert rules_of(check(accepted + "### bot", baseline=baseline)) == ["tokenizer-differs"]

@@ -112,7 +112,7 @@ def test_a_model_that_is_not_for_text_gets_no_verdict_on_text(config, tmp_path):
         ("{{ ''.__class__.__mro__[1].__subclasses__() }}", "SecurityError"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "took more than"),
         ("{{ 'a' * 9999999999 }}", "more than 512 MiB"),
-        ("{% if %}", "TemplateSyntaxError"),
+        ("{{ messages | no_such_filter }}", "no_such_filter"),
         ("Hello", "leaves the messages out"),
     ],
 )
