@@ -174,6 +174,8 @@ engines:
       - {gpus: [sm75, sm80, sm86, sm87, sm89], source: "0.35.0: model_executor/kernels/linear/__init__.py"}
       - {gpus: [sm90], versions: "<0.32", source: "0.31.0 and 0.32.0, which prefers the Humming kernel there"}
       - {gpus: [sm110, sm120, sm121], weights_only: true, source: "0.35.0: model_executor/kernels/linear/__init__.py"}
+      - {gpus: [sm100, sm103], weights_only: true, fp16_only: true, versions: ">=0.35",
+         source: "0.35.0: model_executor/kernels/linear/__init__.py"}
     # These are read in quantization/utils/marlin_utils_fp4.py.
     marlin_builds:
       - {versions: "<0.19", loses_small_scales: [bf16], rounds_before_global_scale: true, source: "0.18.1"}

@@ -79,6 +79,15 @@ def test_a_scale_that_is_too_small_may_not_shrink():
     assert not is_accepted(*check)
 
 
+def test_fused_scales_may_not_move_further_apart():
+    check = ["model", "--no-run", "--select", "fused-scale-mismatch"]
+    scaled("modelopt-nvfp4", f"{MLP}up_proj.weight_scale_2", 4)
+    assert "Wrote 1 finding" in write(*check).stderr
+    assert is_accepted(*check)
+    scaled("modelopt-nvfp4", f"{MLP}up_proj.weight_scale_2", 40)
+    assert not is_accepted(*check)
+
+
 def test_a_kl_divergence_may_not_grow():
     Path("rules.yaml").write_text("id: outputs-differ\nthresholds: {kl-warning: 1.0e-9}\n")
     options = ["--reference", QUANTIZED / "llama-bf16", "--rules", "rules.yaml", "--select", "outputs-differ"]

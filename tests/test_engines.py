@@ -190,6 +190,16 @@ def test_block_scales_that_marlin_loses(target, gpu, engine, severity, tmp_path)
     assert lost == ([(severity, np.count_nonzero((scales > 0) & (scales < 2**-6)))] if severity else [])
 
 
+@pytest.mark.parametrize(("target", "is_lost"), [("fp16", True), ("bf16", False)])
+def test_a_b200_runs_weights_only_nvfp4_on_marlin_in_fp16(target, is_lost, tmp_path):
+    whole, _ = with_global_scales_of_one(tmp_path / "whole")
+    config = config_of(whole)
+    config["quantization_config"] = {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4", "ignore": ["lm_head"]}
+    tensors = {name: values for name, values in load(whole).items() if "input_scale" not in name}
+    report = dtype_lint.check(save(tmp_path / "w4a16", tensors, config), target, gpu="b200", engine="vllm", run=False)
+    assert bool(found(report, "marlin-scale-underflow")) == is_lost
+
+
 @pytest.mark.parametrize(
     ("name", "target"), [("modelopt-nvfp4", "fp16"), ("ct-nvfp4", "fp16"), ("llama-bf16", "nvfp4")]
 )

@@ -1,5 +1,6 @@
 """Siblings that an engine loads as one matrix, and that disagree."""
 
+import math
 from collections.abc import Iterator
 from statistics import median
 
@@ -84,6 +85,8 @@ def _scales(facts: Facts, members: list[Weight], role: ScaleRole, fuses: bool) -
         tensor=tallies[odd].scale.tensor.name,
         derived_from=(tally.scale.tensor.name for tally in tallies),
         value=tallies[odd].high,
+        # A baseline records the value of one sibling, and must also notice when another moves away from it.
+        subject=f"about {2 ** (round(2 * math.log2(spread)) / 2):.3g}x apart" if math.isfinite(spread) else "",
         role=members[odd].part_name(tallies[odd].scale.tensor.name),
         group="/".join(member.place.leaf for member in members),
         spread=ratio(spread),

@@ -49,13 +49,14 @@ def check_overflows(facts: Facts) -> Iterator[Finding]:
             yield from _overflows(facts, model, seen)
 
 
-def _kernels(given: Deployment) -> Iterator[_Kernel]:
+def _kernels(facts: Facts) -> Iterator[_Kernel]:
     """One for each engine and GPU that the options leave possible."""
+    given = facts.deployment
     for deployment in given.with_each_engine():
         engine = hardware().engines[deployment.engine or ""]
         for where in engine.marlin_gpus:
             there = replace(deployment, gpu=given.gpu or find_gpu(where.gpus[0]))
-            if there.current([where]):
+            if there.current([where]) and (facts.target.is_narrow or not where.fp16_only):
                 yield _Kernel(there, there.current(engine.marlin_builds)[0], where.weights_only)
 
 
@@ -67,7 +68,7 @@ def _lost_scales(facts: Facts, model: Model) -> Iterator[Finding]:
     rule, given = facts.rule("marlin-scale-underflow"), facts.deployment
     outcome = "zeroed-on-some" if given.gpu is None else "zeroed" if given.engine else "zeroed-by-some"
     dtype = "fp16" if facts.target.is_narrow else "bf16"
-    kernels = [kernel for kernel in _kernels(given) if dtype in kernel.build.loses_small_scales]
+    kernels = [kernel for kernel in _kernels(facts) if dtype in kernel.build.loses_small_scales]
     lifts = _lifts(model, blocks)
     for weight, counts in subnormals.items():
         tally = blocks[weight]
@@ -109,7 +110,7 @@ def _lifts(model: Model, blocks: dict[Weight, ScaleTally]) -> dict[Weight, float
 
 def _overflows(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
     given = facts.deployment
-    kernels = [kernel for kernel in _kernels(given) if kernel.build.rounds_before_global_scale]
+    kernels = [kernel for kernel in _kernels(facts) if kernel.build.rounds_before_global_scale]
     for weight, _ in facts.scanned(model) if kernels else ():
         peak = seen.module_peaks.get(weight.module, 0)
         divisor = _SUM_DIVISOR * _global_scale(facts, model, weight) if peak else 0

@@ -69,6 +69,8 @@ class Methods(EngineFact, kw_only=True):
 class MarlinGpus(EngineFact, kw_only=True):
     # Whether it holds only for layers whose inputs are not quantized.
     weights_only: bool = False
+    # Whether the engine has another kernel for bf16.
+    fp16_only: bool = False
 
 
 class MarlinBuild(EngineFact, kw_only=True):
