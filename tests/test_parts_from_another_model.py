@@ -94,6 +94,12 @@ def test_a_language_model_without_the_run(files, rule, tmp_path):
     assert (report.verdict, rules_of(report)) == ("warn", [rule])
 
 
+def test_an_end_token_that_only_repeats_the_configs_is_reported_once(tmp_path):
+    same = {"eos_token_id": 50256}
+    report = dtype_lint.check(with_files(tmp_path, {GENERATION: same, "config.json": same}), "bf16", run=False)
+    assert [found.outcome for found in report.findings if found.rule == "tokenizer-mismatch"] == ["config-id"]
+
+
 @pytest.mark.parametrize(
     ("generation", "rules"),
     [

@@ -24,7 +24,9 @@ def check(facts: HeaderFacts, model: Model, ends: Ends, has_own_code: bool) -> I
 def _end_ids(facts: HeaderFacts, model: Model, embedding: Weight) -> Iterator[Finding]:
     stated, rows = model.component.generation.get("eos_token_id"), embedding.shape[0]
     ids = [id for id in (stated if isinstance(stated, list) else [stated]) if type(id) is int]
-    if ids and min(ids) >= rows and model.vocabulary.learnt:
+    # transformers copies the config's id into this file, and `_config_ids` has reported that one.
+    is_copy = stated == whole_number(text_config(model.component).get("eos_token_id"))
+    if ids and min(ids) >= rows and model.vocabulary.learnt and not is_copy:
         yield facts.rule("tokenizer-mismatch").finding(
             "end-id", embedding.module, tensor=embedding.key, subject="eos_token_id", id=min(ids), rows=rows
         )
