@@ -20,7 +20,7 @@ def float32_forward(folder):
     """Load the whole model and run the token ids that the probe runs on a model with no tokenizer."""
     from transformers import AutoModelForCausalLM
 
-    from dtype_lint.probe import samples
+    from dtype_lint.observe.probe import samples
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     ids = torch.tensor(list(samples.token_ids(model.config.vocab_size, samples.TEXT_TOKENS).values()))

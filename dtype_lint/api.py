@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
-from dtype_lint.checks.judge import early_findings, judge
 from dtype_lint.collect.reading import survey
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.errors import SourceError, UsageError
+from dtype_lint.judge.judgement import early_findings, judge
 from dtype_lint.numerics.targets import Target, parse_target
+from dtype_lint.reference import open_reference
+from dtype_lint.repair.plan.planners import with_repairs
 from dtype_lint.results.findings import VERDICTS, Report, Run, SourceFailure
 from dtype_lint.results.fix import FixResult
 from dtype_lint.settings.options import Options, Setup, Strings, StrPath, check_revision, check_values, parts_of
@@ -115,7 +117,10 @@ def _check_source(source: str, targets: list[Target], setup: Setup, *, only_sour
             setup.preview(unscanned.checkpoint.source, findings)
 
     try:
-        facts = survey(source, targets, setup, before_scan)
+        surveyed = survey(source, targets, setup, open_reference, before_scan)
     except IncompleteSurvey as error:
-        facts = error.survey
-    return [judge(facts, target, only_source=only_source) for target in facts.targets]
+        surveyed = error.survey
+    return [
+        with_repairs(judge(surveyed, facts, only_source=only_source), surveyed, facts)
+        for facts in map(surveyed.facts, surveyed.targets)
+    ]

@@ -28,4 +28,4 @@ cp $library $copy/$kernels/_native.abi3.so
 export ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=$copy OMP_NUM_THREADS=1
 sanitized() { LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)" "$python" -P "$@"; }
 sanitized -c "from dtype_lint.numerics.kernels import backend; assert '$copy' in backend.native.__file__"
-sanitized -m pytest -q --capture=sys -o "pythonpath=$copy ." tests/kernels "${@:2}"
+sanitized -m pytest -q --capture=sys -o "pythonpath=$copy ." tests/numerics/kernels "${@:2}"

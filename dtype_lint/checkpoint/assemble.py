@@ -19,8 +19,8 @@ from dtype_lint.checkpoint.roles import has_adapter_tensors, is_training_state, 
 from dtype_lint.checkpoint.side_files import check_downloads, check_pipeline_files, check_side_files
 from dtype_lint.checkpoint.weight_sets import WeightSet, group_weight_files, split_copies, split_saved_twice
 from dtype_lint.errors import SourceError
+from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.results.findings import Skipped
-from dtype_lint.rulebook.model_files import model_files
 from dtype_lint.storage.store import MalformedJson, Store
 
 _SIDE_CONFIGS = (*QUANTIZATION_FILES, "preprocessor_config.json", RECORD_FILE)

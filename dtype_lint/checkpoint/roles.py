@@ -6,8 +6,8 @@ from itertools import islice
 
 from dtype_lint.checkpoint.header import read_header
 from dtype_lint.checkpoint.weight_sets import WeightSet
-from dtype_lint.rulebook.anatomy import has_part
-from dtype_lint.rulebook.model_files import model_files
+from dtype_lint.knowledge.anatomy import has_part
+from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.storage.store import Store
 
 # The names of PEFT, diffusers, MLX, kohya and LyCORIS.

@@ -10,7 +10,7 @@ import numpy as np
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.model import Component, Config, FileFault
-from dtype_lint.rulebook.model_files import model_files
+from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 
 _SPECIAL_TOKEN = re.compile(r"<\S{2,}>")

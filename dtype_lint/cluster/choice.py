@@ -11,7 +11,7 @@ from dtype_lint.checkpoint.source import is_on_other_server
 from dtype_lint.cluster.scanner import ClusterScanner
 from dtype_lint.cluster.workers import ExecutorWorkers, Workers
 from dtype_lint.errors import SourceError, UsageError
-from dtype_lint.scan.run import Scanner
+from dtype_lint.scan.scanner import Scanner
 from dtype_lint.util.text import install_command
 from dtype_lint.util.urls import without_secrets
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dtype_lint.errors import SourceError, UsageError
-from dtype_lint.rulebook.shipped import SHIPPED
+from dtype_lint.knowledge.shipped import SHIPPED
 from dtype_lint.version import __version__
 
 # The worker's name, the outcome, and either the pickled result or some text.

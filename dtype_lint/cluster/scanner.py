@@ -12,7 +12,7 @@ from dtype_lint.cluster.workers import Workers
 from dtype_lint.scan.batches import make_batches, weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.piece import Piece
-from dtype_lint.scan.run import Scanner
+from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.stream import Batch, WeightStream
 from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask

@@ -3,8 +3,6 @@
 import posixpath
 from concurrent.futures import Executor
 
-from dtype_lint.adapter.config import CONFIG_FILE, BadPattern, parse_config, why_not_followed
-from dtype_lint.adapter.merge import Merge, merge
 from dtype_lint.checkpoint.model import Checkpoint, Component
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.collect.downloads import Downloads
@@ -13,6 +11,8 @@ from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.overlay import OverlayStore
 from dtype_lint.util.text import some
 from dtype_lint.util.urls import without_secrets
+from dtype_lint.weights.adapter.config import CONFIG_FILE, BadPattern, parse_config, why_not_followed
+from dtype_lint.weights.adapter.merge import Merge, merge
 from dtype_lint.weights.resolve import resolve
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt", "spiece.model")

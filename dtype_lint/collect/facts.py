@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-from dtype_lint.adapter.merge import Merge
 from dtype_lint.checkpoint.model import IndexFault
-from dtype_lint.collect.comparison import Comparison, compare
-from dtype_lint.collect.reference import ReferenceFacts
+from dtype_lint.collect.pattern_comparison import Comparison, compare
+from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead
-from dtype_lint.compare.result import ReferenceComparison
-from dtype_lint.flow.bounds.ops import Evaluation
+from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
@@ -22,6 +20,7 @@ from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.util.globs import ModuleGlobs
+from dtype_lint.weights.adapter.merge import Merge
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Scale, ScaleRole, Weight
 
@@ -58,9 +57,7 @@ class Facts:
     not_run: Mapping[Model, str]
     prompts_not_run: Mapping[Model, str]
     probes: Mapping[Model, Observation]
-    # None and empty without --reference.
-    reference: ReferenceFacts | None
-    reference_comparisons: Mapping[Model, ReferenceComparison]
+    reference: OpenReference | None
     # None and empty unless --base merged an adapter. `models` then holds the merged model, and not the adapter.
     merge: Merge | None
     adapter_scans: Mapping[Weight, WeightScan]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dtype_lint.rulebook.hardware import KeptModules
+from dtype_lint.knowledge.hardware import KeptModules
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.globs import KeptInFp32

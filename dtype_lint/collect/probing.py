@@ -8,8 +8,8 @@ from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Observation
-from dtype_lint.probe.diffusion.pipeline import Pipelines, diffusers_class
-from dtype_lint.probe.request import ProbeSettings
+from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, diffusers_class
+from dtype_lint.observe.probe.request import ProbeSettings
 from dtype_lint.results.findings import Skipped
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.tally import WeightScan
@@ -27,8 +27,8 @@ def probed(
     runner: ModelRunner,
     pipelines: Pipelines,
 ) -> Observation:
-    from dtype_lint.probe.diffusion.run import probe_diffusion
-    from dtype_lint.probe.run import probe
+    from dtype_lint.observe.probe.diffusion.run import probe_diffusion
+    from dtype_lint.observe.probe.run import probe
 
     if not all(weight in scans for weight in model.weights):
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
@@ -54,7 +54,7 @@ def probed(
 
 def _shared_samples(checkpoint: Checkpoint, model: Model, runner: ModelRunner) -> Samples:
     """Those of the run. With no tokenizer.json they are random, and transformers adds texts from the older files."""
-    from dtype_lint.probe.processors import open_processors
+    from dtype_lint.observe.probe.processors import open_processors
 
     samples, vocabulary = runner.samples(), model.vocabulary
     if vocabulary.definition or not (vocabulary.has_files and runner.judges_text):

@@ -12,28 +12,26 @@ from dtype_lint.checkpoint.assemble import read_variants
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.base import open_merged
-from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.probing import probed
-from dtype_lint.collect.reference import open_reference
+from dtype_lint.collect.reference import ReferenceOpener
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.collect.salvage import scan_readable_files
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.collect.tied_heads import compare_tied_head
 from dtype_lint.collect.tokenizer_trial import try_tokenizer
-from dtype_lint.compare.result import ReferenceComparison
 from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.flow.bind import bind
-from dtype_lint.flow.bounds.ops import Evaluation, vectors_needed, wanted_measures
+from dtype_lint.flow.bounds.evaluation import Evaluation, vectors_needed, wanted_measures
 from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.chat import ChatTemplate
 from dtype_lint.observe.observation import Observation
-from dtype_lint.probe.diffusion.pipeline import Pipelines, can_be_probed, in_feeding_order
+from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, can_be_probed, in_feeding_order
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.measure import Wanted
-from dtype_lint.scan.run import Scanner
+from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
@@ -54,6 +52,7 @@ def survey(
     source: str,
     targets: list[Target],
     setup: Setup,
+    open_reference: ReferenceOpener,
     before_scan: Callable[[Survey], None] = lambda _: None,
     downloads: Downloads | None = None,
 ) -> Survey:
@@ -69,7 +68,8 @@ def survey(
         make_scanner = cleanup.enter_context(setup.cluster.scanners(source, setup.base)) if setup.cluster else Scanner
         try:
             with workers(threads) as executor:
-                reading = _Reading(_open(source, targets, setup, downloads, executor), threads, make_scanner)
+                unscanned = _open(source, targets, setup, open_reference, downloads, executor)
+                reading = _Reading(unscanned, threads, make_scanner)
                 reading.scan(executor, before_scan)
             reading.probe()
             reading.confirm_unchanged()
@@ -94,7 +94,14 @@ def _check_template(model: Model, store: Store) -> None:
     model.component.file_faults += folder.faults
 
 
-def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads, executor: Executor) -> Survey:
+def _open(
+    source: str,
+    targets: list[Target],
+    setup: Setup,
+    open_reference: ReferenceOpener,
+    downloads: Downloads,
+    executor: Executor,
+) -> Survey:
     """What the headers and the small files show."""
     checkpoint = open_checkpoint(source, setup.revision, executor)
     checkpoint, merge = open_merged(checkpoint, setup.base, downloads, executor) if setup.base else (checkpoint, None)
@@ -112,7 +119,7 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
     chosen = {model: _chosen(model, setup) for model in models}
     if not any(chosen.values()):
         raise SourceError(f"{checkpoint.source}: --include and --exclude leave no tensor to check")
-    reference = open_reference(setup.reference, store, models, downloads, executor) if setup.reference else None
+    reference = open_reference(setup, store, models, downloads, executor) if setup.reference else None
     bound = [bind(setup.rules.patterns_for(model.component.model_types()), model, chosen[model]) for model in models]
     return Survey(
         setup=setup,
@@ -120,7 +127,6 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
         models=models,
         targets=targets,
         target_reasons=reasons,
-        copy_folders={target: copy_folder(checkpoint.source, target) for target in targets},
         instances=list(chain.from_iterable(bound)),
         tied_heads={},
         scans={},
@@ -128,7 +134,6 @@ def _open(source: str, targets: list[Target], setup: Setup, downloads: Downloads
         runs={},
         probes={},
         reference=reference,
-        reference_comparisons={},
         merge=merge,
     )
 
@@ -153,7 +158,6 @@ class _Reading:
         self._vectors: Mapping[Weight, Array] = {}
         self._wanted: Mapping[Weight, Sequence[Wanted]] = {}
         self._scanned = ScanResult()
-        self._comparisons: dict[Model, ReferenceComparison] = {}
         self._probes: dict[Model, Observation] = {}
 
     def scan(self, executor: Executor, before_scan: Callable[[Survey], None]) -> None:
@@ -179,11 +183,9 @@ class _Reading:
         for model, runner in self._runners.items():
             if not runner.has_tokenized:
                 try_tokenizer(model)
-        for model, weights in chosen.items():
-            if reference and model in reference.models and weights:
-                from dtype_lint.collect.compared_model import compared_model
-
-                self._comparisons[model] = compared_model(model, weights, self._bound[model], reference, scanner, setup)
+        if reference:
+            for model, weights in chosen.items():
+                reference.compare(model, weights, self._bound[model], scanner)
 
     def _scan_adapter(self, weights: list[Weight], executor: Executor) -> None:
         plan = ScanPlan(limits=self._plan.limits)
@@ -207,7 +209,7 @@ class _Reading:
     def confirm_unchanged(self) -> None:
         self._store.confirm_unchanged()
         if reference := self._unscanned.reference:
-            reference.checkpoint.store.confirm_unchanged()
+            reference.confirm_unchanged()
 
     def salvage(self) -> None:
         unread = self._unread()
@@ -240,7 +242,6 @@ class _Reading:
             runs={instance: run for runner in runners.values() for instance, run in runner.observations().items()},
             not_run={model: reason for model, runner in runners.items() if (reason := runner.why_not_run)},
             prompts_not_run={model: why for model, runner in runners.items() if (why := runner.why_prompts_not_run)},
-            reference_comparisons=self._comparisons,
             probes=self._probes,
             failure=failure,
             unread=unread,

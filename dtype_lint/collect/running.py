@@ -6,15 +6,15 @@ from pathlib import Path
 
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.run.observer import Limits, Observer
-from dtype_lint.flow.run.runner import MAX_TOKENS, RunPlan, run
-from dtype_lint.flow.wiring import unusual_storage
+from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Prompt, Samples, make_samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.run.observer import Limits, Observer
+from dtype_lint.observe.run.runner import MAX_TOKENS, RunPlan, run
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
-from dtype_lint.scan.run import Scanner
+from dtype_lint.scan.scanner import Scanner
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.ends import has_language_head
 from dtype_lint.weights.resolve import Model

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from dtype_lint.errors import SourceError
-from dtype_lint.scan.run import Scanner
+from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.weights.weight import Weight
 

@@ -3,21 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from dtype_lint.adapter.merge import Merge
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.collect.engine_scaling import as_engine_holds
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
-from dtype_lint.collect.reference import Reference
+from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead
-from dtype_lint.compare.result import ReferenceComparison
 from dtype_lint.errors import SourceError
-from dtype_lint.flow.bounds.ops import Evaluation
+from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.settings.options import Setup
+from dtype_lint.weights.adapter.merge import Merge
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -30,8 +29,6 @@ class Survey:
     targets: list[Target]
     # Empty where the user chose the targets.
     target_reasons: Mapping[Target, str]
-    # For each target: a folder that is not taken, for a suggested `fix` command to write to.
-    copy_folders: Mapping[Target, str]
     instances: list[Instance]
     tied_heads: Mapping[Model, TiedHead]
     # Only the weights that --include and --exclude chose.
@@ -39,8 +36,7 @@ class Survey:
     bounds: list[Evaluation]
     runs: Mapping[Instance, Observation]
     probes: Mapping[Model, Observation]
-    reference: Reference | None
-    reference_comparisons: Mapping[Model, ReferenceComparison]
+    reference: OpenReference | None
     not_run: Mapping[Model, str] = field(default_factory=dict)
     prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
     merge: Merge | None = None
@@ -89,10 +85,7 @@ class Survey:
             probes={
                 model: as_engine_holds(result, model, setup) for model, result in self.probes.items() if model in models
             },
-            reference=self.reference.facts(models) if self.reference else None,
-            reference_comparisons={
-                model: each for model, each in self.reference_comparisons.items() if model in models
-            },
+            reference=self.reference,
         )
 
 

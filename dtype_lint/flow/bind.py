@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.flow.binder import Binder
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.settings import Settings
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.flow.shapes import fit_shapes
 from dtype_lint.flow.stored_names import StoredNames
-from dtype_lint.flow.wiring import own_code, unknown_class, unknown_wrapper, unusual_storage
-from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.names import names as known_names
-from dtype_lint.rulebook.schema import Pattern
+from dtype_lint.flow.trust import own_code, unknown_class, unknown_wrapper, unusual_storage
+from dtype_lint.knowledge.names import names as known_names
 from dtype_lint.weights.mlx_conventions import has_raised_gain
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight

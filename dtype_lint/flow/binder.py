@@ -6,10 +6,10 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.settings import Basis
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.pattern.settings import Basis
+from dtype_lint.flow.pattern.steps import Step, listed
 from dtype_lint.flow.stored_names import StoredNames
-from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.steps import Step, listed
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.weight import Weight
 

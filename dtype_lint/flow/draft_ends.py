@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from dtype_lint.flow.graph import Instance
-from dtype_lint.rulebook.anatomy import anatomy, ends_in, has_part
-from dtype_lint.rulebook.repairs import repair_facts
+from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
+from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.weights.weight import Weight
 
 

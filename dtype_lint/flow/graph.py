@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from dtype_lint.flow.settings import Basis, Settings
-from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.schema import Pattern
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.settings import Basis, Settings
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight

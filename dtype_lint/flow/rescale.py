@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from dtype_lint.flow.draft_ends import draft_ends
 from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.scaling import Group, Scaling
 from dtype_lint.flow.shapes import linear_shape, part_sizes
 from dtype_lint.flow.towers import tower_outputs
+from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.repairs import Stripes
-from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.anatomy import anatomy, ends_in
 from dtype_lint.weights.ends import ends_of, has_language_head, is_tied
 from dtype_lint.weights.weight import Weight
 

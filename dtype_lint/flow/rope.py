@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.flow.settings import Settings
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.numerics.formats import Array
-from dtype_lint.rulebook import steps
 
 _UNSCALED = ("default", "linear", "dynamic", "llama3", "proportional", "mrope")
 _MAX_HEAD_SIZE = 1 << 16

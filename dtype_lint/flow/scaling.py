@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.rulebook import steps
+from dtype_lint.flow.pattern import steps
 
 # f(x / k) = f(x) / k
 _PROPORTIONAL = ("relu", "leaky_relu", "linear")

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.settings import Basis, Settings
-from dtype_lint.rulebook import steps
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.pattern.settings import Basis, Settings
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.weight import Weight
 

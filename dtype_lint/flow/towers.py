@@ -3,8 +3,8 @@
 from fnmatch import fnmatchcase
 
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.rulebook import steps
-from dtype_lint.rulebook.repairs import repair_facts
+from dtype_lint.flow.pattern import steps
+from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.weights.weight import Weight
 
 

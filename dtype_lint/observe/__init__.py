@@ -1,1 +1,1 @@
-"""What the run and the probe share: their inputs, and the form of what they saw."""
+"""Sending inputs through a model: the run in numpy, the probe in torch, and what they share."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
+from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.chat import Chat, ChatTemplate, TemplateError
 from dtype_lint.observe.tokenizer import Encoding, NoTokenizer, Tokenizer
 from dtype_lint.util.text import some
@@ -124,22 +125,6 @@ class Pair:
 
 
 Prompt = str | Chat | Pair
-
-
-@dataclass(frozen=True)
-class Sample:
-    label: str
-    ids: tuple[int, ...]
-    # The positions whose token a working language model predicts well.
-    scored: range = range(0)
-    # Whether it is the built-in chat.
-    is_chat: bool = False
-    # For a pair of texts, the type of each token.
-    segments: tuple[int, ...] = ()
-
-    def cut(self, most: int) -> "Sample":
-        """Its start, of which nothing is scored."""
-        return Sample(self.label, self.ids[:most], segments=self.segments[:most])
 
 
 @dataclass

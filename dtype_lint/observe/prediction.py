@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dtype_lint.flow.rows import Sample
 from dtype_lint.numerics.formats import Array
-from dtype_lint.observe.inputs import Sample
 
 
 @dataclass(frozen=True)

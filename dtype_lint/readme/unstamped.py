@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cache
 from string import Formatter
 
+from dtype_lint.knowledge.shipped import shipped_data
 from dtype_lint.readme.lines import HEADROOM, NOTE, SIGNATURE, as_row, content, lines_of, unescaped
 from dtype_lint.readme.stamp import StatedOptions
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Advisory, Check
-from dtype_lint.rulebook.shipped import shipped_data
 
 _KEPT = "The verdicts hold only if these modules run in fp32 (`--keep-fp32`): "
 _SOURCES = {

@@ -1,1 +1,1 @@
-"""Carrying repairs out: writing a new folder, and verifying it."""
+"""`fix`: planning repairs, writing them into a new folder, and verifying it."""

@@ -3,12 +3,13 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
+from dtype_lint.judge.judgement import judge
 from dtype_lint.numerics.targets import Target
-from dtype_lint.repair.contents import root_of
+from dtype_lint.repair.plan.planners import with_repairs
+from dtype_lint.repair.write.contents import root_of
 from dtype_lint.results.findings import Finding, Report
 from dtype_lint.weights.resolve import Model
 
@@ -16,12 +17,17 @@ from dtype_lint.weights.resolve import Model
 @dataclass(frozen=True)
 class Checked:
     survey: Survey
-    target: Target
+    facts: Facts
     report: Report
 
-    @cached_property
-    def facts(self) -> Facts:
-        return self.survey.facts(self.target)
+    @classmethod
+    def of(cls, survey: Survey, target: Target) -> "Checked":
+        facts = survey.facts(target)
+        return cls(survey, facts, with_repairs(judge(survey, facts, only_source=True), survey, facts))
+
+    @property
+    def target(self) -> Target:
+        return self.facts.target
 
     def faults(self) -> Iterator[Finding]:
         """The errors and warnings, with those that are folded under others."""

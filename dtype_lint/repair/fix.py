@@ -7,26 +7,25 @@ from functools import partial
 from pathlib import Path
 
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
-from dtype_lint.checks.judge import judge
-from dtype_lint.checks.repairs.rescale import TOO_LARGE
-from dtype_lint.collect.copy_folder import copy_folder
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.reading import survey
 from dtype_lint.collect.survey import Survey
 from dtype_lint.errors import UsageError
+from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.numerics.targets import Target
+from dtype_lint.reference import open_reference
 from dtype_lint.repair.checked import Checked
-from dtype_lint.repair.confirm import confirm_corrections
-from dtype_lint.repair.dependents import broken_dependent
-from dtype_lint.repair.draft import Draft
-from dtype_lint.repair.estimates import resolved
-from dtype_lint.repair.outcome import Outcome
-from dtype_lint.repair.record import Record
-from dtype_lint.repair.verify import new_fault, verify_outputs
+from dtype_lint.repair.estimate.edits import resolved
+from dtype_lint.repair.plan.rescale import TOO_LARGE
+from dtype_lint.repair.verify.confirm import confirm_corrections
+from dtype_lint.repair.verify.dependents import broken_dependent
+from dtype_lint.repair.verify.outcome import Outcome
+from dtype_lint.repair.verify.same_outputs import new_fault, verify_outputs
+from dtype_lint.repair.write.draft import Draft
+from dtype_lint.repair.write.record import Record
 from dtype_lint.results.findings import VERDICTS, Finding, Report
 from dtype_lint.results.fix import FixResult
 from dtype_lint.results.repairs import Repair
-from dtype_lint.rulebook.repairs import repair_facts
 from dtype_lint.settings.options import Setup
 from dtype_lint.version import __version__
 
@@ -46,14 +45,13 @@ def fix_source(
         )
     Draft(output, source)  # refuses an unusable folder before anything is read
     with closing(Downloads(setup, writes_copy=not dry_run)) as downloads:
-        surveyed = survey(source, targets, setup, downloads=downloads)
+        surveyed = survey(source, targets, setup, open_reference, downloads=downloads)
         return _fix(surveyed, output, downloads, unsafe=unsafe, dry_run=dry_run)
 
 
 def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, dry_run: bool) -> FixResult:
-    reports = {target: judge(surveyed, target, only_source=True) for target in surveyed.targets}
-    target = min(reports, key=lambda each: (VERDICTS.index(reports[each].verdict), not each.is_narrow))
-    before = Checked(surveyed, target, reports[target])
+    checked = (Checked.of(surveyed, target) for target in surveyed.targets)
+    before = min(checked, key=lambda one: (VERDICTS.index(one.report.verdict), not one.target.is_narrow))
     result = partial(
         FixResult,
         schema_version=1,
@@ -144,11 +142,11 @@ class _Job:
         return made, modules
 
     def _check(self, folder: Path) -> Checked:
-        target, name = self.current.target, str(self._output)
-        surveyed = survey(str(folder), [target], self._setup, downloads=self._downloads)
-        checkpoint = replace(surveyed.checkpoint, source=name)
-        named = replace(surveyed, checkpoint=checkpoint, copy_folders={target: copy_folder(name, target)})
-        return Checked(surveyed, target, judge(named, target, only_source=True))
+        target = self.current.target
+        surveyed = survey(str(folder), [target], self._setup, open_reference, downloads=self._downloads)
+        # The report names the output folder, and not the hidden draft that becomes it.
+        named = replace(surveyed, checkpoint=replace(surveyed.checkpoint, source=str(self._output)))
+        return replace(Checked.of(named, target), survey=surveyed)
 
 
 def _corrections(checked: Checked, *, unsafe: bool) -> _Plan:

@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Iterator
 from string import Formatter
 
+from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.results.findings import SEVERITIES
 from dtype_lint.rulebook.load import Rulebook
-from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule
+from dtype_lint.rulebook.schema import Advisory, Check, Rule
 from dtype_lint.util.text import engine_versions, number, printable
 
 KINDS: dict[type, str] = {Check: "Checks", Pattern: "Patterns", Advisory: "Advisories"}

@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
+from dtype_lint.flow.pattern.parse import formula_options
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.steps import STEPS
 from dtype_lint.results.findings import Run
-from dtype_lint.rulebook.parse_flow import formula_options
-from dtype_lint.rulebook.schema import Advisory, Pattern, Tuning
-from dtype_lint.rulebook.steps import STEPS
+from dtype_lint.rulebook.schema import Advisory, Tuning
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 

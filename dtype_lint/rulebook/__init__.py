@@ -1,1 +1,1 @@
-"""The YAML rules: their schema, and loading them."""
+"""The rules that users can select, tune and add: checks, patterns and advisories."""

@@ -10,14 +10,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from dtype_lint.errors import RuleError, UsageError
+from dtype_lint.flow.pattern.formula import is_formula, parse_formula
+from dtype_lint.flow.pattern.parse import check_template, parse_flow
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.steps import walk
+from dtype_lint.knowledge.hardware import find_gpu, hardware
+from dtype_lint.knowledge.safe_yaml import load_documents
+from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED, shipped_data
 from dtype_lint.numerics.targets import find_target
-from dtype_lint.rulebook.formula import is_formula, parse_formula
-from dtype_lint.rulebook.hardware import find_gpu, hardware
-from dtype_lint.rulebook.parse_flow import check_template, parse_flow
-from dtype_lint.rulebook.safe_yaml import load_documents
-from dtype_lint.rulebook.schema import Advisory, Check, Pattern, Rule, Threshold, Tuning
-from dtype_lint.rulebook.shipped import CASES_SUFFIX, SHIPPED, shipped_data
-from dtype_lint.rulebook.steps import walk
+from dtype_lint.rulebook.schema import Advisory, Check, Rule, Threshold, Tuning
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import Invalid, convert
 

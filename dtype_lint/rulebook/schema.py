@@ -1,16 +1,12 @@
 """The three kinds of rule: checks, patterns and advisories."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
+from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.results.findings import Evidence, Severity
-
-RuleId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=100)]
-
-
-class Strict(Struct, kw_only=True, forbid_unknown_fields=True):
-    pass
+from dtype_lint.util.validation import RuleId, Strict
 
 
 class Threshold(Strict):
@@ -30,7 +26,7 @@ class Outcome(Strict):
 
 
 class Check(Strict, kw_only=True):
-    """The words and thresholds of a check. Its mechanism is in `dtype_lint.checks`."""
+    """The words and thresholds of a check. Its mechanism is in `dtype_lint.judge`."""
 
     id: RuleId
     summary: str
@@ -53,34 +49,6 @@ class Tuning(Strict):
 
     id: RuleId
     thresholds: dict[str, float]
-
-
-class Pattern(Strict, kw_only=True):
-    """A flow of ops over named tensors, whose intermediate values are bounded."""
-
-    id: RuleId
-    summary: str = ""
-    explanation: str = ""
-    # With model types, the wiring counts as known only for those. Without, the names alone decide.
-    model_types: list[str] = []
-    without_config: bool = False
-    # Whether it describes transformers' own classes, so that it proves nothing of a repo that brings its own code.
-    stock_code_only: bool = False
-    # Whether the flow is the whole forward pass. It is then run, and a tensor that it needs must be there.
-    exact: bool = False
-    # Values for the keys that a config leaves out, and names for values that are worked out from the config.
-    defaults: dict[str, Any] = {}
-    settings: dict[str, Any] = {}
-    # Formulas that hold for a model whose arithmetic the flow does not describe.
-    unsupported_if: list[Any] = []
-    # The most tokens for which the flow is exact, as a number or a formula.
-    longest_input: Any = None
-    match: list[str] = []
-    unless: list[str] = []
-    # Engines and the versions of each that run the flagged step in fp32.
-    fixed_in: dict[str, str] = {}
-    sources: list[str] = []
-    flow: Annotated[list[Any], Meta(min_length=1)]
 
 
 class Circumstances(Strict):

@@ -19,7 +19,7 @@ from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.weight import Undecodable, Weight, ceil_div
 
 if TYPE_CHECKING:
-    from dtype_lint.scan.run import Scanner
+    from dtype_lint.scan.scanner import Scanner
 
 # It does not depend on the number of threads, so neither does the rounding of the results.
 _PIECE_BYTES = 8 << 20

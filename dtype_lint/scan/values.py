@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.formats import Array, FloatFormat
 from dtype_lint.numerics.kernels.rows import GROUP
 from dtype_lint.results.findings import ChannelProfile
-from dtype_lint.rulebook.names import names
 from dtype_lint.weights.tile import Tile
 from dtype_lint.weights.weight import Weight, ceil_div
 

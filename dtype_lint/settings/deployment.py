@@ -7,7 +7,7 @@ from typing import TypeVar
 from packaging.version import InvalidVersion, Version
 
 from dtype_lint.errors import UsageError
-from dtype_lint.rulebook.hardware import Engine, EngineFact, Gpu, find_gpu, hardware
+from dtype_lint.knowledge.hardware import Engine, EngineFact, Gpu, find_gpu, hardware
 from dtype_lint.util.text import suggestion
 
 F = TypeVar("F", bound=EngineFact)

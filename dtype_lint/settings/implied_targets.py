@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from dtype_lint.checkpoint.model import Checkpoint, Config
 from dtype_lint.errors import UsageError
+from dtype_lint.knowledge.hardware import Engine, hardware
 from dtype_lint.numerics import targets
 from dtype_lint.numerics.targets import Target, find_target, parse_target
-from dtype_lint.rulebook.hardware import Engine, hardware
 from dtype_lint.settings.deployment import Deployment
 
 # Where a multimodal config describes its language model.

@@ -12,7 +12,7 @@ from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.observe.inputs import Prompt
-from dtype_lint.probe.request import ProbeRequest, make_request
+from dtype_lint.observe.probe.request import ProbeRequest, make_request
 from dtype_lint.results.findings import FailOn, Finding
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.settings.baseline import Baseline

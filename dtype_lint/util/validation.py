@@ -1,13 +1,18 @@
 """Turning a user's parsed file into typed values, with errors that name the key."""
 
 import re
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from dtype_lint.util.text import suggestion
 
 T = TypeVar("T")
+RuleId = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=100)]
+
+
+class Strict(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A part of a file that users write, where a misspelt key must be an error."""
 
 
 class Invalid(Exception):

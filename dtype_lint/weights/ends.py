@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from dtype_lint.checkpoint.model import Component, Config
-from dtype_lint.rulebook.anatomy import anatomy, ends_in
-from dtype_lint.rulebook.names import names
+from dtype_lint.knowledge.anatomy import anatomy, ends_in
+from dtype_lint.knowledge.names import names
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 

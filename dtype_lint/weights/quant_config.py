@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from dtype_lint.rulebook.hardware import Trait
+from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.weights.config_names import LayerName, layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher, is_glob
 

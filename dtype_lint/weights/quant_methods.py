@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from dtype_lint.checkpoint.float_copy import QUANTIZATION_KEYS
 from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.errors import SourceError
-from dtype_lint.rulebook.hardware import Trait
+from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.util.validation import Invalid, convert
 from dtype_lint.weights.auto_round import auto_round_config
 from dtype_lint.weights.config_names import is_in_draft_stack

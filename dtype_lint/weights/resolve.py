@@ -9,9 +9,9 @@ from functools import cached_property
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.model import Component
 from dtype_lint.checkpoint.vocabulary import Vocabulary, read_vocabulary
+from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import E4M3
-from dtype_lint.rulebook.names import names
 from dtype_lint.storage.store import Store
 from dtype_lint.weights import bitsandbytes
 from dtype_lint.weights.awq_gptq import awq_gptq_weight

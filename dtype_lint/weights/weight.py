@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Struct
 
 from dtype_lint.checkpoint.header import Tensor
+from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
-from dtype_lint.rulebook.names import names
 from dtype_lint.storage.store import Span
 from dtype_lint.weights.place import Place, place_of
 from dtype_lint.weights.tile import TILE_VALUES, Tile

@@ -1,4 +1,4 @@
-# tests/test_run.py has the cases that need a tokenizer.
+# tests/observe/test_run.py has the cases that need a tokenizer.
 - name: finite weights whose product is past float32
   base: quantized/llama-bf16
   tensors:

@@ -1,4 +1,4 @@
-# tests/test_reference_weights.py has a test for each cause.
+# tests/reference/test_weights.py has a test for each cause.
 - name: one scale is 1.5 times too large
   base: quantized/ct-fp8-dynamic
   reference: quantized/llama-bf16

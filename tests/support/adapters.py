@@ -4,6 +4,7 @@ import json
 
 from dtype_lint.collect.reading import survey
 from dtype_lint.numerics.targets import parse_target
+from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.reader import TensorReader
 from tests.support.checkpoints import save_file
@@ -20,7 +21,7 @@ def save_adapter(folder, tensors, **config):
 
 def merged_weights(adapter, base):
     """Also shows that a weight read in pieces is the same as one read whole."""
-    surveyed = survey(str(adapter), [parse_target("bf16")], Setup({"base": base, "run": False}))
+    surveyed = survey(str(adapter), [parse_target("bf16")], Setup({"base": base, "run": False}), open_reference)
     assert not surveyed.merge.mismatches
     assert not surveyed.merge.objections
     assert not surveyed.checkpoint.skipped

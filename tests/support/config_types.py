@@ -10,9 +10,9 @@ from collections import defaultdict
 import transformers
 from transformers.activations import ACT2CLS
 
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.knowledge.shipped import SHIPPED
 from dtype_lint.rulebook.load import Rulebook
-from dtype_lint.rulebook.schema import Pattern
-from dtype_lint.rulebook.shipped import SHIPPED
 
 FILE = SHIPPED / "config_types.yaml"
 _JSON_TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "list", tuple: "list", dict: "object"}

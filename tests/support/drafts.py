@@ -7,7 +7,7 @@ import numpy as np
 import safetensors
 
 from dtype_lint.checkpoint.source import open_checkpoint
-from dtype_lint.repair.draft import Draft
+from dtype_lint.repair.write.draft import Draft
 from dtype_lint.util.progress import no_progress
 from tests.support.checkpoints import NUMPY_TYPES
 

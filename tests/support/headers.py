@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.source import open_checkpoint
-from dtype_lint.checks.judge import early_findings
 from dtype_lint.collect.survey import Survey
+from dtype_lint.judge.judgement import early_findings
 from dtype_lint.numerics.targets import parse_target
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.resolve import resolve
@@ -45,7 +45,6 @@ def header_findings(checkpoint):
         models=[resolve(component, checkpoint.store) for component in checkpoint.components],
         targets=[parse_target("bf16")],
         target_reasons={},
-        copy_folders={},
         instances=[],
         tied_heads={},
         scans={},
@@ -53,6 +52,5 @@ def header_findings(checkpoint):
         probes={},
         runs={},
         reference=None,
-        reference_comparisons={},
     )
     return early_findings(survey, only_source=True)

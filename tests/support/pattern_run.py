@@ -7,9 +7,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dtype_lint.collect.reading import survey
-from dtype_lint.flow.run import observer
+from dtype_lint.flow.rows import Sample
 from dtype_lint.numerics.targets import FP16
-from dtype_lint.observe.inputs import Sample, Samples
+from dtype_lint.observe.inputs import Samples
+from dtype_lint.observe.run import observer
+from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
 from tests.support.reference_run import first_tensor
 
@@ -20,7 +22,7 @@ def pattern_run(folder, ids, monkeypatch):
     inputs = [Sample("another", tuple(ids[:5][::-1])), Sample("compared", tuple(ids))]
     monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: Samples(inputs))
     monkeypatch.setattr(observer.Observer, "see", lambda self, step: computed.append(step) or see(self, step))
-    return survey(str(folder), [FP16], Setup({})).facts(FP16), computed
+    return survey(str(folder), [FP16], Setup({}), open_reference).facts(FP16), computed
 
 
 def compared_rows(rows):

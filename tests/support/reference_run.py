@@ -9,11 +9,11 @@ import transformers
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.observe.inputs import make_samples
 from dtype_lint.observe.observation import Observation
-from dtype_lint.probe.batches import Encoder
-from dtype_lint.probe.model import build
-from dtype_lint.probe.processors import open_processors
-from dtype_lint.probe.request import ProbeRequest, ProbeSettings, make_request
-from dtype_lint.probe.run import probe
+from dtype_lint.observe.probe.batches import Encoder
+from dtype_lint.observe.probe.model import build
+from dtype_lint.observe.probe.processors import open_processors
+from dtype_lint.observe.probe.request import ProbeRequest, ProbeSettings, make_request
+from dtype_lint.observe.probe.run import probe
 from dtype_lint.settings.prompts import labelled_prompts
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.weights.resolve import resolve

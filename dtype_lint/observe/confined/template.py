@@ -16,7 +16,7 @@ _MAX_CHARACTERS = 100_000
 class _Generation(Extension):
     """transformers' tag around the assistant's text. It changes nothing in what is rendered."""
 
-    tags = {"generation"}  # noqa: RUF012 - Jinja declares it so
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)

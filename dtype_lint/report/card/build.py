@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
-from dtype_lint.checks.judge import judge
 from dtype_lint.collect.digest import digest
 from dtype_lint.collect.reading import survey
 from dtype_lint.errors import UsageError
+from dtype_lint.judge.judgement import judge
 from dtype_lint.numerics.targets import parse_target
 from dtype_lint.readme import unstamped
 from dtype_lint.readme.editing import with_section
 from dtype_lint.readme.lines import DTYPES
 from dtype_lint.readme.markers import END, START, find_section
 from dtype_lint.readme.stamp import Stamp, StatedOptions
+from dtype_lint.reference import open_reference
 from dtype_lint.report.card.changes import option_changes, section_changes
 from dtype_lint.report.card.options import PRIVATE, options_to_check, stated_options, stated_source
 from dtype_lint.report.card.paths import path_remover
@@ -96,6 +97,6 @@ def _current_readme(source: str, revision: str | None) -> tuple[bytes, str, str 
 
 def _section(source: str, setup: Setup) -> str:
     stated = stated_options(setup)
-    facts = survey(source, [parse_target(name) for name in DTYPES], setup)
-    reports = [judge(facts, target, only_source=True) for target in facts.targets]
-    return make_section(reports, digest(facts.checkpoint, setup.progress), stated, path_remover(facts))
+    surveyed = survey(source, [parse_target(name) for name in DTYPES], setup, open_reference)
+    reports = [judge(surveyed, surveyed.facts(target), only_source=True) for target in surveyed.targets]
+    return make_section(reports, digest(surveyed.checkpoint, setup.progress), stated, path_remover(surveyed))

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
-from dtype_lint.adapter.config import CONFIG_FILE
 from dtype_lint.checkpoint.source import local_path
 from dtype_lint.collect.survey import Survey
 from dtype_lint.settings.options import OPTIONS, Paths, listed_paths
 from dtype_lint.util.files import real_path
 from dtype_lint.util.text import printable
+from dtype_lint.weights.adapter.config import CONFIG_FILE
 
 _WORD_START = r"(?<![^\s'\"`(\[=])"
 # The folders of a path that we were not given, such as one in another library's message.

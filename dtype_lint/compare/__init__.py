@@ -1,1 +1,0 @@
-"""Comparing a checkpoint with the model that it was made from."""

@@ -1,0 +1,35 @@
+"""A pattern, as a rule file gives it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from dtype_lint.util.validation import RuleId, Strict
+
+
+class Pattern(Strict, kw_only=True):
+    """A flow of ops over named tensors, whose intermediate values are bounded."""
+
+    id: RuleId
+    summary: str = ""
+    explanation: str = ""
+    # With model types, the wiring counts as known only for those. Without, the names alone decide.
+    model_types: list[str] = []
+    without_config: bool = False
+    # Whether it describes transformers' own classes, so that it proves nothing of a repo that brings its own code.
+    stock_code_only: bool = False
+    # Whether the flow is the whole forward pass. It is then run, and a tensor that it needs must be there.
+    exact: bool = False
+    # Values for the keys that a config leaves out, and names for values that are worked out from the config.
+    defaults: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    # Formulas that hold for a model whose arithmetic the flow does not describe.
+    unsupported_if: list[Any] = []
+    # The most tokens for which the flow is exact, as a number or a formula.
+    longest_input: Any = None
+    match: list[str] = []
+    unless: list[str] = []
+    # Engines and the versions of each that run the flagged step in fp32.
+    fixed_in: dict[str, str] = {}
+    sources: list[str] = []
+    flow: Annotated[list[Any], Meta(min_length=1)]

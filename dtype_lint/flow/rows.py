@@ -1,0 +1,97 @@
+"""A value of a run: one row for each token, or for each pair of a token and an expert."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from dtype_lint.numerics.formats import Array
+
+
+class DoesNotFit(Exception):
+    """A step cannot be done with the shapes or settings that it has. `Forward` adds which step it is."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise DoesNotFit(otherwise)
+
+
+@dataclass(frozen=True)
+class Sample:
+    label: str
+    ids: tuple[int, ...]
+    # The positions whose token a working language model predicts well.
+    scored: range = range(0)
+    # Whether it is the built-in chat.
+    is_chat: bool = False
+    # For a pair of texts, the type of each token.
+    segments: tuple[int, ...] = ()
+
+    def cut(self, most: int) -> "Sample":
+        """Its start, of which nothing is scored."""
+        return Sample(self.label, self.ids[:most], segments=self.segments[:most])
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Several inputs, one after the other."""
+
+    samples: Sequence[Sample]
+    # A decoder reads the same tokens as its encoder, shifted by one, after this one.
+    decoder_start: int | None = None
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate((len(sample.ids) for sample in self.samples), initial=0))]
+
+    @cached_property
+    def ids(self) -> Array:
+        start = self.decoder_start
+        return np.concatenate([each.ids if start is None else (start, *each.ids[:-1]) for each in self.samples])
+
+    @cached_property
+    def positions(self) -> Array:
+        return np.concatenate([np.arange(len(sample.ids)) for sample in self.samples])
+
+    @cached_property
+    def segments(self) -> Array:
+        return np.concatenate([sample.segments or (0,) * len(sample.ids) for sample in self.samples])
+
+    def sample_at(self, row: int) -> Sample:
+        return next(sample for sample, span in zip(self.samples, self.spans, strict=True) if row < span.stop)
+
+
+@dataclass(frozen=True)
+class Routing:
+    """The pairs of a token and an expert, sorted by expert."""
+
+    token_rows: Array
+    weights: Array
+    by_expert: list[slice]
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: Array
+    tokens: Tokens
+    routing: Routing | None = None
+    # For logits: the number of rows that are tokens' own. Two more hold the highest and lowest of all the others.
+    kept: int | None = None
+
+    def holding(self, values: Array) -> "Rows":
+        return replace(self, values=values.astype(np.float32, copy=False))
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    def in_heads(self, size: int) -> Array:
+        require(0 < size <= self.width and self.width % size == 0, f"{self.width} values do not form groups of {size}")
+        return self.values.reshape(len(self.values), -1, size)
+
+    def in_head_count(self, count: int) -> Array:
+        require(count and self.width % count == 0, f"{self.width} values cannot be shared among {count} heads")
+        return self.in_heads(self.width // count)

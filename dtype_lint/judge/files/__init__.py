@@ -1,0 +1,1 @@
+"""Would a loader get a whole model?"""

@@ -1,0 +1,72 @@
+"""An adapter that does not fit its base, and faults in the adapter's own tensors."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.commands import quoted
+from dtype_lint.judge.files.whole import check as whole
+from dtype_lint.judge.values import stored_values, zeros
+from dtype_lint.results.findings import SEVERITIES, Finding
+from dtype_lint.util.text import natural_key
+from dtype_lint.util.urls import without_secrets
+from dtype_lint.weights.adapter.config import CONFIG_FILE, why_not_followed
+from dtype_lint.weights.adapter.plan import Mismatch
+from dtype_lint.weights.plain import module_of
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    """The wrong base gives the same mismatch in every layer, so each kind is one finding."""
+    if facts.merge is None:
+        return
+    by_outcome: dict[str, list[Mismatch]] = defaultdict(list)
+    for mismatch in (*facts.merge.mismatches, *facts.merge.objections):
+        by_outcome[mismatch.outcome].append(mismatch)
+    for outcome, found in by_outcome.items():
+        first = min(found, key=lambda mismatch: natural_key(mismatch.tensor))
+        details: dict[str, str] = {**first.details, "base": facts.merge.base}
+        yield facts.rule("adapter-mismatch").finding(
+            outcome,
+            module_of(first.tensor),
+            tensor=None if first.tensor.endswith((CONFIG_FILE, ".safetensors")) else first.tensor,
+            count=len(found),
+            **details,  # type: ignore[arg-type]
+        )
+
+
+def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding]:
+    """A fault in one of the adapter's tensors is reported there, and not again in the weight that it is merged into."""
+    if facts.merge is None:
+        return list(findings)
+    # Only the merged weights are cast or quantized.
+    target = replace(facts.target, cast=None, element=None)
+    alone = replace(facts, target=target, models=(facts.merge.adapter,), scans=facts.adapter_scans)
+    traced = [*stored_values.check(alone), *zeros.check(alone), *whole.check(alone)]
+    severities = {(finding.rule, finding.tensor): SEVERITIES.index(finding.severity) for finding in traced}
+    sources = facts.merge.sources
+    for finding in findings:
+        own = (severities.get((finding.rule, name), len(SEVERITIES)) for name in sources.get(finding.tensor or "", ()))
+        if all(severity > SEVERITIES.index(finding.severity) for severity in own):
+            subjects = (finding.tensor or "", *finding.derived_from)
+            further = dict.fromkeys(name for subject in subjects for name in sources.get(subject, ()))
+            traced.append(msgspec.structs.replace(finding, derived_from=[*finding.derived_from, *further]))
+    return traced
+
+
+def how_to_merge(facts: Facts, source: str, revision: str | None) -> Iterator[str]:
+    """For an adapter that was checked with no --base."""
+    for component in (model.component for model in facts.models if model.component.is_adapter):
+        config = component.side_configs.get(CONFIG_FILE, {})
+        base = config.get("base_model_name_or_path")
+        base = without_secrets(base) if isinstance(base, str) else ""
+        base = "" if base.startswith("-") else base
+        named = f"The adapter's config gives {base} as its base. " if base else ""
+        if reason := why_not_followed(config):
+            yield f"{named}--base cannot merge this adapter: {reason}."
+        else:
+            words = ["dtype-lint", "check", source, "--base", base or "BASE_MODEL", "--target", facts.target.name]
+            words += ["--revision", revision] if revision else []
+            yield f"{named}To check the merged model, run: {' '.join(map(quoted, words))}"

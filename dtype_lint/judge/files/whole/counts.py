@@ -1,0 +1,111 @@
+"""Which part of the config describes each stack, and how many layers it promises."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from dtype_lint.checkpoint.model import Config
+from dtype_lint.judge.files.whole.fault import absent_runs
+from dtype_lint.judge.files.whole.stacks import Outline, Stack
+from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
+from dtype_lint.weights.resolve import Model
+
+
+class Count(NamedTuple):
+    # As a message gives it, such as `text_config.num_hidden_layers`.
+    key: str
+    layers: int
+    config: Config
+
+
+def whole_number(value: object) -> int | None:
+    return value if isinstance(value, int) and not isinstance(value, bool) and value > 0 else None
+
+
+def config_for(model: Model, name: str) -> tuple[str, Config]:
+    """The innermost config that describes a module, and the path to it, such as `vision_config.`."""
+    path, config, name = "", model.component.config, model.local(name)
+    while key := _nested_key(config, name):
+        path, config = f"{path}{key}.", config[key]
+    return path, config
+
+
+def _nested_key(config: Config, name: str) -> str | None:
+    nested = [
+        key
+        for key, value in config.items()
+        if isinstance(value, dict) and (key.endswith("_config") or "model_type" in value)
+    ]
+    for part in name.split("."):
+        for key in nested:
+            if key.removesuffix("_config") in (part, part.removesuffix("_model")):
+                return key
+    for tower in anatomy().towers:
+        if has_part(name, [tower.stack]):
+            return next((key for key in nested if re.fullmatch(tower.config, key)), None)
+    return None
+
+
+def layer_counts(outline: Outline) -> dict[Stack, Count]:
+    """A key counts one stack. Where several could be meant, it is the one of that length, or else the largest."""
+    model = outline.model
+    claims: dict[tuple[str, bool], list[tuple[Stack, Count]]] = defaultdict(list)
+    for stack in outline.stacks:
+        if stack.is_layer_list and not is_draft(stack.name) and (count := _count_for(model, stack)):
+            # One key can count both the encoder and the decoder.
+            claims[count.key, has_part(stack.name, ["decoder"])].append((stack, count))
+    counts: dict[Stack, Count] = {}
+    for rivals in claims.values():
+        exact = [rival for rival in rivals if rival[0].length == rival[1].layers]
+        counts.update(exact or [max(rivals, key=lambda rival: rival[0].nbytes)])
+    taken = {(id(count.config), count.key.rpartition(".")[2]) for count in counts.values()}
+    spare = {
+        whole_number(value)
+        for config in model.component.sub_configs()
+        for key, value in config.items()
+        if (id(config), key) not in taken and ends_in(key, anatomy().any_layer_count) and not is_draft(key)
+    }
+    return {stack: count for stack, count in counts.items() if not _is_miscounted(stack, count, spare)}
+
+
+def is_draft(name: str) -> bool:
+    return has_part(name, anatomy().draft_parts)
+
+
+def draft_count(config: Config) -> tuple[str, int]:
+    """The key that declares draft layers, and their number."""
+    return next(((key, count) for key in anatomy().draft_counts if (count := whole_number(config.get(key)))), ("", 0))
+
+
+def _count_for(model: Model, stack: Stack) -> Count | None:
+    path, config = config_for(model, stack.name)
+    if any(each.get("model_type") in anatomy().uncounted_model_types for each in (config, model.component.config)):
+        return None
+    for entry in anatomy().layer_counts:
+        for key in entry.keys if ends_in(stack.name, [entry.stack]) else ():
+            value = config.get(key)
+            if layers := len(value) if isinstance(value, list) else whole_number(value):
+                return Count(path + key, layers, config)
+    return None
+
+
+def _is_miscounted(stack: Stack, count: Count, spare: set[int | None]) -> bool:
+    """Whether the key is more likely meant for something else than the stack is wrong."""
+    gaps = len(list(absent_runs(stack.layers, stack.length)))
+    if gaps:
+        return gaps > 1 and stack.length > count.layers  # an nn.Sequential, whose activations have numbers too
+    return stack.length != count.layers and stack.length in spare
+
+
+def inner_counts(stack: Stack, count: Count) -> dict[Stack, Count]:
+    """The blocks of each stage, for models such as ResNet and Swin."""
+    key = count.key.rpartition(".")[2]
+    depths = count.config[key] if key in anatomy().stage_depths else None
+    if not isinstance(depths, list):
+        return {}
+    counts = {}
+    for stage in stack.layers:
+        inner = [each for each in stack.inner(stage) if each.is_layer_list]
+        if len(inner) == 1 and stage < len(depths) and (depth := whole_number(depths[stage])):
+            counts[inner[0]] = Count(f"{count.key}[{stage}]", depth, {})
+    return counts

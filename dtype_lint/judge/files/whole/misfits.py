@@ -1,0 +1,59 @@
+"""Findings for the tensors that a pattern or the probe needed, and did not find as it needed them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, how_widespread
+from dtype_lint.weights.misfit import Misfit
+from dtype_lint.weights.place import lineage, place_of
+from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.resolve import Model
+
+
+def faults_of(facts: HeaderFacts, model: Model, misfits: Sequence[Misfit], needed_by: str) -> Iterator[Fault]:
+    yield from _misshapen(facts, [misfit for misfit in misfits if misfit.stored_shape is not None], needed_by)
+    if absent := [misfit.tensor for misfit in misfits if misfit.stored_shape is None]:
+        yield from _absent(facts, model, absent, needed_by)
+
+
+def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) -> Iterator[Fault]:
+    by_keys: dict[tuple[str, ...], list[Misfit]] = defaultdict(list)
+    for misfit in misfits:
+        by_keys[misfit.config_keys].append(misfit)
+    for keys, group in by_keys.items():
+        # One wrong config key gives many wrong shapes. A report folds them under the one that it lists first,
+        # which is the first of some kind.
+        firsts = {place_of(misfit.tensor).kind: misfit.tensor for misfit in reversed(group)}
+        also = how_widespread([misfit.tensor for misfit in group])
+        for misfit in group:
+            finding = facts.rule("shape-mismatch").finding(
+                "config" if keys else "architecture",
+                module_of(misfit.tensor),
+                tensor=misfit.tensor,
+                derived_from=firsts.values() if keys else [],
+                stored=str(list(misfit.stored_shape or ())),
+                needed=str(list(misfit.needed_shape)) if misfit.needed_shape else "another shape",
+                keys=" and ".join(keys),
+                needed_by=needed_by,
+                also=also,
+            )
+            yield Fault(finding)
+
+
+def _absent(facts: HeaderFacts, model: Model, names: Sequence[str], needed_by: str) -> Iterator[Fault]:
+    stored = {start for weight in model.weights for start in lineage(weight.module)}
+    blocks: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        if place_of(name).layer_name == name:
+            yield Fault(facts.rule("missing-layer").finding("needed", module_of(name), needed_by=needed_by))
+        else:
+            starts = lineage(name.partition(".*")[0])
+            blocks[next((start for start in starts if start not in stored), name)].append(name)
+    rule = facts.rule("missing-weight")
+    for block, tensors in blocks.items():
+        if len(set(map(module_of, tensors))) > 1 and place_of(block).layer is not None:
+            yield Fault(rule.finding("needed-block", block, needed_by=needed_by))
+        else:
+            yield from (
+                Fault(rule.finding("needed", module_of(name), tensor=name, needed_by=needed_by)) for name in tensors
+            )

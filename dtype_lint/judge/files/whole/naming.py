@@ -1,0 +1,51 @@
+"""Faults that the tensors' names show: a wrapper's part in them, and half of a low-rank pair."""
+
+import re
+from collections.abc import Iterator
+
+from dtype_lint.judge.files.whole.ends import class_named
+from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
+from dtype_lint.knowledge.anatomy import anatomy
+from dtype_lint.util.text import natural_key
+from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.resolve import Model
+
+
+def wrapped(facts: HeaderFacts, model: Model) -> Fault | None:
+    wrapper = re.compile(rf"(?<![^.])(?:{'|'.join(anatomy().wrapper_parts)})\.")
+    if not any(wrapper.search(model.local(weight.key)) for weight in model.weights):
+        return None
+    local = {name: model.local(name) for name in model.component.tensors}
+    found = {name: match[0] for name, own in local.items() if (match := wrapper.search(own))}
+    architecture = class_named(model, [r"\w+"])
+    if not found or not architecture:
+        return None
+    first = min(found, key=natural_key)
+    # A model may have a module of its own that is named `module` or `base_model`, beside others.
+    if len(found) < len(local) and not found[first].startswith("_"):
+        return None
+    finding = facts.rule("missing-weight").finding(
+        "wrapped",
+        module_of(first),
+        tensor=first,
+        count=len(found),
+        part=found[first].rstrip("."),
+        expected=wrapper.sub("", local[first]),
+        architecture=architecture,
+    )
+    return Fault(finding)
+
+
+def unpaired(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+    names = [name for name in model.component.tensors if "lora" in name]
+    for pair in anatomy().low_rank_pairs:
+        for own, other in (pair, pair[::-1]):
+            # Some methods have several matrices on one side, such as lora_B0 and lora_B1.
+            served = {name.rpartition(other)[0] for name in names if other in name}
+            for name in names:
+                stem, found, rest = name.rpartition(own)
+                if found and stem not in served and rest[:1] in ("", "."):
+                    absent = stem + other + rest
+                    yield Fault(
+                        facts.rule("missing-weight").finding("low-rank", module_of(absent), tensor=absent, partner=name)
+                    )

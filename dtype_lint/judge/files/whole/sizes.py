@@ -1,0 +1,78 @@
+"""Sizes that the config gives, where no pattern applies and the names leave no doubt about their meaning."""
+
+from collections.abc import Iterator, Mapping
+
+from dtype_lint.checkpoint.model import Config
+from dtype_lint.judge.files.whole.counts import Count, whole_number
+from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, how_widespread
+from dtype_lint.judge.files.whole.stacks import Stack, known_shape
+from dtype_lint.knowledge.anatomy import anatomy, ends_in
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+_MLP_INPUTS = ("mlp.up_proj.weight", "mlp.fc1.weight")
+
+
+def check(facts: HeaderFacts, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
+    for stack, count in counts.items():
+        if width := whole_number(count.config.get("hidden_size")):
+            yield from _kv_heads(facts, stack, count.config, width)
+            yield from _mlp_width(facts, stack, count.config, width)
+
+
+def tables(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+    """Those of positions, segments and distances."""
+    config, known = model.component.config, anatomy()
+    for table, keys in known.table_rows.items() if config.get("model_type") in known.exact_table_model_types else ():
+        key = next((key for key in keys if whole_number(config.get(key))), None)
+        for weight in model.weights if key else ():
+            is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
+            if key and is_table and weight.shape[0] != config[key]:
+                yield wrong_rows(facts, [weight], config[key], key)
+
+
+def _kv_heads(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
+    key = "num_key_value_heads"
+    heads, kv_heads = whole_number(config.get("num_attention_heads")), whole_number(config.get(key))
+    rivals = (value for name, value in config.items() if name != key and ends_in(name, anatomy().kv_settings))
+    if not heads or not kv_heads or any(rivals):
+        return
+    head_size = whole_number(config.get("head_dim")) or width // heads
+    queries = _alike(stack, ("self_attn.q_proj.weight",), width)
+    keys = _alike(stack, ("self_attn.k_proj.weight", "self_attn.v_proj.weight"), width)
+    if not queries or not keys or queries[0].shape[0] != heads * head_size:
+        return
+    # An architecture without grouped queries ignores the key, and has as many keys as queries.
+    if keys[0].shape[0] not in (kv_heads * head_size, heads * head_size):
+        yield wrong_rows(facts, keys, kv_heads * head_size, key)
+
+
+def _mlp_width(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
+    size, weights = whole_number(config.get("intermediate_size")), _alike(stack, _MLP_INPUTS, width)
+    if size and weights:
+        given = [value for key, value in config.items() if ends_in(key, anatomy().mlp_settings)]
+        # A gated MLP may hold both of its inputs in one matrix, which then has no gate_proj beside it.
+        is_fused = weights[0].shape[0] == 2 * size and not _alike(stack, ("mlp.gate_proj.weight",), width)
+        if weights[0].shape[0] not in given and not is_fused:
+            yield wrong_rows(facts, weights, size, "intermediate_size")
+
+
+def _alike(stack: Stack, names: tuple[str, ...], width: int) -> list[Weight]:
+    """The matrices of these names in all layers, if they have one shape and read the residual stream."""
+    weights = [parts[name] for _, parts in sorted(stack.layers.items()) for name in names if name in parts]
+    shapes = {known_shape(weight) or () for weight in weights}
+    return weights if len(shapes) == 1 and shapes.pop()[1:] == (width,) else []
+
+
+def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> Fault:
+    first = weights[0]
+    finding = facts.rule("shape-mismatch").finding(
+        "config",
+        first.module,
+        tensor=first.key,
+        stored=str(list(first.shape)),
+        needed=str([rows, first.shape[1]]),
+        keys=key,
+        also=how_widespread([weight.key for weight in weights]),
+    )
+    return Fault(finding, [weight.module for weight in weights])

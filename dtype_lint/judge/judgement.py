@@ -1,0 +1,213 @@
+"""From the facts about one source and one target to a Report."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.collect.survey import Survey
+from dtype_lint.judge import caveats, summaries
+from dtype_lint.judge.commands import command_line
+from dtype_lint.judge.deployment import adapter_serving, advisories, hardware
+from dtype_lint.judge.files import adapter, ignore_lists, loader_files, quantization_config, single_files
+from dtype_lint.judge.files.whole import check
+from dtype_lint.judge.ledger_entries import ledger_of
+from dtype_lint.judge.output import garbled, rescaled_copy
+from dtype_lint.judge.overflow import epsilons, measured, pattern_mismatch
+from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
+from dtype_lint.judge.quantization_advice import advice_for
+from dtype_lint.judge.questions import questions_of
+from dtype_lint.judge.values import marlin, quantization_cost, stored_values, token_rows, zeros
+from dtype_lint.judge.values.scales import fused, input_clipping, inversion, layout_faults, outliers, unusable
+from dtype_lint.numerics.formats import FP16
+from dtype_lint.numerics.targets import Target
+from dtype_lint.results.causes import Causes
+from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report
+from dtype_lint.results.ledger import Ledger
+from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
+from dtype_lint.results.verdict import verdict_of
+from dtype_lint.settings.options import Setup
+from dtype_lint.util.globs import ModuleGlobs
+from dtype_lint.util.text import natural_key
+from dtype_lint.util.urls import without_secrets
+
+Check = Callable[[Facts], Iterable[Finding]]
+
+# By the question that they answer. Each looks only at the facts, so their order changes nothing.
+CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
+    "files": (adapter.check, ignore_lists.check, loader_files.check, quantization_config.check, check.check),
+    "values": (
+        fused.check,
+        input_clipping.check,
+        layout_faults.check,
+        marlin.check_scales,
+        quantization_cost.check,
+        inversion.check,
+        outliers.check,
+        unusable.check,
+        stored_values.check,
+        token_rows.check,
+        zeros.check,
+    ),
+    "overflow": (epsilons.check, marlin.check_overflows, measured.check_overflows, pattern_mismatch.check),
+    "output": (garbled.check, measured.check_ranges, rescaled_copy.check),
+    "reference": (lambda facts: facts.reference.findings(facts) if facts.reference else (),),
+    # These are about the deployment, and not about the checkpoint.
+    None: (adapter_serving.check, hardware.check),
+}
+
+
+class _Judgement(NamedTuple):
+    sites: list[BoundedSite]
+    ledger: Ledger
+    findings: list[Finding]
+    reported: list[Finding]
+    silenced: list[Finding]
+    questions: dict[QuestionName, Question]
+
+
+def judge(survey: Survey, facts: Facts, *, only_source: bool) -> Report:
+    """`facts` are the survey's, for one target."""
+    target = facts.target
+    checkpoint = survey.checkpoint.for_target(target.name)
+    sites, ledger, findings, reported, silenced, questions = _judgement(survey, facts, only_source)
+    remarks = [*checkpoint.remarks, *single_files.remarks(facts), *caveats.remarks(facts), *survey.setup.remarks]
+    if survey.reference:
+        remarks += survey.reference.remarks()
+    if not survey.setup.base:
+        remarks += adapter.how_to_merge(facts, checkpoint.source, survey.setup.revision)
+    if survey.setup.revision and checkpoint.store.revision is None:
+        remarks.append("--revision has no effect on a source that is not on the Hub.")
+    serious = {finding.evidence for finding in findings if finding.severity != "note"}
+    if serious == {"advisory"} and ledger.is_settled and any(weight.scales for weight in facts.scans):
+        remarks.append(
+            "The file is clean: no stored value or scale is at fault. If the output is garbage, see the advisories."
+        )
+    return Report(
+        source=checkpoint.source,
+        revision=checkpoint.store.revision,
+        target=target.name,
+        verdict=verdict_of(questions, reported, silenced),
+        findings=reported,
+        coverage=ledger.coverage(sorted({evaluation.instance.pattern.id for evaluation in facts.bounds})),
+        target_reason=facts.target_reason,
+        limit=target.cast.max if target.cast else None,
+        files=facts.merge.adapter.component.files if facts.merge else checkpoint.weight_files,
+        quantized_as=sorted({weight.scheme for weight in facts.scans if weight.scheme}),
+        remarks=list(dict.fromkeys(remarks)),
+        silenced=len(silenced),
+        layers=summaries.layer_peaks(facts) or _layer_bounds(sites),
+        probe=summaries.probe_summary(facts),
+        run=summaries.run_summary(facts),
+        not_tried=caveats.not_tried(facts),
+        assumptions=list(caveats.assumptions(facts)),
+        probe_can_help=any(question.command for question in questions.values()),
+        reference=facts.reference.summary(facts) if facts.reference else None,
+        advice=None if facts.failure else advice_for(facts, findings),
+        incomplete=facts.failure,
+        base=survey.setup.base and without_secrets(survey.setup.base),
+        components=list(_component_verdicts(survey, facts, only_source)),
+        config=survey.setup.config,
+        questions=questions,
+    )
+
+
+def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
+    source, target, setup = survey.checkpoint.source, facts.target, survey.setup
+    sites = bounded_sites(facts)
+    ledger = ledger_of(facts, sites)
+    found = {question: [one for check in checks for one in check(facts)] for question, checks in CHECKS.items()}
+    found["overflow"] += _site_findings(facts, sites)
+    found[None] += advisories.check(facts, ledger)
+    faults = {name: sum(finding.severity != "note" for finding in found[name]) for name in QUESTIONS}
+    findings = adapter.traced_to_adapter(facts, [finding for group in found.values() for finding in group])
+    findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
+    causes = Causes(findings, facts.rules.causes_of)
+    reported, silenced = map(causes.fold, _sift(causes, setup, source, target, only_source))
+    questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
+    return _Judgement(sites, ledger, findings, reported, silenced, questions)
+
+
+def _component_verdicts(survey: Survey, together: Facts, only_source: bool) -> Iterator[ComponentVerdict]:
+    """Each model is judged again by itself, because some findings, such as advisories, name no module."""
+    target, checkpoint = together.target, survey.checkpoint
+    if len(together.models) + len(checkpoint.weightless_folders) < 2:
+        return
+    for model in together.models:
+        alone = _judgement(survey, survey.of_component(model).facts(target), only_source)
+        name = model.component.prefix.rstrip("/") or model.component.weight_set.label
+        yield ComponentVerdict(name, verdict_of(alone.questions, alone.reported, alone.silenced))
+    yield from (ComponentVerdict(folder or ".", "unproven") for folder in checkpoint.weightless_folders)
+
+
+def early_findings(unscanned: Survey, *, only_source: bool) -> list[Finding]:
+    """The errors and warnings that need no scan, and that the report for some target will show."""
+    shown: dict[tuple[str, str], Finding] = {}
+    for target in unscanned.targets:
+        facts = unscanned.facts(target)
+        findings = [*loader_files.check(facts), *adapter.check(facts), *check.check_headers(facts)]
+        causes = Causes(_in_order(findings, []), facts.rules.causes_of)
+        reported, _ = _sift(causes, unscanned.setup, unscanned.checkpoint.source, target, only_source)
+        shown |= {(each.module, each.message): each for each in causes.fold(reported) if each.severity != "note"}
+    return list(shown.values())
+
+
+def _site_findings(facts: Facts, sites: Sequence[BoundedSite]) -> Iterator[Finding]:
+    """Two patterns can describe one module and find the same fault. The second is then folded under the first."""
+    seen = set()
+    overflowed = {excess.peak.module for seen in facts.observations.values() for excess in seen.overflows}
+    for finding in (site.finding for site in sites if site.finding):
+        if finding.evidence == "reachable" and finding.module in overflowed:
+            continue  # it says that no input is known to get there, and one is
+        is_repeat = (finding.rule, finding.module) in seen
+        seen.add((finding.rule, finding.module))
+        yield replace(finding, derived_from=[*finding.derived_from, finding.module]) if is_repeat else finding
+
+
+def _with_place_of_overflow(finding: Finding, keep: ModuleGlobs) -> Finding:
+    """A kept module cannot overflow by itself, so its finding says where its output does."""
+    overflows = finding.limit == FP16.max and (finding.value or 0) > FP16.max
+    if overflows and finding.evidence != "stored" and finding.severity != "note" and keep.match(finding.module):
+        return replace(finding, message=f"{finding.message} where it is handed to a module that is not kept in fp32")
+    return finding
+
+
+def _in_order(findings: list[Finding], sites: Sequence[BoundedSite]) -> list[Finding]:
+    """Worst first, and then in the order of the forward pass where a pattern gives it, or else by name."""
+    order: dict[str, int] = {}
+    for site in sites if findings else ():
+        for name in (site.node.module, *(weight.module for weight in site.node.weights)):
+            order.setdefault(name, len(order))
+
+    def rank(finding: Finding) -> tuple[object, ...]:
+        severity = SEVERITIES.index(finding.severity)
+        if finding.evidence == "advisory":
+            return severity, 2, finding.rule
+        if finding.evidence == "reproduced" and finding.pattern is None:
+            return severity, 1, finding.rule  # the sort is stable, and these come in the order that they were met
+        place = bool(finding.module), order.get(finding.module, len(order)), natural_key(finding.module)
+        return severity, 0, place, finding.rule
+
+    return sorted(findings, key=rank)
+
+
+def _sift(causes: Causes, setup: Setup, source: str, target: Target, only_source: bool) -> tuple[list[int], list[int]]:
+    """The numbers of the findings to report, and of those that the user has silenced."""
+    accepted = (
+        setup.baseline.accepted(causes, source, target.name, only_source=only_source) if setup.baseline else set()
+    )
+    reported: list[int] = []
+    silenced: list[int] = []
+    for number, finding in enumerate(causes.findings):
+        (reported if setup.selection.wants(finding) and number not in accepted else silenced).append(number)
+    return reported, silenced
+
+
+def _layer_bounds(sites: Sequence[BoundedSite]) -> list[LayerPeak]:
+    peaks: dict[str, float] = {}
+    for site in sites:
+        if site.bound is not None:
+            name = site.node.layer or site.node.label
+            peaks[name] = max(site.bound, peaks.get(name, 0))
+    return [LayerPeak(name, peak, "bound") for name, peak in peaks.items()]

@@ -1,0 +1,1 @@
+"""Does the model still do its job?"""

@@ -1,0 +1,1 @@
+"""Does every intermediate value fit fp16?"""

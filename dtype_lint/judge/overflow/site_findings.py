@@ -1,0 +1,131 @@
+"""What to say of a site whose bound is past the limit. A loose bound is never a finding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.flow.bounds.evaluation import Evaluation
+from dtype_lint.flow.bounds.value import Value
+from dtype_lint.flow.graph import Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.judge.values.scales import decoded_with
+from dtype_lint.numerics.formats import FP16, Array
+from dtype_lint.results.findings import Finding
+from dtype_lint.scan.values import channel_profile
+from dtype_lint.util.globs import keep_fp32_flags
+from dtype_lint.util.text import counted, ratio
+
+
+@dataclass
+class Site:
+    evaluation: Evaluation
+    node: Node
+    value: Value
+    consumers: list[Node]
+
+    @property
+    def feeds_norms(self) -> bool:
+        return bool(self.consumers) and all(
+            isinstance(node.step, steps.RmsNorm | steps.LayerNorm) for node in self.consumers
+        )
+
+
+def overflow_finding(facts: Facts, site: Site) -> Finding | None:
+    value = site.value
+    if value.statistics is not None:
+        return _implied(facts, site, *value.statistics)
+    if value.witnesses is not None and (finding := _reproduced(facts, site)):
+        return finding
+    if value.attained is None or not _overflows(value.attained).any():
+        return None
+    if value.rows is not None:
+        row = int(value.rows[_finite(value.attained).argmax()])
+        return _finding(facts, site, "embedding-overflow", "token", value.attained, row=str(row))
+    if isinstance(site.node.step, steps.Affine):
+        return _finding(facts, site, "affine-overflow", "reachable", value.attained)
+    return _finding(facts, site, "norm-overflow", "reachable", value.attained)
+
+
+def _finite(values: Array) -> Array:
+    """Magnitudes, leaving out NaN and Inf: those come from a stored value, which has its own finding."""
+    return np.where(np.isfinite(values), np.abs(values), 0)
+
+
+def _overflows(values: Array) -> Array:
+    past: Array = _finite(values) >= FP16.overflow_edge
+    return past
+
+
+def _reproduced(facts: Facts, site: Site) -> Finding | None:
+    witnesses = site.value.witnesses
+    assert witnesses is not None
+    ordinary = _finite(witnesses.ordinary)
+    only_built = _overflows(witnesses.constructed) & ~_overflows(ordinary).any(axis=0)
+    if _overflows(ordinary).any():
+        image = witnesses.labels[int(ordinary.max(axis=1).argmax())]
+        others = f"; {int(only_built.sum()):,} more only on an image built for each" if only_built.any() else ""
+        return _finding(facts, site, "affine-overflow", "ordinary", ordinary.max(axis=0), image=image, others=others)
+    if only_built.any():
+        return _finding(facts, site, "affine-overflow", "constructed", witnesses.constructed)
+    return None
+
+
+def _implied(facts: Facts, site: Site, mean: Array, spread: Array) -> Finding | None:
+    rule = facts.rule("standardize-overflow")
+    deviations = rule.threshold("deviations")
+    reach = np.abs(mean) + deviations * spread
+    if _overflows(reach).any():
+        outcome, magnitudes = "overflow", reach
+    elif _finite(mean).max() > FP16.max * rule.threshold("mean-share"):
+        outcome, magnitudes = "close", mean
+    else:
+        return None
+    channel = int(_finite(magnitudes).argmax())
+    details = {"mean": float(mean[channel]), "spread": float(spread[channel]), "deviations": deviations}
+    return _finding(facts, site, rule.check.id, outcome, magnitudes, **details)
+
+
+def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, **details: Any) -> Finding:
+    node, magnitudes = site.node, _finite(values)
+    channel = int(magnitudes.argmax())
+    among_experts = isinstance(node.step, steps.Affine) and len(node.weights) > 1
+    module = site.evaluation.owner(node, channel).module if among_experts else node.module
+    if node.is_anonymous and node.inputs and node.inputs[0]:
+        module = node.inputs[0].module  # a constant factor belongs to the module before it
+    keep = _modules_to_keep(site)
+    fixes = [f"Run it in fp32, and tell dtype-lint so with:\n  {keep_fp32_flags(keep)}"] if keep else []
+    sources = [site.evaluation.owner(node, channel)] if among_experts else [*node.weights, *node.companions]
+    count = int(_overflows(magnitudes).sum())
+    return facts.rule(rule).finding(
+        outcome,
+        module,
+        channel=channel,
+        count=count,
+        value=magnitudes[channel],
+        limit=FP16.max,
+        keep_fp32=keep,
+        # A stored value that is too large explains a bound, but an input that overflows is worth showing too.
+        derived_from=[] if site.value.witnesses else [name for each in sources for name in decoded_with(each)],
+        profile=channel_profile(magnitudes),
+        first_fixes=fixes,
+        times=ratio(magnitudes[channel] / FP16.max),
+        channels=counted(count, "channel"),
+        use="Or use" if fixes else "Use",
+        **details,
+    )
+
+
+def _modules_to_keep(site: Site) -> list[str]:
+    """Those that keep the value in fp32 until it is small again."""
+    node = site.node
+    if isinstance(node.step, steps.Standardize):
+        return [node.module.rpartition(".")[0] or "*"]
+    if not isinstance(node.step, steps.Affine):
+        return []
+    if node.step.final:
+        return [node.module]
+    if not site.feeds_norms:
+        return []
+    return list(dict.fromkeys([node.module, *(consumer.module or "*" for consumer in site.consumers)]))

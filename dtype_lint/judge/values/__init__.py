@@ -1,0 +1,1 @@
+"""Does every stored value and scale fit?"""

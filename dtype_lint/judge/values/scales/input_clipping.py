@@ -1,0 +1,86 @@
+"""Input scales whose range is smaller than the activations that they will meet."""
+
+import math
+import re
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.knowledge.names import names
+from dtype_lint.numerics.formats import VANISHING_RATIO
+from dtype_lint.results.findings import Finding
+from dtype_lint.rulebook.writer import Writer
+from dtype_lint.scan.scales import ScaleTally
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for model in facts.models:
+        scales, types = facts.scales_in_use(model, "input"), set(model.component.model_types())
+        offset = 0 if types.isdisjoint(names().one_plus_gain) else 1
+        rule = facts.rule("scale-clips") if scales else None
+        # The experts of a layer share their norm.
+        norms: dict[Hashable, tuple[Weight | None, tuple[float, float] | None]] = {}
+        for weight, tally in scales:
+            key = weight.place[:3], weight.shape[-1:]
+            if key not in norms:
+                norm = _preceding_norm(model, weight, types)
+                gain = facts.scans[norm].vector if norm and norm in facts.scans else None
+                norms[key] = norm, None if gain is None else _output_sizes(gain.astype(float) + offset)
+            stated = [amax for modules, amax in facts.activation_amax if modules.match(weight.module)]
+            if rule and (finding := _judge(rule, weight, tally, stated[0] if stated else None, *norms[key])):
+                yield finding
+
+
+def _output_sizes(gain: np.ndarray) -> tuple[float, float]:
+    """The typical size of an RMSNorm's outputs, and the most that one can be."""
+    with np.errstate(all="ignore"):
+        return float(np.sqrt(np.square(gain).mean())), math.sqrt(gain.size) * float(np.abs(gain).max())
+
+
+def _preceding_norm(model: Model, weight: Weight, model_types: set[str]) -> Weight | None:
+    place = weight.place
+    if place.layer is None or not model_types.isdisjoint(names().norm_after_branch):
+        return None
+    for feed in names().norm_feeds:
+        if re.fullmatch(feed.feeds, place.role):
+            norm = next(filter(None, (model.by_module.get(f"{place.layer_name}.{name}") for name in feed.norms)), None)
+            if norm and norm.has_values and not norm.scheme and norm.shape == weight.shape[-1:]:
+                return norm
+    return None
+
+
+def _judge(
+    rule: Writer,
+    weight: Weight,
+    tally: ScaleTally,
+    stated: float | None,
+    norm: Weight | None,
+    sizes: tuple[float, float] | None,
+) -> Finding | None:
+    scale = tally.scale
+    stored = tally.high if scale.divides else tally.low
+    amax = scale.multiplier(stored) * scale.code_max
+    typical, ceiling = sizes or (0.0, math.inf)
+    if stated is not None and amax < stated * rule.threshold("share-of-stated"):
+        outcome, needed = "stated", stated
+    elif amax < typical * rule.threshold("share-of-gain") < math.inf:
+        outcome, needed = "norm", typical
+    elif 0 < (needed := min(ceiling, stated or math.inf)) <= amax / VANISHING_RATIO:
+        outcome = "vanishes"
+    else:
+        return None
+    return rule.finding(
+        outcome,
+        weight.module,
+        tensor=scale.tensor.name,
+        derived_from=[norm.name] if norm else [],
+        value=stored,
+        role=weight.part_name(scale.tensor.name),
+        amax=amax,
+        needed=needed,
+        norm=norm.module if norm else "",
+        wanted=scale.multiplier(needed / scale.code_max),
+    )

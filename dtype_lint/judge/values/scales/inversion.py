@@ -1,0 +1,93 @@
+"""Scales stored as their own reciprocal. Healthy multipliers are nearly all below 1, so an inverted one is large."""
+
+from collections.abc import Iterator, Mapping
+from statistics import median
+from typing import Any
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.values.scales import is_inverted_weight_scale
+from dtype_lint.judge.values.scales.evidence import is_not_too_wide, measured_peaks
+from dtype_lint.results.findings import Finding
+from dtype_lint.scan.scales import ScaleTally
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+_FEWEST_MATRICES = 5
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for model in facts.models:
+        inverted_weights = list(_weights(facts, model))
+        yield from inverted_weights
+        if facts.has_unread(model):
+            continue  # the others are judged by what is typical of the whole model
+        peaks = {} if inverted_weights else measured_peaks(facts, model)
+        yield from _activations(facts, list(facts.scales_in_use(model, "input")), peaks)
+        yield from _activations(facts, list(facts.scales_in_use(model, "kv")), peaks)
+
+
+def _stored(tally: ScaleTally) -> float:
+    """The stored value that gives the largest multiplier."""
+    return tally.low if tally.scale.divides else tally.high
+
+
+def _multiplier(tally: ScaleTally) -> float:
+    return tally.scale.multiplier(_stored(tally))
+
+
+def _smallest_amax(tally: ScaleTally) -> float:
+    return tally.scale.multiplier(tally.high if tally.scale.divides else tally.low) * tally.scale.code_max
+
+
+def _finding(facts: Facts, outcome: str, weight: Weight, tally: ScaleTally, **details: Any) -> Finding:
+    scale, multiplier = tally.scale, _multiplier(tally)
+    return facts.rule("scale-inverted").finding(
+        outcome,
+        weight.module,
+        tensor=scale.tensor.name,
+        value=_stored(tally),
+        role=weight.part_name(scale.tensor.name),
+        amax=multiplier * scale.code_max,
+        inverse=scale.code_max / multiplier,
+        reciprocal=1 / _stored(tally),
+        **details,
+    )
+
+
+def _weights(facts: Facts, model: Model) -> Iterator[Finding]:
+    # NVFP4's block scales look the same under both conventions.
+    direct = (item for item in facts.scales_in_use(model, "weight") if item[0].scheme not in ("nvfp4", "mlx-nvfp4"))
+    scales = [*facts.scales_in_use(model, "global"), *direct]
+    if not scales:
+        return
+    # Over 4-bit codes an inverted scale implies too little to stand out, unless most of the model is like it.
+    amaxes = [_smallest_amax(tally) for _, tally in scales]
+    usual = facts.rule("scale-inverted").threshold("typical-weight-amax")
+    model_wide = len(scales) >= _FEWEST_MATRICES and median(amaxes) > usual and not facts.has_unread(model)
+    for (weight, tally), amax in zip(scales, amaxes, strict=True):
+        if is_inverted_weight_scale(facts, tally) or (model_wide and tally.scale.code_max**2 / amax < usual < amax):
+            yield _finding(facts, "weight", weight, tally)
+
+
+def _activations(
+    facts: Facts, scales: list[tuple[Weight, ScaleTally]], peaks: Mapping[str, float]
+) -> Iterator[Finding]:
+    """A scale that is as large as the values that reached it is not inverted, however odd it looks."""
+    large = [
+        (weight, tally) for weight, tally in scales if _multiplier(tally) > 1 and not is_not_too_wide(tally, peaks)
+    ]
+    if not large:
+        return
+    rule = facts.rule("scale-inverted")
+    typical = median(_multiplier(tally) for _, tally in scales)
+    ordinary_inverse = large[0][1].scale.code_max / typical <= rule.threshold("ordinary-amax")
+    model_wide = typical > 1 and ordinary_inverse
+    for weight, tally in large:
+        multiplier = _multiplier(tally)
+        if model_wide:
+            outcome = "model" if typical > rule.threshold("harmful") else "model-mild"
+        elif multiplier >= rule.threshold("fatal"):
+            outcome = "input"
+        else:
+            outcome = "input-mild" if multiplier >= rule.threshold("harmful") else "outlier"
+        yield _finding(facts, outcome, weight, tally, typical=typical * tally.scale.code_max)

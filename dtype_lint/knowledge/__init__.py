@@ -1,0 +1,1 @@
+"""The tables in `rules/` that describe the world: tensor names, GPUs, engines and loaders."""

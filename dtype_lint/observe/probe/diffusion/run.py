@@ -1,0 +1,157 @@
+"""Probing one model of diffusers, from its config to an Observation."""
+
+import importlib
+import posixpath
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+import torch
+
+from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.probe.accounting import account_for_the_rest, loaded_without_running
+from dtype_lint.observe.probe.batches import Batch
+from dtype_lint.observe.probe.calibration import Calibration
+from dtype_lint.observe.probe.diffusion import safety_checker
+from dtype_lint.observe.probe.diffusion.autoencoders import Autoencoder, half_of
+from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
+from dtype_lint.observe.probe.diffusion.force_upcast import honour_force_upcast
+from dtype_lint.observe.probe.diffusion.inputs import TIMESTEPS
+from dtype_lint.observe.probe.diffusion.pipeline import (
+    AUTOENCODERS,
+    SAFETY_CHECKER,
+    Pipelines,
+    can_be_probed,
+    diffusers_class,
+    name_in_reports,
+)
+from dtype_lint.observe.probe.diffusion.steps import Steps
+from dtype_lint.observe.probe.failures import reason_to_skip
+from dtype_lint.observe.probe.forward import Forward
+from dtype_lint.observe.probe.model import LazyModel
+from dtype_lint.observe.probe.request import ProbeSettings
+from dtype_lint.observe.probe.result import CannotProbe, NonFiniteOutput
+from dtype_lint.observe.probe.run import keeping_findings, probe_name, quiet, record_stop, shared_state
+from dtype_lint.observe.probe.sources import WeightFile
+from dtype_lint.results.findings import Skipped
+from dtype_lint.scan.tally import WeightScan
+from dtype_lint.util.progress import Advance
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+_CLAMPING_CLASSES = ("FluxTransformer2DModel", "QwenImageTransformer2DModel")
+
+
+def probe_diffusion(
+    pipelines: Pipelines, model: Model, scans: Mapping[Weight, WeightScan], settings: ProbeSettings, advance: Advance
+) -> Observation:
+    """What stops the model is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
+    class_name = str(diffusers_class(model.component))
+    result = Observation(makes_images=class_name != SAFETY_CHECKER)
+    try:
+        if not can_be_probed(model.component):
+            raise CannotProbe(f"the probe has no inputs for the class {class_name!r}")
+        with quiet():
+            importlib.import_module("diffusers")  # This sets up its logger, which can be silenced only afterwards.
+        with quiet(), quiet("diffusers"), torch.inference_mode(), closing(WeightFile(pipelines.store, advance)) as file:
+            _probe(file, pipelines, model, class_name, scans, settings, result)
+    except Exception as error:
+        record_stop(result, model, error)
+    return result
+
+
+def _probe(
+    file: WeightFile,
+    pipelines: Pipelines,
+    model: Model,
+    class_name: str,
+    scans: Mapping[Weight, WeightScan],
+    settings: ProbeSettings,
+    result: Observation,
+) -> None:
+    from dtype_lint.observe.probe.diffusion.model import build
+
+    name = name_in_reports(model.component)
+    if settings.request.sounds:
+        result.unused_options.append("--audio")
+    if settings.request.prompts and class_name not in FAMILIES:
+        result.unused_options.append("--prompt")
+    own_code = _own_code(pipelines, model)
+    if class_name == SAFETY_CHECKER:
+        lazy = replace(safety_checker.build(model, eager_attention=settings.eager_attention), own_code=own_code)
+    else:
+        lazy = build(model, class_name, own_code)
+    result.loaded = loaded_without_running(lazy, model)
+    shared = shared_state(result, Calibration(model, scans, fp8_cache=False), settings)
+    forward, size = Forward(lazy, shared, settings.keep_fp32), None
+    with keeping_findings(result, shared):
+        if class_name == SAFETY_CHECKER:
+            _run(forward, safety_checker.waves(lazy.module, settings.request), file, result)
+        elif class_name in FAMILIES:
+            denoiser = FAMILIES[class_name](lazy.module.config)
+            _run(forward, Steps(lazy.module, denoiser, model, pipelines, result).waves(settings.request), file, result)
+            size = f"inputs of {denoiser.shape[-2]}x{denoiser.shape[-1]}, at {len(TIMESTEPS)} timesteps"
+        else:
+            autoencoder = Autoencoder(lazy.module, class_name)
+            _run(forward, autoencoder.waves(settings.request), file, result)
+            size = f"images of {autoencoder.side}x{autoencoder.side} pixels"
+            if (latents := autoencoder.latents()) is not None:
+                pipelines.latents[model] = latents
+    if class_name in AUTOENCODERS:
+        for excess in (*result.overflows, *result.near_misses):
+            excess.part = half_of(model.local(excess.peak.module))
+    result.used = file.used
+    if size:
+        result.fp16_assumptions.append(f"The probe ran {name} only on {size}. Larger images can give larger peaks.")
+        _note_fp16_behaviour(result, lazy, name, pipelines.index(model).get("_class_name"))
+    _note_gaps(result, lazy, model, settings)
+    account_for_the_rest(lazy, model, result, {})
+
+
+def _run(forward: Forward, waves: Iterable[list[Batch]], file: WeightFile, result: Observation) -> None:
+    for wave in waves:
+        errors = forward.run(wave, lambda request: request.source.read(file, request.rows))
+        for batch, error in zip(wave, errors, strict=True):
+            if isinstance(error, NonFiniteOutput):
+                result.non_finite = result.non_finite or error.first
+            elif error is None:
+                result.inputs += batch.labels
+            elif not (result.inputs or result.non_finite):
+                raise error
+            else:
+                result.skipped.append(Skipped(f"probe on {batch.labels[0]}", reason_to_skip(error)))
+
+
+def _own_code(pipelines: Pipelines, model: Model) -> str | None:
+    if "auto_map" in model.component.config:
+        return "the config's auto_map points to the repo's own code"
+    entry = pipelines.index(model).get(posixpath.basename(model.component.folder))
+    # The safety checker is listed under the package of its pipeline.
+    if isinstance(entry, list) and entry and entry[0] not in ("diffusers", "stable_diffusion", None):
+        return f"model_index.json takes its class from {entry[0]!r}"
+    return None
+
+
+def _note_gaps(result: Observation, lazy: LazyModel, model: Model, settings: ProbeSettings) -> None:
+    if lazy.own_code:
+        result.mark_as_stand_in(probe_name(model), lazy.own_code, f"diffusers' {type(lazy.module).__name__}")
+    if settings.eager_attention and result.score_overflows:
+        reason = "its attention scores pass the fp16 limit before they are scaled, and it ran only with fused attention"
+        result.skipped.append(Skipped(f"{probe_name(model)} with --attention eager", reason))
+
+
+def _note_fp16_behaviour(result: Observation, lazy: LazyModel, name: str, pipeline: object) -> None:
+    """What diffusers itself does about fp16."""
+    from dtype_lint.observe.probe.diffusion.model import kept_in_fp32
+
+    if kept := kept_in_fp32(lazy.module):
+        result.fp16_assumptions.append(
+            f"In {name}, {', '.join(kept)} stay in fp32, as diffusers loads them. model.half() would cast them to fp16."
+        )
+    if lazy.module.config.get("force_upcast"):
+        honour_force_upcast(result, lazy.module.config, name, pipeline)
+    if result.overflows and type(lazy.module).__name__ in _CLAMPING_CLASSES:
+        result.fp16_remarks.append(
+            f"In fp16, diffusers clamps the output of some blocks of {name} to the limit. "
+            "Where that removes an Inf, the image is changed and not black."
+        )

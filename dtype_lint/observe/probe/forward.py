@@ -1,0 +1,168 @@
+"""Running batches through the model while an observer watches every op."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from transformers.pytorch_utils import Conv1D
+
+from dtype_lint.flow.rows import Sample
+from dtype_lint.observe.prediction import Prediction, judge_prediction
+from dtype_lint.observe.probe import masks
+from dtype_lint.observe.probe.batches import Batch
+from dtype_lint.observe.probe.dispatch import Float32Mode, leaves
+from dtype_lint.observe.probe.heads import Predicts
+from dtype_lint.observe.probe.lockstep import Fetch, Lockstep, Request
+from dtype_lint.observe.probe.model import LazyModel
+from dtype_lint.observe.probe.observer import Observer, SharedState
+from dtype_lint.observe.probe.places import Frame, Places
+from dtype_lint.observe.probe.result import NonFiniteOutput
+from dtype_lint.observe.probe.sketcher import Sketcher
+from dtype_lint.observe.probe.tensors import Lazy, Narrow
+from dtype_lint.util.globs import KeptInFp32
+
+_TOWER_WORDS = ("vis", "audio", "image", "modal", "project")
+# The kinds of read, most urgent first. Every batch makes the common ones; only some make each of the others.
+_LOOKUP, _TOWER, _EXPERT, _COMMON = range(4)
+
+
+class Forward:
+    def __init__(
+        self,
+        model: LazyModel,
+        shared: SharedState,
+        keep: KeptInFp32,
+        predicts: Predicts | None = None,
+        on_output: Callable[[Batch, torch.nn.Module, Any], None] | None = None,
+    ) -> None:
+        """`on_output` is given what each module returns, the whole model included."""
+        self._on_output = on_output
+        self._predicts = predicts
+        self._model = model
+        self._shared = shared
+        self._kept = {module: keep.match(name) for module, name in model.names.items()}
+        self._kept_with_contents = {module: keep.match_with_contents(name) for module, name in model.names.items()}
+        self._current = threading.local()
+        self._positions = {name: position for position, name in enumerate(model.sources)}
+        self._towers = tuple(
+            f"{path}."
+            for path, _ in model.module.named_modules()
+            if any(word in path.rpartition(".")[2] for word in _TOWER_WORDS)
+        )
+
+    def run(self, batches: list[Batch], read: Fetch) -> list[BaseException | None]:
+        """One pass over the weights. Returns the error of each batch, if it had one."""
+        with self._hooks():
+            return Lockstep(read, self._urgency).run([partial(self._run_batch, batch) for batch in batches])
+
+    def _kind(self, request: Request) -> int:
+        source = request.source
+        if request.is_lookup:
+            return _LOOKUP
+        if source.name.startswith(self._towers):
+            return _TOWER
+        return _EXPERT if source.expert_number is not None or ".experts." in source.name else _COMMON
+
+    def _urgency(self, request: Request) -> Any:
+        """Reads that only some batches make are served first, so that those batches catch up with the others."""
+        source = request.source
+        # Within an expert, the gate and up projections come before the down projection.
+        within_layer = source.expert_number or 0, "down" in source.name
+        return self._kind(request), within_layer, self._positions.get(source.name, 0), request.rows or ()
+
+    @contextmanager
+    def _hooks(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for module in self._model.names:
+                stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                stack.enter_context(module.register_forward_hook(self._leave, with_kwargs=True))
+            yield
+
+    def _enter(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        frames = self._current.places.frames
+        kept = self._kept[module] or any(self._kept_with_contents[frame.module] for frame in frames)
+        frames.append(Frame(module, self._model.names[module], kept))
+        self._see_step("input", args, kwargs)
+
+    def _leave(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        first = next((leaf for leaf in leaves(output) if isinstance(leaf, torch.Tensor)), None)
+        if isinstance(first, Narrow) and module is not self._model.module:
+            with _disable_current_modes():
+                self._current.observer.module_output(first.held)
+        self._see_step("output", args, kwargs, output)
+        if self._on_output:
+            with _disable_current_modes():
+                self._on_output(self._current.batch, module, output)
+        self._current.places.frames.pop()
+
+    def _see_step(self, side: str, args: Any, kwargs: dict[str, Any], output: Any = None) -> None:
+        """Only for a module that is one step of a pattern. A norm that takes a second tensor also gates or adds."""
+        frame = self._current.places.frame
+        if not (frame.is_norm or type(frame.module) in (torch.nn.Linear, Conv1D)):
+            return
+        given = plain_tensors((args, kwargs))
+        values = given if side == "input" else plain_tensors(output)
+        if len(given) == len(values) == 1 and not isinstance(values[0], Lazy):
+            with _disable_current_modes():
+                self._current.observer.step_value(side, values[0])
+                if frame.is_norm and self._current.sketcher:
+                    self._current.sketcher.see(frame.name, side, values[0])
+
+    def _run_batch(self, batch: Batch, fetch: Fetch) -> None:
+        result, sample = self._shared.result, batch.sample
+        self._current.batch = batch
+        places = self._current.places = Places(batch)
+        observer = self._current.observer = Observer(places, self._shared)
+        sketcher = Sketcher(result.sketches, len(sample.ids)) if sample and batch.is_compared else None
+        self._current.sketcher = sketcher
+
+        def counting_fetch(request: Request) -> torch.Tensor:
+            if self._kind(request) == _COMMON:
+                observer.common_read()
+            return fetch(request)
+
+        module = self._model.module
+        with torch.inference_mode():
+            arguments = {key: _as_narrow(value) for key, value in batch.arguments.items()}
+            head = module.get_output_embeddings() if hasattr(module, "get_output_embeddings") else None
+            # `call` can run ops outside the model's own forward.
+            root = self._model.names[module]
+            places.frames += [Frame(module, root, self._kept[module])] if batch.call else []
+            with Float32Mode(counting_fetch, places, observer, head, sketcher):
+                output = batch.call() if batch.call else module(**arguments)
+            tensors = plain_tensors(output)
+            for tensor in tensors:
+                observer.model_output(tensor)
+            places.frames.append(Frame(module, root, kept_in_fp32=False))
+            if last := next(filter(None, map(observer.locate_non_finite, tensors)), None):
+                raise NonFiniteOutput(observer.non_finite or last)
+            if sample and sample.scored and self._predicts:
+                result.predictions += _predictions(output, sample, batch.whole_logits_from or 0, self._predicts)
+
+
+def plain_tensors(value: Any) -> list[torch.Tensor]:
+    held = (leaf.held if isinstance(leaf, Narrow) else leaf for leaf in leaves(value))
+    return [leaf for leaf in held if isinstance(leaf, torch.Tensor)]
+
+
+def _predictions(output: Any, sample: Sample, start: int, predicts: Predicts) -> Iterator[Prediction]:
+    """The last rows of the logits are those of the tokens from `start` on."""
+    tail = Sample(
+        sample.label, sample.ids[start:], range(sample.scored.start - start, sample.scored.stop - start), sample.is_chat
+    )
+    for logits in plain_tensors([getattr(output, key, None) for key in ("logits", "prediction_logits")]):
+        if logits.dim() == 3 and logits.shape[1] >= len(tail.ids) and logits.shape[2] > max(sample.ids):
+            rows = masks.without_mask(logits[0, -len(tail.ids) :]).numpy()
+            prediction = judge_prediction(tail, rows, predicts_next=predicts == "next_token")
+            yield replace(prediction, context=sample.ids[:start] + prediction.context)
+
+
+def _as_narrow(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return Narrow(value.to(torch.float32, copy=True)) if value.is_floating_point() else value.clone()

@@ -1,0 +1,70 @@
+"""The user's own inputs, read and validated before any weight is."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dtype_lint.errors import UsageError
+from dtype_lint.flow.rows import Sample
+from dtype_lint.observe.inputs import Prompt
+from dtype_lint.observe.probe.audio import Piece, pieces_of
+from dtype_lint.util.globs import KeptInFp32
+from dtype_lint.util.text import install_command
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    """Each input under the label that reports give it."""
+
+    prompts: dict[str, Prompt]
+    # Images are decoded when their turn comes, as all of them at once could fill the memory.
+    images: dict[str, Path]
+    sounds: dict[str, Piece]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each label comes among the user's inputs."""
+        return {label: number for number, label in enumerate([*self.prompts, *self.images, *self.sounds])}
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    request: ProbeRequest
+    keep_fp32: KeptInFp32
+    # How many times below the limit a value must stay.
+    headroom: float
+    fp8_cache: bool
+    # Whether any target is fp16, so that overflows matter.
+    narrow: bool
+    eager_attention: bool = False
+    fp16_norms: bool = False
+    # The built-in inputs of the numpy run. The first is compared with that run, module by module.
+    shared_samples: Sequence[Sample] = ()
+    compares: bool = False
+    judges_text: bool = False
+
+
+def make_request(prompts: dict[str, Prompt], images: list[Path], audio: list[Path]) -> ProbeRequest:
+    for package in ("torch", "transformers", "PIL"):
+        if importlib.util.find_spec(package) is None:
+            raise UsageError(f"--probe needs {package}; {install_command('probe')}")
+    for path in images:
+        read_image(path)
+    sounds = {label: piece for path in audio for label, piece in pieces_of(path).items()}
+    return ProbeRequest(prompts, {f"the image {path}": path for path in images}, sounds)
+
+
+def read_image(path: Path) -> "Image":
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as image:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as cause:
+        raise UsageError(f"{path}: cannot read the image: {getattr(cause, 'strerror', None) or cause}") from None

@@ -1,0 +1,209 @@
+"""What a run keeps of each value: its peak and where that is, and at the language head how well it predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dtype_lint.flow.fp32_modules import holders, stay_in_fp32
+from dtype_lint.flow.graph import SATURATING, Instance, Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.rows import Rows, Sample
+from dtype_lint.flow.shapes import part_sizes
+from dtype_lint.numerics.formats import FP16, Array
+from dtype_lint.observe.inputs import Samples
+from dtype_lint.observe.observation import Excess, ExcessKind, Exposure, Observation
+from dtype_lint.observe.prediction import judge_prediction
+from dtype_lint.observe.run.activations import absorbs
+from dtype_lint.observe.run.forward import Computed
+from dtype_lint.observe.run.scaled_values import scaled_peaks
+from dtype_lint.observe.sketch import sketch
+from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
+from dtype_lint.scan.values import channel_profile
+from dtype_lint.util.globs import ModuleGlobs
+
+# A finding may want a chart of the channels from this peak up.
+_PROFILED = FP16.max / 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What decides whether a value is too large."""
+
+    keep_fp32: ModuleGlobs
+    # How many times below the fp16 limit a value must stay.
+    headroom: float
+    eager_attention: bool
+    fp16_norms: bool
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The largest value of one step that would do harm as an Inf."""
+
+    peak: Peak
+    # Only where the peak is near the fp16 limit or past it.
+    profile: ChannelProfile | None
+
+
+class Observer:
+    def __init__(
+        self, instance: Instance, samples: Samples, limits: Limits, *, judges_text: bool, sketches: bool
+    ) -> None:
+        self._instance = instance
+        self._samples = samples
+        self._limits = limits
+        self._judges_text = judges_text
+        self._sketches = sketches
+        self._consumers = instance.consumers()
+        self._module_outputs = instance.module_outputs()
+        self._seen = Observation(remarks=list(samples.remarks), why_no_predictions=samples.text_test_gap)
+        self._measured: dict[ExcessKind, dict[int, Measurement]] = {"squares": {}, "scores": {}, "value": {}}
+        self._last: Node | None = None
+
+    @property
+    def saw_non_finite(self) -> bool:
+        return self._seen.non_finite is not None
+
+    def start(self, wave: Sequence[Sample]) -> None:
+        self._seen.inputs += [sample.label for sample in wave]
+
+    def keep_exposures(self, exposures: dict[int, Exposure]) -> None:
+        self._seen.exposures = exposures
+
+    def stop(self, reason: str) -> None:
+        name = f"the run after {self._last.label}" if self._last else "the run"
+        self._seen.skipped.append(Skipped(name, reason))
+
+    def observation(self) -> Observation:
+        """All that was seen so far, held against the fp16 limit."""
+        instance, limits = self._instance, self._limits
+        seen = replace(self._seen, overflows=[], near_misses=[], module_peaks={}, node_peaks={}, score_overflows={})
+        in_fp32 = stay_in_fp32(limits.keep_fp32, instance, _saturates)
+        is_in_fp16 = {"squares": limits.fp16_norms, "scores": limits.eager_attention, "value": True}
+        everything = ((index, kind) for kind, measured in self._measured.items() for index in measured)
+        for index, kind in sorted(everything, key=lambda entry: entry[0]):
+            node, measurement = instance.nodes[index], self._measured[kind][index]
+            peak = measurement.peak
+            if kind == "value":
+                name = node.label if node.is_anonymous else peak.module
+                seen.module_peaks[name] = max(peak.value, seen.module_peaks.get(name, 0))
+                seen.node_peaks[index] = peak
+            if node in in_fp32 if kind == "value" else limits.keep_fp32.match(node.module):
+                continue
+            if not is_in_fp16[kind]:
+                if kind == "scores" and peak.value >= FP16.overflow_edge:
+                    seen.score_overflows[peak.module] = peak
+            elif peak.value >= FP16.max / max(limits.headroom, 1):
+                modules = dict.fromkeys(holders(node, self._consumers) if kind == "value" else [node.module])
+                excess = Excess(peak, measurement.profile, (index, 0), modules, _is_residual(node), kind=kind)
+                (seen.overflows if peak.value >= FP16.overflow_edge else seen.near_misses).append(excess)
+            elif seen.peak is None or peak.value > seen.peak.value:
+                seen.peak = peak
+        return seen
+
+    def see(self, computed: Computed) -> None:
+        node, output, result = computed.node, computed.output, self._seen
+        self._last = node
+        result.used.update(node.all_weights)
+        if isinstance(node.step, steps.ScoreBias) or not output.values.size:
+            return
+        for name, value in scaled_peaks(self._instance.model, computed):
+            result.scaled_peaks[name] = max(value, result.scaled_peaks.get(name, 0))
+        if node.is_site:
+            highest, lowest = output.values.max(axis=0), output.values.min(axis=0)
+            if not np.isfinite([highest, lowest]).all():
+                row, channel = np.argwhere(~np.isfinite(output.values))[0].tolist()
+                result.non_finite = self._peak(node, output, row, channel, node.operation)
+                return
+            upwards, downwards = (self._is_harmful(node, highest.size, sign) for sign in (1, -1))
+            self._keep(self._measured["value"], node, output, highest * upwards, lowest * downwards, node.operation)
+        if computed.scores:
+            self._keep_magnitudes(self._measured["scores"], node, computed.scores, "attention scores")
+        if isinstance(node.step, steps.Norm):
+            given = computed.inputs[0]
+            mean = given.values.mean(axis=1, keepdims=True) if isinstance(node.step, steps.LayerNorm) else 0
+            squares = np.square(given.values - mean)
+            self._keep_magnitudes(self._measured["squares"], node, given.holding(squares), "square")
+            smallest = result.smallest_mean_squares.get(node.index, np.inf)
+            result.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
+        if isinstance(node.step, steps.Affine) and node.step.predicts and self._judges_text:
+            for sample, span in zip(output.tokens.samples, output.tokens.spans, strict=True):
+                if sample.scored and max(sample.ids) < output.values.shape[1]:
+                    predicts_next = node.step.predicts == "next_token" and output.tokens.decoder_start is None
+                    result.predictions.append(
+                        judge_prediction(sample, output.values[span], predicts_next=predicts_next)
+                    )
+        if self._sketches and output.tokens.samples[0] == self._samples.built_in[0]:
+            self._sketch(computed)
+
+    def _sketch(self, computed: Computed) -> None:
+        node, sketches = computed.node, self._seen.sketches
+        if computed.output.routing or node not in self._module_outputs:
+            return
+        first = computed.output.tokens.spans[0]
+        for side, rows in (("input", computed.inputs[0]), ("output", computed.output)):
+            sketches.setdefault((node.module, side), sketch(rows.values[first]))
+
+    def _is_harmful(self, node: Node, width: int, sign: int) -> Array:
+        """For each channel, whether an Inf of this sign would reach anything. tanh, ReLU and clamps absorb some."""
+        takers = self._consumers[node]
+        harmful = np.full(width, not takers)
+        for taker in takers:
+            sizes = (
+                part_sizes(taker.step, width, self._instance.settings) if isinstance(taker.step, steps.Split) else None
+            )
+            if sizes:
+                start = sum(sizes[: taker.part])
+                part = harmful.reshape(-1, sum(sizes))[:, start : start + sizes[taker.part]]
+                if part.size and self._consumers[taker]:
+                    part |= self._is_harmful(taker, part.size, sign).reshape(part.shape)
+            elif not (isinstance(taker.step, steps.Activation) and absorbs(taker.step, sign)):
+                harmful[:] = True
+        return harmful
+
+    def _keep_magnitudes(self, kept: dict[int, Measurement], node: Node, rows: Rows, op: str) -> None:
+        highest = rows.values.max(axis=0)
+        self._keep(kept, node, rows, highest, np.zeros_like(highest), op)
+
+    def _keep(
+        self, kept: dict[int, Measurement], node: Node, rows: Rows, highest: Array, lowest: Array, op: str
+    ) -> None:
+        magnitudes = np.maximum(highest, -lowest)
+        channel = int(magnitudes.argmax())
+        if not magnitudes[channel] > (kept[node.index].peak.value if node.index in kept else 0):
+            return
+        column = rows.values[:, channel]
+        row = int(column.argmax() if highest[channel] >= -lowest[channel] else column.argmin())
+        profile = channel_profile(magnitudes) if magnitudes[channel] >= _PROFILED else None
+        kept[node.index] = Measurement(self._peak(node, rows, row, channel, op), profile)
+
+    def _peak(self, node: Node, rows: Rows, row: int, channel: int, op: str) -> Peak:
+        value, module, tokens = abs(float(rows.values[row, channel])), node.module, rows.tokens
+        if rows.kept is not None and row >= rows.kept:
+            others = [
+                sample.label for sample, span in zip(tokens.samples, tokens.spans, strict=True) if span.stop > rows.kept
+            ]
+            return Peak(
+                value, module, op, channel, " or ".join(others[:3]) + " or a later input" * (len(others) > 3), None
+            )
+        if rows.routing:
+            expert = next(number for number, pairs in enumerate(rows.routing.by_expert) if row < pairs.stop)
+            module = node.weights[expert].module if len(node.weights) > 1 else module
+            row = int(rows.routing.token_rows[row])
+        if node.is_anonymous and isinstance(node.step, steps.Scale) and node.inputs[0] and not node.step.held_by:
+            module = node.inputs[0].module  # a constant factor belongs to the module before it
+        token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
+        return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
+
+
+def _saturates(node: Node) -> bool:
+    return isinstance(node.step, steps.Activation) and node.step.activation in SATURATING
+
+
+def _is_residual(node: Node) -> bool:
+    """A sum that takes in an earlier sum or an embedding, as each step of the residual stream does."""
+    streams = steps.Add | steps.Embedding | steps.Scale
+    return isinstance(node.step, steps.Add) and any(
+        source and isinstance(source.step, streams) for source in node.inputs
+    )

@@ -1,0 +1,36 @@
+"""Where a flow adds a branch to its residual stream."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dtype_lint.flow.graph import Node
+from dtype_lint.flow.pattern import steps
+
+
+class Branch(NamedTuple):
+    # Which input of the sum is the stream itself.
+    stream: int
+    # The linear layers whose outputs first reach the stream here.
+    linears: list[Node]
+
+
+def residual_sums(nodes: Sequence[Node]) -> dict[Node, Branch]:
+    """The sums in which one input was computed from another, as a branch is from the stream."""
+    # For each node, one bit for itself and for each node that it was computed from.
+    origins: dict[Node | None, int] = {}
+    waiting: list[Node] = []
+    sums = {}
+    for node in nodes:
+        origins[node] = 1 << node.index
+        for source in node.inputs:
+            origins[node] |= origins[source]
+        if isinstance(node.step, steps.Affine):
+            waiting.append(node)
+        elif isinstance(node.step, steps.Add):
+            for place, stream in enumerate(node.inputs):
+                others = (origins[other] for other in node.inputs if other != stream)
+                if stream and any(other >> stream.index & 1 for other in others):
+                    sums[node] = Branch(place, [each for each in waiting if origins[node] >> each.index & 1])
+                    waiting = [each for each in waiting if each not in sums[node].linears]
+                    break
+    return sums

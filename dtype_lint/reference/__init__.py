@@ -1,0 +1,20 @@
+"""Comparing a checkpoint with the model that it was made from (`--reference`)."""
+
+from concurrent.futures import Executor
+
+from dtype_lint.collect.downloads import Downloads
+from dtype_lint.collect.reference import OpenReference
+from dtype_lint.settings.options import Setup
+from dtype_lint.storage.store import Store
+from dtype_lint.weights.resolve import Model
+
+
+def open_reference(
+    setup: Setup, store: Store, models: list[Model], downloads: Downloads, executor: Executor
+) -> OpenReference:
+    """For `survey`. Most checks have no reference, so the rest of this folder is imported only here."""
+    from dtype_lint.reference.compare import Comparer
+    from dtype_lint.reference.pairing import paired_reference
+
+    assert setup.reference is not None
+    return Comparer(paired_reference(setup.reference, store, models, downloads, executor), setup)

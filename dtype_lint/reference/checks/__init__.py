@@ -1,0 +1,1 @@
+"""The findings and the summary that a comparison gives."""

@@ -1,0 +1,108 @@
+"""Tensors that were lost, added or reshaped since the reference."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.reference.weights.matching import Matching
+from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.results.findings import Finding
+from dtype_lint.util.text import natural_key
+from dtype_lint.weights.ends import ends_of
+from dtype_lint.weights.mlx_conventions import is_in_tower, is_text_only
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+
+def unpaired_tensors(facts: Facts, model: Model, reference: Model, weights: WeightComparison) -> Iterator[Finding]:
+    matching = weights.matching
+    yield from _reshaped(facts, matching)
+    yield from _resized(facts, model, matching)
+    if matching.is_ours_whole:
+        yield from _lost(facts, model, reference, matching)
+    if matching.is_theirs_whole and weights.relation != "rotated":
+        yield from _added(facts, model, matching)
+
+
+def _reshaped(facts: Facts, matching: Matching) -> Iterator[Finding]:
+    for ours, theirs in {pair.ours.weight: (pair.ours, pair.theirs) for pair in matching.reshaped}.values():
+        if ours.weight in facts.scans:
+            is_transposed = ours.shape == theirs.shape[::-1] and not ours.is_vector
+            yield facts.rule("tensors-differ").finding(
+                "transposed" if is_transposed else "reshaped",
+                ours.weight.module,
+                tensor=ours.weight.tensor.name,
+                ours=str(list(ours.weight.shape)),
+                theirs=str(list(theirs.weight.shape)),
+            )
+
+
+def _resized(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding]:
+    # 0 where there is no tokenizer to say which rows are in use.
+    tokens = max([model.vocabulary.learnt, *(number + 1 for number in model.vocabulary.added.values())])
+    for pair in matching.resized:
+        weight, rows, before = pair.ours.weight, pair.ours.stop, pair.theirs.stop
+        if weight in facts.scans and not weight.is_bias:
+            is_harmless = rows > before or (model.vocabulary.learnt and rows >= tokens)
+            yield facts.rule("tensors-differ").finding(
+                "padded" if is_harmless else "shortened",
+                weight.module,
+                tensor=weight.tensor.name,
+                ours=f"{rows:,}",
+                theirs=f"{before:,}",
+            )
+
+
+def _lost(facts: Facts, model: Model, reference: Model, matching: Matching) -> Iterator[Finding]:
+    paired = {pair.theirs.weight for pair in (*matching.pairs, *matching.reshaped, *matching.undecodable)}
+    stacks = {weight.place.stack for weight in paired if weight.place.layer is not None}
+    classes = [each.component.config.get("architectures") for each in (model, reference)]
+    is_other_class = all(classes) and classes[0] != classes[1]
+    for container, group in _by_container((part.weight for part in matching.lost), paired):
+        first, outcome = group[0], "lost"
+        # A stack of draft layers has a few tensors beside its layers.
+        layered = [each for each in group if each.place.layer is not None]
+        if layered and all(map(reference.is_draft, layered)):
+            outcome = "lost-draft"
+        elif is_text_only(model) and all(map(is_in_tower, group)):
+            outcome = "lost-in-mlx"
+        elif is_other_class and first.place.stack not in stacks and first not in ends_of(reference).embeddings:
+            outcome = "lost-with-class"
+        holders = (name for each in group for name in (each.module, each.place.expert_name, each.place.layer_name))
+        name, tensor = (model.component.prefix + reference.local(each) for each in (container, first.name))
+        yield facts.rule("tensors-differ").finding(
+            outcome,
+            name,
+            tensor=tensor,
+            derived_from=dict.fromkeys(model.component.prefix + reference.local(each) for each in holders if each),
+            count=len(group),
+            what=_described(name, tensor, group),
+        )
+
+
+def _added(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding]:
+    # One that cannot be decoded is already listed as not checked.
+    added = [part.weight for part in matching.added if part.weight in facts.scans and part.weight.has_values]
+    for container, group in _by_container(added, set(model.weights) - set(added)):
+        tensor = group[0].tensor.name
+        what = _described(container, tensor, group)
+        yield facts.rule("tensors-differ").finding("added", container, tensor=tensor, count=len(group), what=what)
+
+
+def _by_container(weights: Iterable[Weight], others: Iterable[Weight]) -> Iterator[tuple[str, list[Weight]]]:
+    """Grouped by the largest module that holds none of the others, so that a whole tower or layer is named once."""
+    shared = {name for weight in others if not weight.is_buffer for name in _holders(weight)}
+    groups = defaultdict(list)
+    for weight in sorted(set(weights), key=lambda each: natural_key(each.name)):
+        groups[next((name for name in _holders(weight) if name not in shared), weight.module)].append(weight)
+    for container, group in groups.items():
+        yield group[0].module if len(group) == 1 else container, group
+
+
+def _holders(weight: Weight) -> Iterator[str]:
+    return accumulate(weight.module.split("."), lambda outer, inner: f"{outer}.{inner}")
+
+
+def _described(container: str, tensor: str, group: list[Weight]) -> str:
+    return tensor if len(group) == 1 else f"{len(group):,} weights under {container}"

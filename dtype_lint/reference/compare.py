@@ -1,0 +1,118 @@
+"""Comparing each model of a source with its reference, and handing the results to the core."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+
+from dtype_lint.checkpoint.folder import Folder
+from dtype_lint.collect.facts import Facts
+from dtype_lint.collect.reference import OpenReference
+from dtype_lint.flow.bind import bind
+from dtype_lint.flow.graph import Instance
+from dtype_lint.reference.checks import outputs as output_checks
+from dtype_lint.reference.checks import weights as weight_checks
+from dtype_lint.reference.checks.summary import reference_summary
+from dtype_lint.reference.files.compare import compare_files, compare_pipeline_files
+from dtype_lint.reference.files.config import Flows
+from dtype_lint.reference.files.result import FileComparison, Folders
+from dtype_lint.reference.outputs.compare import Side, compared_outputs
+from dtype_lint.reference.result import Reference, ReferenceComparison
+from dtype_lint.reference.weights.compare import Sides, compare_weights, pairs_to_read
+from dtype_lint.reference.weights.limits import Limits
+from dtype_lint.reference.weights.matching import match
+from dtype_lint.reference.weights.mlx import allow_for_mlx
+from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
+from dtype_lint.results.outputs import OutputSummary
+from dtype_lint.scan.scanner import Scanner
+from dtype_lint.settings.options import Setup
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+
+class Comparer(OpenReference):
+    def __init__(self, reference: Reference, setup: Setup) -> None:
+        self.reference = reference
+        self._setup = setup
+
+    def compare(self, model: Model, chosen: Sequence[Weight], instances: Sequence[Instance], scanner: Scanner) -> None:
+        reference = self.reference
+        if model in reference.models and chosen:
+            reference.comparisons[model] = _compared_model(model, chosen, instances, reference, scanner, self._setup)
+
+    def confirm_unchanged(self) -> None:
+        self.reference.checkpoint.store.confirm_unchanged()
+
+    def outputs(self, model: Model) -> OutputSummary | None:
+        comparison = self.reference.comparisons.get(model)
+        return comparison.outputs if comparison else None
+
+    def gaps(self, models: Sequence[Model]) -> Iterator[Skipped]:
+        for model in models:
+            if model not in self.reference.models:
+                yield Skipped(model.component.weight_set.label, "the reference has no model to compare it with")
+        for comparison in self.reference.only_for(models).comparisons.values():
+            yield from comparison.gaps
+
+    def findings(self, facts: Facts) -> Iterator[Finding]:
+        reference = self.reference.only_for(facts.models)
+        yield from output_checks.check(facts, reference)
+        yield from weight_checks.check(facts, reference)
+
+    def summary(self, facts: Facts) -> ReferenceSummary:
+        return reference_summary(facts, self.reference.only_for(facts.models))
+
+    def remarks(self) -> list[str]:
+        return list(self.reference.checkpoint.store.remarks())
+
+
+def reference_behind(opened: OpenReference | None) -> Reference | None:
+    """For the folders above this one, which may see more than the core does."""
+    return opened.reference if isinstance(opened, Comparer) else None
+
+
+def comparisons_behind(opened: OpenReference | None) -> Mapping[Model, ReferenceComparison]:
+    reference = reference_behind(opened)
+    return reference.comparisons if reference else {}
+
+
+def _compared_model(
+    model: Model,
+    chosen: Sequence[Weight],
+    instances: Sequence[Instance],
+    reference: Reference,
+    scanner: Scanner,
+    setup: Setup,
+) -> ReferenceComparison:
+    other = reference.models[model]
+    flows = instances, bind(setup.rules.patterns_for(other.component.model_types()), other, other.weights)
+    weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
+    ours, is_whole = Side(model, scanner.store), len(chosen) == len(model.weights)
+    outputs = compared_outputs(ours, reference, weights, setup, scanner.executor, is_whole=is_whole)
+    folders = Folders(
+        Folder(scanner.store, model.component.folder),
+        Folder(reference.checkpoint.store, other.component.folder),
+        FileComparison(),
+    )
+    if not weights.is_another_model:
+        compare_files(folders, model, other, flows, weights)
+        # The parts of a pipeline that have no weights are reported once, with its first model.
+        root = posixpath.dirname(model.component.folder)
+        beside = [each for each in reference.models if posixpath.dirname(each.component.folder) == root]
+        if len(beside) > 1 and model is beside[0]:
+            compare_pipeline_files(folders)
+    return ReferenceComparison(reference=other, weights=weights, outputs=outputs, files=folders.result)
+
+
+def _compared_weights(
+    model: Model, chosen: Sequence[Weight], flows: Flows, reference: Reference, scanner: Scanner, setup: Setup
+) -> WeightComparison:
+    other = reference.models[model]
+    transposed = {weight for each in flows[1] for node in each.nodes if node.transposed for weight in node.weights}
+    matching = match(model, other, transposed)
+    allow_for_mlx(matching, model, other)
+    pairs = pairs_to_read(matching, set(chosen))
+    size = sum(span.end - span.begin for pair in pairs for part in (pair.ours, pair.theirs) for span in part.spans())
+    limits = Limits(setup.rules.check("weight-differs").threshold)
+    with setup.progress(f"Comparing with {reference.checkpoint.source}", size) as advance:
+        sides = Sides(scanner.store, reference.checkpoint.store, scanner.executor, advance)
+        return compare_weights(model, flows[0], matching, pairs, limits, sides)

@@ -1,0 +1,1 @@
+"""Comparing what the two models give for the same inputs."""

@@ -1,0 +1,79 @@
+"""Comparing the outputs that the probe got from two checkpoints. Importing this file loads torch."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from dtype_lint.observe.probe.batches import ChooseTexts
+from dtype_lint.observe.probe.outputs import CannotBuildFirst, Output, outputs_of_both
+from dtype_lint.observe.probe.request import ProbeRequest
+from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.reference.outputs.distance import (
+    MAX_LOGITS,
+    CannotStart,
+    FailsToRun,
+    NotComparable,
+    OutputDistance,
+    Trace,
+    combined,
+    likeness,
+)
+from dtype_lint.results.outputs import OutputSummary
+from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import Progress
+from dtype_lint.weights.resolve import Model
+
+
+@dataclass
+class _Modality:
+    """What was compared of text, of images or of audio."""
+
+    distance: OutputDistance = field(default_factory=OutputDistance)
+    inputs: list[str] = field(default_factory=list)
+    rows: int = 0
+
+
+def compare_by_probe(
+    sides: Sequence[tuple[Model, Store]],
+    request: ProbeRequest,
+    choose_texts: ChooseTexts,
+    parting: float,
+    progress: Progress,
+) -> OutputSummary:
+    modalities: dict[str, _Modality] = defaultdict(_Modality)
+    compared: set[str] = set()
+    reference_failures: list[str] = []
+
+    def take(our_outputs: list[Output], their_outputs: list[Output]) -> None:
+        for ours, theirs in zip(our_outputs, their_outputs, strict=True):
+            # A plain image can make a healthy model divide zero by zero.
+            if theirs.failure or theirs.values is None or not np.isfinite(theirs.values).all():
+                reference_failures.append(theirs.failure or "it holds NaN or Inf")
+                continue
+            if ours.failure:
+                raise FailsToRun(f"only the reference runs on {ours.label}: {ours.failure}")
+            modality = modalities[ours.modality]
+            modality.distance.add(_trace(ours), _trace(theirs))
+            modality.inputs.append(f"the last {ours.rows:,} tokens of {ours.label}" if ours.is_end else ours.label)
+            modality.rows += ours.rows
+            compared.add(ours.label)
+
+    try:
+        outputs_of_both(sides, request, choose_texts, likeness, MAX_LOGITS, progress, take)
+    except CannotBuildFirst as problem:
+        raise CannotStart(f"the probe cannot run this checkpoint: {problem}") from None
+    except CannotProbe as problem:
+        raise NotComparable(f"the probe cannot run both models: {problem}") from None
+    if not modalities:
+        raise NotComparable(f"the reference gives no usable output: {reference_failures[0]}")
+    summaries = [replace(each.distance.summary(each.inputs, parting), tokens=each.rows) for each in modalities.values()]
+    left_out = [label for label in request.prompts if label not in compared] if "text" in modalities else []
+    return replace(combined(summaries), left_out=left_out)
+
+
+def _trace(output: Output) -> Trace:
+    assert output.values is not None
+    return Trace(output.values, output.kind == "logits", output.layers, has_scores=output.kind == "scores")

@@ -1,0 +1,1 @@
+"""Comparing the weights, and explaining their differences."""

@@ -1,0 +1,212 @@
+"""Comparing all the weights of a model with those of its reference."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from statistics import median
+
+import numpy as np
+
+from dtype_lint.flow.graph import Instance
+from dtype_lint.reference.weights.cancelling import Balance, balance_layer
+from dtype_lint.reference.weights.diagnosis import Diagnosis
+from dtype_lint.reference.weights.limits import Limits, is_quantized
+from dtype_lint.reference.weights.links import Links, links_of
+from dtype_lint.reference.weights.matching import Matching
+from dtype_lint.reference.weights.measure import UNRELATED, Measurement, measure
+from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.rescaling import RescaleFit
+from dtype_lint.reference.weights.result import Relation, WeightComparison, WeightError
+from dtype_lint.results.findings import Skipped
+from dtype_lint.storage.store import Store
+from dtype_lint.util.text import counted, natural_key, some
+from dtype_lint.weights.reader import TensorReader
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Undecodable, Weight
+
+_BATCH_VALUES = 16 << 20
+_BATCH_PAIRS = 256
+# Each holds a band of up to 64 MB.
+_BANDED_AT_ONCE = 2
+# A rotation keeps the length of a matrix, but for quantization and the centring of the embedding.
+_SAME_LENGTH = 0.1
+_UNCERTAIN = ("unexplained", "unrelated", "changed", "unpaired-factors")
+
+
+@dataclass(frozen=True)
+class Sides:
+    ours: Store
+    theirs: Store
+    executor: Executor
+    on_bytes: Callable[[int], None]
+
+
+def pairs_to_read(matching: Matching, chosen: Collection[Weight]) -> list[Pair]:
+    """Layer by layer. Nothing is read of a reference whose names and shapes show it to be another model."""
+    pairs = [] if matching.is_another_shape else [pair for pair in matching.pairs if pair.ours.weight in chosen]
+    return sorted(pairs, key=_layer)
+
+
+def compare_weights(
+    model: Model, instances: Sequence[Instance], matching: Matching, pairs: Sequence[Pair], limits: Limits, sides: Sides
+) -> WeightComparison:
+    if matching.is_another_shape:
+        if not _has_same_shapes(matching):
+            return WeightComparison("other-shapes", matching)
+        gap = Skipped(model.component.weight_set.label, "it was not compared, because the reference has other names")
+        return WeightComparison("other-names", matching, gaps=[gap])
+    links, rescale = links_of(model, instances), RescaleFit(instances, limits.threshold("factor"))
+    diagnosis, gaps = _diagnose(pairs, links, limits, sides, rescale.see)
+    as_stored = {each.measured.pair.ours: each.measured.error for each in diagnosis.balances}
+    rescale.solve()
+    stream_factor = diagnosis.stream_factor
+    if diagnosis.differences and (factors := rescale.factors()):
+        undone = [
+            Pair(replace(pair.ours, undone=tuple(factors.get(pair.ours.weight, ()))), pair.theirs) for pair in pairs
+        ]
+        second, second_gaps = _diagnose(undone, links, limits, sides, lambda _: None)
+        if len(second.differences) < len(diagnosis.differences):
+            diagnosis, gaps, stream_factor = second, second_gaps, rescale.stream_factor() * second.stream_factor
+    balances, gaps = diagnosis.balances, [*_not_compared(matching), *gaps]
+    relation = _relation(model, balances, diagnosis, links)
+    differences = list(diagnosis.differences.values())
+    if relation == "other-values":
+        return WeightComparison(relation, matching, gaps=gaps)
+    if relation == "rotated":
+        reason = "a rotation changed them, so only the outputs can be compared with the reference"
+        unchanged = [each for each in balances if each.measured.error <= limits.error(each.measured.pair)]
+        gaps.append(Skipped(counted(len(balances) - len(unchanged), "weight"), reason))
+        balances, differences = unchanged, []
+    elif relation == "retrained":
+        differences = [each for each in differences if each.cause in ("nibbles", "transposed", "zero-points", "copy")]
+    errors = []
+    for balance in balances:
+        pair, error = balance.measured.pair, diagnosis.error(balance)
+        errors.append(WeightError(pair.ours, error, as_stored.get(pair.ours, error), is_quantized(pair)))
+    norm_inputs = {stream_factor, *rescale.norm_input_factors()}
+    return WeightComparison(relation, matching, errors, differences, gaps, stream_factor, norm_inputs)
+
+
+def _diagnose(
+    pairs: Sequence[Pair], links: Links, limits: Limits, sides: Sides, see: Callable[[Measurement], None]
+) -> tuple[Diagnosis, list[Skipped]]:
+    """`see` is given each measurement while it still has the factors of its rows and columns."""
+    gaps: list[Skipped] = []
+    balances: list[Balance] = []
+    with np.errstate(all="ignore"):
+        for _, group in groupby(_measure_all(pairs, sides, gaps), key=lambda each: _layer(each.pair)):
+            layer = list(group)
+            for measured in layer:
+                see(measured)
+            balances += balance_layer(layer, links, limits)
+        return Diagnosis(balances, links, limits), gaps
+
+
+def _not_compared(matching: Matching) -> Iterator[Skipped]:
+    for pair in matching.undecodable:
+        if reason := pair.theirs.weight.skip_reason:
+            yield Skipped(pair.ours.label, f"it was not compared, because the reference's cannot be decoded: {reason}")
+    if weights := sorted({part.weight.name for part in matching.rearranged}, key=natural_key):
+        reason = f"not compared with the reference, because MLX stores them in another form: {some(weights)}"
+        yield Skipped(counted(len(weights), "weight"), reason)
+    if matching.added and not matching.is_theirs_whole:
+        reason = "not compared, because the reference is only a part of a model, or lacks a shard"
+        yield Skipped(counted(len(matching.added), "weight"), reason)
+    if matching.lost and not matching.is_ours_whole:
+        reason = "not found here, and this may be only a part of a model"
+        yield Skipped(f"{counted(len(matching.lost), 'weight')} of the reference", reason)
+
+
+def _has_same_shapes(matching: Matching) -> bool:
+    ours, theirs = (Counter(part.shape for part in parts) for parts in (matching.added, matching.lost))
+    return bool(ours) and ours == theirs and not matching.reshaped
+
+
+def _layer(pair: Pair) -> tuple[str, int]:
+    place = pair.ours.weight.place
+    return place.stack, -1 if place.layer is None else place.layer
+
+
+def _measure_all(pairs: Sequence[Pair], sides: Sides, gaps: list[Skipped]) -> Iterator[Measurement]:
+    banded = threading.Semaphore(_BANDED_AT_ONCE)
+
+    def measure_batch(batch: list[Pair]) -> list[Measurement | Skipped]:
+        in_bands = any(pair.ours.is_read_in_bands or pair.theirs.is_read_in_bands for pair in batch)
+        with (
+            banded if in_bands else nullcontext(),
+            sides.ours.reader(span for pair in batch for span in pair.ours.spans()) as ours,
+            sides.theirs.reader(span for pair in batch for span in pair.theirs.spans()) as theirs,
+            np.errstate(all="ignore"),
+        ):
+            return [
+                _try(pair, TensorReader(ours, sides.on_bytes), TensorReader(theirs, sides.on_bytes)) for pair in batch
+            ]
+
+    for result in chain.from_iterable(sides.executor.map(measure_batch, _batches(pairs))):
+        if isinstance(result, Skipped):
+            gaps.append(result)
+        else:
+            yield result
+
+
+def _try(pair: Pair, ours: TensorReader, theirs: TensorReader) -> Measurement | Skipped:
+    try:
+        measured = measure(pair, ours, theirs)
+    except Undecodable as problem:
+        return Skipped(pair.ours.label, f"it was not compared with the reference: {problem}")
+    if math.isfinite(measured.error + measured.residual + measured.factor):
+        return measured
+    return Skipped(
+        pair.ours.label, "it was not compared with the reference: one of them holds NaN, Inf or a huge value"
+    )
+
+
+def _batches(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+    batch: list[Pair] = []
+    size = 0
+    for pair in pairs:
+        batch.append(pair)
+        size += math.prod(pair.ours.shape)
+        if size >= _BATCH_VALUES or len(batch) >= _BATCH_PAIRS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _relation(model: Model, balances: Sequence[Balance], diagnosis: Diagnosis, links: Links) -> Relation:
+    uncertain = {each for each, difference in diagnosis.differences.items() if difference.cause in _UNCERTAIN}
+    matrices = [each for each in balances if not each.measured.pair.ours.is_vector]
+    if not uncertain.intersection(matrices):
+        return "same"
+    is_widespread = len(uncertain.intersection(matrices)) > max(len(matrices) / 2, 2)
+    if _declares_rotation(model) or (is_widespread and _looks_rotated(balances, links)):
+        return "rotated"
+    # An exporter that scrambles every matrix still copies the ones that it does not quantize.
+    copied = [each for each in matrices if not is_quantized(each.measured.pair)]
+    if any(each not in uncertain for each in copied):
+        return "same"
+    if is_widespread and median(each.residual for each in matrices) > UNRELATED:
+        return "other-values"
+    plain = [each for each in balances if not is_quantized(each.measured.pair)]
+    changed = sum(each.measured.error > 0 for each in plain)
+    return "retrained" if copied and changed > max(len(plain) / 2, 2) else "same"
+
+
+def _declares_rotation(model: Model) -> bool:
+    quantization = model.component.config.get("quantization_config")
+    return isinstance(quantization, dict) and bool(quantization.get("transform_config"))
+
+
+def _looks_rotated(balances: Sequence[Balance], links: Links) -> bool:
+    """The norms' gains were moved into the matrices, and the matrices that no norm feeds kept their lengths."""
+    norms = [each for each in balances if each.feeds and each.measured.pair.ours.is_vector]
+    lengths = [each.measured.growth for each in balances if each.measured.pair.ours.weight in links.writers]
+    if not (norms and lengths and all(each.is_ones for each in norms)) or all(each.was_ones for each in norms):
+        return False
+    return median(abs(growth - 1) for growth in lengths) < _SAME_LENGTH

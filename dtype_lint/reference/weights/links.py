@@ -1,0 +1,140 @@
+"""Which modules can trade a factor without changing what the model computes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.knowledge.advice_names import advice_names
+from dtype_lint.knowledge.names import names
+from dtype_lint.knowledge.reference_names import reference_names
+from dtype_lint.weights.ends import ends_of, is_tied, text_config
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+_PROJECTOR = re.compile(r"projector|connector|aligner|merger|embedding_projection")
+_LOGIT_FACTOR = re.compile(r"logits?_scal|lm_head_multiplier")
+
+
+@dataclass
+class Links:
+    # For a matrix: the norm or the matrix whose outputs, channel by channel, are its inputs.
+    feeders: dict[Weight, Weight] = field(default_factory=dict)
+    # What each norm adds to its weight to get its gain.
+    gain_offsets: dict[Weight, float] = field(default_factory=dict)
+    embeddings: set[Weight] = field(default_factory=set)
+    # Those whose outputs are added to the residual stream.
+    writers: set[Weight] = field(default_factory=set)
+    # Those that may bring images or sound into the stream, and may therefore be rescaled with it.
+    tower_outputs: set[Weight] = field(default_factory=set)
+    # The last norm, where the head is the embedding itself and no setting scales the logits.
+    norm_before_tied_head: Weight | None = None
+    # The size of an attention head, and of all value heads together. 0 where the config does not say.
+    head_size: int = 0
+    value_size: int = 0
+
+
+def links_of(model: Model, instances: Sequence[Instance]) -> Links:
+    links = Links(embeddings=set(ends_of(model).embeddings))
+    # A graph does not hold the weights that were left out or cannot be decoded, but their names are known.
+    whole = [instance for instance in instances if not any(node.missing for node in instance.nodes)]
+    described = {weight for instance in whole for weight in instance.weights}
+    _from_names(links, model, [weight for weight in model.by_module.values() if weight not in described])
+    for instance in instances:
+        _from_graph(links, instance)
+    links.writers |= _position_tables(model, links.embeddings)
+    towers = set(advice_names().towers)
+    in_towers = {weight for weight in model.weights if not towers.isdisjoint(weight.module.split("."))}
+    links.writers -= in_towers
+    links.tower_outputs = {weight for weight in in_towers if _PROJECTOR.search(weight.module)}
+    config = text_config(model.component)
+    hidden, heads, shared, size = (
+        value if isinstance(value := config.get(key), int) and value > 0 else 0
+        for key in ("hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim")
+    )
+    links.head_size = size or (hidden // heads if heads else 0)
+    links.value_size = links.head_size * (shared or heads)
+    if is_tied(model.component) and not ends_of(model).heads and not any(map(_LOGIT_FACTOR.search, config)):
+        last = [weight for weight in links.gain_offsets if weight.place.layer is None and not weight.is_bias]
+        if len(last) == 1 and "CausalLM" in str(model.component.config.get("architectures")):
+            links.norm_before_tied_head = last[0]
+    return links
+
+
+def _position_tables(model: Model, embeddings: set[Weight]) -> set[Weight]:
+    """The tables beside a token embedding whose rows are added to its rows, as GPT-2's `wpe`."""
+    beside = {(each.module.rpartition(".")[0], each.shape[1:]) for each in embeddings}
+    return {
+        weight
+        for weight in model.weights
+        if (weight.module.rpartition(".")[0], weight.shape[1:]) in beside
+        and weight not in embeddings
+        and names().is_lookup_table(weight.module)
+        and "per_layer" not in weight.module
+    }
+
+
+def _from_graph(links: Links, instance: Instance) -> None:
+    consumers = instance.consumers()
+
+    def takers(node: Node) -> Iterator[Node]:
+        for taker in consumers[node]:
+            yield from takers(taker) if isinstance(taker.step, steps.Mix | steps.Either) else [taker]
+
+    def is_within_branch(total: Node) -> bool:
+        """Whether a sum is normalised before it joins the stream, as that of Gemma 4's MLP and experts is."""
+        norms = list(takers(total))
+        after = [taker.step for norm in norms for taker in takers(norm)]
+        only_norms = all(isinstance(norm.step, steps.Norm) for norm in norms)
+        return only_norms and bool(after) and all(isinstance(step, steps.Add) for step in after)
+
+    for node in instance.nodes:
+        if isinstance(node.step, steps.Norm):
+            links.gain_offsets |= dict.fromkeys(node.weights, node.step.gain_offset)
+        elif not isinstance(node.step, steps.Affine) or links.embeddings.intersection(node.weights):
+            continue
+        after = list(takers(node))
+        if (
+            after
+            and all(isinstance(taker.step, steps.Add) for taker in after)
+            and not all(map(is_within_branch, after))
+        ):
+            links.writers.update(node.weights)
+        feeder = _feeder(node.inputs[0]) if isinstance(node.step, steps.Affine) and node.inputs else None
+        # A norm that is also added to the stream, as in BERT, cannot give a factor away.
+        if feeder and not node.transposed and not any(isinstance(each.step, steps.Add) for each in takers(feeder)):
+            by_expert = {weight.place.expert: weight for weight in feeder.weights}
+            for weight in node.weights:
+                if source := by_expert.get(weight.place.expert) or by_expert.get(None):
+                    links.feeders[weight] = source
+
+
+def _feeder(node: Node | None) -> Node | None:
+    """Follow a value back through the steps that pass on a factor for each channel."""
+    if node is None or isinstance(node.step, steps.Norm | steps.Affine):
+        return node
+    if isinstance(node.step, steps.Route | steps.Split):
+        return _feeder(node.inputs[0])
+    if isinstance(node.step, steps.Attention):
+        return _feeder(node.inputs[-1])
+    if isinstance(node.step, steps.Multiply):
+        return next(filter(None, map(_feeder, node.inputs)), None)
+    return None
+
+
+def _from_names(links: Links, model: Model, weights: Sequence[Weight]) -> None:
+    known, types = reference_names(), set(model.component.model_types())
+    offset = float(not types.isdisjoint(names().one_plus_gain))
+    has_norms_first = types.isdisjoint(names().norm_after_branch)
+    for weight in weights:
+        place = weight.place
+        if len(weight.shape) == 1 and names().is_norm_gain(weight.name):
+            links.gain_offsets[weight] = offset
+        if place.leaf in known.stream_writers:
+            links.writers.add(weight)
+        candidates = [place.sibling(leaf) for leaf in known.fed_by.get(place.leaf, ())]
+        norms = [norm for feed in names().norm_feeds if re.fullmatch(feed.feeds, place.role) for norm in feed.norms]
+        candidates += [place._replace(role=norm, expert=None) for norm in norms if has_norms_first]
+        if feeder := next(filter(None, (model.by_module.get(each.name) for each in candidates)), None):
+            links.feeders[weight] = feeder

@@ -1,0 +1,177 @@
+"""Pairing each weight of a model with the same weight of its reference, from the headers alone."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+from dtype_lint.knowledge.reference_names import reference_names
+from dtype_lint.reference.weights.parts import Pair, Part
+from dtype_lint.weights.ends import ends_of, is_tied
+from dtype_lint.weights.integer import WORD_BITS, IntegerWeight
+from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+# The parts of a module's name, and then the parameter's.
+_Key = tuple[str, ...]
+
+
+@dataclass
+class Matching:
+    pairs: list[Pair] = field(default_factory=list)
+    reshaped: list[Pair] = field(default_factory=list)
+    # One side or the other cannot be decoded.
+    undecodable: list[Pair] = field(default_factory=list)
+    added: list[Part] = field(default_factory=list)
+    lost: list[Part] = field(default_factory=list)
+    # Embeddings and heads whose vocabularies differ in size. The rows that both sides have are in `pairs`.
+    resized: list[Pair] = field(default_factory=list)
+    # Our weights that cannot be compared, because MLX stores them in another arrangement or at another scale.
+    rearranged: list[Part] = field(default_factory=list)
+
+    # Whether either side may be only a part of a model, so that a tensor's absence from it proves nothing.
+    is_ours_whole: bool = True
+    is_theirs_whole: bool = True
+
+    @property
+    def misses(self) -> int:
+        return len(self.reshaped) + len(self.added) + len(self.lost)
+
+    @property
+    def is_another_shape(self) -> bool:
+        """By matrices, since the norms of two models of one width fit each other."""
+        misfits = [*(pair.ours for pair in self.reshaped), *(self.added if self.is_theirs_whole else ())]
+        fitting = [pair.ours for pair in (*self.pairs, *self.undecodable)]
+        return not fitting or sum(not part.is_vector for part in misfits) > sum(not part.is_vector for part in fitting)
+
+
+def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -> Matching:
+    """`transposed` holds the weights of the reference that it stores as [inputs, outputs], as GPT-2 does."""
+    ours, theirs = _keyed(model), _keyed(reference)
+    if len(ours.keys() & theirs.keys()) < len(ours) / 2:
+        ours, theirs = max(
+            ((_keyed(model, drop=own), _keyed(reference, drop=other)) for own in range(3) for other in range(3)),
+            key=lambda sides: len(sides[0].keys() & sides[1].keys()),
+        )
+    best = _pair(_parts(ours), _parts(theirs))
+    if best.misses:
+        # Some families stack their experts as [inputs, outputs], which only the shapes can tell.
+        stacks = {weight for weight in (*model.weights, *reference.weights) if weight.experts}
+        # Quantizers and MLX turn GPT-2's Conv1D into a linear layer.
+        linear = {theirs[key] for key, weight in ours.items() if (weight.scheme or model.is_mlx) and key in theirs}
+        for own, other in ((stacks, set()), (set(), stacks), (set(), linear & set(transposed))):
+            if own or other:
+                best = min(best, _pair(_parts(ours, own), _parts(theirs, other)), key=lambda each: each.misses)
+    best.is_ours_whole, best.is_theirs_whole = model.component.complete, reference.component.complete
+    _allow_for_resizing(best, model)
+    _allow_for_tying(best, model, reference)
+    best.lost = [part for part in best.lost if not _is_unused(part.weight, model)]
+    best.added = [part for part in best.added if not _is_unused(part.weight, model)]
+    return best
+
+
+def _is_unused(weight: Weight, model: Model) -> bool:
+    classes = str(model.component.config.get("architectures"))
+    return any(
+        re.search(each.tensors, weight.name) and re.search(each.classes, classes) for each in reference_names().unused
+    )
+
+
+def _keyed(model: Model, drop: int = 0) -> dict[_Key, Weight]:
+    """By name, less the wrappers and the first `drop` parts of long names."""
+    known, keyed = reference_names(), {}
+    for weight in model.weights:
+        if weight.is_buffer or not (weight.has_values or weight.skip_reason):
+            continue
+        module = weight.module if weight.scheme else module_of(weight.name)
+        parameter = "weight" if weight.scheme or module == weight.name else weight.name.rpartition(".")[2]
+        path = f".{model.local(module)}."
+        for newer, older in known.renamed.items():
+            path = path.replace(f".{newer}.", f".{older}.")
+        parts = path[1:-1].split(".")
+        short = [known.synonyms.get(part, part) for part in parts if part not in known.wrappers]
+        key = (*short[min(drop, max(len(short) - 1, 0)) :], known.synonyms.get(parameter, parameter))
+        # Two names can differ only in a wrapper, and neither weight may be dropped.
+        keyed[key if key not in keyed else ("", *weight.name.split("."))] = weight
+    return keyed
+
+
+def _parts(weights: dict[_Key, Weight], turned: Collection[Weight] = ()) -> dict[_Key, Part]:
+    return {
+        key if part.expert is None else (*key[:-2], str(part.expert), *key[-2:]): part
+        for key, weight in weights.items()
+        for part in Part.all_of(weight, turned=weight in turned)
+    }
+
+
+def _pair(ours: dict[_Key, Part], theirs: dict[_Key, Part]) -> Matching:
+    ours, theirs = dict(_split_like(ours, theirs)), dict(_split_like(theirs, ours))
+    matching = Matching(lost=[part for key, part in theirs.items() if key not in ours])
+    for key, part in ours.items():
+        if key not in theirs:
+            matching.added.append(part)
+            continue
+        pair = Pair(part, theirs[key])
+        if part.weight.skip_reason or pair.theirs.weight.skip_reason:
+            matching.undecodable.append(pair)
+        else:
+            (matching.pairs if _fits(pair) else matching.reshaped).append(pair)
+    return matching
+
+
+def _split_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[tuple[_Key, Part]]:
+    """With each fused projection cut into those that the other side stores one by one."""
+    fused = reference_names().fused
+    for key, part in parts.items():
+        members = fused.get(key[-2], []) if len(key) > 1 and key not in others else []
+        keys = [(*key[:-2], member, key[-1]) for member in members]
+        if not keys or any(each not in others or each in parts for each in keys):
+            yield key, part
+            continue
+        edges = [0, *accumulate(others[each].shape[0] for each in keys)]
+        for each, start, stop in zip(keys, edges, edges[1:], strict=False):
+            # Where the sizes do not add up, every member is reported as reshaped.
+            yield each, replace(part, start=start, stop=stop) if edges[-1] == part.stop else part
+
+
+def _fits(pair: Pair) -> bool:
+    (rows, cols), (their_rows, their_cols) = pair.ours.shape, pair.theirs.shape
+    weight = pair.ours.weight.as_stored
+    # Packed integers are padded to whole words.
+    is_padded = isinstance(weight, IntegerWeight) and weight.true_shape is not None
+    most_padding = (WORD_BITS - 1) // weight.bits if is_padded and isinstance(weight, IntegerWeight) else 0
+    same_kind = pair.ours.is_vector == pair.theirs.is_vector
+    return same_kind and rows == their_rows and 0 <= cols - their_cols <= most_padding
+
+
+def _allow_for_resizing(matching: Matching, model: Model) -> None:
+    """Exporters pad a vocabulary to a round size, or cut such padding off."""
+    ends = ends_of(model)
+    modules = {weight.module for weight in (*ends.embeddings, *ends.heads)}
+    for pair in [pair for pair in matching.reshaped if pair.ours.weight.module in modules]:
+        rows = min(pair.ours.stop, pair.theirs.stop)
+        shared = Pair(replace(pair.ours, stop=rows), replace(pair.theirs, stop=rows))
+        if _fits(shared):
+            matching.reshaped.remove(pair)
+            matching.resized.append(pair)
+            matching.pairs.append(shared)
+
+
+def _allow_for_tying(matching: Matching, model: Model, reference: Model) -> None:
+    """A head that is tied to the embedding, and a second name for an embedding, may be stored on one side only."""
+    ours, theirs = ends_of(model), ends_of(reference)
+    embeddings = [pair for pair in matching.pairs if pair.ours.weight in ours.embeddings]
+    # By their shapes as stored, which differ where the vocabulary was resized.
+    our_shapes = {pair.ours.weight.shape: pair for pair in embeddings}
+    their_shapes = {pair.theirs.weight.shape for pair in embeddings}
+    is_shared = is_tied(reference.component) is not False
+    copies = {*ours.embeddings, *(ours.heads if is_shared else ())}
+    for part in [part for part in matching.added if part.weight in copies and part.weight.shape in our_shapes]:
+        original = our_shapes[part.weight.shape].theirs
+        matching.added.remove(part)
+        pair = Pair(replace(part, stop=original.stop), original)
+        (matching.undecodable if part.weight.skip_reason else matching.pairs).append(pair)
+    stays_tied = is_shared and is_tied(model.component) is not False
+    spare = {*theirs.embeddings, *(theirs.heads if stays_tied else ())}
+    matching.lost = [part for part in matching.lost if not (part.weight in spare and part.weight.shape in their_shapes)]

@@ -1,0 +1,1 @@
+"""Working out values for scales that are lost, for `--unsafe-fixes`."""

@@ -1,0 +1,57 @@
+"""What every kind of estimate starts from, and what it gives back."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dtype_lint.collect.survey import Survey
+from dtype_lint.reference.compare import comparisons_behind, reference_behind
+from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.results.repairs import Edit
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Scale, Weight
+
+# As much as the rounding of a 4-bit format. A matrix that would get more error than this is left as it is.
+MOST_ADDED_ERROR = 0.1
+
+
+@dataclass
+class Estimated:
+    edits: list[Edit] = field(default_factory=list)
+    # Each in sentences.
+    basis: list[str] = field(default_factory=list)
+    added_error: list[str] = field(default_factory=list)
+    # Why a tensor got no estimate, by its name.
+    left: dict[str, str] = field(default_factory=dict)
+
+
+class Sources:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.reference = reference_behind(survey.reference)
+
+    @cached_property
+    def owners(self) -> dict[str, tuple[Model, Weight]]:
+        """By the name of any of a weight's tensors."""
+        quantized = ((model, weight) for model in self.survey.models for weight in model.weights if weight.scheme)
+        return {part.name: (model, weight) for model, weight in quantized for part in weight.parts}
+
+    @cached_property
+    def pairs(self) -> dict[Weight, list[Pair]]:
+        """The pieces of each weight, beside the same pieces of the reference."""
+        pairs = defaultdict(list)
+        for comparison in comparisons_behind(self.survey.reference).values():
+            for pair in () if comparison.weights.is_another_model else comparison.weights.matching.pairs:
+                pairs[pair.ours.weight].append(pair)
+        return dict(pairs)
+
+
+def read_as(scale: Scale) -> str | None:
+    return scale.dtype if scale.dtype != scale.tensor.dtype else None
+
+
+def percent(share: float) -> str:
+    """With two significant digits."""
+    return f"{np.format_float_positional(100 * share, precision=2, fractional=False, trim='-')}%"

@@ -1,0 +1,87 @@
+"""The power of two that divides each value of one flow, and the edits that bring that about."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.rescale import Rescale, output_axis
+from dtype_lint.flow.scaling import Group
+from dtype_lint.flow.shapes import linear_shape
+from dtype_lint.numerics.formats import FP16
+from dtype_lint.repair.plan.peaks import NodePeak
+from dtype_lint.repair.plan.weight_edits import scale_axis, scale_edit, weight_edits
+from dtype_lint.results.repairs import Edit
+
+# Weights of this size keep all of fp16's precision, even those that are far smaller than their neighbours.
+_SMALLEST_WEIGHT = 16 * FP16.min_normal
+# A value is never divided further than this just to help the next layer's weights.
+_SMALLEST_PEAK = 16
+
+
+class Divisors(Rescale):
+    def __init__(self, instance: Instance) -> None:
+        super().__init__(instance, _has_separate_rows)
+
+    def groups_of(self, peak: NodePeak) -> list[Group]:
+        if peak.node not in self.scaling.fused:
+            return [self.scaling.group(peak.node)] if peak.node in self.scaling else []
+        parts = self.parts(peak.node, 0)
+        channel = peak.channel
+        return [
+            self.scaling.group(part)
+            for part, stripes in parts.items()
+            if channel is None or stripes is None or stripes.start <= channel % stripes.period < stripes.stop
+        ]
+
+    def make_room(self, peak: NodePeak) -> None:
+        if FP16.max < peak.room_needed < math.inf:
+            for group in self.groups_of(peak):
+                self.divide(group, 2.0 ** math.ceil(math.log2(peak.room_needed / FP16.max)))
+
+    def lift_small_weights(self, peaks: Mapping[int, float]) -> None:
+        """A layer that takes a huge value often has tiny weights. Dividing that value further keeps their precision.
+
+        `peaks` has the largest value of each site, by the index of its node.
+        """
+        for node in self.scaling.nodes:
+            if not isinstance(node.step, steps.Affine) or (source := node.inputs[0]) is None:
+                continue
+            group = self.scaling.group(source)
+            # The values along a residual stream differ too much in size for its peak to say anything of one weight.
+            if group not in self.chosen or any(isinstance(each.step, steps.Add) for each in group.nodes):
+                continue
+            makers = [*group.nodes, *(each.inputs[0] for each in group.nodes if isinstance(each.step, steps.Split))]
+            given = peaks.get(source.index) or max(peaks.get(each.index, 0) for each in makers if each)
+            given /= self.chosen[group]
+            if given > _SMALLEST_PEAK and peaks.get(node.index):
+                typical = peaks[node.index] / self.of(node) / given / math.sqrt(node.weights[0].matrix[1])
+                further = min(_SMALLEST_WEIGHT / typical, given / _SMALLEST_PEAK)
+                self.divide(group, self.chosen[group] * 2.0 ** math.floor(math.log2(further)))
+
+    def divide(self, group: Group, divisor: float) -> None:
+        """By at least this much, if the group can be divided."""
+        if not group.fixed_by and divisor > self.chosen.get(group, 1):
+            self.chosen[group] = divisor
+
+    def edits(self) -> Iterator[Edit]:
+        for node in self.scaling.nodes:
+            yield from self._range_edits(node)
+        yield from weight_edits(self.instance.model, self.factors())
+
+    def _range_edits(self, node: Node) -> Iterator[Edit]:
+        """A calibrated scale for activations follows the value that it was measured on."""
+        if isinstance(node.step, steps.Affine) and (divisor := self.of(node.inputs[0])) != 1:
+            yield from (scale_edit(scale, 1 / divisor) for weight in node.weights if (scale := weight.scale("input")))
+        if isinstance(node.step, steps.Attention) and (divisor := self.of(node)) != 1:
+            in_layer = (weight for weight in self.instance.model.weights if weight.name.startswith(f"{node.module}."))
+            for weight in in_layer:
+                if (scale := weight.scale("kv")) and weight.name.endswith(".v_scale"):
+                    yield scale_edit(scale, 1 / divisor)
+
+
+def _has_separate_rows(node: Node) -> bool:
+    return bool(node.weights) and all(
+        linear_shape(weight, node.transposed) and scale_axis(weight, output_axis(node, weight)) is not None
+        for weight in node.weights
+    )

@@ -1,0 +1,254 @@
+"""Making every list of unquantized modules in a model's configs agree with its tensors."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from dtype_lint.checkpoint.float_copy import QUANTIZATION_FILES, QUANTIZATION_KEYS
+from dtype_lint.checkpoint.model import Config
+from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.files.ignore_lists import is_linear
+from dtype_lint.judge.files.ignore_matching import EngineList, matching_of
+from dtype_lint.repair.plan.offer import Offer
+from dtype_lint.results.findings import Finding
+from dtype_lint.results.repairs import Edit, Repair, SetJson
+from dtype_lint.settings.deployment import Deployment
+from dtype_lint.util.text import printable, some
+from dtype_lint.weights.config_patterns import Matcher
+from dtype_lint.weights.quant_config import QuantConfig, self_and_parents
+from dtype_lint.weights.quant_methods import read_quant_config
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
+
+# Keys that mean the same, where one config can have both.
+_SYNONYMS = {
+    "modelopt": ("ignore", "exclude_modules"),
+    "fp8": ("ignored_layers", "modules_to_not_convert"),
+    "fbgemm-fp8": ("ignored_layers", "modules_to_not_convert"),
+}
+_SIDE_FILES = {
+    "modelopt": ("hf_quant_config.json",),
+    "gptq": ("quantize_config.json",),
+    "awq": ("quant_config.json", "quantize_config.json"),
+}
+# Loaders choose the unquantized layers themselves while these methods have no list, and stop once there is one.
+_DEFAULT_WITHOUT_LIST = ("awq", "bitsandbytes", "fp8", "fbgemm-fp8", "mxfp4")
+_HEAD = "lm_head"
+_EXCLUSION = "-:"
+_NOTHING_QUANTIZED = (
+    "Either the config or the weights are the wrong ones, and the files do not say which. No weight is quantized."
+)
+
+
+class _Doubt(Exception):
+    """Why the lists cannot be corrected."""
+
+
+class _Section(NamedTuple):
+    file: str
+    path: list[str]
+    settings: Config
+
+
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
+    reported = {number: finding for number, finding in enumerate(findings) if finding.rule == "ignore-list-mismatch"}
+    for model in facts.models if reported else ():
+        if model.component.variant:
+            continue  # it shares its config with the weights that load by default
+        own = {number: model.by_module.get(finding.module) for number, finding in reported.items()}
+        if not any(weight.scheme for weight in model.weights):
+            name = model.component.prefix.rstrip("/")
+            yield Offer([number for number in reported if reported[number].module == name], _NOTHING_QUANTIZED)
+        elif weights := {number: weight for number, weight in own.items() if weight}:
+            try:
+                unlisted = [weight for weight in weights.values() if not weight.scheme]
+                yield Offer(list(weights), _repair(model, unlisted, facts.deployment))
+            except _Doubt as doubt:
+                yield Offer(list(weights), str(doubt))
+
+
+def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Repair:
+    if model.quantization.method == "auto-round":
+        raise _Doubt("AutoRound's extra_config holds each layer's settings, so it has to be corrected by hand.")
+    if unlisted and matching_of(model, deployment) == "nothing":
+        raise _Doubt("This engine reads no list of unquantized modules for this method, so no entry would help.")
+    _rule_out_doubt(model, unlisted)
+    config, method = model.quantization, model.quantization.method or ""
+    lists = _Lists.of(model, unlisted, deployment)
+    edits: list[Edit] = []
+    added: dict[str, None] = {}
+    removed: dict[str, None] = {}
+    for file, path, settings in _sections(model):
+        keys = [key for key in _SYNONYMS.get(method, [config.ignore_key]) if settings.get(key) is not None]
+        default = {"modelopt": "ignore" if path[-1:] == ["quantization_config"] else "exclude_modules"}
+        for key in keys or [default.get(method, config.ignore_key)]:
+            stored = settings.get(key, config.ignore_list) or []
+            if not isinstance(stored, dict | list) or not all(isinstance(entry, str) for entry in stored):
+                raise _Doubt(f"{key} in {printable(file)} is not a list of names.")
+            old = [entry for entry in stored if method != "gptq" or entry.startswith(_EXCLUSION)]
+            new = lists.corrected(old)
+            if new == old:
+                continue
+            before, after = set(old), set(new)
+            added |= dict.fromkeys(entry for entry in new if entry not in before)
+            removed |= dict.fromkeys(entry for entry in old if entry not in after)
+            value = _with_exclusions(settings.get(key) or {}, new) if method == "gptq" else new
+            edits.append(SetJson(file, [*path, key], value))
+        declared = settings.get("quantized_layers")
+        if isinstance(declared, dict) and (wrong := lists.wrongly_declared(declared)):
+            removed |= dict.fromkeys(sorted(wrong))
+            kept = {name: layer for name, layer in declared.items() if name not in wrong}
+            edits.append(SetJson(file, [*path, "quantized_layers"], kept))
+    if not edits:
+        raise _Doubt("No change to the config's lists would make them agree with the tensors.")
+    changes = (f"{verb} {some(list(entries))}" for verb, entries in (("add", added), ("remove", removed)) if entries)
+    files = " and ".join(dict.fromkeys(edit.file for edit in edits if isinstance(edit, SetJson)))
+    summary = f"Make the lists of modules in {files} agree with the tensors: {'; '.join(changes)}."
+    if method == "gptq" and added:
+        summary += " vLLM and SGLang read these entries, and transformers does not."
+    return Repair(kind="correction", summary=printable(summary), edits=edits)
+
+
+def _rule_out_doubt(model: Model, unlisted: list[Weight]) -> None:
+    if not model.component.complete:
+        raise _Doubt("Only a part of the model is here, so it is not known which modules the list has to name.")
+    with_scales = {weight.module for weight in model.weights if weight.scheme}
+    quantized_experts = {weight.place.experts_name for weight in model.weights if weight.scheme} - {None}
+    for weight in unlisted:
+        if weight.module in with_scales:
+            raise _Doubt(
+                f"{printable(weight.module)} has scales beside its unquantized weight, so its values may be codes "
+                "that still need those scales."
+            )
+        if weight.place.experts_name in quantized_experts:
+            raise _Doubt(
+                f"Only a part of {printable(weight.place.experts_name or '')} is quantized. Engines load all the "
+                "experts of a layer in one format, whatever the list says."
+            )
+
+
+def _sections(model: Model) -> Iterator[_Section]:
+    """Every place that holds the model's quantization settings. Engines differ in which one they read."""
+    component = model.component
+    levels: list[tuple[list[str], Config]] = [([], component.config)]
+    nested = component.sub_configs()
+    sections = [config[key] for config in nested for key in QUANTIZATION_KEYS if config.get(key)]
+    for path, level in levels:
+        for key, value in level.items():
+            if key in QUANTIZATION_KEYS and isinstance(value, dict) and value:
+                # A tower can have settings of its own, for another method.
+                if not isinstance(sections[0], dict) or value.get("quant_method") == sections[0].get("quant_method"):
+                    yield _Section(component.config_file, [*path, key], value)
+            elif isinstance(value, dict) and value in nested:
+                levels.append(([*path, key], value))
+    for name in _SIDE_FILES.get(model.quantization.method or "", ()):
+        file, content = posixpath.join(component.folder, name), component.side_configs[name]
+        if isinstance(content.get("quantization"), dict):
+            yield _Section(file, ["quantization"], content["quantization"])
+        elif content:
+            yield _Section(file, [], content)
+
+
+def _with_exclusions(dynamic: Config, exclusions: list[str]) -> Config:
+    """In GPTQ's `dynamic` the first entry that matches counts, so new exclusions go first."""
+    wanted = set(exclusions)
+    kept = {entry: own for entry, own in dynamic.items() if entry in wanted or not entry.startswith(_EXCLUSION)}
+    return {entry: {} for entry in exclusions if entry not in kept} | kept
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """Module names are as the config spells them."""
+
+    model: Model
+    deployment: Deployment
+    quantized: list[str]
+    # The unquantized modules that a quantizer could have taken, and those of them that the list has to name.
+    plain: list[str]
+    linear: list[str]
+    unlisted: frozenset[str]
+
+    @classmethod
+    def of(cls, model: Model, unlisted: list[Weight], deployment: Deployment) -> "_Lists":
+        matrices = [weight for weight in model.by_module.values() if not weight.scheme and len(weight.shape) > 1]
+        # A head that is tied to the embedding has no tensor, and engines build it from the config all the same.
+        head = [] if model.component.prefix + _HEAD in model.by_module else [_HEAD]
+        return cls(
+            model,
+            deployment,
+            quantized=[model.local(each.module) for each in model.weights if each.scheme not in (None, "unknown")],
+            plain=[*(model.local(weight.module) for weight in matrices), *head],
+            linear=[*(model.local(weight.module) for weight in matrices if is_linear(weight)), *head],
+            unlisted=frozenset(model.local(weight.module) for weight in unlisted),
+        )
+
+    def corrected(self, entries: list[str]) -> list[str]:
+        """Entries that name no quantized module stay as they are, since an engine may need them for its own names."""
+        config = self.model.quantization
+        suspects = self.quantized
+        if config.method == "gptq":  # an earlier override can shield a module from an exclusion
+            suspects = list(filter(config.ignores, suspects))
+        wrong = set(self._wrong(entries, suspects))
+        gone = self._read([entry for entry in entries if entry in wrong])
+        needed = {name for name in self.plain if gone.ignores(name) or gone.may_ignore(name)} | self.unlisted
+        if not entries and config.method in _DEFAULT_WITHOUT_LIST:
+            needed.update(self.linear)
+
+        narrowed = {entry: f"{entry.removesuffix('*')}.*" for entry in wrong if re.search(r"\d\*?$", entry)}
+        if config.method != "modelopt":
+            narrowed = {}
+        wrong.update(self._wrong(list(narrowed.values()), suspects))
+        kept = list(dict.fromkeys(new for entry in entries if (new := narrowed.get(entry, entry)) not in wrong))
+        names = list(dict.fromkeys(self._lacking(kept, [name for name in self.plain if name in needed])))
+        added = [f"{_EXCLUSION}{re.escape(name)}$" for name in names] if config.method == "gptq" else names
+        if clash := next(self._wrong(added, self.quantized), None):
+            raise _Doubt(
+                f'The entry "{printable(clash)}" is needed, and engines would match a quantized module with it.'
+            )
+        return [*kept, *added]
+
+    def _lacking(self, entries: list[str], needed: list[str]) -> Iterator[str]:
+        """The names to add, so that every engine that reads the list finds each of these modules in it."""
+        config = self._read(entries)
+        deployments = (self.deployment, *Deployment().with_each_engine())
+        matchings = {matching_of(self.model, deployment) for deployment in deployments}
+        by_stored_names = [EngineList(self.model, config, each) for each in matchings - {"loaded-names", "nothing"}]
+        by_loaded_names = EngineList(self.model, config, "loaded-names")
+        for name in needed:
+            if not config.ignores(name) or any(engine_list.misses(name) for engine_list in by_stored_names):
+                yield name
+            if "loaded-names" in matchings and by_loaded_names.misses(name):
+                yield by_loaded_names.spelling(name)
+
+    def wrongly_declared(self, declared: Config) -> set[str]:
+        """The keys of ModelOpt's `quantized_layers` that hold an unlisted module and no quantized one."""
+        wrong = {parent for name in self.unlisted for parent in self_and_parents(name) if parent in declared}
+        return wrong - {parent for name in self.quantized if wrong for parent in self_and_parents(name)}
+
+    def _wrong(self, entries: list[str], quantized: list[str]) -> Iterator[str]:
+        """The entries that match one of these modules. Halving the list avoids trying each entry on each module."""
+        matched = list(filter(self._matcher(entries), quantized)) if entries else []
+        if matched and len(entries) == 1:
+            yield entries[0]
+        elif matched:
+            yield from self._wrong(entries[: len(entries) // 2], matched)
+            yield from self._wrong(entries[len(entries) // 2 :], matched)
+
+    def _matcher(self, entries: list[str]) -> Matcher:
+        """With the named engine's reading, and vLLM's of a ModelOpt list, where `layers.1` also names `layers.10`."""
+        config = self._read(entries)
+        if config.method != "modelopt":
+            engine_list = EngineList(self.model, config, matching_of(self.model, self.deployment))
+            return lambda name: config.ignores(name) or engine_list.wrongly_covers(name) is not None
+        numbered = tuple(entry for entry in entries if entry[-1:].isdecimal())
+        return lambda name: name.startswith(numbered) or config.ignores(name)
+
+    def _read(self, entries: list[str]) -> QuantConfig:
+        """These entries, read as the check reads them."""
+        config = self.model.quantization
+        listed = {entry: {} for entry in entries} if config.method == "gptq" else entries
+        settings = {"quantization_config": {"quant_method": config.method, config.ignore_key: listed}}
+        alone: dict[str, Config] = {name: {} for name in QUANTIZATION_FILES}
+        return read_quant_config(replace(self.model.component, config=settings, side_configs=alone))

@@ -1,0 +1,76 @@
+"""A norm whose input is divided by k gives the same result only if its epsilon is divided by k squared."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from dtype_lint.checkpoint.model import Config
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.knowledge.repairs import repair_facts
+from dtype_lint.repair.plan.divisors import Divisors
+from dtype_lint.results.repairs import SetJson
+
+# Stands in where the run did not measure a norm's input. It is that of a freshly initialized embedding.
+_SMALL_MEAN_SQUARE = 1e-4
+
+
+class EpsilonPlan(NamedTuple):
+    edits: list[SetJson]
+    # The norms whose results will change noticeably, because their epsilon cannot follow their input.
+    disturbed: list[Node]
+
+
+def follow_with_epsilons(divisors: Divisors, mean_squares: Mapping[int, float]) -> EpsilonPlan:
+    """Norms share one config key, so the inputs of the others may have to be divided as well.
+
+    `mean_squares` has the smallest that each norm was given, by the index of its node.
+    """
+    instance, facts, edits = divisors.instance, repair_facts(), []
+    followed: dict[Node, float] = {}
+
+    def harm(node: Node, followed: float) -> float:
+        """About the share by which the norm's result changes, if its epsilon follows a divisor of this size."""
+        epsilon, smallest = _epsilon(node), mean_squares.get(node.index, _SMALL_MEAN_SQUARE)
+        return abs(epsilon * (divisors.of(node.inputs[0]) / followed) ** 2 - epsilon) / (smallest + epsilon or 1)
+
+    for key, norms in _norms_by_key(divisors).items():
+        largest = max(divisors.of(node.inputs[0]) for node in norms)
+        if_kept = max(harm(node, 1) for node in norms)
+        if_followed = max(harm(node, largest) for node in norms)
+        stuck = (node for node in norms if not node.inputs[0] or divisors.scaling.group(node.inputs[0]).fixed_by)
+        at_best = max((harm(node, largest) for node in stuck), default=0)
+        if largest > 1 and (if_followed == 0 or if_kept > max(facts.negligible_epsilon, at_best)):
+            for node in norms:
+                if node.inputs[0] and harm(node, largest) > facts.negligible_epsilon:
+                    divisors.divide(divisors.scaling.group(node.inputs[0]), largest)
+            followed |= dict.fromkeys(norms, largest)
+            file, value = instance.model.component.config_file, _epsilon(norms[0]) / largest**2
+            edits += [SetJson(file, [*path, key], value) for path in _sections(instance, key)]
+    measured = (node for node in divisors.scaling.nodes if node.index in mean_squares)
+    return EpsilonPlan(edits, [node for node in measured if harm(node, followed.get(node, 1)) > facts.tolerance])
+
+
+def _epsilon(node: Node) -> float:
+    assert isinstance(node.step, steps.Norm)
+    return node.step.epsilon
+
+
+def _norms_by_key(divisors: Divisors) -> dict[str, list[Node]]:
+    """Those whose epsilon is simply a key of the config."""
+    instance, norms = divisors.instance, defaultdict(list)
+    for node in divisors.scaling.nodes if instance.model.component.config else ():
+        formula = node.step.formulas.get("epsilon")
+        if formula and formula.text in formula.names and formula.text not in instance.pattern.settings:
+            norms[formula.text].append(node)
+    return norms
+
+
+def _sections(instance: Instance, key: str) -> Iterator[list[str]]:
+    """The path to the model's own section of the config, and to each other one that the pattern reads the key from."""
+    own, *others = instance.settings.configs
+    pending: list[tuple[list[str], Config]] = [([], instance.model.component.config)]
+    for path, section in pending:
+        pending += (([*path, name], value) for name, value in section.items() if isinstance(value, dict))
+        if section is own or (key in section and (not path or any(section is other for other in others))):
+            yield path

@@ -1,0 +1,101 @@
+"""How large each value of a flow gets, from the run, the probe, the bounds and the stored weights."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dtype_lint.collect.facts import Facts
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.shapes import linear_shape
+from dtype_lint.judge.overflow.sites import BoundedSite
+from dtype_lint.knowledge.repairs import repair_facts
+from dtype_lint.numerics.formats import FP16
+from dtype_lint.observe.observation import Excess, Observation
+from dtype_lint.weights.place import place_of
+from dtype_lint.weights.weight import ceil_div
+
+# Bringing a bound under the limit makes it a proof. That is not worth a divisor this many times larger.
+_LOOSEST_BOUND = 16
+# The probe names an operation as torch does.
+_TORCH_NAMES = {"add": "add", "mul": "multiply"}
+
+
+class NodePeak(NamedTuple):
+    node: Node
+    channel: int | None
+    # The magnitude that must come under the limit, with the headroom already multiplied in.
+    room_needed: float
+    # The module that a finding names, if this value is large enough to have one.
+    reported_at: str | None
+
+
+def node_peaks(facts: Facts, instance: Instance, sites: Sequence[BoundedSite]) -> Iterator[NodePeak]:
+    wanted = max(facts.rule("low-headroom").threshold("headroom"), 1)
+    headroom, near = max(repair_facts().headroom, wanted), FP16.max / wanted
+    for index, peak in facts.runs.get(instance, Observation()).node_peaks.items():
+        module = peak.module if peak.value >= near else None
+        yield NodePeak(instance.nodes[index], peak.channel, peak.value * headroom, module)
+    yield from _probed(facts, instance, headroom)
+    slack = 1 + facts.rule("affine-overflow").threshold("slack")
+    for site in (site for site in sites if site.instance == instance):
+        if (finding := site.finding) and finding.value:
+            is_tight = site.bound is not None and site.bound <= finding.value * headroom * _LOOSEST_BOUND
+            # No input can pass a bound, so a value that only the bound shows needs no headroom.
+            needed = finding.value * (slack if finding.evidence == "reachable" and is_tight else headroom)
+            proof = (site.bound or 0) * slack if is_tight else 0
+            yield NodePeak(site.node, finding.channel, max(needed, proof), finding.module)
+    for node in (node for node in instance.nodes if isinstance(node.step, steps.Affine | steps.Embedding | steps.Norm)):
+        for weight in (*node.weights, *node.companions):
+            faults = facts.scans[weight].values
+            if faults and (worst := faults.overflow.get(FP16)) and worst.count:
+                yield NodePeak(node, None, abs(worst.value), weight.module)
+
+
+def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodePeak]:
+    result = facts.probes.get(instance.model)
+    if result is None:
+        return
+    by_module: dict[str, list[Node]] = defaultdict(list)
+    for node in (node for node in instance.nodes if node.is_site):
+        own = () if node.is_anonymous else (weight.module for weight in node.weights)
+        for module in {node.module, *own}:
+            by_module[module].append(node)
+    outputs = instance.module_outputs()
+    for module, nodes in by_module.items():
+        last = nodes[-1]
+        if module in result.module_peaks and (last in outputs or isinstance(last.step, steps.Add)):
+            yield NodePeak(last, None, result.module_peaks[module] * headroom, None)
+    for excess in (each for each in (*result.overflows, *result.near_misses) if each.kind == "value"):
+        peak = excess.peak
+        for node in _nodes_of(excess, instance, by_module.get(peak.module, [])):
+            yield NodePeak(node, peak.channel, peak.value * headroom, peak.module)
+
+
+def _nodes_of(excess: Excess, instance: Instance, in_module: list[Node]) -> list[Node]:
+    """Where several steps could be the operation that the probe saw, all of them."""
+    operation = _TORCH_NAMES.get(excess.peak.op)
+    if in_module:
+        return [node for node in in_module if node.operation == operation] or in_module
+    layer = place_of(excess.peak.module).layer_name
+    in_layer = [node for node in instance.nodes if layer and node.layer == layer and node.is_site]
+    # transformers does the steps of a mixture in modules of its own. Its products differ in width.
+    for node in (node for node in in_layer if isinstance(node.step, steps.Affine) and operation == "multiply"):
+        source, shape = node.inputs[0], linear_shape(node.weights[0], node.transposed) if node.weights else None
+        if source and source.operation == operation and shape and _has_width(excess, shape[1]):
+            return [source]
+    mixtures = [node for node in in_layer if isinstance(node.step, steps.Mix)]
+    return mixtures or [node for node in in_layer if node.operation == operation]
+
+
+def _has_width(excess: Excess, width: int) -> bool:
+    return excess.profile is None or len(excess.profile.peaks) == ceil_div(width, excess.profile.step)
+
+
+def run_peaks(facts: Facts, instance: Instance) -> dict[int, float]:
+    """The largest value that the run saw at each node, by the node's index."""
+    return {index: peak.value for index, peak in facts.runs.get(instance, Observation()).node_peaks.items()}
+
+
+def smallest_mean_squares(facts: Facts, instance: Instance) -> dict[int, float]:
+    return facts.runs.get(instance, Observation()).smallest_mean_squares

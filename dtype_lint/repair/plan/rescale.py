@@ -1,0 +1,186 @@
+"""Repairing an overflow by dividing the values that are too large, in a way that keeps the model's outputs."""
+
+from collections.abc import Iterator, Sequence
+
+from dtype_lint.checkpoint.model import Component
+from dtype_lint.collect.facts import Facts
+from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.scaling import Group
+from dtype_lint.judge.overflow.sites import bounded_sites
+from dtype_lint.knowledge.repairs import repair_facts
+from dtype_lint.observe.run.residual import residual_sums
+from dtype_lint.repair.plan.divisors import Divisors
+from dtype_lint.repair.plan.norm_epsilons import follow_with_epsilons
+from dtype_lint.repair.plan.offer import Offer
+from dtype_lint.repair.plan.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
+from dtype_lint.results.findings import Finding
+from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
+from dtype_lint.settings.implied_targets import type_refused_in_fp16
+from dtype_lint.util.text import counted, printable, some
+from dtype_lint.weights.ends import text_config
+from dtype_lint.weights.resolve import Model
+
+TOO_LARGE = (
+    *("activation-overflow", "low-headroom", "affine-overflow", "norm-overflow", "embedding-overflow"),
+    *("standardize-overflow", "cast-overflow"),
+)
+_NEVER_RESCALED = {
+    "attention-score-overflow": "Dividing the scores would change what the model attends to.",
+    "norm-square-overflow": "Dividing the input this far would make the squares of its small values zero in fp16.",
+}
+_NAMED_PLACES = 3
+_SAME_OUTPUTS = ", which does not change the model's outputs"
+
+
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
+    """`findings` already have the repairs of the other planners."""
+    for position, finding in enumerate(findings):
+        if finding.rule in _NEVER_RESCALED and finding.severity != "note":
+            yield Offer([position], _NEVER_RESCALED[finding.rule])
+    pending = {
+        position: finding
+        for position, finding in enumerate(findings)
+        if finding.rule in TOO_LARGE and finding.severity != "note" and facts.target.is_narrow
+    }
+    if not pending:
+        return
+    if damage := list(filter(_is_damage, findings)):
+        # Where `fix` repairs the damage, it then measures the values again and plans on those.
+        repaired = {each.module for each in damage if each.repair is not None}
+        if lasting := next((each for each in damage if each.module not in repaired), None):
+            yield Offer(list(pending), f"The {lasting.rule} error has to be repaired first.")
+        return
+    sites = bounded_sites(facts)
+    obstacles: dict[int, str] = {}
+    for instance in facts.instances:
+        peaks = list(node_peaks(facts, instance, sites))
+        reported: dict[str | None, list[NodePeak]] = {}
+        for peak in peaks:
+            reported.setdefault(peak.reported_at, []).append(peak)
+        own = {position: reported[each.module] for position, each in pending.items() if each.module in reported}
+        if own and (doubt := _doubt(facts, instance)):
+            obstacles |= dict.fromkeys(own, doubt)
+        elif own:
+            divisors = Divisors(instance)
+            obstacles |= {position: reason for position in own if (reason := _obstacle(divisors, own[position]))}
+            if repairable := [position for position in own if not _obstacle(divisors, own[position])]:
+                yield Offer(repairable, _repair(facts, divisors, peaks))
+                pending = {position: pending[position] for position in pending.keys() - set(repairable)}
+    for position in pending:
+        yield Offer([position], obstacles.get(position, "No pattern describes this part of the model."))
+
+
+def _is_damage(finding: Finding) -> bool:
+    # A scale that looks inverted, and whose reciprocal fits no better, may belong to weights that really are so large.
+    may_be_true = finding.rule == "scale-inverted" and finding.repair is None
+    return finding.rule in repair_facts().damage and finding.severity == "error" and not may_be_true
+
+
+def _doubt(facts: Facts, instance: Instance) -> str | None:
+    pattern, component = instance.pattern, instance.model.component
+    if adapter := next((model.component for model in facts.models if model.component.is_adapter), None):
+        return adapter_obstacle(adapter.weight_set.label)
+    if refused := type_refused_in_fp16(component.model_types()[:1], facts.deployment):
+        return f"The engine that you named refuses {refused} models in fp16, so a copy for fp16 would be of no use."
+    if any(weight not in facts.scans for weight in instance.model.weights) and (instance.doubt or instance.obstacle):
+        return "A rescale needs the tensors that --include or --exclude leave out."
+    doubt = instance.doubt or facts.miswiring(instance) or (instance.obstacle if pattern.exact else None)
+    return doubt and f"The {pattern.id} pattern may not describe this model: {doubt}."
+
+
+def adapter_obstacle(file: str) -> str:
+    return (
+        f"The adapter {printable(file)} would not fit the rescaled weights. "
+        "Merge it into them first, or move it out of the model's folder."
+    )
+
+
+def _obstacle(divisors: Divisors, peaks: Sequence[NodePeak]) -> str | None:
+    for peak in peaks:
+        groups = divisors.groups_of(peak)
+        if all(group.fixed_by for group in groups):
+            return f"This value cannot be made smaller: {groups[0].fixed_by if groups else 'it is not used'}."
+    return None
+
+
+def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repair | str:
+    # Values with no finding get the same headroom, since the model has to be rewritten anyway.
+    for peak in peaks:
+        divisors.make_room(peak)
+    if not divisors.chosen:
+        return "No value that can be divided is large enough to need it."
+    divisors.lift_small_weights(run_peaks(facts, divisors.instance))
+    places = _places(divisors)
+    config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
+    edits = list(divisors.edits())
+    if tensor := _loses_block_scales(facts, divisors.instance.model, edits):
+        return (
+            f"The block scales in {printable(tensor)} would become too small for their format, and Marlin zeroes those."
+        )
+    remarks = []
+    for source, table in divisors.tied.items():
+        if table in divisors.chosen:
+            remarks.append(
+                f"The head is tied to the embedding, so the output of {printable(source.nodes[0].label)} is "
+                f"multiplied by {divisors.chosen[table]:,.0f}. The logits stay the same."
+            )
+    if (divisor := divisors.unused_tied_head_divisor()) != 1:
+        remarks.append(
+            "This model is taken to be used for its last hidden state, which stays the same. If you load it with a "
+            f"language head that is tied to the embedding, the logits will be {divisor:,.0f} times too small."
+        )
+    if any(isinstance(edit, Multiply) and edit.offset for edit in edits):
+        config_edits += _loading_in_fp16(divisors.instance.model.component)
+        remarks.append(
+            "Gains that are stored as 1 + weight were changed, and bf16 cannot hold them. "
+            "So the copy is for fp16 or fp32 only, and its config asks for float16."
+        )
+    if disturbed:
+        names = some([printable(node.label) for node in disturbed])
+        remarks.append(f"The epsilon of {names} cannot be kept in proportion to its input, so the outputs will move.")
+    return Repair(
+        kind="rescale",
+        summary=f"Divide {places}{'' if disturbed else _SAME_OUTPUTS}.",
+        edits=[*edits, *config_edits],
+        remarks=remarks,
+        changes_last_hidden_state=any(divisors.of(head.inputs[0]) != 1 for head in divisors.heads),
+    )
+
+
+def _loses_block_scales(facts: Facts, model: Model, edits: Sequence[Edit]) -> str | None:
+    """Fused NVFP4 projections share a global scale, so the block scales of one may have to take the whole factor."""
+    factors = {edit.tensor: edit.factor for edit in edits if isinstance(edit, Multiply) and edit.factor < 1}
+    for weight, tally in facts.scales_in_use(model, "weight"):
+        name = tally.scale.tensor.name
+        if weight.scheme == "nvfp4" and name in factors and not tally.stays_normal(factors[name]):
+            return name
+    return None
+
+
+def _loading_in_fp16(component: Component) -> list[SetJson]:
+    """Loaders take the dtype from the config. Some read the outer one, and others that of the text model."""
+    config = component.config
+    text, keys = text_config(component), ("dtype", "torch_dtype")
+    outer = [[key] for key in keys if key in config] or [["dtype"]]
+    inner = [[name, key] for name, section in config.items() if section is text for key in keys if key in text]
+    return [SetJson(component.config_file, path, "float16") for path in (*outer, *inner)] if config else []
+
+
+def _places(divisors: Divisors) -> str:
+    sums = residual_sums(divisors.scaling.nodes) if divisors.instance.pattern.exact else {}
+
+    def name(group: Group) -> str:
+        if sum(node in sums for node in group.nodes) > 1:
+            return "the residual stream"
+        first = min(group.nodes, key=lambda node: node.index)
+        source = first.inputs[0] if isinstance(first.step, steps.Split) else None
+        if source and isinstance(first.step, steps.Split):
+            return f"the {first.step.split[first.part]} part of the output of {printable(source.label)}"
+        return f"the output of {printable(first.label)}"
+
+    chosen = sorted(divisors.chosen.items(), key=lambda item: (-len(item[0].nodes), -item[1]))
+    named = [f"{name(group)} by {divisor:,.0f}" for group, divisor in chosen[:_NAMED_PLACES]]
+    if rest := chosen[_NAMED_PLACES:]:
+        named.append(f"{counted(len(rest), 'other value')} by up to {max(divisor for _, divisor in rest):,.0f}")
+    return " and ".join(filter(None, (", ".join(named[:-1]), named[-1])))

@@ -1,0 +1,1 @@
+"""Deciding whether a repaired copy is kept."""

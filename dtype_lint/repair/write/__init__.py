@@ -1,0 +1,1 @@
+"""Writing a copy of a checkpoint with some edits."""

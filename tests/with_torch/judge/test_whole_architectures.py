@@ -1,0 +1,60 @@
+"""Full-size architectures with irregular layers, as transformers builds them, must count as whole."""
+
+import json
+
+import pytest
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from dtype_lint.knowledge.anatomy import anatomy
+from dtype_lint.knowledge.hardware import hardware
+from dtype_lint.observe.probe.conversion import as_saved
+from tests.support.headers import header_findings, of_shapes
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "AlbertForMaskedLM",
+        "Gemma3nForCausalLM",
+        "Glm4vVisionModel",
+        "JambaForCausalLM",
+        "MimiModel",
+        "MllamaForConditionalGeneration",
+        "ModernBertForMaskedLM",
+        "SwinModel",
+        "T5ForConditionalGeneration",
+        "T5ForSequenceClassification",
+        "TimesFmModel",
+    ],
+)
+def test_a_default_architecture_is_whole(name):
+    model_class = getattr(transformers, name)
+    with torch.device("meta"):
+        model = model_class(model_class.config_class())
+    state = model.state_dict().items()
+    shapes = {key: tuple(tensor.shape) for key, tensor in state if key not in model.all_tied_weights_keys}
+    config = json.loads(model.config.to_json_string()) | {"architectures": [name]}
+    assert header_findings(of_shapes(as_saved(model, shapes), config)) == []
+
+
+@pytest.mark.skipif(
+    transformers.__version__ != hardware().engines["transformers"].newest, reason="the list is from the newest release"
+)
+def test_the_model_types_that_are_untied_by_default():
+    types = {
+        *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        *modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    }
+    classes = {name: transformers.CONFIG_MAPPING[name] for name in types if name in transformers.CONFIG_MAPPING}
+    untied = {name for name, each in classes.items() if getattr(each, "tie_word_embeddings", None) is False}
+    assert set(anatomy().untied_by_default) == untied
+
+
+@pytest.mark.parametrize("model_type", anatomy().padding_index_model_types)
+def test_a_padding_id_past_the_embedding_stops_loading(model_type):
+    config = transformers.AutoConfig.for_model(model_type)
+    config.pad_token_id = config.vocab_size
+    with torch.device("meta"), pytest.raises(AssertionError, match="Padding_idx must be within num_embeddings"):
+        transformers.AutoModel.from_config(config)

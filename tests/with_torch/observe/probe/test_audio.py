@@ -1,0 +1,106 @@
+"""--audio, on a tiny seeded wav2vec2 with synthetic weights and on Whisper."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+
+import dtype_lint
+from dtype_lint.errors import UsageError
+from dtype_lint.observe.probe.audio import pieces_of
+from tests.support import tiny_models
+from tests.support.running import cli, only, serious, verdict_but_for_text
+
+RATE = 16_000
+WIDTH = 400
+
+
+def tone(hertz, seconds, rate=RATE):
+    return np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)
+
+
+@pytest.fixture(scope="module")
+def listener(tmp_path_factory):
+    """Channel 3 of its first layer is tuned to 7 kHz, which is in no built-in sound but the noise."""
+    torch.manual_seed(0)
+    convolutions = {"conv_dim": (16, 16), "conv_kernel": (WIDTH, 8), "conv_stride": (WIDTH, 8)}
+    config = transformers.Wav2Vec2Config(**tiny_models.ENCODER, **convolutions, feat_extract_norm="layer")
+    model = transformers.Wav2Vec2ForCTC(config).eval()
+    with torch.no_grad():
+        model.wav2vec2.feature_extractor.conv_layers[0].conv.weight[3, 0] = torch.tensor(500 * tone(7000, WIDTH / RATE))
+    folder = tmp_path_factory.mktemp("listener")
+    model.save_pretrained(folder)
+    return folder, model.half()
+
+
+def test_an_overflow_that_only_the_users_audio_causes_is_found_late_in_the_file(listener, tmp_path):
+    folder, in_fp16 = listener
+    assert verdict_but_for_text(dtype_lint.check(folder, "fp16", probe=True)) == "pass"
+    first_layer = in_fp16.wav2vec2.feature_extractor.conv_layers[0].conv
+    assert first_layer(torch.tensor(tone(7000, 1)).half()[None, None])[0, :, 0].isinf().nonzero().tolist() == [[3]]
+
+    wave = np.concatenate([0.1 * tone(200, 39, 48_000), tone(7000, 1, 48_000)])
+    soundfile.write(tmp_path / "call.flac", np.stack([wave, wave], axis=1), 48_000)
+    report = dtype_lint.check(folder, "fp16", probe=True, audio=tmp_path / "call.flac")
+    found = only(serious(report))
+    assert (verdict_but_for_text(report), found.module) == ("fail", "wav2vec2.feature_extractor.conv_layers.0.conv")
+    assert "ch3 " in found.message
+    assert "call.flac from 10.0 s" in found.message + found.how
+
+
+@pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
+def test_audio_keeps_its_pitch_and_length_at_the_models_rate(ending, tmp_path):
+    soundfile.write(tmp_path / f"a.{ending}", 0.5 * tone(440, 2, 44_100), 44_100)
+    wave = only(list(pieces_of(tmp_path / f"a.{ending}").values())).wave(RATE)
+    assert wave.size == pytest.approx(2 * RATE, rel=0.05)
+    assert np.abs(np.fft.rfft(wave)).argmax() * RATE / wave.size == pytest.approx(440, abs=1)
+
+
+def test_floats_on_the_scale_of_integers_are_brought_into_range(tmp_path):
+    soundfile.write(tmp_path / "a.wav", 32_767 * tone(440, 1), RATE, "FLOAT")
+    assert np.abs(only(list(pieces_of(tmp_path / "a.wav").values())).wave(RATE)).max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.write_text("not a sound"), "Format not recognised"),
+        (lambda path: soundfile.write(path, np.zeros(0), RATE), "it is empty"),
+        (lambda path: soundfile.write(path, np.full(9, np.nan), RATE, "FLOAT"), "it holds NaN"),
+    ],
+)
+def test_a_bad_audio_file_is_refused_with_its_name_and_the_cause(write, cause, listener, tmp_path):
+    write(tmp_path / "a.wav")
+    result = cli("check", listener[0], "--probe", "--audio", tmp_path / "a.wav")
+    assert result.exit_code == 2
+    assert f"a.wav: cannot read the audio: {cause}" in " ".join(result.stderr.split())
+
+
+def test_a_file_with_no_header_is_refused(tmp_path):
+    (tmp_path / "a.raw").write_bytes(bytes(1000))
+    with pytest.raises(UsageError, match="convert it to WAV"):
+        pieces_of(tmp_path / "a.raw")
+
+
+def test_audio_that_is_too_short_to_run_is_named(listener, tmp_path):
+    soundfile.write(tmp_path / "click.wav", np.ones(5), RATE)
+    report = dtype_lint.check(listener[0], "fp16", probe=True, audio=tmp_path / "click.wav")
+    assert verdict_but_for_text(report) == "unproven"
+    assert "click.wav" in only(report.coverage.skipped).reason
+
+
+def test_audio_that_cannot_be_used_is_never_dropped_in_silence(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(440, 1), RATE)
+    folder = tiny_models.save("llama", tiny_models.build("llama"), tmp_path / "model")
+    assert "--audio is an input of the probe" in cli("check", folder, "--audio", tmp_path / "a.wav").stderr
+    report = dtype_lint.check(folder, "fp16", probe=True, audio=tmp_path / "a.wav")
+    assert "--audio was not used: this model takes no such input." in report.remarks
+
+
+@pytest.mark.hub
+def test_whisper_hears_the_users_audio(tmp_path):
+    soundfile.write(tmp_path / "a.wav", 0.3 * tone(300, 3, 8000), 8000)
+    report = dtype_lint.check("openai/whisper-tiny", "fp16", probe=True, audio=tmp_path / "a.wav")
+    assert (verdict_but_for_text(report), report.probe.inputs[-1]) == ("pass", f"the audio {tmp_path / 'a.wav'}")
