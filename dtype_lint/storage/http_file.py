@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from time import monotonic
-from typing import Self
 
 import numpy as np
 from huggingface_hub import constants
@@ -32,10 +31,6 @@ class HttpFile:
         # Where the server last redirected to. Going there directly does not count against the Hub's request quota.
         self._link: str | None = None
         self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
-        # The link is signed, and would let anyone who has the pickle download a private file.
-        return type(self), (self.client, self._path, self.name, self._version)
 
     def stream(self, begin: int, end: int) -> "_Stream":
         self.was_read = True

@@ -5,7 +5,6 @@ do not resume a byte range that breaks midway, and accept a reply that ignores R
 """
 
 from contextlib import closing
-from typing import Self
 
 from huggingface_hub import constants, get_token, hf_hub_url
 from huggingface_hub.utils import get_session
@@ -31,10 +30,6 @@ class HubClient(HttpClient):
         self.outage = Outage(repo)
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
         self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
-
-    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
-        # The token stays out of the pickle. The process that loads it looks up its own.
-        return type(self), (self._repo, self._commit)
 
     def url(self, file: str) -> str:
         return hf_hub_url(self._repo, file, revision=self._commit)

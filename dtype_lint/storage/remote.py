@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.range_reader import RangeReader, RemoteFile
@@ -43,10 +43,6 @@ class RemoteStore(Store):
     def keep_downloads_in(self, spool: Spool) -> None:
         self._spool = spool
 
-    def __getstate__(self) -> dict[str, object]:
-        # The spool is an open file of this process.
-        return vars(self) | {"_spool": None}
-
 
 class Refused(SourceError):
     """The server denies access. Some servers, S3 among them, also say this of a file that does not exist."""
@@ -58,10 +54,6 @@ class Folder(ABC):
     def __init__(self, address: str) -> None:
         self.name = without_secrets(address)
         self.has_secrets = self.name != address
-
-    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
-        # The secrets stay out of the pickle.
-        return type(self), (self.name,)
 
     @abstractmethod
     def version_of(self, file: str) -> Version | None:

@@ -18,7 +18,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import dtype_lint
 from dtype_lint.storage.hub import HubStore
 from dtype_lint.storage.hub_address import parse_repo
-from dtype_lint.storage.local import LocalStore
 from tests.support.checkpoints import QUANTIZED, config_of, load, noise, nvfp4_moe, save, save_in_odd_shards
 from tests.support.hub_server import COMMIT, REPO, TOKEN
 from tests.support.reports import apart_from_the_source
@@ -161,13 +160,12 @@ def test_a_server_that_is_not_a_hub(reply, hub):
         dtype_lint.check(REPO)
 
 
-def test_stores_pickle_with_no_token_and_no_signed_link(hub):
-    for store in (HubStore(REPO, "main"), LocalStore(hub.folder)):
-        config = store.read_json("config.json")
-        pickled = pickle.dumps(store)
-        assert (TOKEN.encode() in pickled, hub.files_url.encode() in pickled) == (False, False)
-        assert pickle.loads(pickled).read_json("config.json") == config == config_of(hub.folder)
+def test_a_store_cannot_be_pickled_with_its_token_or_a_signed_link(hub):
+    store = HubStore(REPO, "main")
+    assert store.read_json("config.json") == config_of(hub.folder)
     assert {token for role, _, token in hub.requests if role == "hub"} == {f"Bearer {TOKEN}"}
+    with pytest.raises(TypeError, match="cannot pickle"):
+        pickle.dumps(store)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import pickle
 import shutil
 import tempfile
 from contextlib import closing
@@ -12,7 +11,6 @@ import pytest
 
 import dtype_lint
 from dtype_lint.collect import downloads
-from dtype_lint.storage.hub import HubStore
 from dtype_lint.storage.spool import Spool
 from dtype_lint.storage.store import Span
 from tests.support.checkpoints import QUANTIZED
@@ -110,10 +108,3 @@ def test_with_no_usable_disk_it_says_so_and_downloads_again(trouble, hub, tmp_pa
     result = cli("check", REPO, "--reference", ORIGINAL)
     assert (result.exit_code, result.stdout, expected.stderr) == (expected.exit_code, expected.stdout, "")
     assert (result.stderr.count("downloaded more than once"), hub.sent > 2 * hub.size()) == (1, True)
-
-
-def test_a_store_with_a_spool_can_be_pickled(hub, tmp_path):
-    store = HubStore(REPO, "main")
-    with closing(Spool(tmp_path, store.files)) as spool:
-        store.keep_downloads_in(spool)
-        assert pickle.loads(pickle.dumps(store)).read_json("config.json") == store.read_json("config.json")

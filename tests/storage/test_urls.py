@@ -81,9 +81,9 @@ def test_a_signature_for_the_folder_is_used_and_never_shown(site, tmp_path, capl
     ]
     assert [result.exit_code for result in done] == [0] * 4
     assert (tmp_path / "fixed/config.json").is_file()
-    with ThreadPoolExecutor(1) as executor:
-        written = [pickle.dumps(open_checkpoint(url, None, executor))]
-    written += [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    with ThreadPoolExecutor(1) as executor, pytest.raises(TypeError, match="cannot pickle"):
+        pickle.dumps(open_checkpoint(url, None, executor))
+    written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     shown = [result.output for result in (*results, *done, cli("card", url, "--check"))]
     assert b"SECRET" not in b"".join(written) + "".join([*shown, caplog.text]).encode()
     assert site.authorizations == {f"Basic {base64.b64encode(b'me:SECRET').decode()}"}
