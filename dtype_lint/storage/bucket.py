@@ -17,7 +17,7 @@ from fsspec.registry import known_implementations
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
 from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
-from dtype_lint.storage.retries import Outage, Retries, Transient
+from dtype_lint.storage.retries import Outage, Transient, with_retries
 from dtype_lint.storage.store import Store, changed
 from dtype_lint.util.text import install_command
 
@@ -109,25 +109,21 @@ class BucketFolder(Folder):
 
     def _request(self, subject: str, request: Callable[[], _Result]) -> _Result | None:
         """None if there is no such file."""
-        retries = Retries(subject, self._outage)
-        while True:
-            result = None
+
+        def attempt() -> _Result | None:
             try:
-                result = request()
+                return request()
             except FileNotFoundError:
-                pass
+                return None
             except Exception as error:
                 if _is_denial(error):
                     raise Refused(f"{subject}: access was denied. Check your credentials and the name") from None
                 # Drivers retry by themselves, so a first request that fails points to a wrong setting.
                 if not self._outage.has_answered:
                     raise SourceError(f"{subject}: {_cannot_reach(error)}") from None
-                failure = Transient(f"the request failed ({type(error).__name__})")
-                retries.wait_after(failure)
-                continue
-            retries.succeeded()
-            self._outage.has_answered = True
-            return result
+                raise Transient(f"the request failed ({type(error).__name__})") from None
+
+        return with_retries(attempt, subject, self._outage)
 
 
 @dataclass

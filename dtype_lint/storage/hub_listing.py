@@ -1,12 +1,8 @@
 """The commit that a revision points to, and the files in it, from huggingface_hub's API client."""
 
 import re
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import closing
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from huggingface_hub import HfApi, RepoFile, constants
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
@@ -16,14 +12,10 @@ from huggingface_hub.utils import hf_raise_for_status
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.http_client import httpx, raise_if_transient, transient_network_errors
 from dtype_lint.storage.hub_client import LOG_IN, HubClient, named_refusal, other_refusal
-from dtype_lint.storage.retries import Outage, Retries, Transient
+from dtype_lint.storage.retries import Outage, with_retries
 from dtype_lint.version import __version__
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-# A listing can take many requests, so it gets this many times the timeout of one.
-_LISTING_TIMEOUTS = 3
-
-_Result = TypeVar("_Result")
 
 
 class ListedFile(NamedTuple):
@@ -35,15 +27,8 @@ class ListedFile(NamedTuple):
 def list_repo(repo: str, revision: str) -> tuple[str, list[ListedFile]]:
     """The commit, and its files apart from hidden ones."""
     outage = Outage(repo, has_answered=False)
-    retries = Retries(repo, outage)
-    while True:
-        try:
-            commit, files = _list_once(repo, revision, outage)
-        except Transient as failure:
-            retries.wait_after(failure)
-        else:
-            retries.succeeded()
-            return commit, [file for file in files if not any(part[:1] in ".\\" for part in file.path.split("/"))]
+    commit, files = with_retries(lambda: _list_once(repo, revision, outage), repo, outage)
+    return commit, [file for file in files if not any(part[:1] in ".\\" for part in file.path.split("/"))]
 
 
 def _list_once(repo: str, revision: str, outage: Outage) -> tuple[str, list[ListedFile]]:
@@ -52,7 +37,7 @@ def _list_once(repo: str, revision: str, outage: Outage) -> tuple[str, list[List
         with transient_network_errors(HubClient.cannot_connect):
             try:
                 timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-                info = _in_time(lambda: api.model_info(repo, revision=revision, files_metadata=True, timeout=timeout))
+                info = api.model_info(repo, revision=revision, files_metadata=True, timeout=timeout)
                 outage.has_answered = True
                 if not info.sha or not COMMIT.fullmatch(info.sha):
                     raise SourceError(f"{repo}: the Hub named no commit for revision {revision!r}")
@@ -60,7 +45,7 @@ def _list_once(repo: str, revision: str, outage: Outage) -> tuple[str, list[List
                 files = [_listed(file.rfilename, file.size, file.lfs) for file in siblings if file.size is not None]
                 # Some mirrors leave the sizes out of this reply.
                 if not files or len(files) < len(siblings):
-                    files = _in_time(partial(_list_tree, repo, info.sha))
+                    files = _list_tree(repo, info.sha)
                 return info.sha, files
             except HfHubHTTPError as error:
                 outage.has_answered = True
@@ -83,24 +68,6 @@ def _list_tree(repo: str, commit: str) -> list[ListedFile]:
         if "next" not in response.links:
             return files
         url = url.copy_with(query=httpx.URL(response.links["next"]["url"]).query)
-
-
-def _in_time(request: Callable[[], _Result]) -> _Result:
-    """The API client has no limit on a request's total time, so it runs on a thread that can be abandoned."""
-    result: Future[_Result] = Future()
-
-    def fetch() -> None:
-        try:
-            result.set_result(request())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    timeout = _LISTING_TIMEOUTS * constants.HF_HUB_DOWNLOAD_TIMEOUT
-    try:
-        return result.result(timeout)
-    except TimeoutError:
-        raise Transient(f"listing its files took more than {timeout} s") from None
 
 
 def _listed(path: str, size: int, lfs: BlobLfsInfo | None) -> ListedFile:

@@ -2,7 +2,9 @@
 
 import math
 import threading
+from collections.abc import Callable
 from time import monotonic
+from typing import TypeVar
 
 from dtype_lint.errors import SourceError
 from dtype_lint.util.notices import notices
@@ -18,6 +20,8 @@ _QUICK_ATTEMPTS = 3
 # Shorter interruptions are common in a long download, and not worth a message.
 _SILENT_SECONDS = 5
 _SECONDS_BETWEEN_NOTICES = 60
+
+_Result = TypeVar("_Result")
 
 
 class Transient(Exception):
@@ -104,3 +108,17 @@ class Retries:
         if self._retried_for >= OUTAGE_SECONDS or outage.is_given_up:
             outage.is_given_up = True
             raise SourceError(f"{problem}; gave up waiting for {outage.server} to recover") from None
+
+
+def with_retries(request: Callable[[], _Result], subject: str, outage: Outage) -> _Result:
+    """Repeats the request while it raises Transient. `subject` is what a message names if it is given up."""
+    retries = Retries(subject, outage)
+    while True:
+        try:
+            result = request()
+        except Transient as failure:
+            retries.wait_after(failure)
+        else:
+            retries.succeeded()
+            outage.has_answered = True
+            return result

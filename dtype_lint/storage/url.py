@@ -20,7 +20,7 @@ from dtype_lint.storage.http_client import (
 )
 from dtype_lint.storage.http_file import HttpFile
 from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
-from dtype_lint.storage.retries import Outage, Retries, Transient
+from dtype_lint.storage.retries import Outage, with_retries
 from dtype_lint.storage.store import Store
 
 # Some object stores write the slashes in a file's path as %2F.
@@ -133,17 +133,12 @@ class UrlFolder(Folder, HttpClient):
 
     def _start_of(self, file: str) -> tuple[httpx.Response, bool]:
         """The closed response, and whether it holds a web page."""
-        retries = Retries(self.describe(file), self.outage)
-        while True:
-            try:
-                with closing(self.open(self.url(file), range_headers(0, _START_BYTES))) as response:
-                    is_page = response.is_success and file != self.named_file and _is_page(file, response)
-            except Transient as failure:
-                retries.wait_after(failure)
-            else:
-                retries.succeeded()
-                self.outage.has_answered = True
-                return response, is_page
+
+        def request() -> tuple[httpx.Response, bool]:
+            with closing(self.open(self.url(file), range_headers(0, _START_BYTES))) as response:
+                return response, response.is_success and file != self.named_file and _is_page(file, response)
+
+        return with_retries(request, self.describe(file), self.outage)
 
 
 def open_url(address: str, usual_files: Iterable[str], executor: Executor) -> tuple[Store, str]:
