@@ -13,7 +13,7 @@ from dtype_lint.scan.piece import Piece
 from dtype_lint.scan.product import Product
 from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask
-from dtype_lint.storage.prefetched import PrefetchedReader
+from dtype_lint.storage.memory import MemoryReader, prefetch
 from dtype_lint.util.threads import ThreadPool
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.weight import Undecodable, Weight, ceil_div
@@ -36,7 +36,7 @@ class WeightStream:
         self._scanner = scanner
         self._stages = deque([*self._batches(weights)] for weights in stages)
         self._to_download = deque(batch for stage in self._stages for batch in stage if self._is_downloaded(batch))
-        self._downloads: deque[Future[PrefetchedReader]] = deque()
+        self._downloads: deque[Future[MemoryReader]] = deque()
         self._downloader = ThreadPool(_DOWNLOADS_AHEAD, "dtype-lint-download")
 
     def __enter__(self) -> Self:
@@ -104,7 +104,7 @@ class WeightStream:
         while running:
             yield running.popleft().result()
 
-    def _run(self, task: ScanTask, download: Future[PrefetchedReader] | None) -> ScanResult:
+    def _run(self, task: ScanTask, download: Future[MemoryReader] | None) -> ScanResult:
         if download is None:
             return task.run(self._scanner.store, self._scanner.on_bytes)
         with download.result() as reader:
@@ -113,7 +113,7 @@ class WeightStream:
     def _download_ahead(self) -> None:
         while self._to_download and len(self._downloads) < _DOWNLOADS_AHEAD:
             spans = [span for piece in self._to_download.popleft() for span in piece.spans()]
-            self._downloads.append(self._downloader.submit(PrefetchedReader, self._scanner.store, spans))
+            self._downloads.append(self._downloader.submit(prefetch, self._scanner.store, spans))
 
     def _is_downloaded(self, batch: Batch) -> bool:
         """A large weight whose rows cannot be split is streamed instead, so that memory stays small."""

@@ -12,7 +12,7 @@ from dtype_lint.scan.piece import Piece
 from dtype_lint.scan.product import Block, ProductTally
 from dtype_lint.scan.small_weights import alike_groups, runs_of_small, scan_together
 from dtype_lint.scan.tally import ScanPlan, WeightScan, WeightTally
-from dtype_lint.storage.memory import read_into_memory
+from dtype_lint.storage.memory import MemoryReader, read_stretches
 from dtype_lint.storage.store import Reader, Store
 
 OnBytes = Callable[[int], None]
@@ -102,7 +102,7 @@ class ScanTask:
                 continue
             spans = [(each.file, each.begin, each.end) for piece in pieces for each in piece.weight.parts]
             on_bytes(sum(end - begin for _, begin, end in spans))
-            held = read_into_memory(reader, spans)
+            held = MemoryReader(read_stretches(reader, spans))
             for group in alike_groups(pieces):
                 if scanned := scan_together(group, self.plan, held):
                     result.merge(ScanResult(*scanned))

@@ -11,11 +11,10 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import fsspec
-import numpy as np
 from fsspec.registry import known_implementations
 
 from dtype_lint.errors import SourceError
-from dtype_lint.numerics.formats import Array
+from dtype_lint.storage.range_reader import Stream
 from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
 from dtype_lint.storage.retries import Outage, Transient, with_retries
 from dtype_lint.storage.store import Store, changed
@@ -132,35 +131,20 @@ class _BucketFile:
     path: str
     was_read: bool = False
 
-    def stream(self, begin: int, end: int) -> "_Stream":
+    def stream(self, begin: int, end: int) -> Stream:
         self.was_read = True
-        return _Stream(self, begin, end)
+        return _BucketStream(self, begin, end)
 
 
-class _Stream:
+class _BucketStream(Stream):
+    """Unlike a file from fsspec's `open`, it reads nothing past its range, and never asks for the file's size."""
+
     def __init__(self, file: _BucketFile, begin: int, end: int) -> None:
-        self.position = begin
-        self.end = end
+        super().__init__(begin, end)
         self._file = file
-        self._pending = memoryview(b"")
 
-    def take(self, count: int) -> Array:
-        data = np.empty(count, np.uint8)
-        filled = 0
-        while filled < count:
-            if not self._pending:
-                end = min(self.position + _REQUEST_BYTES, self.end)
-                self._pending = memoryview(self._file.folder.read(self._file.path, self.position, end))
-            piece = self._pending[: count - filled]
-            data.data[filled : filled + len(piece)] = piece
-            # An empty slice would keep the whole reply in memory.
-            self._pending = self._pending[len(piece) :] or memoryview(b"")
-            filled += len(piece)
-            self.position += len(piece)
-        return data
-
-    def close(self) -> None:
-        self._pending = memoryview(b"")
+    def _receive(self) -> bytes:
+        return self._file.folder.read(self._file.path, self.position, min(self.position + _REQUEST_BYTES, self.end))
 
 
 def open_bucket(address: str, usual_files: Iterable[str], executor: Executor) -> tuple[Store, str]:

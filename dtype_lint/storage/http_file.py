@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator
 from time import monotonic
 
-import numpy as np
 from huggingface_hub import constants
 
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
 from dtype_lint.storage.http_client import HttpClient, httpx, range_headers, transient_network_errors, version_in
+from dtype_lint.storage.range_reader import Stream
 from dtype_lint.storage.remote import Version
 from dtype_lint.storage.retries import Retries, Transient
 from dtype_lint.storage.store import changed
@@ -32,9 +32,9 @@ class HttpFile:
         self._link: str | None = None
         self._lock = threading.Lock()
 
-    def stream(self, begin: int, end: int) -> "_Stream":
+    def stream(self, begin: int, end: int) -> Stream:
         self.was_read = True
-        return _Stream(self, begin, end)
+        return _HttpStream(self, begin, end)
 
     def open(self, begin: int, end: int) -> httpx.Response:
         """A response whose body is checked to be bytes [begin, end) of this file."""
@@ -79,46 +79,36 @@ class HttpFile:
         return None
 
 
-class _Stream:
-    """The bytes of one range in order, resuming where the connection breaks."""
+class _HttpStream(Stream):
+    """One request for the whole range. If the connection breaks, another asks for the rest."""
 
     def __init__(self, file: HttpFile, begin: int, end: int) -> None:
-        self.position = begin
-        self.end = end
+        super().__init__(begin, end)
         self._file = file
         self._response: httpx.Response | None = None
         self._pieces: Iterator[bytes] = iter(())
-        self._pending = memoryview(b"")
         self._retries = Retries(file.name, file.client.outage)
-        # Since the connection last showed progress. Time that our own work takes between reads is not counted.
+        # Bytes and seconds since the connection last showed progress. Our own work between reads is not counted.
         self._received = 0
         self._waited = 0.0
 
     def take(self, count: int) -> Array:
-        data = np.empty(count, np.uint8)
-        filled = 0
-        while filled < count:
-            if not self._pending:
-                self._receive()
-            piece = self._pending[: count - filled]
-            data.data[filled : filled + len(piece)] = piece
-            self._pending = self._pending[len(piece) :]
-            filled += len(piece)
-            self.position += len(piece)
+        data = super().take(count)
         if self.position == self.end:
             self._finish()
         return data
 
-    def _receive(self) -> None:
+    def _receive(self) -> bytes:
         try:
             if self._response is None:
                 self._received, self._waited = 0, 0.0
                 self._response = self._file.open(self.position, self.end)
                 self._pieces = self._response.iter_raw()
-            self._pending = memoryview(self._next_piece())
+            return self._next_piece()
         except Transient as failure:
             self.close()
             self._retries.wait_after(failure)
+            return b""
 
     def _next_piece(self) -> bytes:
         if self._waited > _PROGRESS_TIMEOUTS * constants.HF_HUB_DOWNLOAD_TIMEOUT:
@@ -148,6 +138,7 @@ class _Stream:
             raise SourceError(f"{self._file.name}: the server sent more bytes than were asked for")
 
     def close(self) -> None:
+        super().close()
         if self._response is not None:
             self._response.close()
             self._response = None

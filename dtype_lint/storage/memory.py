@@ -1,48 +1,66 @@
-"""Bytes that are held in memory."""
+"""Bytes that were read before anyone asked for them, and are held in memory."""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
 
 from dtype_lint.numerics.formats import Array
-from dtype_lint.storage.store import Reader
+from dtype_lint.storage.store import Reader, Span, Store
+
+# Some bytes of a file, after the offset at which they start.
+Stretch = tuple[int, Array]
 
 _OFFSET = itemgetter(0)
 
 
-class MemoryReader(Reader):
-    def __init__(self, held: Mapping[str, Sequence[tuple[int, Array]]]) -> None:
-        """For each file, some of its stretches in order, each with its offset."""
-        self._held = held
+def view_in(stretches: Sequence[Stretch], begin: int, end: int) -> Array | None:
+    """Bytes [begin, end), if one of the stretches holds them all. The stretches are in the file's order."""
+    index = bisect.bisect_right(stretches, begin, key=_OFFSET) - 1
+    if index < 0:
+        return None
+    start, data = stretches[index]
+    return data[begin - start : end - start] if end - start <= data.size else None
 
-    def holds(self, file: str, begin: int, end: int) -> bool:
-        held = self._held.get(file, ())
-        index = bisect.bisect_right(held, begin, key=_OFFSET) - 1
-        return index >= 0 and end <= held[index][0] + held[index][1].size
+
+class MemoryReader(Reader):
+    def __init__(self, stretches: Mapping[str, Sequence[Stretch]], fallback: Reader | None = None) -> None:
+        """`stretches` are by file. `fallback` reads any other bytes, and is closed with this reader."""
+        self._stretches = stretches
+        self._fallback = fallback
 
     def view(self, file: str, begin: int, end: int) -> Array:
-        held = self._held[file]
-        start, data = held[bisect.bisect_right(held, begin, key=_OFFSET) - 1]
-        return data[begin - start : end - start]
+        """Bytes that are known to be held, without copying them."""
+        data = view_in(self._stretches[file], begin, end)
+        assert data is not None
+        return data
 
     def read(self, file: str, begin: int, end: int) -> Array:
-        return self.view(file, begin, end).copy()
+        data = view_in(self._stretches.get(file, ()), begin, end)
+        if data is not None:
+            return data.copy()
+        assert self._fallback is not None
+        return self._fallback.read(file, begin, end)
 
     def close(self) -> None:
-        pass
+        if self._fallback:
+            self._fallback.close()
 
 
-def read_into_memory(reader: Reader, spans: Iterable[tuple[str, int, int]]) -> MemoryReader:
-    """Spans that touch each other take one read."""
-    joined: list[list[Any]] = []
+def read_stretches(reader: Reader, spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Stretch]]:
+    """The bytes of the spans, by file. Spans that touch each other take one read."""
+    edges: dict[str, list[list[int]]] = defaultdict(list)
     for file, begin, end in sorted(spans):
-        if joined and joined[-1][0] == file and begin <= joined[-1][2]:
-            joined[-1][2] = max(end, joined[-1][2])
+        joined = edges[file]
+        if joined and begin <= joined[-1][1]:
+            joined[-1][1] = max(end, joined[-1][1])
         else:
-            joined.append([file, begin, end])
-    held = defaultdict(list)
-    for file, begin, end in joined:
-        held[file].append((begin, reader.read(file, begin, end)))
-    return MemoryReader(held)
+            joined.append([begin, end])
+    return {file: [(begin, reader.read(file, begin, end)) for begin, end in joined] for file, joined in edges.items()}
+
+
+def prefetch(store: Store, spans: Iterable[Span]) -> MemoryReader:
+    """Downloads the spans now. Any other bytes are fetched when they are read."""
+    plan = sorted(set(spans))
+    with store.reader(plan) as reader:
+        return MemoryReader(read_stretches(reader, plan), fallback=store.reader())
