@@ -9,11 +9,10 @@ from dtype_lint.cluster.in_flight import InFlight, TaskQueue
 from dtype_lint.cluster.job import Job
 from dtype_lint.cluster.sharing import MIN_TASK_BYTES, input_bytes, share_out, with_own_inputs
 from dtype_lint.cluster.workers import Workers
-from dtype_lint.scan.batches import make_batches, weight_bytes
+from dtype_lint.scan.batches import Batch, Piece, scan_batches, weight_bytes
 from dtype_lint.scan.measure import Wanted
-from dtype_lint.scan.piece import Piece
 from dtype_lint.scan.scanner import Scanner
-from dtype_lint.scan.stream import Batch, WeightStream
+from dtype_lint.scan.stream import WeightStream
 from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.store import Store
@@ -53,7 +52,7 @@ class ClusterScanner(Scanner):
     def scan(self, weights: Sequence[Weight]) -> None:
         left = [weight for weight in weights if weight not in self.done]
         share = sum(map(weight_bytes, left)) // (_TASKS_PER_SLOT * self.workers.slots)
-        batches = make_batches(left, self.wanted, self.store, min(max(share, MIN_TASK_BYTES), _MAX_TASK_BYTES))
+        batches = scan_batches(left, self.wanted, self.store, min(max(share, MIN_TASK_BYTES), _MAX_TASK_BYTES))
         self.in_flight.side.unsent.extend(ScanTask(self.plan, pieces) for pieces in batches)
         for result in self.in_flight.results(self.in_flight.side):
             self.result.merge(result)

@@ -9,8 +9,7 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
-from dtype_lint.scan.batches import piece_bytes
-from dtype_lint.scan.piece import Piece
+from dtype_lint.scan.batches import Piece, piece_bytes
 from dtype_lint.weights.weight import ceil_div
 
 # A smaller task costs more to send than to do. A larger one can keep the whole run waiting on one slow worker.

@@ -1,12 +1,13 @@
-"""Dividing the weights among tasks."""
+"""Cutting weights into pieces, and grouping the pieces into the batches that tasks read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from dtype_lint.scan.measure import Wanted
-from dtype_lint.scan.piece import Piece
-from dtype_lint.storage.store import Store
+from dtype_lint.scan.product import Product
+from dtype_lint.storage.store import Span, Store
 from dtype_lint.weights.weight import Weight, ceil_div
 
 _LOCAL_BYTES = 32 << 20
@@ -18,6 +19,30 @@ _REMOTE_BYTES = (4 << 20, 2 << 30)
 # A larger weight would leave the other threads idle, so its rows are shared out.
 _SPLIT_BYTES = 256 << 20
 _MAX_PIECES = 8
+# A forward pass cuts weights into pieces of this size. It is fixed, so that rounding does not depend on the threads.
+_PIECE_BYTES = 8 << 20
+# In a forward pass, smaller work is not worth handing to another thread.
+_LOCAL_STAGE_BYTES = 1 << 20
+
+
+class Piece(NamedTuple):
+    """Rows [start, stop) of a weight."""
+
+    weight: Weight
+    start: int
+    stop: int
+    wanted: tuple[Wanted, ...] = ()
+    product: Product | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stop - self.start == self.weight.matrix[0]
+
+    def spans(self) -> Iterator[Span]:
+        return self.weight.spans(self.start, self.stop)
+
+
+Batch = tuple[Piece, ...]
 
 
 def weight_bytes(weight: Weight) -> int:
@@ -27,6 +52,8 @@ def weight_bytes(weight: Weight) -> int:
 
 
 def piece_bytes(piece: Piece) -> int:
+    if piece.is_whole:
+        return weight_bytes(piece.weight)
     return weight_bytes(piece.weight) * (piece.stop - piece.start) // piece.weight.matrix[0]
 
 
@@ -43,24 +70,53 @@ def is_interpreter_bound(batch: Sequence[Piece], store: Store) -> bool:
     return not store.is_remote(batch[0].weight.tensor.file) and size < _TINY_BYTES * len(batch)
 
 
-def make_batches(
+def can_be_prefetched(batch: Batch, store: Store) -> bool:
+    """A large weight whose rows cannot be split is streamed instead, so that memory stays small."""
+    return store.is_remote(batch[0].weight.tensor.file) and sum(map(piece_bytes, batch)) <= 2 * _PIECE_BYTES
+
+
+def scan_batches(
     weights: Sequence[Weight], wanted: Mapping[Weight, Sequence[Wanted]], store: Store, batch_bytes: int | None = None
-) -> list[tuple[Piece, ...]]:
-    """Pieces of large weights, then runs of modules that are neighbours on disk, largest first."""
+) -> list[Batch]:
+    """For reading in any order: pieces of large weights, then modules that are neighbours on disk, largest first."""
     modules = defaultdict(list)
-    large: list[tuple[Piece, ...]] = []
+    large: list[Batch] = []
     for weight in weights:
-        own = wanted.get(weight, ())
+        measures = wanted.get(weight, ())
         if weight.tensor.nbytes > _SPLIT_BYTES and weight.has_values and weight.rows_are_contiguous:
             count = min(ceil_div(weight.tensor.nbytes, _SPLIT_BYTES), _MAX_PIECES)
-            large += [(piece,) for piece in split_rows(weight, count, own)]
+            large += [(piece,) for piece in split_rows(weight, count, measures)]
         else:
-            modules[weight.module].append(Piece(weight, 0, weight.matrix[0], tuple(own)))
+            modules[weight.module].append(Piece(weight, 0, weight.matrix[0], tuple(measures)))
     low, high = _REMOTE_BYTES
     is_remote = any(map(store.is_remote, store.files))
     remote_bytes = min(max(sum(map(weight_bytes, weights)) // _REMOTE_BATCHES, low), high) if is_remote else 0
-    batches = _cut(sorted(modules.values(), key=_position), store, remote_bytes, batch_bytes)
-    return large + [tuple(batch) for _, batch in sorted(batches, key=lambda sized: -sized[0])]
+
+    def is_full(batch: list[Piece], size: int) -> bool:
+        if batch_bytes is None and store.is_remote(batch[-1].weight.tensor.file):
+            return size >= remote_bytes
+        return size >= (batch_bytes or _LOCAL_BYTES) or len(batch) >= _LOCAL_WEIGHTS
+
+    sized = _fill(sorted(modules.values(), key=_position), is_full)
+    return large + [batch for batch, _ in sorted(sized, key=lambda pair: -pair[1])]
+
+
+def stage_batches(weights: Sequence[Weight], wanted: Mapping[Weight, Sequence[Wanted]], store: Store) -> list[Batch]:
+    """For the weights that a forward pass needs at once. All threads share them, so the batches are small."""
+
+    def is_full(batch: list[Piece], size: int) -> bool:
+        return size >= (_PIECE_BYTES // 2 if store.is_remote(batch[-1].weight.tensor.file) else _LOCAL_STAGE_BYTES)
+
+    pieces = (piece for weight in weights for piece in split_rows(weight, _piece_count(weight), wanted.get(weight, ())))
+    return [batch for batch, _ in _fill(([piece] for piece in pieces), is_full)]
+
+
+def _piece_count(weight: Weight) -> int:
+    """One, or else an even number, which two threads can share equally."""
+    size = weight_bytes(weight)
+    if size <= _PIECE_BYTES or not weight.rows_are_contiguous:
+        return 1
+    return 2 * ceil_div(size, 2 * _PIECE_BYTES)
 
 
 def _position(module: list[Piece]) -> tuple[str, int]:
@@ -70,20 +126,15 @@ def _position(module: list[Piece]) -> tuple[str, int]:
     return largest.file, largest.begin
 
 
-def _cut(
-    modules: list[list[Piece]], store: Store, remote_bytes: int, batch_bytes: int | None
-) -> Iterator[tuple[int, list[Piece]]]:
+def _fill(groups: Iterable[list[Piece]], is_full: Callable[[list[Piece], int], bool]) -> Iterator[tuple[Batch, int]]:
+    """Batches of whole groups in order, each with its size in bytes."""
     batch: list[Piece] = []
     size = 0
-    for module in modules:
-        batch += module
-        size += sum(weight_bytes(piece.weight) for piece in module)
-        if store.is_remote(module[0].weight.tensor.file) and batch_bytes is None:
-            full = size >= remote_bytes
-        else:
-            full = size >= (batch_bytes or _LOCAL_BYTES) or len(batch) >= _LOCAL_WEIGHTS
-        if full:
-            yield size, batch
+    for group in groups:
+        batch += group
+        size += sum(map(piece_bytes, group))
+        if is_full(batch, size):
+            yield tuple(batch), size
             batch, size = [], 0
     if batch:
-        yield size, batch
+        yield tuple(batch), size

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from dtype_lint.scan.batches import is_interpreter_bound, make_batches
+from dtype_lint.scan.batches import is_interpreter_bound, scan_batches
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.stream import WeightStream
 from dtype_lint.scan.tally import ScanPlan
@@ -57,7 +57,7 @@ class Scanner:
 
     def scan(self, weights: Sequence[Weight]) -> None:
         left = [weight for weight in weights if weight not in self.done]
-        self._run(ScanTask(self.plan, pieces) for pieces in make_batches(left, self.wanted, self.store))
+        self._run(ScanTask(self.plan, pieces) for pieces in scan_batches(left, self.wanted, self.store))
 
     def _run(self, tasks: Iterable[ScanTask]) -> None:
         """After a failed read, no further task starts, and what the running ones have found is still merged."""

@@ -12,8 +12,8 @@ import numpy as np
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
+from dtype_lint.scan.batches import Piece
 from dtype_lint.scan.measure import Measured, Wanted
-from dtype_lint.scan.piece import Piece
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.values import ValueTally

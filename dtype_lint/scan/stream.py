@@ -8,33 +8,30 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
-from dtype_lint.scan.batches import piece_bytes, split_rows, weight_bytes
-from dtype_lint.scan.piece import Piece
+from dtype_lint.scan.batches import (
+    Batch,
+    can_be_prefetched,
+    stage_batches,
+)
 from dtype_lint.scan.product import Product
 from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.memory import MemoryReader, prefetch
 from dtype_lint.util.threads import ThreadPool
 from dtype_lint.weights.reader import TensorReader
-from dtype_lint.weights.weight import Undecodable, Weight, ceil_div
+from dtype_lint.weights.weight import Undecodable, Weight
 
 if TYPE_CHECKING:
     from dtype_lint.scan.scanner import Scanner
 
-# It does not depend on the number of threads, so neither does the rounding of the results.
-_PIECE_BYTES = 8 << 20
-# Smaller work is not worth handing to another thread.
-_LOCAL_BATCH_BYTES = 1 << 20
 _DOWNLOADS_AHEAD = 8
-
-Batch = tuple[Piece, ...]
 
 
 class WeightStream:
     def __init__(self, scanner: "Scanner", stages: Sequence[Sequence[Weight]]) -> None:
         """Each call of `multiply` takes the weights of the next stage."""
         self._scanner = scanner
-        self._stages = deque([*self._batches(weights)] for weights in stages)
+        self._stages = deque(stage_batches(weights, scanner.wanted, scanner.store) for weights in stages)
         self._to_download = deque(batch for stage in self._stages for batch in stage if self._is_downloaded(batch))
         self._downloads: deque[Future[MemoryReader]] = deque()
         self._downloader = ThreadPool(_DOWNLOADS_AHEAD, "dtype-lint-download")
@@ -116,27 +113,7 @@ class WeightStream:
             self._downloads.append(self._downloader.submit(prefetch, self._scanner.store, spans))
 
     def _is_downloaded(self, batch: Batch) -> bool:
-        """A large weight whose rows cannot be split is streamed instead, so that memory stays small."""
-        return self._scanner.store.is_remote(batch[0].weight.tensor.file) and _size(batch) <= 2 * _PIECE_BYTES
-
-    def _batches(self, weights: Sequence[Weight]) -> Iterator[Batch]:
-        batch: list[Piece] = []
-        size = 0
-        for weight in weights:
-            count = ceil_div(weight_bytes(weight), _PIECE_BYTES) if weight.rows_are_contiguous else 1
-            full = _PIECE_BYTES // 2 if self._scanner.store.is_remote(weight.tensor.file) else _LOCAL_BATCH_BYTES
-            for piece in split_rows(weight, count + count % 2 * (count > 1), self._scanner.wanted.get(weight, ())):
-                batch.append(piece)
-                size += piece_bytes(piece)
-                if size >= full:
-                    yield tuple(batch)
-                    batch, size = [], 0
-        if batch:
-            yield tuple(batch)
-
-
-def _size(batch: Sequence[Piece]) -> int:
-    return sum(map(piece_bytes, batch))
+        return can_be_prefetched(batch, self._scanner.store)
 
 
 def _empty_outputs(weight: Weight, product: Product) -> list[Array]:

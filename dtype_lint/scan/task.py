@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dtype_lint.errors import SourceError
+from dtype_lint.scan.batches import Piece
 from dtype_lint.scan.measure import Measured
-from dtype_lint.scan.piece import Piece
 from dtype_lint.scan.product import Block, ProductTally
 from dtype_lint.scan.small_weights import alike_groups, runs_of_small, scan_together
 from dtype_lint.scan.tally import ScanPlan, WeightScan, WeightTally

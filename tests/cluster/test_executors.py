@@ -16,7 +16,6 @@ import dtype_lint
 from dtype_lint.cluster import job, scanner, sharing
 from dtype_lint.cluster.protocol import request_for
 from dtype_lint.report.json import as_json
-from dtype_lint.scan import stream
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, edited
 from tests.support.hub_server import REPO, TOKEN
 from tests.support.running import cli
@@ -42,7 +41,7 @@ class Recorder(Executor):
 @pytest.fixture(autouse=True)
 def _small_tasks(monkeypatch):
     """Splits tiny weights into pieces, and the pieces among tasks, as happens to real ones."""
-    monkeypatch.setattr(stream, "_PIECE_BYTES", 3000)
+    monkeypatch.setattr("dtype_lint.scan.batches._PIECE_BYTES", 3000)
     monkeypatch.setattr(sharing, "_BYTES_PER_INPUT_BYTE", 0)
     for module in (sharing, scanner):
         monkeypatch.setattr(module, "MIN_TASK_BYTES", 1000)

@@ -8,7 +8,6 @@ import pytest
 import dtype_lint
 from dtype_lint.observe import chat
 from dtype_lint.observe.run import runner
-from dtype_lint.scan import stream
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, config_of, load, save
 from tests.support.running import cli, dequantized_twin, only, serious, verdict_but_for_text
@@ -212,8 +211,8 @@ def test_the_run_measures_what_the_runtime_options_add(options, rule, tmp_path):
 def test_quantized_weights_in_small_pieces_run_as_their_dequantized_twin(folder, tmp_path, monkeypatch):
     twin = dtype_lint.check(dequantized_twin(folder, tmp_path), "fp16")
     unrun = dtype_lint.check(folder, "fp16", run=False)
-    monkeypatch.setattr(stream, "_PIECE_BYTES", 3000)
-    monkeypatch.setattr(stream, "_LOCAL_BATCH_BYTES", 3000)
+    monkeypatch.setattr("dtype_lint.scan.batches._PIECE_BYTES", 3000)
+    monkeypatch.setattr("dtype_lint.scan.batches._LOCAL_STAGE_BYTES", 3000)
     report = dtype_lint.check(folder, "fp16")
     assert report.run.not_run == twin.run.not_run
     assert report.run.module_peaks == pytest.approx(twin.run.module_peaks, rel=1e-4)

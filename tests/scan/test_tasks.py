@@ -40,7 +40,7 @@ def test_pickled_pieces_in_any_order_give_the_same_report(source, tmp_path, monk
         pieces = [(piece,) for weight in weights for piece in batches.split_rows(weight, 3, wanted.get(weight, ()))]
         return random.Random(0).sample(pieces, len(pieces))
 
-    monkeypatch.setattr(scanner, "make_batches", in_thirds)
+    monkeypatch.setattr(scanner, "scan_batches", in_thirds)
     monkeypatch.setattr(scanner.Scanner, "_run_task", lambda self, task: copied(copied(task).run(copied(self.store))))
     for ours, theirs in zip(dtype_lint.check_all([folder], targets).reports, whole.reports, strict=True):
         assert (ours.verdict, ours.coverage) == (theirs.verdict, theirs.coverage)

@@ -52,7 +52,7 @@ def test_exit_zero_cancels_findings_but_not_errors(tmp_path):
 
 
 def test_a_crash_exits_2_without_a_traceback(monkeypatch):
-    monkeypatch.setattr(scanner, "make_batches", lambda *_: 1 / 0)
+    monkeypatch.setattr(scanner, "scan_batches", lambda *_: 1 / 0)
     result = cli("check", FAILING)
     assert (result.exit_code, result.stderr.count("\n"), "ZeroDivisionError" in result.stderr) == (2, 1, True)
 
@@ -154,8 +154,8 @@ def test_a_baseline_in_the_first_format_still_reads(project):
 
 
 def test_several_sources_and_targets_take_one_scan_each_and_survive_a_bad_one(project, monkeypatch):
-    scans, make_batches = [], scanner.make_batches
-    monkeypatch.setattr(scanner, "make_batches", lambda *arguments: scans.append(1) or make_batches(*arguments))
+    scans, scan_batches = [], scanner.scan_batches
+    monkeypatch.setattr(scanner, "scan_batches", lambda *arguments: scans.append(1) or scan_batches(*arguments))
     result = cli(
         "check",
         FAILING,

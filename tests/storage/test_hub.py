@@ -79,7 +79,7 @@ def test_requests_do_not_grow_with_tensors(sorted_by_dtype, hub, tmp_path):
 
 @pytest.mark.parametrize("name", ["llama-bf16", "modelopt-nvfp4-moe", "ct-fp8-block", "gptq"])
 def test_the_run_reads_ahead_in_pieces_and_costs_no_more_quota(name, hub, monkeypatch):
-    monkeypatch.setattr("dtype_lint.scan.stream._PIECE_BYTES", 20_000)
+    monkeypatch.setattr("dtype_lint.scan.batches._PIECE_BYTES", 20_000)
     hub.folder, quota = QUANTIZED / name, []
     for run in (False, True):
         hub.requests, hub.sent = [], 0
