@@ -11,7 +11,6 @@ from dtype_lint.cli.options import (
     Colour,
     ConfigFile,
     Isolated,
-    choice,
     exit_on_findings,
     file_option,
     only_file,
@@ -28,15 +27,16 @@ from dtype_lint.cli.terminal import (
     text_width,
     wants_colour,
 )
-from dtype_lint.report import FORMATS, render
+from dtype_lint.report import render
 from dtype_lint.report.destination import check_report_path, input_paths
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import FailOn, Run
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.settings.baseline import Baseline, write_baseline
-from dtype_lint.settings.options import FixOptions, listed, listed_paths
+from dtype_lint.settings.options import OUTPUT_FORMATS, FixOptions, listed, listed_paths
 from dtype_lint.util.files import append_to, same_file, write_atomically
 from dtype_lint.util.text import counted
+from dtype_lint.util.validation import choice
 
 # GitHub drops a step summary of more than 1 MiB.
 _MAX_SUMMARY_BYTES = 900_000
@@ -67,7 +67,7 @@ def check(
         new_baseline = only_file("--write-baseline", new_baselines)
         config_path, settings = with_config(config, isolated, typed)
         settings = {name: value for name, value in settings.items() if name not in FixOptions.__annotations__}
-        format = choice("--output-format", settings.pop("output_format", "full"), FORMATS)
+        format = choice("--output-format", settings.pop("output_format", "full"), OUTPUT_FORMATS)
         threshold: FailOn = choice("--fail-on", settings.pop("fail_on", "error"), get_args(FailOn))
         colour = wants_colour(choice("--color", color, ("auto", "always", "never")), to_file=bool(output_file))
         exit_zero = settings.pop("exit_zero", False)

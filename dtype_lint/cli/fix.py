@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument
 
 from dtype_lint import api
-from dtype_lint.cli.options import Colour, ConfigFile, Isolated, choice, exit_on_findings, with_config, with_options
+from dtype_lint.cli.options import Colour, ConfigFile, Isolated, exit_on_findings, with_config, with_options
 from dtype_lint.cli.terminal import emit, exit_on_errors, progress_bar, text_width, wants_colour
 from dtype_lint.errors import UsageError
 from dtype_lint.report.json import as_json
@@ -14,6 +14,7 @@ from dtype_lint.report.style import Style
 from dtype_lint.results.findings import FailOn
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.settings.options import OUTPUT_FORMATS, listed_paths, parts_of
+from dtype_lint.util.validation import choice
 
 
 @with_options(lambda option: option.name != "sources")

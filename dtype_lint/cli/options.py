@@ -3,10 +3,10 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -16,10 +16,8 @@ from dtype_lint.errors import UsageError
 from dtype_lint.settings.config import find_config, load_config
 from dtype_lint.settings.flags import Option
 from dtype_lint.settings.options import OPTIONS, any_on_hub, check_values, comma_listed, listed
-from dtype_lint.util.text import suggestion
 from dtype_lint.util.urls import without_secrets
 
-T = TypeVar("T", bound=str)
 _LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|\[::1\]):\d+")
 Command = Callable[..., None]
 
@@ -103,13 +101,6 @@ def chosen_config(config: list[str] | None, isolated: bool) -> Path | None:
     if isolated and config:
         raise UsageError("--isolated reads no config, so it cannot be combined with --config")
     return None if isolated else only_file("--config", config) or find_config()
-
-
-def choice(name: str, value: str, choices: Sequence[T]) -> T:
-    for choice in choices:
-        if choice == value.lower():
-            return choice
-    raise UsageError(f"unknown {name} {value!r}.{suggestion(value, choices)} Choose from {', '.join(choices)}.")
 
 
 def _merged(settings: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,6 @@ from importlib import import_module
 
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import Run
-from dtype_lint.settings.options import OUTPUT_FORMATS
-
-FORMATS = OUTPUT_FORMATS
 
 
 def render(format: str, run: Run, style: Style) -> str:

@@ -9,6 +9,7 @@ from packaging.version import InvalidVersion, Version
 from dtype_lint.errors import UsageError
 from dtype_lint.knowledge.hardware import Engine, EngineFact, Gpu, find_gpu, hardware
 from dtype_lint.util.text import suggestion
+from dtype_lint.util.validation import choice
 
 F = TypeVar("F", bound=EngineFact)
 
@@ -108,24 +109,17 @@ def parse_deployment(
     for option, given in (("gpu", gpu), ("engine", engine)):
         if given and "," in given:
             raise UsageError(f"--{option} takes one name, and {given!r} is a list. Run one check for each.")
-    cache = _choice("kv-cache-dtype", kv_cache_dtype, tuple(_CACHE_DTYPES))
+    cache = choice("kv-cache-dtype", kv_cache_dtype or "auto", tuple(_CACHE_DTYPES))
     name, version = _parse_engine(engine) if engine else (None, None)
-    always_fused = name is not None and not hardware().engines[name].has_eager_attention
+    usual_attention = "fused" if name and not hardware().engines[name].has_eager_attention else None
     return Deployment(
         find_gpu(gpu) if gpu else None,
         name,
         version,
-        cache_dtype=_CACHE_DTYPES[cache or "auto"],
-        attention=_choice("attention", attention, ("fused", "eager")) or ("fused" if always_fused else None),
-        fp16_norms=_choice("norms", norms, ("fp32", "fp16")) == "fp16",
+        cache_dtype=_CACHE_DTYPES[cache],
+        attention=choice("attention", attention, ("fused", "eager")) if attention else usual_attention,
+        fp16_norms=choice("norms", norms or "fp32", ("fp32", "fp16")) == "fp16",
     )
-
-
-def _choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:
-    value = given.lower().replace("-", "_") if given else None
-    if value is not None and value not in choices:
-        raise UsageError(f"unknown {option} {given!r}.{suggestion(value, choices)} Choose from {', '.join(choices)}.")
-    return value
 
 
 def _is_within(version: Version | str, versions: str) -> bool:

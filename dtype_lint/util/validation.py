@@ -1,13 +1,16 @@
-"""Turning a user's parsed file into typed values, with errors that name the key."""
+"""Turning a user's options and parsed files into typed values, with errors that name the key."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from dtype_lint.errors import UsageError
 from dtype_lint.util.text import suggestion
 
 T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 RuleId = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$(?!\n)", max_length=100)]
 
 
@@ -20,6 +23,16 @@ class Invalid(Exception):
 
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"{key}: {cause}" if key else cause)
+
+
+def choice(option: str, given: str, choices: Sequence[Word]) -> Word:
+    """The choice that the user means, in any case and with - for _."""
+    for word in choices:
+        if word == given.lower().replace("-", "_"):
+            return word
+    raise UsageError(
+        f"unknown {option} {given!r}.{suggestion(given.lower(), choices)} Choose from {', '.join(choices)}."
+    )
 
 
 def convert(data: Any, kind: type[T], key: str = "") -> T:

@@ -10,7 +10,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.errors import SourceError
-from dtype_lint.report import FORMATS
+from dtype_lint.settings.options import OUTPUT_FORMATS
 from dtype_lint.storage.local import LocalReader
 from dtype_lint.util.progress import no_progress
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, load, noise, save, with_value
@@ -67,7 +67,7 @@ def test_the_other_shards_are_reported_and_the_unread_tensors_listed(broken_hub)
     assert 300 <= broken_hub.clock.now() < 400
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", OUTPUT_FORMATS)
 def test_every_format_shows_the_findings_as_incomplete(format, broken_hub):
     result = cli("check", REPO, "--output-format", format, "--exit-zero")
     assert (result.exit_code, "non-finite-value" in result.stdout) == (2, True)

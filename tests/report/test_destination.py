@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dtype_lint.report import FORMATS
+from dtype_lint.settings.options import OUTPUT_FORMATS
 from tests.support.checkpoints import FIXTURES
 from tests.support.running import cli, process
 
@@ -121,7 +121,7 @@ def test_a_baseline_is_renewed_but_never_replaced_by_a_report(project, request):
 
 @pytest.mark.parametrize("target", ["fp16", "bf16"])
 def test_our_earlier_report_in_a_models_folder_is_replaced(target, project):
-    for format in [*FORMATS, FORMATS[0]]:
+    for format in [*OUTPUT_FORMATS, OUTPUT_FORMATS[0]]:
         arguments = ["check", "model", "-t", target, "--output-format", format, "--color", "always", "--exit-zero"]
         result = cli(*arguments, "-o", "model/result")
         assert (result.exit_code, result.stderr) == (0, "")

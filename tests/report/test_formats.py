@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from sarif_pydantic import Sarif
 
 from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED
-from dtype_lint.report import FORMATS
 from dtype_lint.report.fold import fold_names
+from dtype_lint.settings.options import OUTPUT_FORMATS
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, noise, save, with_value
 from tests.support.running import cli
 
@@ -53,7 +53,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", OUTPUT_FORMATS)
 def test_no_name_reaches_a_terminal_or_a_ci_runner(format, hostile):
     text = output(format, hostile)
     assert all(character.isprintable() for character in text.replace("\n", ""))

@@ -12,7 +12,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.checkpoint.source import open_checkpoint
-from dtype_lint.report import FORMATS
+from dtype_lint.settings.options import OUTPUT_FORMATS
 from dtype_lint.storage import retries
 from dtype_lint.util.urls import without_secrets
 from tests.support.adapters import save_adapter
@@ -70,7 +70,7 @@ def test_a_signature_for_the_folder_is_used_and_never_shown(site, tmp_path, capl
     site.folder, site.allows = BROKEN, lambda file, query: query == SIGNATURE
     url = f"{site.url}/model.safetensors?{SIGNATURE}".replace("://", "://me:SECRET@")
     common = ("--target", "fp16", "--reference", url)
-    results = [cli("check", url, *common, "--output-format", format) for format in FORMATS]
+    results = [cli("check", url, *common, "--output-format", format) for format in OUTPUT_FORMATS]
     assert {result.exit_code for result in results} == {1}
     assert f"dtype-lint fix {site.url}/model.safetensors --target fp16 --output-dir llama-fp16" in results[2].stdout
     done = [
@@ -95,7 +95,7 @@ def test_a_signed_base_is_merged_and_never_shown(site, adapter, tmp_path):
     remote, local = (dtype_lint.check(adapter, "fp16", base=base) for base in (url, site.folder))
     assert (remote.verdict, remote.layers, remote.base) == (local.verdict, local.layers, f"{site.url}/{INDEX}")
     config.write_text(f'base = "{url}"\nreference = "{url}"')
-    results = [cli("check", adapter, "--config", config, "--output-format", format) for format in FORMATS]
+    results = [cli("check", adapter, "--config", config, "--output-format", format) for format in OUTPUT_FORMATS]
     results += [cli("card", adapter, "--base", url), cli("card", adapter, "--base", url, "--check")]
     assert {(result.exit_code, "SECRET" in result.output) for result in results} == {(0, False)}
     assert "SECRET" not in (adapter / "README.md").read_text()
