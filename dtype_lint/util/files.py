@@ -46,25 +46,32 @@ def same_file(first: Path, second: Path) -> bool:
         return real_path(first) == real_path(second)
 
 
+def existing_parent(path: Path) -> Path:
+    return next(folder for folder in real_path(path).parents if os.path.lexists(folder))
+
+
+def try_creating(path: Path) -> None:
+    """Raise the OSError that creating this file or folder would. Nothing is left on disk."""
+    if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in path.parts):
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+    # Permission bits do not show a read-only mount, so really create a file.
+    tempfile.TemporaryFile(dir=existing_parent(path)).close()
+
+
 def check_writable(path: Path, *, append: bool = False) -> None:
-    """Raise the error that writing would, so that it comes before a long scan. Nothing is left on disk."""
+    """Raise the error that writing this file would, so that it comes before a long scan."""
     try:
-        try:
-            mode = path.stat().st_mode
-        except FileNotFoundError:
-            if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in path.parts):
-                raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG)) from None
-        else:
-            if stat.S_ISDIR(mode):
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(path.stat().st_mode):
                 raise UsageError(f"{path}: is a folder; name a file")
+            # Replacing a file needs no permission on the file itself, but one that is read-only must stay.
             if not os.access(path, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
             if append or is_stream(path):
                 return
-        # Permission bits do not show a read-only mount, so really create a file.
-        tempfile.TemporaryFile(dir=next(folder for folder in real_path(path).parents if folder.exists())).close()
+        try_creating(path)
     except OSError as cause:
-        raise _cannot_write(path, cause) from cause
+        raise cannot_write(path, cause) from cause
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -87,7 +94,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as cause:
-        raise _cannot_write(path, cause) from cause
+        raise cannot_write(path, cause) from cause
 
 
 def _copy_access(original: Path, draft: Path) -> bool:
@@ -124,7 +131,7 @@ def append_to(path: Path, data: bytes) -> None:
         with path.open("ab") as file:
             file.write(data)
     except OSError as cause:
-        raise _cannot_write(path, cause) from cause
+        raise cannot_write(path, cause) from cause
 
 
 def is_stream(path: Path) -> bool:
@@ -132,5 +139,5 @@ def is_stream(path: Path) -> bool:
     return str(path).startswith(_STREAMS) or (path.exists() and not path.is_file())
 
 
-def _cannot_write(path: Path, cause: OSError) -> UsageError:
-    return UsageError(f"{path}: cannot write: {cause.strerror}")
+def cannot_write(path: Path, cause: OSError) -> UsageError:
+    return UsageError(f"{path}: cannot write: {cause.strerror or cause}")

@@ -17,14 +17,14 @@ from dtype_lint.errors import EditError, Interrupted
 from dtype_lint.readme.editing import without_section
 from dtype_lint.repair.write.changes import plan_changes
 from dtype_lint.repair.write.contents import Contents, choose_contents, root_of, stays_inside
-from dtype_lint.repair.write.output_folder import cannot_write, check_output, check_space, check_vacant
+from dtype_lint.repair.write.output_folder import check_output, check_space, check_vacant
 from dtype_lint.repair.write.permissions import narrow_to
 from dtype_lint.repair.write.shards import EditedShard, copy_span
 from dtype_lint.repair.write.signals import signals_postponed, signals_raise
 from dtype_lint.results.repairs import Edit
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.storage.store import Span, Store
-from dtype_lint.util.files import real_path, same_file
+from dtype_lint.util.files import cannot_write, real_path, same_file
 from dtype_lint.util.progress import Advance, Progress
 
 _UNFINISHED_FILE = ".unfinished"

@@ -2,17 +2,15 @@
 
 import os
 import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from dtype_lint.checkpoint.source import local_path
 from dtype_lint.errors import UsageError
-from dtype_lint.util.files import real_path, same_file
+from dtype_lint.util.files import cannot_write, existing_parent, real_path, same_file, try_creating
 from dtype_lint.util.text import some
 from dtype_lint.util.urls import refuse_url_as_output
 
-_MAX_NAME_BYTES = 255
 # For the record of the edits, and the file system's own bookkeeping.
 _SPARE_BYTES = 1 << 20
 
@@ -22,10 +20,8 @@ def check_output(output: Path, source: str) -> None:
     refuse_url_as_output(output)
     folder = real_path(output)
     try:
-        if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in folder.parts):
-            raise UsageError(f"{output}: the name is too long for a folder")
         for protected, what in ((_source_folder(source), "the source's folder"), (_hub_cache(), "the Hub cache")):
-            if protected and any(same_file(each, protected) for each in (folder, *folder.parents)):
+            if protected and any(same_file(place, protected) for place in (folder, *folder.parents)):
                 raise UsageError(f"{output}: the output cannot go in {what}, {protected}. Name a folder outside it")
         check_vacant(output)
         if folder.exists() and (os.path.ismount(folder) or same_file(folder, Path())):
@@ -33,8 +29,7 @@ def check_output(output: Path, source: str) -> None:
             raise UsageError(
                 f"{output}: is {kind}, which the finished folder cannot replace. Name a new folder inside it"
             )
-        # Permission bits do not show a read-only mount, so really create a file.
-        tempfile.TemporaryFile(dir=_existing_parent(folder)).close()
+        try_creating(folder)
     except OSError as cause:
         raise cannot_write(output, cause) from cause
 
@@ -49,21 +44,13 @@ def check_vacant(output: Path) -> None:
 
 
 def check_space(output: Path, size: int) -> None:
-    usage, needed = shutil.disk_usage(_existing_parent(real_path(output))), size + _SPARE_BYTES
+    usage, needed = shutil.disk_usage(existing_parent(output)), size + _SPARE_BYTES
     # Some network file systems report no size at all.
     if usage.total and usage.free < needed:
         raise UsageError(
             f"{output}: not enough space on its disk: {needed / 1e6:,.1f} MB are needed, "
             f"and {usage.free / 1e6:,.1f} MB are free"
         )
-
-
-def cannot_write(output: Path, cause: OSError) -> UsageError:
-    return UsageError(f"{output}: cannot write: {cause.strerror or cause}")
-
-
-def _existing_parent(folder: Path) -> Path:
-    return next(parent for parent in folder.parents if os.path.lexists(parent))
 
 
 def _source_folder(source: str) -> Path | None:
