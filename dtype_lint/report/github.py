@@ -1,16 +1,17 @@
 """GitHub Actions annotations. The command line appends the Markdown report to the step summary."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+from dtype_lint.checkpoint.source import local_path
 from dtype_lint.report.concise import finding_line, verdict_line
 from dtype_lint.report.fold import first_groups
-from dtype_lint.report.location import anchor
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import finding_rows, plain_lines, title
 from dtype_lint.results.findings import SEVERITIES, Report, Run, Severity
-from dtype_lint.util.text import counted, printable, some
+from dtype_lint.util.text import printable
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 # GitHub shows this many annotations of each level for one step, and drops the rest.
@@ -18,82 +19,77 @@ _SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False)
-class _Annotation:
+class _LogLine:
+    text: str
     source: str
-    target: str
-    severity: Severity
-    command: str
-    # What the log says instead, if GitHub would drop the annotation.
-    log_line: str
+    target: str = ""
+    severity: Severity = "error"
+    # The command to print instead of the text, if GitHub has room for it.
+    annotation: str | None = None
 
 
 def render(run: Run, style: Style) -> str:
-    entries: list[_Annotation | str] = []
+    lines = []
     for failure in run.errors:
         message = printable(failure.message)
-        command = _command("error", message, title="dtype-lint")
-        entries.append(_Annotation(failure.source, "", "error", command, f"error: {message}"))
-    entries += [entry for report in run.reports for entry in _entries(report, style)]
-    shown, overflow = _share([entry for entry in entries if isinstance(entry, _Annotation)])
-    lines = [
-        safe_for_logs(entry)
-        if isinstance(entry, str)
-        else (entry.command if entry in shown else safe_for_logs(entry.log_line))
-        for entry in entries
-    ]
-    return "".join(f"{line}\n" for line in lines + overflow)
+        annotation = _command("error", message, title="dtype-lint")
+        lines.append(_LogLine(f"error: {message}", failure.source, annotation=annotation))
+    lines += [line for report in run.reports for line in _lines(report, style)]
+    annotated = _lines_to_annotate(lines)
+    return "".join(f"{line.annotation if line in annotated else safe_for_logs(line.text)}\n" for line in lines)
 
 
-def _entries(report: Report, style: Style) -> Iterator[_Annotation | str]:
+def _lines(report: Report, style: Style) -> Iterator[_LogLine]:
     groups, rest = first_groups(report.findings)
-    file = printable(anchor(report))
+    file = printable(annotated_file(report))
     for group in groups:
         finding = group.first
         message = f"{printable(finding.message)}\n{plain_lines(finding_rows(group))}"
         command = _command(finding.severity, message, title=f"dtype-lint ({finding.rule}): {title(report)}", file=file)
-        yield _Annotation(report.source, report.target, finding.severity, command, finding_line(group, report, Style()))
+        yield _LogLine(finding_line(group, report, Style()), report.source, report.target, finding.severity, command)
     if rest:
-        yield rest
+        yield _LogLine(rest, report.source)
     verdict = verdict_line(report, Style())
     # With no finding to point at, the verdict itself must say why the step failed.
-    if report.verdict == "unproven" and report.fails(style.fail_on):
-        yield _Annotation(
-            report.source, report.target, "error", _command("error", verdict, title="dtype-lint"), verdict
-        )
-    else:
-        yield verdict
+    explains_failure = report.verdict == "unproven" and report.fails(style.fail_on)
+    annotation = _command("error", verdict, title="dtype-lint") if explains_failure else None
+    yield _LogLine(verdict, report.source, report.target, annotation=annotation)
 
 
-def _share(annotations: list[_Annotation]) -> tuple[set[_Annotation], list[str]]:
-    """The annotations to make, and commands that name any sources for which there was no room at all."""
-    shown: set[_Annotation] = set()
-    overflow = []
-    seen_sources: set[str] = set()
-    for severity in SEVERITIES:
-        queue = _in_turns([each for each in annotations if each.severity == severity], seen_sources)
-        waiting = list(dict.fromkeys(each.source for each in queue if each.source not in seen_sources))
-        seen_sources.update(waiting)
-        if len(waiting) > _SHOWN:
-            names = [printable(source) for source in waiting[_SHOWN - 1 :]]
-            message = f"{counted(len(names), 'more source')} with {severity}s, listed in the log: {some(names, 100)}"
-            overflow.append(_command(severity, message, title="dtype-lint"))
-        shown.update(queue[: _SHOWN - (len(waiting) > _SHOWN)])
-    return shown, overflow
+def _lines_to_annotate(lines: list[_LogLine]) -> set[_LogLine]:
+    """Sources take turns, each with its worst finding first. Within a source, its targets take turns."""
+    queue = _in_turns([line for line in lines if line.annotation], lambda line: (line.source, line.target))
+    queue.sort(key=lambda line: SEVERITIES.index(line.severity))
+    queue = _in_turns(queue, lambda line: line.source)
+    by_level = ([line for line in queue if line.severity == severity] for severity in SEVERITIES)
+    return {line for level in by_level for line in level[:_SHOWN]}
 
 
-def _in_turns(annotations: list[_Annotation], have_worse: set[str]) -> list[_Annotation]:
-    """Each source's first, then each source's second, and so on. A source's targets take turns in the same way."""
-    taken: Counter[tuple[str, str]] = Counter()
-    by_source = defaultdict(list)
-    for each in annotations:
-        by_source[each.source].append((taken[each.source, each.target], each))
-        taken[each.source, each.target] += 1
-    turns = {
-        each: (turn, source in have_worse)
-        for source, ranked in by_source.items()
-        for turn, (_, each) in enumerate(sorted(ranked, key=lambda pair: pair[0]))
-    }
-    return sorted(annotations, key=turns.__getitem__)
+def _in_turns(lines: list[_LogLine], owner: Callable[[_LogLine], Hashable]) -> list[_LogLine]:
+    """Each owner's first line, then each owner's second, and so on."""
+    counts: Counter[Hashable] = Counter()
+    turns = {}
+    for line in lines:
+        counts[owner(line)] += 1
+        turns[line] = counts[owner(line)]
+    return sorted(lines, key=turns.__getitem__)
+
+
+def annotated_file(report: Report) -> str:
+    """The text file that annotations and code scanning attach findings to, as a path from the working folder.
+
+    It is the model's config if that is inside the folder, and else one of the project's own files.
+    """
+    candidates = []
+    if path := local_path(report.source):
+        folder = path if path.is_dir() else path.parent
+        candidates = [folder / "config.json", *(folder / file for file in report.files[:1])]
+    here = Path.cwd()
+    for candidate in (*candidates, here / "pyproject.toml", here / "README.md"):
+        inside = candidate.parent.resolve() / candidate.name
+        if inside.is_relative_to(here) and inside.is_file():
+            return inside.relative_to(here).as_posix()
+    return "config.json"
 
 
 def _escape(text: str) -> str:

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from dtype_lint.report.concise import verdict_line
 from dtype_lint.report.fold import consequences
+from dtype_lint.report.github import annotated_file
 from dtype_lint.report.json import dumps
-from dtype_lint.report.location import anchor
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import Finding, Report, Run
 from dtype_lint.rulebook.schema import Rule
@@ -70,7 +70,7 @@ def _message(text: str) -> dict[str, str]:
 
 def _results(report: Report) -> list[dict[str, Any]]:
     place = {
-        "artifactLocation": {"uri": quote(anchor(report), errors="replace")},
+        "artifactLocation": {"uri": quote(annotated_file(report), errors="replace")},
         "region": {"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 2},
     }
     seen: Counter[str] = Counter()

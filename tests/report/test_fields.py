@@ -102,7 +102,7 @@ def test_a_source_whose_worst_is_a_warning_keeps_it():
     assert "last/fp16/0" in annotations(rendered("github", *both, many("last", "warning", 1)), "warning")
 
 
-def test_with_more_than_ten_sources_the_last_annotation_names_the_rest():
-    errors = annotations(rendered("github", *(many(f"s{number}", "error", 2) for number in range(12))), "error")
-    assert (errors[:9], len(errors)) == ([f"s{number}/fp16/0" for number in range(9)], 10)
-    assert errors[9].endswith("s9, s10, s11")
+def test_with_more_than_ten_sources_the_rest_are_in_the_log():
+    text = rendered("github", *(many(f"s{number}", "error", 2) for number in range(12)))
+    assert annotations(text, "error") == [f"s{number}/fp16/0" for number in range(10)]
+    assert "s11/fp16/0" in text
