@@ -3,18 +3,15 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from dtype_lint.numerics.formats import FP16
 from dtype_lint.report import advice
-from dtype_lint.report.chart import LogScale, merge_layers, shorten
+from dtype_lint.report.chart import chart_lines, layer_chart
 from dtype_lint.report.fold import first_groups
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import ADVISORIES, CODE, Row, finding_rows, headline, split_flags, summary_rows, title
 from dtype_lint.results.findings import Finding, Report, Run
-from dtype_lint.util.text import number, printable
+from dtype_lint.util.text import printable
 
 _INDENT = 12
-_CHART_ROWS = 16
-_CHART_NAME = 30
 
 
 def render(run: Run, style: Style) -> str:
@@ -45,7 +42,9 @@ def _report(report: Report, style: Style) -> Iterator[list[str]]:
         if notes := [finding for finding in advisories if finding.severity == "note"]:
             yield [line for note in notes for line in _advisory_note(note, style)]
     if report.layers and report.layers[0].kind == "measured" and (report.probe or report.target == "fp16"):
-        yield list(_chart(report, style))
+        chart = layer_chart(report.layers)
+        caption = f"Largest value in each layer, on a log scale from 1e{chart.lowest_power}; | marks the fp16 limit"
+        yield [style.paint(caption, "bold"), *chart_lines(chart, style)]
     if report.advice:
         yield [style.paint(advice.HEADING, "bold"), *row_lines(advice.advice_rows(report.advice), style)]
     yield [*heading(report.verdict, headline(report), style), *row_lines(summary_rows(report), style)]
@@ -90,19 +89,3 @@ def row_lines(rows: Iterable[Row], style: Style) -> Iterator[str]:
             for line in lines:
                 yield margin + line
                 margin = " " * _INDENT
-
-
-def _chart(report: Report, style: Style) -> Iterator[str]:
-    layers = merge_layers(report.layers, _CHART_ROWS)
-    scale = LogScale.covering((layer.peak for layer in layers), FP16.max)
-    name_width = min(max(len(layer.name) for layer in layers), _CHART_NAME)
-    width = min(style.width, 100) - name_width - 14
-    limit_at = int(scale.share(FP16.max) * width)
-    yield style.paint(f"Largest value in each layer, on a log scale from 1e{scale.low}; | marks the fp16 limit", "bold")
-    for layer in layers:
-        over = layer.peak >= FP16.overflow_edge
-        length = int(scale.share(layer.peak) * width)
-        below = ("#" * min(length, limit_at)).ljust(limit_at)
-        above = ("#" * max(length - limit_at, int(over))).ljust(width - limit_at)
-        name = shorten(layer.name, name_width)
-        yield f"  {name:<{name_width}} {below}|{style.paint(above, 'error') if over else above} {number(layer.peak):>9}"

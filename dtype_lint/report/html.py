@@ -5,7 +5,7 @@ import re
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dtype_lint.report import advice, summary
-from dtype_lint.report.bar_chart import channel_chart, layer_chart
+from dtype_lint.report.chart import channel_chart, layer_chart
 from dtype_lint.report.fold import first_groups
 from dtype_lint.report.reference_weights import error_grids
 from dtype_lint.report.style import Style, safe_for_logs
@@ -13,6 +13,7 @@ from dtype_lint.results.findings import Run
 from dtype_lint.util.text import printable
 
 _MAX_CHANNEL_CHARTS = 12
+_MAX_LAYER_BARS = 160
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][\w-]{0,40})")
 
 
@@ -33,6 +34,7 @@ def render(run: Run, style: Style) -> str:
         layer_chart=layer_chart,
         error_grids=error_grids,
         channel_chart=channel_chart,
+        max_layer_bars=_MAX_LAYER_BARS,
         max_channel_charts=_MAX_CHANNEL_CHARTS,
     )
     page = environment.get_template("report.html.jinja").render(run=run)

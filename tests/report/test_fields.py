@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from dtype_lint.report.fold import fold
-from dtype_lint.results.findings import LayerPeak, SourceFailure
+from dtype_lint.results.findings import ChannelProfile, LayerPeak, SourceFailure
 from dtype_lint.results.questions import Question
 from tests.support.reports import finding, rendered, report
 
@@ -70,12 +70,28 @@ def test_html_keeps_each_flag_in_one_piece():
     assert re.findall(r'<span class="flag">(.*?)</span>', text) == ["--probe", "--keep-fp32", "--keep-fp32"]
 
 
-@pytest.mark.parametrize(("count", "least"), [(12, 12), (120, 30)])
-def test_the_layer_chart_names_its_bars_and_the_tallest(count, least):
-    layers = [LayerPeak(f"model.layers.{index}", 9e4 if index == 7 else 50.0, "measured") for index in range(count)]
-    chart = ElementTree.fromstring(re.search("<svg.*</svg>", rendered("html", report("pass", layers=layers)), re.S)[0])
-    names = [label.text for label in chart.iter("text") if label.text.startswith("model.")]
-    assert (len(names) >= least, "model.layers.7" in names) == (True, True)
+def html_bars(text):
+    """Each bar's name, class, length and value."""
+    chart = ElementTree.fromstring(re.search('<table class="chart".*?</table>', text, re.S)[0])
+    return [
+        (name.text, bar.get("class"), float(re.search(r"[\d.]+", bar.get("style"))[0]), value.text)
+        for name, (bar,), value in chart
+    ]
+
+
+@pytest.mark.parametrize("count", [12, 120])
+@pytest.mark.parametrize(("kind", "past_limit"), [("measured", "over"), ("bound", "loose")])
+def test_the_layer_chart_names_every_bar_and_marks_those_past_the_limit(count, kind, past_limit):
+    layers = [LayerPeak(f"model.layers.{index}", 9e4 if index == 7 else 50.0, kind) for index in range(count)]
+    bars = html_bars(rendered("html", report("pass", layers=layers)))
+    assert [bar[0] for bar in bars] == [layer.name for layer in layers]
+    assert [bar for bar in bars if bar[1] != "under"] == [("model.layers.7", past_limit, 98.9, "90000")]
+
+
+def test_neighbouring_channels_share_a_bar():
+    profile = ChannelProfile(10, [7e4 if index == 42 else 1.0 for index in range(128)])
+    bars = html_bars(rendered("html", report("fail", finding(profile=profile, limit=65504.0))))
+    assert (len(bars), [(name, value) for name, kind, _, value in bars if kind == "over"]) == (16, [("ch400", "70000")])
 
 
 def many(source, severity, count, target="fp16"):

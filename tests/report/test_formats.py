@@ -65,7 +65,7 @@ def test_no_name_reaches_a_terminal_or_a_ci_runner(format, hostile):
 def test_html_is_self_contained_and_names_stay_text(hostile):
     page = Page(output("html", hostile, FIXTURES / "gemma4-patch-embedder"))
     assert page.tags.isdisjoint({"script", "img", "link", "iframe"})
-    assert ("svg" in page.tags, page.links) == (True, ["#report-0", "#report-1"])
+    assert ("figure" in page.tags, page.links) == (True, ["#report-0", "#report-1"])
     assert all(name in page.text for name in NAMES[:2])
 
 
