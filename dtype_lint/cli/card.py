@@ -24,7 +24,7 @@ def card(
     For a local folder, the table goes into its README.md. For any other SOURCE it is only printed.
     No config or baseline is read, so every finding counts.
     """
-    from dtype_lint.report.card.build import staleness, update_card
+    from dtype_lint.card.build import staleness, update_card
 
     options = cast(Options, typed | {"progress": progress_bar})
     name = without_secrets(source)

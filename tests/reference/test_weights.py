@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.card.build import staleness, update_card
 from dtype_lint.reference.weights import parts
 from dtype_lint.report import html
-from dtype_lint.report.card.build import staleness, update_card
 from dtype_lint.report.style import Style
 from dtype_lint.settings.config import load_config
 from dtype_lint.weights import weight

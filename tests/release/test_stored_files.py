@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.readme.editing import without_section
+from dtype_lint.card.readme import without_section
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, edited, load
 from tests.support.running import cli
 

@@ -38,7 +38,7 @@ def refused(project, monkeypatch):
     def run(*arguments, **options):
         before = contents(project)
         monkeypatch.setattr("dtype_lint.api.survey", scan)
-        monkeypatch.setattr("dtype_lint.report.card.build.survey", scan)
+        monkeypatch.setattr("dtype_lint.card.build.survey", scan)
         result = cli(*arguments, **options)
         assert (result.exit_code, "crashed" in result.stderr, contents(project)) == (2, False, before), result.stderr
         return result.stderr

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import dtype_lint
-from dtype_lint.report.card.build import update_card
+from dtype_lint.card.build import update_card
 from tests.support.adapters import save_adapter
 from tests.support.checkpoints import FIXTURES, QUANTIZED, noise
 from tests.support.file_server import FileServer

@@ -11,10 +11,10 @@ from typing import BinaryIO, Self
 
 from safetensors import SafetensorError, safe_open
 
+from dtype_lint.card.readme import without_section
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.errors import EditError, Interrupted
-from dtype_lint.readme.editing import without_section
 from dtype_lint.repair.write.changes import plan_changes
 from dtype_lint.repair.write.contents import Contents, choose_contents, root_of, stays_inside
 from dtype_lint.repair.write.output_folder import check_output, check_space, check_vacant

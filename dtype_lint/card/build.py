@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dtype_lint.card import unstamped
+from dtype_lint.card.changes import option_changes, section_changes
+from dtype_lint.card.lines import DTYPES, END, START
+from dtype_lint.card.local_paths import path_remover
+from dtype_lint.card.options import PRIVATE, options_to_check, stated_options, stated_source
+from dtype_lint.card.readme import find_section, with_section
+from dtype_lint.card.section import make_section
+from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.digest import digest
 from dtype_lint.collect.reading import survey
 from dtype_lint.errors import UsageError
 from dtype_lint.judge.judgement import judge
 from dtype_lint.numerics.targets import parse_target
-from dtype_lint.readme import unstamped
-from dtype_lint.readme.editing import with_section
-from dtype_lint.readme.lines import DTYPES
-from dtype_lint.readme.markers import END, START, find_section
-from dtype_lint.readme.stamp import Stamp, StatedOptions
 from dtype_lint.reference import open_reference
-from dtype_lint.report.card.changes import option_changes, section_changes
-from dtype_lint.report.card.options import PRIVATE, options_to_check, stated_options, stated_source
-from dtype_lint.report.card.paths import path_remover
-from dtype_lint.report.card.section import make_section
 from dtype_lint.report.destination import check_readme_path, input_paths
 from dtype_lint.settings.options import Options, Setup
 from dtype_lint.util.files import write_atomically

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dtype_lint.readme.markers import END, START
-
+START, END = "<!-- dtype-lint:start -->", "<!-- dtype-lint:end -->"
 # Each target as the table names it.
 DTYPES = {"fp16": "fp16", "bf16": "bf16", "fp8": "FP8", "nvfp4": "NVFP4"}
 DIGEST = "Weights and config: `sha256:"
@@ -20,7 +19,7 @@ SIGNATURE = re.compile(rf"Checked by dtype-lint (\S+)( with `--probe`)?\. {DIGES
 _FIGURE = re.compile(r"(?<![\d.])(?<!fp)(?<!bf)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     dtype: str
     verdict: str
     reason: str
@@ -33,12 +32,12 @@ def lines_of(section: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", section.strip().removeprefix(START).removesuffix(END))
 
 
-def as_row(line: str) -> Row | None:
+def as_row(line: str) -> TableRow | None:
     match = _ROW.fullmatch(line.strip())
-    return Row(*map(str.strip, match.groups())) if match else None
+    return TableRow(*map(str.strip, match.groups())) if match else None
 
 
-def rows_of(section: str) -> Iterator[Row]:
+def rows_of(section: str) -> Iterator[TableRow]:
     return filter(None, map(as_row, lines_of(section)))
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from dtype_lint.readme.lines import SIGNATURE, content, lines_of, wording
+from dtype_lint.card.lines import SIGNATURE, content, lines_of, wording
 
 # Options by their Python names.
 StatedOptions = dict[str, bool | float | str | list[str]]

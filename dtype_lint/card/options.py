@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
+from dtype_lint.card.local_paths import last_name
+from dtype_lint.card.stamp import StatedOptions
 from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
-from dtype_lint.readme.stamp import StatedOptions
-from dtype_lint.report.card.paths import last_name
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Check
 from dtype_lint.settings.options import OPTIONS, Options, Setup, comma_listed, listed, listed_paths

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 from string import Formatter
 
+from dtype_lint.card.lines import HEADROOM, NOTE, SIGNATURE, as_row, content, lines_of, unescaped
+from dtype_lint.card.stamp import StatedOptions
 from dtype_lint.knowledge.shipped import shipped_data
-from dtype_lint.readme.lines import HEADROOM, NOTE, SIGNATURE, as_row, content, lines_of, unescaped
-from dtype_lint.readme.stamp import StatedOptions
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Advisory, Check
 

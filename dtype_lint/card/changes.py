@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from dtype_lint.readme.lines import NOTE, SIGNATURE, Row, figures, lines_of, rows_of, unescaped, wording
-from dtype_lint.readme.stamp import StatedOptions, was_edited
+from dtype_lint.card.lines import NOTE, SIGNATURE, TableRow, figures, lines_of, rows_of, unescaped, wording
+from dtype_lint.card.stamp import StatedOptions, was_edited
 
 # The last digit of a measured figure can differ between two machines.
 _TOLERANCE = 0.01
@@ -43,7 +43,7 @@ def _row_changes(stored: str, now: str) -> Iterator[str]:
                 yield f"the reason for {new.dtype} is now: {unescaped(new.reason)}"
 
 
-def _states_headroom(row: Row) -> bool:
+def _states_headroom(row: TableRow) -> bool:
     """The first cards, whose method starts with these words, give none without the probe."""
     return row.headroom != "-" or not row.method.startswith("every stored value")
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.readme.lines import rows_of, unescaped
-from dtype_lint.readme.markers import END, START
-from dtype_lint.report.card.section import make_section
+from dtype_lint.card.lines import END, START, rows_of, unescaped
+from dtype_lint.card.section import make_section
 from dtype_lint.results.findings import Coverage, Skipped, TensorCounts
 from tests.support.checkpoints import FIXTURES, QUANTIZED, config_of, edited, load, noise, save
 from tests.support.reports import finding, report
@@ -83,7 +82,7 @@ def test_check_sees_changed_weights_and_verdicts_but_not_versions_or_line_ending
     assert (cli("card", model, "--check").exit_code, readme.exists()) == (1, False)
     cli("card", model)
     written = readme.read_text()
-    monkeypatch.setattr("dtype_lint.report.card.section.__version__", "9.9")
+    monkeypatch.setattr("dtype_lint.card.section.__version__", "9.9")
     (model / "config.json").write_text(json.dumps(config_of(model), indent=8), newline="\r\n")
     assert cli("card", model, "--check").exit_code == 0
 

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from dtype_lint.readme.lines import DIGEST, DTYPES
-from dtype_lint.readme.markers import END, START
-from dtype_lint.readme.stamp import Stamp, StatedOptions
+from dtype_lint.card.lines import DIGEST, DTYPES, END, START
+from dtype_lint.card.options import LOCAL, OWN_INPUTS
+from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.report.advice import expected_error
-from dtype_lint.report.card.options import LOCAL, OWN_INPUTS
 from dtype_lint.report.markdown import escape, table
 from dtype_lint.report.reference_outputs import outputs_in_words
 from dtype_lint.report.reference_weights import weights_in_words

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from dtype_lint.readme.editing import without_section
-from dtype_lint.readme.markers import END, START
+from dtype_lint.card.lines import END, START
+from dtype_lint.card.readme import without_section
 from tests.support import small_language_model
 from tests.support.checkpoints import FIXTURES, QUANTIZED, noise, save_file
 from tests.support.running import cli
@@ -94,7 +94,7 @@ def test_check_refuses_any_edited_figure_and_card_puts_it_right(model):
 
 @pytest.mark.parametrize(("figure", "edit"), [("| none |", "| 3x |"), ("| none |", "| - |"), ("by 2.7%", "by 0.7%")])
 def test_check_refuses_an_edited_figure_in_a_card_with_no_stamp(figure, edit, tmp_path, monkeypatch):
-    monkeypatch.setattr("dtype_lint.report.card.section.__version__", "0.1.0")
+    monkeypatch.setattr("dtype_lint.card.section.__version__", "0.1.0")
     model, rules = shutil.copytree(RELEASED / "model", tmp_path / "model"), ("--rules", RELEASED / "rules.yaml")
     unstamped = re.sub(r"<!-- dtype-lint:stamp.*\n", "", cli("card", model, *rules).stdout)
     for card, exit_code in ((unstamped, 0), (unstamped.replace(figure, edit, 1), 1)):

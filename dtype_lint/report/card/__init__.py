@@ -1,1 +1,0 @@
-"""The compatibility table for a model card."""
