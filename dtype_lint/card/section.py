@@ -8,8 +8,7 @@ from dtype_lint.card.options import LOCAL, OWN_INPUTS
 from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.report.advice import expected_error
 from dtype_lint.report.markdown import escape, table
-from dtype_lint.report.reference_outputs import outputs_in_words
-from dtype_lint.report.reference_weights import weights_in_words
+from dtype_lint.report.reference import outputs_in_words, weights_in_words
 from dtype_lint.report.summary import assumptions, eager_warning, grounds, intermediate_values, skipped_parts
 from dtype_lint.results.findings import Report
 from dtype_lint.util.text import counted, ratio

@@ -14,8 +14,7 @@ from typer import Exit
 
 from dtype_lint.errors import DtypeLintError, Interrupted
 from dtype_lint.report.style import safe_for_logs
-from dtype_lint.util.notices import notices
-from dtype_lint.util.progress import Advance
+from dtype_lint.util.progress import Advance, notices
 from dtype_lint.util.text import printable
 from dtype_lint.util.urls import with_urls_cleaned
 

@@ -1,12 +1,142 @@
-"""The work that a worker does for one task."""
+"""What a worker does for one task. It is told where the files are, and reads them with its own settings and token."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dtype_lint.cluster.files import WorkerFiles
+from dtype_lint.errors import SourceError
 from dtype_lint.scan.task import ScanResult, ScanTask
+from dtype_lint.storage.local import LocalFile, LocalReader, LocalStore
+from dtype_lint.storage.overlay import OverlayReader, OverlayStore
+from dtype_lint.storage.range_reader import RangeReader
+from dtype_lint.storage.remote import Folder, FolderStore, Version
+from dtype_lint.storage.store import Reader, Span, Store
+
+if TYPE_CHECKING:
+    from dtype_lint.storage.hub_client import HubClient
+
+_REMEMBERED_FILES = 1024
+
+
+@dataclass(frozen=True)
+class FolderFiles:
+    # Absolute, since a worker has its own current folder.
+    root: str
+    sizes: dict[str, int]
+    check_id: str
+
+    def reader(self, plan: Iterable[Span]) -> Reader:
+        files = {file: _as_first_seen(Path(self.root, file), size, self.check_id) for file, size in self.sizes.items()}
+        return LocalReader(files)
+
+
+@dataclass(frozen=True)
+class RepoFiles:
+    """The Hub's address is left out, so that a worker sends its token only to the Hub that it was set up for."""
+
+    repo: str
+    commit: str
+    sizes: dict[str, int]
+    check_id: str
+
+    def reader(self, plan: Iterable[Span]) -> Reader:
+        from dtype_lint.storage.http_file import HttpFile
+
+        found = {file: _locate(self.repo, self.commit, file, size, self.check_id) for file, size in self.sizes.items()}
+        remote = {file: place for file, place in found.items() if isinstance(place, HttpFile)}
+        cached = {file: place for file, place in found.items() if isinstance(place, LocalFile)}
+        return RangeReader(remote, plan, LocalReader(cached))
+
+
+@dataclass(frozen=True)
+class RemoteFolderFiles:
+    """Files at a URL or in a bucket. The address holds no secret, and a worker finds its own credentials."""
+
+    kind: Callable[[str], Folder]
+    address: str
+    versions: dict[str, Version]
+    check_id: str
+
+    def reader(self, plan: Iterable[Span]) -> Reader:
+        folder = _folder(self.kind, self.address, self.check_id)
+        return RangeReader({file: folder.file(file, version) for file, version in self.versions.items()}, plan)
+
+
+@dataclass(frozen=True)
+class OverlayFiles:
+    lower: "WorkerFiles"
+    upper: "WorkerFiles"
+    laid: dict[str, str]
+
+    def reader(self, plan: Iterable[Span]) -> Reader:
+        return OverlayReader(self.lower.reader, self.upper.reader, self.laid, plan)
+
+
+WorkerFiles = FolderFiles | RepoFiles | RemoteFolderFiles | OverlayFiles
+
+
+def files_for_workers(store: Store, files: Collection[str], check_id: str) -> WorkerFiles:
+    if isinstance(store, OverlayStore):
+        # A merged weight names only the base's files, and reads the adapter's too.
+        laid = {file: own for file, own in store.laid.items() if file.endswith(".safetensors") or file in files}
+        lower = files_for_workers(store.lower, [file for file in files if file not in laid], check_id)
+        return OverlayFiles(lower, files_for_workers(store.upper, list(laid.values()), check_id), laid)
+    sizes = {file: store.files[file] for file in files}
+    if isinstance(store, LocalStore):
+        return FolderFiles(str(store.root.absolute()), sizes, check_id)
+    if isinstance(store, FolderStore):
+        versions = {file: store.versions[file] for file in files}
+        return RemoteFolderFiles(type(store.folder), store.folder.name, versions, check_id)
+    from dtype_lint.storage.hub import HubStore
+
+    assert isinstance(store, HubStore)
+    assert store.revision is not None
+    return RepoFiles(store.repo, store.revision, sizes, check_id)
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _as_first_seen(path: Path, size: int, check_id: str) -> LocalFile:
+    """A worker may have its own copy, with other times, so its tasks hold the file to what the first of them saw."""
+    try:
+        file = LocalFile(path, path.stat())
+    except OSError as cause:
+        raise SourceError(f"{path}: {cause.strerror}; every worker must see the folder at this same path") from None
+    if file.size != size:
+        raise SourceError(f"{path}: the worker sees {file.size:,} bytes, but there were {size:,} when checking began")
+    return file
+
+
+@lru_cache(_REMEMBERED_FILES)
+def _locate(repo: str, commit: str, file: str, size: int, check_id: str) -> object:
+    """The tasks of one check share each file's download link, because asking for one counts against the Hub's quota."""
+    from huggingface_hub import constants
+
+    from dtype_lint.storage.http_file import HttpFile
+    from dtype_lint.storage.hub import cached_file
+
+    if cached := cached_file(repo, commit, file, size):
+        return cached
+    if constants.HF_HUB_OFFLINE:
+        raise SourceError(f"{repo}/{file}: not in the worker's Hub cache, and its offline mode is on (HF_HUB_OFFLINE)")
+    return HttpFile(_client(repo, commit, check_id), file, f"{repo}/{file}", Version(size))
+
+
+@lru_cache
+def _client(repo: str, commit: str, check_id: str) -> "HubClient":
+    """Once one task has given up waiting for the Hub, the others that share this client do not wait again."""
+    from dtype_lint.storage.hub_client import HubClient
+
+    return HubClient(repo, commit)
+
+
+@lru_cache
+def _folder(kind: Callable[[str], Folder], address: str, check_id: str) -> Folder:
+    """The tasks of one check share their connections."""
+    return kind(address)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
+from itertools import accumulate, groupby
+
+import numpy as np
 
 from dtype_lint.checkpoint.header import Tensor
-from dtype_lint.cluster.files import files_for_workers
 from dtype_lint.cluster.in_flight import InFlight, TaskQueue
-from dtype_lint.cluster.job import Job
-from dtype_lint.cluster.sharing import MIN_TASK_BYTES, input_bytes, share_out, with_own_inputs
+from dtype_lint.cluster.job import Job, files_for_workers
 from dtype_lint.cluster.workers import Workers
-from dtype_lint.scan.batches import Batch, Piece, scan_batches, weight_bytes
+from dtype_lint.scan.batches import Batch, Piece, piece_bytes, scan_batches, weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.stream import WeightStream
@@ -17,12 +19,20 @@ from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Advance
-from dtype_lint.weights.weight import Weight
+from dtype_lint.weights.weight import Weight, ceil_div
 
 # With several tasks each, workers finish at about the same time.
 _TASKS_PER_SLOT = 8
 # Progress moves, and a task is lost with its worker, in steps of about this size.
-_MAX_TASK_BYTES = 128 << 20
+_MAX_SCAN_TASK_BYTES = 128 << 20
+# A smaller task costs more to send than to do.
+_MIN_TASK_BYTES = 1 << 20
+# A larger task can keep the whole run waiting on one slow worker.
+_MAX_RUN_TASK_BYTES = 64 << 20
+_MAX_PIECES = 512
+# Every task carries a copy of its layer's inputs, which all leave through one machine's network.
+# So a task reads at least this many times their size, even if it is then larger than the limit above.
+_BYTES_PER_INPUT_BYTE = 4
 
 
 class ClusterScanner(Scanner):
@@ -52,7 +62,7 @@ class ClusterScanner(Scanner):
     def scan(self, weights: Sequence[Weight]) -> None:
         left = [weight for weight in weights if weight not in self.done]
         share = sum(map(weight_bytes, left)) // (_TASKS_PER_SLOT * self.workers.slots)
-        batches = scan_batches(left, self.wanted, self.store, min(max(share, MIN_TASK_BYTES), _MAX_TASK_BYTES))
+        batches = scan_batches(left, self.wanted, self.store, min(max(share, _MIN_TASK_BYTES), _MAX_SCAN_TASK_BYTES))
         self.in_flight.side.unsent.extend(ScanTask(self.plan, pieces) for pieces in batches)
         for result in self.in_flight.results(self.in_flight.side):
             self.result.merge(result)
@@ -78,10 +88,10 @@ class _ClusterStream(WeightStream):
             if _can_wait(piece):
                 unreached.append(piece._replace(product=None))
             else:
-                needed.append(with_own_inputs(piece))
+                needed.append(_with_own_inputs(piece))
         if is_new:
-            in_flight.side.unsent.extend(ScanTask(tasks[0].plan, pieces) for pieces in share_out(unreached, slots))
-        return in_flight.results(TaskQueue(ScanTask(tasks[0].plan, pieces) for pieces in share_out(needed, slots)))
+            in_flight.side.unsent.extend(ScanTask(tasks[0].plan, pieces) for pieces in _share_out(unreached, slots))
+        return in_flight.results(TaskQueue(ScanTask(tasks[0].plan, pieces) for pieces in _share_out(needed, slots)))
 
     def _is_downloaded(self, batch: Batch) -> bool:
         return False
@@ -92,8 +102,39 @@ def _can_wait(piece: Piece) -> bool:
 
     A further tensor, such as a group index, can show that the weight cannot be decoded, which does stop the run.
     """
-    return not input_bytes(piece) and set(piece.weight.parts) <= set(_codes_and_scales(piece.weight))
+    return not _input_bytes(piece) and set(piece.weight.parts) <= set(_codes_and_scales(piece.weight))
 
 
 def _codes_and_scales(weight: Weight) -> list[Tensor]:
     return [weight.tensor, *(scale.tensor for scale in weight.scales)]
+
+
+def _share_out(pieces: Sequence[Piece], slots: int) -> Iterator[tuple[Piece, ...]]:
+    """Groups of about equal size, one or a few for each slot. Each holds neighbours in the file, to share a request.
+
+    The pieces are those that one process would read, so the results are the same to the last bit.
+    """
+    pieces = sorted(pieces, key=lambda piece: (piece.weight.tensor.file, piece.weight.tensor.begin))
+    sizes = [max(piece_bytes(piece), 1) for piece in pieces]
+    total = sum(sizes)
+    smallest = max([_MIN_TASK_BYTES, *(_BYTES_PER_INPUT_BYTE * _input_bytes(piece) for piece in pieces)])
+    wanted = slots * ceil_div(total, slots * _MAX_RUN_TASK_BYTES)
+    count = max(min(wanted, total // smallest), ceil_div(len(pieces), _MAX_PIECES))
+    middles = (end - size // 2 - 1 for end, size in zip(accumulate(sizes), sizes, strict=True))
+    for _, group in groupby(zip(middles, pieces, strict=True), key=lambda pair: pair[0] * count // total):
+        yield tuple(piece for _, piece in group)
+
+
+def _input_bytes(piece: Piece) -> int:
+    return sum(inputs.nbytes for inputs in piece.product.inputs) if piece.product else 0
+
+
+def _with_own_inputs(piece: Piece) -> Piece:
+    """A piece of a stack of experts, without the inputs of the experts that it does not cover."""
+    if piece.product is None or not piece.weight.experts:
+        return piece
+    height = piece.weight.matrix[0] // piece.weight.experts
+    covered = range(piece.start // height, ceil_div(piece.stop, height))
+    nothing = np.empty((0, 0), np.float32)
+    inputs = tuple(each if expert in covered else nothing for expert, each in enumerate(piece.product.inputs))
+    return piece._replace(product=replace(piece.product, inputs=inputs))

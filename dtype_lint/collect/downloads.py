@@ -11,7 +11,7 @@ from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.settings.options import Setup
 from dtype_lint.storage.spool import Spool
-from dtype_lint.util.notices import notices
+from dtype_lint.util.progress import notices
 
 # What is left for everything else on the disk.
 _SPARE_BYTES = 1 << 30

@@ -23,10 +23,9 @@ from dtype_lint.judge.values.scales import fused, input_clipping, inversion, lay
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.causes import Causes
-from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report
+from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report, verdict_of
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
-from dtype_lint.results.verdict import verdict_of
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.text import natural_key

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.report.fold import fold_names
 from dtype_lint.report.full import finding_blocks, heading, row_lines
-from dtype_lint.report.reference_outputs import outputs_in_words
+from dtype_lint.report.reference import outputs_in_words
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import CODE, Row, headline, skipped_parts, title
 from dtype_lint.results.findings import Finding, Report

@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dtype_lint.report import advice, summary
 from dtype_lint.report.chart import channel_chart, layer_chart
+from dtype_lint.report.error_grid import error_grids
 from dtype_lint.report.fold import first_groups
-from dtype_lint.report.reference_weights import error_grids
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.results.findings import Run
 from dtype_lint.util.text import printable

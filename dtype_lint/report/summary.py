@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dtype_lint.report.fold import Group, as_globs, consequences, fold_names
-from dtype_lint.report.reference_outputs import outputs_of_each
-from dtype_lint.report.reference_weights import weights_in_words
+from dtype_lint.report.reference import outputs_of_each, weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
 from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, number, printable, ratio, some

@@ -1,12 +1,13 @@
 """What a check returns. These types are also the JSON report, field for field."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from dtype_lint.results.advice import QuantizationAdvice
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.results.questions import Question, QuestionName
+from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.results.repairs import Repair
 
 Severity = Literal["error", "warning", "note"]
@@ -249,6 +250,19 @@ class Report(Struct, frozen=True, kw_only=True):
         if self.incomplete is not None:
             return True
         return VERDICTS.index(self.verdict) <= ("error", "warning", "unproven").index(on)
+
+
+def verdict_of(
+    questions: Mapping[QuestionName, Question], reported: Sequence[Finding], silenced: Sequence[Finding]
+) -> Verdict:
+    """Silencing an error or a warning stops it from failing a gate, but the checkpoint can then no longer pass."""
+    severities = {finding.severity for finding in reported}
+    if "error" in severities:
+        return "fail"
+    if "warning" in severities:
+        return "warn"
+    is_answered = all(questions[name].state != "open" for name in QUESTIONS)
+    return "pass" if is_answered and all(finding.severity == "note" for finding in silenced) else "unproven"
 
 
 class SourceFailure(Struct, frozen=True):

@@ -25,7 +25,7 @@ from dtype_lint.util.progress import Progress, no_progress
 from dtype_lint.util.text import suggestion
 
 if TYPE_CHECKING:
-    from dtype_lint.cluster.choice import Cluster
+    from dtype_lint.cluster.connection import Cluster
 
 StrPath = str | os.PathLike[str]
 Strings = str | Sequence[str]
@@ -337,7 +337,7 @@ def _cluster(options: Options, jobs: int) -> "Cluster | None":
     scheduler, executor = options.get("scheduler"), options.get("executor")
     if scheduler is None and executor is None:
         return None
-    from dtype_lint.cluster.choice import Cluster
+    from dtype_lint.cluster.connection import Cluster
 
     return Cluster(scheduler, executor, jobs)
 

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import TypeVar
 
 from dtype_lint.errors import SourceError
-from dtype_lint.util.notices import notices
+from dtype_lint.util.progress import notices
 from dtype_lint.util.threads import pause
 
 OUTAGE_SECONDS = 300

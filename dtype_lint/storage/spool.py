@@ -11,7 +11,7 @@ import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.storage.store import Reader, Span
-from dtype_lint.util.notices import notices
+from dtype_lint.util.progress import notices
 
 # Downloading less than this again costs less than splitting a request around it.
 _WORTH_SKIPPING_BYTES = 16 << 10

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.cluster import job, scanner, sharing
+from dtype_lint.cluster import job, scanner
 from dtype_lint.cluster.protocol import request_for
 from dtype_lint.report.json import as_json
 from tests.support.checkpoints import FIXTURES, QUANTIZED, ROOT, edited
@@ -42,9 +42,8 @@ class Recorder(Executor):
 def _small_tasks(monkeypatch):
     """Splits tiny weights into pieces, and the pieces among tasks, as happens to real ones."""
     monkeypatch.setattr("dtype_lint.scan.batches._PIECE_BYTES", 3000)
-    monkeypatch.setattr(sharing, "_BYTES_PER_INPUT_BYTE", 0)
-    for module in (sharing, scanner):
-        monkeypatch.setattr(module, "MIN_TASK_BYTES", 1000)
+    monkeypatch.setattr(scanner, "_BYTES_PER_INPUT_BYTE", 0)
+    monkeypatch.setattr(scanner, "_MIN_TASK_BYTES", 1000)
 
 
 @pytest.fixture

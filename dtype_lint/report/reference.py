@@ -1,8 +1,25 @@
-"""The words for how far the outputs are from the reference's."""
+"""The words for how far the weights and the outputs are from the reference's."""
 
-from dtype_lint.results.findings import ReferenceSummary
+from dtype_lint.results.findings import ReferenceSummary, WeightSummary
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.util.text import counted, printable, some
+
+
+def weights_in_words(weights: WeightSummary) -> str:
+    if not weights.compared:
+        return "no weight could be compared"
+    sentences = [f"{counted(weights.compared, 'weight')} compared, {weights.identical:,} identical"]
+    if weights.median_error is not None:
+        sentences.append(f"The median error of the quantized ones is {weights.median_error:.1%}")
+    if weights.worst:
+        sentences.append(f"The largest error is {weights.worst.error:.1%}, in {printable(weights.worst.module)}")
+    if weights.rescaled:
+        sentences.append(f"Factors that cancel each other were allowed for in {counted(weights.rescaled, 'weight')}")
+    if weights.stream_factor:
+        sentences.append(f"The residual stream was multiplied by {weights.stream_factor:.3g}")
+    if weights.rotated:
+        sentences.append("The model was rotated, so its other weights cannot be matched")
+    return ". ".join(sentences) + "."
 
 
 def outputs_of_each(reference: ReferenceSummary) -> list[str]:

@@ -1,4 +1,4 @@
-"""Which workers the options ask for. A check that asks for none imports nothing from this folder."""
+"""Connecting to the workers that the options ask for. A check that asks for none imports nothing from this folder."""
 
 import importlib.util
 import sys

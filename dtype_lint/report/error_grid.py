@@ -1,31 +1,14 @@
-"""The comparison of weights with the reference: in words, and as the HTML report's grid of layers and projections."""
+"""The HTML report's grid of errors against the reference, by layer and projection."""
 
 from dataclasses import dataclass
 
 from dtype_lint.report.chart import shorten
-from dtype_lint.results.findings import ModuleError, Report, WeightSummary
-from dtype_lint.util.text import counted, natural_key, printable
+from dtype_lint.results.findings import ModuleError, Report
+from dtype_lint.util.text import natural_key, printable
 
 _WIDTH, _LEFT, _ROW_HEIGHT, _MAX_CELL_WIDTH = 860, 220, 22, 60
 _MAX_ROWS, _MAX_LABEL = 40, 32
 _LABEL_PITCH = 26
-
-
-def weights_in_words(weights: WeightSummary) -> str:
-    if not weights.compared:
-        return "no weight could be compared"
-    sentences = [f"{counted(weights.compared, 'weight')} compared, {weights.identical:,} identical"]
-    if weights.median_error is not None:
-        sentences.append(f"The median error of the quantized ones is {weights.median_error:.1%}")
-    if weights.worst:
-        sentences.append(f"The largest error is {weights.worst.error:.1%}, in {printable(weights.worst.module)}")
-    if weights.rescaled:
-        sentences.append(f"Factors that cancel each other were allowed for in {counted(weights.rescaled, 'weight')}")
-    if weights.stream_factor:
-        sentences.append(f"The residual stream was multiplied by {weights.stream_factor:.3g}")
-    if weights.rotated:
-        sentences.append("The model was rotated, so its other weights cannot be matched")
-    return ". ".join(sentences) + "."
 
 
 @dataclass(frozen=True)
