@@ -25,7 +25,7 @@ def section_changes(stored: str, now: str) -> list[str]:
 
 
 def _digest_changes(stored: str, now: str) -> Iterator[str]:
-    if [found[3] for found in SIGNATURE.finditer(stored)] != [found[3] for found in SIGNATURE.finditer(now)]:
+    if [match[3] for match in SIGNATURE.finditer(stored)] != [match[3] for match in SIGNATURE.finditer(now)]:
         yield "the weights or the config have changed"
 
 
@@ -44,7 +44,7 @@ def _row_changes(stored: str, now: str) -> Iterator[str]:
 
 
 def _states_headroom(row: TableRow) -> bool:
-    """The first cards, whose method starts with these words, give none without the probe."""
+    """The oldest cards give a headroom only with the probe. Their method starts with these words."""
     return row.headroom != "-" or not row.method.startswith("every stored value")
 
 

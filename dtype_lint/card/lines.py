@@ -28,7 +28,7 @@ class TableRow(NamedTuple):
 
 
 def lines_of(section: str) -> list[str]:
-    """Those between the markers."""
+    """The lines between the markers."""
     return re.split(r"\r\n|\r|\n", section.strip().removeprefix(START).removesuffix(END))
 
 
@@ -53,7 +53,7 @@ def content(line: str) -> str:
 
 
 def wording(line: str) -> str:
-    """Its content without its verdict and figures. Replacing those loses no word of the user's."""
+    """The line's content without its verdict and figures, which can be replaced with no loss of the user's words."""
     if row := as_row(line):
         headroom = HEADROOM.sub("", row.headroom)
         verdict = re.sub(r"^(pass|unproven|warn|fail|not tried)$", "", row.verdict)

@@ -15,13 +15,13 @@ from dtype_lint.settings.options import OPTIONS, Options, Setup, comma_listed, l
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.util.validation import Invalid, convert
 
-# A model on disk is stated as this, and then its name.
+# A model on disk is stated by this prefix and its last name.
 LOCAL = "local:"
 OWN_INPUTS = ("prompt", "prompts", "image", "audio")
-# A card tells these apart, but does not hold them.
+# A card holds only a digest or a description of these, so checking it needs them to be given again.
 PRIVATE = (*OWN_INPUTS, "rules")
 _DEFAULTS = {"attention": "fused", "norms": "fp32"}
-# The digest stands for the revision.
+# The revision is left out, because the digest of the weights already identifies it.
 _STATED = {
     option.name: option
     for option in OPTIONS
@@ -30,7 +30,7 @@ _STATED = {
 
 
 def stated_options(setup: Setup) -> StatedOptions:
-    """Those that differ from their defaults, with nothing private in them."""
+    """The options that differ from their defaults, with nothing private in them."""
     stated = {name: _stated(name, setup.given[name], setup) for name in _STATED if setup.given.get(name)}
     return {name: value for name, value in stated.items() if value and value != _DEFAULTS.get(name)}
 

@@ -71,14 +71,14 @@ def without_section(readme: bytes) -> bytes:
         section = _text(readme[begin:end])
         if Stamp.read(section) or SIGNATURE.search(section):
             lines, (foreign, doubtful) = lines_of(section), _users_words(section)
-            kept = (foreign.get(number) or doubtful.get(number, "") for number in range(len(lines)))
-            text = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip("\n")
+            users_lines = (foreign.get(number) or doubtful.get(number, "") for number in range(len(lines)))
+            text = re.sub(r"\n{3,}", "\n\n", "\n".join(users_lines)).strip("\n")
             readme = readme[:begin] + _bytes(text, newline) + readme[end:]
     return readme
 
 
 def _users_words(section: str) -> tuple[dict[int, str], dict[int, str]]:
-    """By the number of their line: those that are surely not ours, and those that may not be."""
+    """Two sets of words by line number: those that are surely the user's, and those that may be."""
     lines = lines_of(section)
     if stamp := Stamp.read(section):
         return {number: lines[number] for number in stamp.foreign_lines(lines)}, {}
@@ -150,7 +150,8 @@ def _without_quoted_text(readme: bytes) -> bytes:
         text = _blank(front_matter[0]) + text[front_matter.end() :]
     # Latin-1 accepts any bytes, and only the ASCII ones decide where blocks are.
     blocks = MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text.decode("latin-1"))
-    code = {line for each in blocks if each.type in ("fence", "code_block") and each.map for line in range(*each.map)}
+    spans = [block.map for block in blocks if block.type in ("fence", "code_block") and block.map]
+    code = {line for span in spans for line in range(*span)}
     text = b"\n".join(_blank(line) if number in code else line for number, line in enumerate(text.split(b"\n")))
     return _QUOTED.sub(lambda quoted: _blank(quoted[0]), text).rjust(len(readme))
 

@@ -24,7 +24,7 @@ _SOURCES = {
 
 
 def make_section(reports: list[Report], digest: str, options: StatedOptions, public: Callable[[str], str]) -> str:
-    """`public` gives a text as it may be published."""
+    """`public` takes the author's local paths out of a text."""
     rows = [
         (
             DTYPES[report.target],

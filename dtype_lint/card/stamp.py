@@ -20,7 +20,7 @@ class Stamp(msgspec.Struct, frozen=True):
     options: StatedOptions
     # A fingerprint of the wording of each line, with spaces between them.
     lines: str
-    # Of the options and of every line with its figures.
+    # A hash of the options and of every line with its figures, which shows any edit.
     checksum: str
 
     @classmethod
@@ -55,7 +55,7 @@ class Stamp(msgspec.Struct, frozen=True):
 def was_edited(section: str) -> bool:
     if stamp := Stamp.read(section):
         return stamp.checksum != Stamp.of(lines_of(section), stamp.options).checksum
-    # Every later version writes a stamp.
+    # Only version 0.1.0 wrote no stamp, so any other section without one has lost it.
     signature = SIGNATURE.search(section)
     return signature is None or signature[1] != "0.1.0"
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from dtype_lint.checkpoint.header import LFS_POINTER
 from dtype_lint.checkpoint.model import FileFault, FileFaultKind
 from dtype_lint.results.findings import Skipped
-from dtype_lint.storage.remote import Refused
+from dtype_lint.storage.remote import AccessDenied
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 from dtype_lint.util.text import decode_text, printable
 
@@ -42,7 +42,7 @@ class Folder:
         for name in alternatives:
             try:
                 self.store.add(self._file(name))
-            except Refused:
+            except AccessDenied:
                 self.gaps.append(Skipped(first, "loaders need this file, and the server refused it"))
                 return
             if name in self:

@@ -156,7 +156,7 @@ def _close(client: Client) -> None:
 
 
 def borrowed(given: Any, source: str) -> Workers:
-    """From a Client, or from the executor of one."""
+    """The workers of a Client, or of the executor that a Client gave. The client is left open."""
     if not isinstance(given, Client):
         # An executor may be limited to some of the workers, so only those that get a task are asked their version.
         return DaskWorkers(given._client, given._kwargs, source)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from dtype_lint.cluster.job import Job
+from dtype_lint.cluster.job import WorkerJob
 from dtype_lint.cluster.protocol import request_for, result_of
 from dtype_lint.cluster.workers import AnyFuture, Workers
 from dtype_lint.scan.task import ScanResult, ScanTask
@@ -27,7 +27,7 @@ class InFlight:
     def __init__(
         self,
         workers: Workers,
-        make_job: Callable[[ScanTask], Job],
+        make_job: Callable[[ScanTask], WorkerJob],
         advance: Advance,
         on_side_result: Callable[[ScanResult], None],
     ) -> None:
@@ -35,7 +35,7 @@ class InFlight:
         self._make_job = make_job
         self._advance = advance
         self._on_side_result = on_side_result
-        # Tasks that nothing is waiting for. They go only to worker threads that would otherwise be idle.
+        # Tasks that the run is not waiting for. They go only to worker threads that would otherwise be idle.
         self.side = TaskQueue()
         self._running: set[AnyFuture] = set()
         self._finished: dict[AnyFuture, ScanResult] = {}

@@ -13,12 +13,14 @@ from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.local import LocalFile, LocalReader, LocalStore
 from dtype_lint.storage.overlay import OverlayReader, OverlayStore
 from dtype_lint.storage.range_reader import RangeReader
-from dtype_lint.storage.remote import Folder, FolderStore, Version
+from dtype_lint.storage.remote import FolderStore, RemoteFolder, Version
 from dtype_lint.storage.store import Reader, Span, Store
 
 if TYPE_CHECKING:
+    from dtype_lint.storage.http_file import HttpFile
     from dtype_lint.storage.hub_client import HubClient
 
+# The caches below take `check_id` only as part of their key, so that one check never uses what another found.
 _REMEMBERED_FILES = 1024
 
 
@@ -46,9 +48,9 @@ class RepoFiles:
     def reader(self, plan: Iterable[Span]) -> Reader:
         from dtype_lint.storage.http_file import HttpFile
 
-        found = {file: _locate(self.repo, self.commit, file, size, self.check_id) for file, size in self.sizes.items()}
-        remote = {file: place for file, place in found.items() if isinstance(place, HttpFile)}
-        cached = {file: place for file, place in found.items() if isinstance(place, LocalFile)}
+        places = {file: _locate(self.repo, self.commit, file, size, self.check_id) for file, size in self.sizes.items()}
+        remote = {file: place for file, place in places.items() if isinstance(place, HttpFile)}
+        cached = {file: place for file, place in places.items() if isinstance(place, LocalFile)}
         return RangeReader(remote, plan, LocalReader(cached))
 
 
@@ -56,7 +58,7 @@ class RepoFiles:
 class RemoteFolderFiles:
     """Files at a URL or in a bucket. The address holds no secret, and a worker finds its own credentials."""
 
-    kind: Callable[[str], Folder]
+    kind: Callable[[str], RemoteFolder]
     address: str
     versions: dict[str, Version]
     check_id: str
@@ -70,10 +72,10 @@ class RemoteFolderFiles:
 class OverlayFiles:
     lower: "WorkerFiles"
     upper: "WorkerFiles"
-    laid: dict[str, str]
+    in_upper: dict[str, str]
 
     def reader(self, plan: Iterable[Span]) -> Reader:
-        return OverlayReader(self.lower.reader, self.upper.reader, self.laid, plan)
+        return OverlayReader(self.lower.reader, self.upper.reader, self.in_upper, plan)
 
 
 WorkerFiles = FolderFiles | RepoFiles | RemoteFolderFiles | OverlayFiles
@@ -82,9 +84,11 @@ WorkerFiles = FolderFiles | RepoFiles | RemoteFolderFiles | OverlayFiles
 def files_for_workers(store: Store, files: Collection[str], check_id: str) -> WorkerFiles:
     if isinstance(store, OverlayStore):
         # A merged weight names only the base's files, and reads the adapter's too.
-        laid = {file: own for file, own in store.laid.items() if file.endswith(".safetensors") or file in files}
-        lower = files_for_workers(store.lower, [file for file in files if file not in laid], check_id)
-        return OverlayFiles(lower, files_for_workers(store.upper, list(laid.values()), check_id), laid)
+        in_upper = {
+            file: name for file, name in store.in_upper.items() if file.endswith(".safetensors") or file in files
+        }
+        lower = files_for_workers(store.lower, [file for file in files if file not in in_upper], check_id)
+        return OverlayFiles(lower, files_for_workers(store.upper, list(in_upper.values()), check_id), in_upper)
     sizes = {file: store.files[file] for file in files}
     if isinstance(store, LocalStore):
         return FolderFiles(str(store.root.absolute()), sizes, check_id)
@@ -100,7 +104,7 @@ def files_for_workers(store: Store, files: Collection[str], check_id: str) -> Wo
 
 @lru_cache(_REMEMBERED_FILES)
 def _as_first_seen(path: Path, size: int, check_id: str) -> LocalFile:
-    """A worker may have its own copy, with other times, so its tasks hold the file to what the first of them saw."""
+    """A worker's copy can have other times than ours, so a change is judged against what its first task saw."""
     try:
         file = LocalFile(path, path.stat())
     except OSError as cause:
@@ -111,7 +115,7 @@ def _as_first_seen(path: Path, size: int, check_id: str) -> LocalFile:
 
 
 @lru_cache(_REMEMBERED_FILES)
-def _locate(repo: str, commit: str, file: str, size: int, check_id: str) -> object:
+def _locate(repo: str, commit: str, file: str, size: int, check_id: str) -> "LocalFile | HttpFile":
     """The tasks of one check share each file's download link, because asking for one counts against the Hub's quota."""
     from huggingface_hub import constants
 
@@ -134,13 +138,13 @@ def _client(repo: str, commit: str, check_id: str) -> "HubClient":
 
 
 @lru_cache
-def _folder(kind: Callable[[str], Folder], address: str, check_id: str) -> Folder:
+def _folder(kind: Callable[[str], RemoteFolder], address: str, check_id: str) -> RemoteFolder:
     """The tasks of one check share their connections."""
     return kind(address)
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     files: WorkerFiles
     task: ScanTask
 

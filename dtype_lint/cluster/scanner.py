@@ -9,9 +9,9 @@ import numpy as np
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.cluster.in_flight import InFlight, TaskQueue
-from dtype_lint.cluster.job import Job, files_for_workers
+from dtype_lint.cluster.job import WorkerJob, files_for_workers
 from dtype_lint.cluster.workers import Workers
-from dtype_lint.scan.batches import Batch, Piece, piece_bytes, scan_batches, weight_bytes
+from dtype_lint.scan.batches import Batch, WeightPiece, piece_bytes, scan_batches, weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.stream import WeightStream
@@ -67,10 +67,10 @@ class ClusterScanner(Scanner):
         for result in self.in_flight.results(self.in_flight.side):
             self.result.merge(result)
 
-    def _job(self, task: ScanTask) -> Job:
+    def _job(self, task: ScanTask) -> WorkerJob:
         weights = [piece.weight for piece in task.pieces]
         files = {tensor.file for weight in weights for tensor in (*weight.parts, *_codes_and_scales(weight))}
-        return Job(files_for_workers(self.store, sorted(files), self.workers.check_id), task)
+        return WorkerJob(files_for_workers(self.store, sorted(files), self.workers.check_id), task)
 
 
 class _ClusterStream(WeightStream):
@@ -82,8 +82,8 @@ class _ClusterStream(WeightStream):
 
     def _results(self, tasks: Sequence[ScanTask], *, is_new: bool) -> Iterator[ScanResult]:
         in_flight, slots = self._cluster.in_flight, self._cluster.workers.slots
-        needed: list[Piece] = []
-        unreached: list[Piece] = []
+        needed: list[WeightPiece] = []
+        unreached: list[WeightPiece] = []
         for piece in (piece for task in tasks for piece in task.pieces):
             if _can_wait(piece):
                 unreached.append(piece._replace(product=None))
@@ -97,10 +97,10 @@ class _ClusterStream(WeightStream):
         return False
 
 
-def _can_wait(piece: Piece) -> bool:
-    """Whether it is of an expert that no token reached, and reading it could not stop the run.
+def _can_wait(piece: WeightPiece) -> bool:
+    """Whether the run can go on without it: no token reached its expert, and it cannot fail to decode.
 
-    A further tensor, such as a group index, can show that the weight cannot be decoded, which does stop the run.
+    Only a further tensor, such as a group index, can show that a weight cannot be decoded, which stops the run.
     """
     return not _input_bytes(piece) and set(piece.weight.parts) <= set(_codes_and_scales(piece.weight))
 
@@ -109,7 +109,7 @@ def _codes_and_scales(weight: Weight) -> list[Tensor]:
     return [weight.tensor, *(scale.tensor for scale in weight.scales)]
 
 
-def _share_out(pieces: Sequence[Piece], slots: int) -> Iterator[tuple[Piece, ...]]:
+def _share_out(pieces: Sequence[WeightPiece], slots: int) -> Iterator[tuple[WeightPiece, ...]]:
     """Groups of about equal size, one or a few for each slot. Each holds neighbours in the file, to share a request.
 
     The pieces are those that one process would read, so the results are the same to the last bit.
@@ -125,16 +125,16 @@ def _share_out(pieces: Sequence[Piece], slots: int) -> Iterator[tuple[Piece, ...
         yield tuple(piece for _, piece in group)
 
 
-def _input_bytes(piece: Piece) -> int:
+def _input_bytes(piece: WeightPiece) -> int:
     return sum(inputs.nbytes for inputs in piece.product.inputs) if piece.product else 0
 
 
-def _with_own_inputs(piece: Piece) -> Piece:
+def _with_own_inputs(piece: WeightPiece) -> WeightPiece:
     """A piece of a stack of experts, without the inputs of the experts that it does not cover."""
     if piece.product is None or not piece.weight.experts:
         return piece
     height = piece.weight.matrix[0] // piece.weight.experts
     covered = range(piece.start // height, ceil_div(piece.stop, height))
     nothing = np.empty((0, 0), np.float32)
-    inputs = tuple(each if expert in covered else nothing for expert, each in enumerate(piece.product.inputs))
+    inputs = tuple(tokens if expert in covered else nothing for expert, tokens in enumerate(piece.product.inputs))
     return piece._replace(product=replace(piece.product, inputs=inputs))

@@ -31,7 +31,7 @@ class Workers(ABC):
 
     @abstractmethod
     def replies(self, running: Collection[AnyFuture]) -> dict[AnyFuture, Reply]:
-        """Those of the tasks that are finished, after waiting a moment for one. Raises if they can never finish."""
+        """The replies of the finished tasks, after waiting a moment for one. Raises if they can never finish."""
 
     @abstractmethod
     def cancel(self, running: Collection[AnyFuture]) -> None: ...

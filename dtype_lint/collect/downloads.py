@@ -17,7 +17,7 @@ from dtype_lint.util.progress import notices
 _SPARE_BYTES = 1 << 30
 # While it works, `fix` can hold two drafts of its output, perhaps on the same disk.
 _DRAFTS = 2
-# About as much of the user's text as the run takes in one pass over the weights. No tokenizer is open yet to count it.
+# Longer prompts take more than one pass over the weights. It is in characters, since no tokenizer is open yet.
 _CHARACTERS_IN_ONE_PASS = 1200
 _MOUNTS = Path("/proc/self/mounts")
 
@@ -29,7 +29,7 @@ class Downloads:
         self._setup = setup
         self._writes_copy = writes_copy
         self._spools: list[Spool] = []
-        # Space that is still free, and will be used.
+        # The disk still shows this space as free, but the copies made so far will fill it.
         self._promised_bytes = 0
         self._reference: Checkpoint | None = None
 

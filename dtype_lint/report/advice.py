@@ -55,5 +55,7 @@ def _describe(entry: RankedModules) -> str:
 
 
 def _size(count: int) -> str:
-    unit, name = next((each for each in ((1e9, "GB"), (1e6, "MB")) if count >= each[0]), (1e3, "kB"))
-    return f"{count / unit:,.1f} {name}"
+    for unit, name in ((1e9, "GB"), (1e6, "MB")):
+        if count >= unit:
+            return f"{count / unit:,.1f} {name}"
+    return f"{count / 1e3:,.1f} kB"

@@ -55,12 +55,15 @@ def channel_chart(finding: Finding) -> Chart | None:
     if not (profile and profile.peaks and finding.limit):
         return None
     step = math.ceil(len(profile.peaks) / _BARS)
-    firsts = range(0, len(profile.peaks), step)
-    # NaN compares as false with everything, so it is ranked by hand as the worst value.
-    peaks = (max(profile.peaks[first : first + step], key=lambda peak: (math.isnan(peak), peak)) for first in firsts)
-    return _chart(
-        [(f"ch{first * profile.step}", peak) for first, peak in zip(firsts, peaks, strict=True)], finding.limit
-    )
+    peaks = {
+        f"ch{first * profile.step}": max(profile.peaks[first : first + step], key=_nan_above_all)
+        for first in range(0, len(profile.peaks), step)
+    }
+    return _chart(list(peaks.items()), finding.limit)
+
+
+def _nan_above_all(value: float) -> tuple[bool, float]:
+    return math.isnan(value), value
 
 
 def _chart(values: Sequence[tuple[str, float]], limit: float) -> Chart:

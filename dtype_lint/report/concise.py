@@ -1,6 +1,8 @@
 """One line for each finding, and one for each verdict."""
 
-from dtype_lint.report.fold import Group, consequences, first_groups
+from collections.abc import Iterator
+
+from dtype_lint.report.fold import FindingGroup, consequences, first_groups
 from dtype_lint.report.full import verdict_table
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import assumptions, component_verdicts, headline, intermediate_values, title
@@ -20,7 +22,7 @@ def render(run: Run, style: Style) -> str:
     return safe_for_logs("".join(f"{line}\n" for line in lines))
 
 
-def finding_line(group: Group, report: Report, style: Style) -> str:
+def finding_line(group: FindingGroup, report: Report, style: Style) -> str:
     finding = group.first
     times = f" (x{len(group.findings):,})" if len(group.findings) > 1 else ""
     effects = f"; and {sentence}" if (sentence := consequences(group.findings)) else ""
@@ -38,11 +40,19 @@ def verdict_line(report: Report, style: Style) -> str:
     if coverage.skipped:
         extent.append(f"{counted(len(coverage.skipped), 'part')} skipped")
     why = f" ({printable(report.target_reason)})" if report.target_reason else ""
-    caveats = [*assumptions(report), *([f"Not tried: {printable(report.not_tried)}"] if report.not_tried else [])]
-    if report.verdict == "unproven":
-        still_open = {name: question for name, question in report.questions.items() if question.state == "open"}
-        caveats[:0] = [printable(f"{name.title()} is open: {each.reason}.") for name, each in still_open.items()]
-    caveats[:0] = [f"Models: {component_verdicts(report)}."] if report.components else []
-    caveats += [f"Config: {printable(report.config)}"] if report.config else []
+    caveats = list(_caveats(report))
     line = f"{style.paint(report.verdict)}: {title(report)}{why}: {headline(report)}; {', '.join(extent)}"
     return f"{line}. {' '.join(caveats)}" if caveats else line
+
+
+def _caveats(report: Report) -> Iterator[str]:
+    if report.components:
+        yield f"Models: {component_verdicts(report)}."
+    for name, question in report.questions.items():
+        if report.verdict == "unproven" and question.state == "open":
+            yield printable(f"{name.title()} is open: {question.reason}.")
+    yield from assumptions(report)
+    if report.not_tried:
+        yield f"Not tried: {printable(report.not_tried)}"
+    if report.config:
+        yield f"Config: {printable(report.config)}"

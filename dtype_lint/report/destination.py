@@ -60,10 +60,10 @@ def check_report_path(path: Path, sources: Iterable[str], inputs: Iterable[Path]
     if _has_a_models_name(path, models):
         raise UsageError(f"{path}: refusing to write here, because this is one of a model's own files")
     check_writable(path, append=append)
-    names = list(_names_in_models(path, models)) if path.is_file() and not _is_ours(path) else []
+    names = list(_names_in_models(path, models)) if path.is_file() and not _is_replaceable(path) else []
     if append:
-        # A step summary can hold anything that earlier steps wrote, so only its names can show it to be a model's.
-        names = [name for name in names if _named(name, (*_WEIGHT_NAMES, *_LOADED_NAMES))]
+        # A step summary holds whatever earlier steps wrote, so its content cannot show that it is a model's file.
+        names = [name for name in names if _has_name(name, (*_WEIGHT_NAMES, *_LOADED_NAMES))]
     if names:
         raise UsageError(
             f"{path}: refusing to write over this file, because it is among the model's own files "
@@ -78,7 +78,7 @@ def check_readme_path(readme: Path, inputs: Iterable[Path]) -> None:
     target = real_path(readme)
     if not target.is_relative_to(real_path(readme.parent)):
         raise UsageError(f"{readme}: refusing to write, because it is a link to {target}, outside the model's folder")
-    if not _named(target, ("*.md", "*.markdown")):
+    if not _has_name(target, ("*.md", "*.markdown")):
         raise UsageError(f"{readme}: refusing to write, because it is a link to {target}, which is not Markdown")
     check_writable(readme)
     if readme.exists() and not readme.is_file():
@@ -90,7 +90,7 @@ def _spellings(path: Path) -> tuple[Path, Path]:
     return real_path(path.parent) / path.name, real_path(path)
 
 
-def _named(path: Path, patterns: Iterable[str]) -> bool:
+def _has_name(path: Path, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(path.name.lower(), pattern) for pattern in patterns)
 
 
@@ -115,19 +115,19 @@ def _has_a_models_name(path: Path, models: list[Path]) -> bool:
         if any(model.is_dir() and file.is_relative_to(real_path(model)) for model in models):
             return True
         folder = file.parent
-        is_a_part = _has_model_config(folder.parent) or _holds(folder.parent, _LISTS_OF_PARTS)
-        return is_a_part or _has_model_config(folder) or _holds(folder, _SIGNS_OF_A_MODEL)
+        is_a_part = _has_model_config(folder.parent) or _holds_file_named(folder.parent, _LISTS_OF_PARTS)
+        return is_a_part or _has_model_config(folder) or _holds_file_named(folder, _SIGNS_OF_A_MODEL)
 
     # A folder that writing would create counts too, since a loader would take it for the file of that name.
     new_folders = (folder for folder in real_path(path).parents if not os.path.lexists(folder))
-    return any(_named(file, _WEIGHT_NAMES) for file in _spellings(path)) or any(
-        _named(file, _LOADED_NAMES) and is_in_a_model(file) for file in (*_spellings(path), *new_folders)
+    return any(_has_name(file, _WEIGHT_NAMES) for file in _spellings(path)) or any(
+        _has_name(file, _LOADED_NAMES) and is_in_a_model(file) for file in (*_spellings(path), *new_folders)
     )
 
 
-def _holds(folder: Path, patterns: Collection[str]) -> bool:
+def _holds_file_named(folder: Path, patterns: Collection[str]) -> bool:
     with suppress(OSError):
-        return any(_named(file, patterns) for file in folder.iterdir())
+        return any(_has_name(file, patterns) for file in folder.iterdir())
     return False
 
 
@@ -153,8 +153,11 @@ def _names_in_models(path: Path, models: list[Path]) -> Iterator[Path]:
             yield from (file for file in files if same_file(path, file))
 
 
-def _is_ours(path: Path) -> bool:
-    """Whether the file is empty, or is a report or a baseline that we wrote."""
+def _is_replaceable(path: Path) -> bool:
+    """Whether the file is empty, or is a report or a baseline that we wrote.
+
+    In a model's folder only such a file is replaced, so a command can be run twice and never harms the user's own.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(_START_BYTES)

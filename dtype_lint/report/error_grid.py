@@ -25,7 +25,7 @@ class ErrorGrid:
     caption: str
     cells: list[Cell]
     cell_width: float
-    # Each with its position.
+    # The labels of the rows and of the columns, each with its position.
     projections: list[tuple[str, int]]
     layers: list[tuple[str, float]]
     height: int
@@ -35,14 +35,15 @@ class ErrorGrid:
 
 
 def error_grids(report: Report) -> list[ErrorGrid]:
-    """One for each stack of layers."""
-    weights = report.reference.weights if report.reference else None
+    """One for weight stack of layers."""
+    if not (report.reference and report.reference.weights):
+        return []
     stacks: dict[str, dict[tuple[str, str], ModuleError]] = {}
-    for each in sorted(weights.modules if weights else (), key=lambda each: each.error):
-        if each.layer and each.projection:
+    for weight in sorted(report.reference.weights.modules, key=lambda weight: weight.error):
+        if weight.layer and weight.projection:
             # The worst expert comes last, and stands for all of them.
-            stack, _, number = each.layer.rpartition(".")
-            stacks.setdefault(stack, {})[number, each.projection] = each
+            stack, _, number = weight.layer.rpartition(".")
+            stacks.setdefault(stack, {})[number, weight.projection] = weight
     findings = (finding for leader in report.findings for finding in leader.with_folded())
     flagged = {finding.module for finding in findings if finding.severity != "note"}
     return [_grid(stack, stacks[stack], flagged) for stack in sorted(stacks)]
@@ -54,16 +55,16 @@ def _grid(stack: str, errors: dict[tuple[str, str], ModuleError], flagged: set[s
     pitch = min((_WIDTH - _LEFT) / len(layers), _MAX_CELL_WIDTH)
     lefts = {layer: round(_LEFT + index * pitch, 1) for index, layer in enumerate(layers)}
     tops = {projection: index * _ROW_HEIGHT for index, projection in enumerate(projections)}
-    worst = max(each.error for each in errors.values())
+    worst = max(weight.error for weight in errors.values())
     cells = [
         Cell(
             lefts[layer],
             tops[projection],
-            f"{printable(each.module)}: {each.error:.1%}",
-            round(0.1 + 0.9 * each.error / (worst or 1), 2),
-            each.module.partition("[")[0] in flagged,
+            f"{printable(weight.module)}: {weight.error:.1%}",
+            round(0.1 + 0.9 * weight.error / (worst or 1), 2),
+            weight.module.partition("[")[0] in flagged,
         )
-        for (layer, projection), each in errors.items()
+        for (layer, projection), weight in errors.items()
         if projection in tops
     ]
     return ErrorGrid(

@@ -1,7 +1,6 @@
 """What `fix` prints."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 
 from dtype_lint.numerics.formats import FP16
@@ -47,7 +46,7 @@ def _repair(repair: Repair, in_full: bool, style: Style) -> list[str]:
     rows = [
         Row("basis", repair.basis),
         Row("adds", repair.added_error),
-        *(Row("remark", each) for each in repair.remarks),
+        *(Row("remark", remark) for remark in repair.remarks),
     ]
     rows = [Row(row.label, printable(row.text)) for row in rows if row.text]
     edits = "\n".join(_edit_lines(repair.edits)) if in_full else _edit_counts(repair.edits)
@@ -117,8 +116,8 @@ def _outcome(result: FixResult) -> tuple[str, str]:
     if not result.remaining:
         before = result.before
         is_sure = before.verdict == "pass" or (before.measured and not (before.silenced or result.not_run))
-        found = "nothing needs repair" if is_sure else "this check found nothing to repair"
-        return "unchanged", f"{found}, so nothing was written"
+        conclusion = "nothing needs repair" if is_sure else "this check found nothing to repair"
+        return "unchanged", f"{conclusion}, so nothing was written"
     hint = " without --unsafe-fixes" if any(repair.kind == "estimate" for repair in result.before.repairs) else ""
     return "fail" if errors else "unchanged", f"nothing here can be repaired{hint}, so nothing was written"
 
@@ -138,7 +137,7 @@ def _summary(result: FixResult) -> Iterator[Row]:
         yield Row("after", _state(after, result.not_run))
     if result.before.config:
         yield Row("config", printable(result.before.config))
-    several = len(Counter(check.after for check in result.output_checks)) > 1
+    several = len({check.after for check in result.output_checks}) > 1
     yield from (Row("outputs", _moved(check, names_stage=several)) for check in result.output_checks)
     yield from (Row("confirmed", sentence) for sentence in result.confirmed)
     yield from (Row("in doubt", sentence) for sentence in result.unverified)
@@ -178,8 +177,8 @@ def _state(report: Report, not_run: list[str]) -> str:
     state = f"{report.verdict}: {headline(report)}"
     measured = report.measured
     values = [measured.peak.value] if measured and measured.peak and measured.headroom else []
-    findings = (each for finding in report.findings for each in finding.with_folded())
-    values += [abs(each.value) for each in findings if each.value and each.limit == FP16.max and _counts(each, report)]
+    findings = (finding for cause in report.findings for finding in cause.with_folded())
+    values += [abs(finding.value) for finding in findings if finding.value and _adds_a_peak(finding, report)]
     bounds = [layer.peak for layer in report.layers if layer.kind == "bound"]
     if values and _is_partly_measured(report, not_run):
         what, peak = "Of the values that were measured, the largest is", max(values)
@@ -193,9 +192,9 @@ def _state(report: Report, not_run: list[str]) -> str:
     return f"{state}. {what} {number(peak)}, which is {room}."
 
 
-def _counts(finding: Finding, report: Report) -> bool:
+def _adds_a_peak(finding: Finding, report: Report) -> bool:
     """Beside a measured peak, only a value that is known to overflow says more than that peak does."""
-    return finding.severity == "error" or not report.measured
+    return finding.limit == FP16.max and (finding.severity == "error" or not report.measured)
 
 
 def _moved(check: OutputCheck, *, names_stage: bool) -> str:

@@ -14,7 +14,7 @@ _MAX_RANGES = 4
 
 
 @dataclass(frozen=True)
-class Group:
+class FindingGroup:
     findings: list[Finding]
 
     @property
@@ -36,16 +36,16 @@ class Group:
         return f"{counted(len(modules), 'module')}, such as {some([printable(name) for name in modules])}"
 
 
-def fold(findings: Iterable[Finding]) -> list[Group]:
+def fold(findings: Iterable[Finding]) -> list[FindingGroup]:
     """Findings fold when they are the same outcome of one rule, on the same tensor of different layers or experts."""
     groups = defaultdict(list)
     for finding in findings:
         tensor_role = (finding.tensor or "").removeprefix(finding.module)
         shapes = _INDEX.sub("\0", finding.module), _INDEX.sub("\0", tensor_role)
-        # With no tensor to tell them apart, folding would hide the file or the setting that each is about.
+        # Findings with no tensor are about a file or a setting, which folding them would hide.
         subject = "" if finding.tensor else finding.subject
         groups[finding.rule, finding.outcome, finding.severity, shapes, subject].append(finding)
-    return [Group(members) for members in groups.values()]
+    return [FindingGroup(members) for members in groups.values()]
 
 
 def consequences(causes: Sequence[Finding]) -> str:
@@ -60,7 +60,7 @@ def consequences(causes: Sequence[Finding]) -> str:
     return f"{counted(len(effects), 'more finding')}, {relation}{f', in {some(modules)}' if modules else ''}"
 
 
-def first_groups(findings: Iterable[Finding]) -> tuple[list[Group], str]:
+def first_groups(findings: Iterable[Finding]) -> tuple[list[FindingGroup], str]:
     """As many groups as a person can read, and a sentence on the rest, if there are more."""
     groups = fold(findings)
     hidden = sum(len(group.findings) for group in groups[MAX_GROUPS:])

@@ -22,7 +22,7 @@ def weights_in_words(weights: WeightSummary) -> str:
     return ". ".join(sentences) + "."
 
 
-def outputs_of_each(reference: ReferenceSummary) -> list[str]:
+def outputs_by_model_in_words(reference: ReferenceSummary) -> list[str]:
     """A line for each model that was compared."""
     if by_model := reference.outputs_by_model:
         return [f"{printable(model)}: {outputs_in_words(outputs)}" for model, outputs in by_model.items()]

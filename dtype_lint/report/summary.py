@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from dtype_lint.report.fold import Group, as_globs, consequences, fold_names
-from dtype_lint.report.reference import outputs_of_each, weights_in_words
+from dtype_lint.report.fold import FindingGroup, as_globs, consequences, fold_names
+from dtype_lint.report.reference import outputs_by_model_in_words, weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
 from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, number, printable, ratio, some
@@ -50,7 +50,7 @@ def title(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """It holds no text from the checkpoint, so no format needs to escape it."""
+    """The counts of findings, and what a pass rests on. It quotes nothing, so no format needs to escape it."""
     parts = [counted(report.count(severity), severity) for severity in SEVERITIES if report.count(severity)]
     if report.verdict in ("pass", "unproven"):
         parts.insert(0, grounds(report))
@@ -88,11 +88,11 @@ def grounds(report: Report) -> str:
 
 
 def assumptions(report: Report) -> list[str]:
-    """A failure stands whatever was assumed, so they are given only with the other verdicts."""
+    """What the verdict takes for granted. A failure stands whatever was assumed, so it has none."""
     return [] if report.verdict == "fail" else [printable(sentence) for sentence in report.assumptions]
 
 
-def finding_rows(group: Group, *, brief: bool = False) -> Iterator[Row]:
+def finding_rows(group: FindingGroup, *, brief: bool = False) -> Iterator[Row]:
     finding = group.first
     pattern = f" (pattern {finding.pattern})" if finding.pattern else ""
     texts = {
@@ -132,7 +132,7 @@ def summary_rows(report: Report) -> Iterator[Row]:
         yield Row("against", printable(report.reference.source))
         yield Row("weights", weights_in_words(report.reference.weights))
     if report.reference:
-        yield from (Row("outputs", text) for text in outputs_of_each(report.reference))
+        yield from (Row("outputs", text) for text in outputs_by_model_in_words(report.reference))
     yield from _run_rows(report)
     yield from _probe_rows(report)
     if sites.flagged:
@@ -161,7 +161,8 @@ def question_rows(report: Report) -> Iterator[Row]:
 
 def component_verdicts(report: Report) -> str:
     """The models under each verdict, worst first."""
-    named = {verdict: [each.name for each in report.components if each.verdict == verdict] for verdict in VERDICTS}
+    models = report.components
+    named = {verdict: [model.name for model in models if model.verdict == verdict] for verdict in VERDICTS}
     return printable("; ".join(f"{verdict}: {some(names, 12)}" for verdict, names in named.items() if names))
 
 

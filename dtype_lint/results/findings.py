@@ -57,7 +57,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     folded: list["Finding"] = []
     # The place in `Report.repairs` of the repair that removes it.
     repair: int | None = None
-    # Why it has none, where findings of its kind often have.
+    # Why it has no repair, if findings of its kind often have one.
     not_repairable: str | None = None
 
     def with_folded(self) -> list["Finding"]:
@@ -93,7 +93,7 @@ class Coverage(Struct, frozen=True, kw_only=True):
     unproven_sites: list[str] = []
     uncovered: list[str] = []
     partial: bool = False
-    # Why sites are unproven, with how many are for each reason.
+    # The number of unproven sites for each reason.
     unproven_reasons: dict[str, int] = {}
 
 
@@ -166,14 +166,14 @@ class WeightSummary(Struct, frozen=True, kw_only=True):
 
     compared: int
     identical: int
-    # Of the quantized weights.
+    # The median over the quantized weights.
     median_error: float | None
     worst: ModuleError | None
     # How many matrices have factors that cancel along the flow.
     rescaled: int
     stream_factor: float | None
     rotated: bool
-    # All that are not identical.
+    # Every weight that is not identical to the reference's.
     modules: list[ModuleError]
 
 
@@ -184,7 +184,7 @@ class ReferenceSummary(Struct, frozen=True, kw_only=True):
     revision: str | None = None
     weights: WeightSummary | None = None
     outputs: OutputSummary | None = None
-    # Where several models were compared.
+    # Empty unless several models were compared.
     outputs_by_model: dict[str, OutputSummary] = {}
 
 
@@ -222,7 +222,7 @@ class Report(Struct, frozen=True, kw_only=True):
     probe_can_help: bool = False
     # None without --reference.
     reference: ReferenceSummary | None = None
-    # Under a target that quantizes, for a model that is not quantized yet.
+    # Given only under a target that quantizes, for a model that is not quantized yet.
     advice: QuantizationAdvice | None = None
     # What `dtype-lint fix` would do.
     repairs: list[Repair] = []
@@ -234,7 +234,7 @@ class Report(Struct, frozen=True, kw_only=True):
     components: list[ComponentVerdict] = []
     # The config file that the options came from.
     config: str | None = None
-    # All five. Empty only in a report that version 0.1 wrote.
+    # The five questions. Empty only in a report that version 0.1 wrote.
     questions: dict[QuestionName, Question] = {}
 
     @property

@@ -46,7 +46,7 @@ class FixResult(Struct, frozen=True, kw_only=True):
     rejected_because: str | None = None
     # The errors and warnings that the written folder has, or else those of the source that no planned repair removes.
     remaining: list[Finding] = []
-    # The parts of the source that no input went through, so that no measured value is of them.
+    # The parts of the source that no input went through, so nothing was measured there.
     not_run: list[str] = []
     # Files of the source that were not copied, and the reason for each.
     left_out: list[str] = []

@@ -9,8 +9,8 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     """Both models were run on the same inputs, unless `not_compared` says why they were not."""
 
     not_compared: str | None = None
-    # Whether that is because the reference runs and this checkpoint does not. `compared_by` is then set if the
-    # checkpoint failed while it ran, and not if nothing could start it.
+    # Whether they were not compared because the reference runs and this checkpoint does not. `compared_by` is then
+    # set if the checkpoint failed while it ran, and None if nothing could start it.
     only_reference_runs: bool = False
     # `run` is the forward pass in numpy, and `probe` the one in transformers.
     compared_by: Literal["run", "probe"] | None = None
@@ -29,7 +29,7 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     top_token_agreement: float | None = None
     # For a model with no language head: the relative error of the final outputs.
     hidden_state_error: float | None = None
-    # Whether that is the error of the angles between tokens after the last layer, because the model was rotated.
+    # Whether `hidden_state_error` is that of the angles between tokens, which rotating a model does not change.
     by_angles: bool = False
     # The first layer after which the residual streams are far apart, and their distance after each layer.
     parts_at: str | None = None

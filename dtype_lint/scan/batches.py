@@ -25,7 +25,7 @@ _PIECE_BYTES = 8 << 20
 _LOCAL_STAGE_BYTES = 1 << 20
 
 
-class Piece(NamedTuple):
+class WeightPiece(NamedTuple):
     """Rows [start, stop) of a weight."""
 
     weight: Weight
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
         return self.weight.spans(self.start, self.stop)
 
 
-Batch = tuple[Piece, ...]
+Batch = tuple[WeightPiece, ...]
 
 
 def weight_bytes(weight: Weight) -> int:
@@ -51,20 +51,20 @@ def weight_bytes(weight: Weight) -> int:
     return sum([tensor.end - tensor.begin for tensor in tensors])
 
 
-def piece_bytes(piece: Piece) -> int:
+def piece_bytes(piece: WeightPiece) -> int:
     if piece.is_whole:
         return weight_bytes(piece.weight)
     return weight_bytes(piece.weight) * (piece.stop - piece.start) // piece.weight.matrix[0]
 
 
-def split_rows(weight: Weight, count: int, wanted: Sequence[Wanted]) -> list[Piece]:
+def split_rows(weight: Weight, count: int, wanted: Sequence[Wanted]) -> list[WeightPiece]:
     rows = weight.matrix[0]
     count = max(min(count, rows), 1)
     edges = [rows * part // count for part in range(count + 1)]
-    return [Piece(weight, start, stop, tuple(wanted)) for start, stop in pairwise(edges)]
+    return [WeightPiece(weight, start, stop, tuple(wanted)) for start, stop in pairwise(edges)]
 
 
-def is_interpreter_bound(batch: Sequence[Piece], store: Store) -> bool:
+def is_interpreter_bound(batch: Sequence[WeightPiece], store: Store) -> bool:
     """On tiny weights two threads are slower than one: they spend their time handing over the GIL."""
     size = sum(piece.weight.tensor.nbytes for piece in batch)
     return not store.is_remote(batch[0].weight.tensor.file) and size < _TINY_BYTES * len(batch)
@@ -87,12 +87,12 @@ def scan_batches(
             count = min(ceil_div(weight.tensor.nbytes, _SPLIT_BYTES), _MAX_PIECES)
             large += [(piece,) for piece in split_rows(weight, count, measures)]
         else:
-            modules[weight.module].append(Piece(weight, 0, weight.matrix[0], tuple(measures)))
+            modules[weight.module].append(WeightPiece(weight, 0, weight.matrix[0], tuple(measures)))
     low, high = _REMOTE_BYTES
     is_remote = any(map(store.is_remote, store.files))
     remote_bytes = min(max(sum(map(weight_bytes, weights)) // _REMOTE_BATCHES, low), high) if is_remote else 0
 
-    def is_full(batch: list[Piece], size: int) -> bool:
+    def is_full(batch: list[WeightPiece], size: int) -> bool:
         if batch_bytes is None and store.is_remote(batch[-1].weight.tensor.file):
             return size >= remote_bytes
         return size >= (batch_bytes or _LOCAL_BYTES) or len(batch) >= _LOCAL_WEIGHTS
@@ -104,7 +104,7 @@ def scan_batches(
 def stage_batches(weights: Sequence[Weight], wanted: Mapping[Weight, Sequence[Wanted]], store: Store) -> list[Batch]:
     """For the weights that a forward pass needs at once. All threads share them, so the batches are small."""
 
-    def is_full(batch: list[Piece], size: int) -> bool:
+    def is_full(batch: list[WeightPiece], size: int) -> bool:
         return size >= (_PIECE_BYTES // 2 if store.is_remote(batch[-1].weight.tensor.file) else _LOCAL_STAGE_BYTES)
 
     pieces = (piece for weight in weights for piece in split_rows(weight, _piece_count(weight), wanted.get(weight, ())))
@@ -119,16 +119,18 @@ def _piece_count(weight: Weight) -> int:
     return 2 * ceil_div(size, 2 * _PIECE_BYTES)
 
 
-def _position(module: list[Piece]) -> tuple[str, int]:
+def _position(module: list[WeightPiece]) -> tuple[str, int]:
     largest = module[0].weight.tensor
     for piece in module[1:]:
         largest = max(largest, piece.weight.tensor, key=lambda tensor: tensor.nbytes)
     return largest.file, largest.begin
 
 
-def _fill(groups: Iterable[list[Piece]], is_full: Callable[[list[Piece], int], bool]) -> Iterator[tuple[Batch, int]]:
+def _fill(
+    groups: Iterable[list[WeightPiece]], is_full: Callable[[list[WeightPiece], int], bool]
+) -> Iterator[tuple[Batch, int]]:
     """Batches of whole groups in order, each with its size in bytes."""
-    batch: list[Piece] = []
+    batch: list[WeightPiece] = []
     size = 0
     for group in groups:
         batch += group

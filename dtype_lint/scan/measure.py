@@ -19,7 +19,7 @@ class Measure(ABC):
     results arrive, so memory does not grow with the number of experts.
     """
 
-    # Whether each output channel is a row, so that matrices can be measured one under the other.
+    # Whether each output channel is a row, so that several matrices can be stacked and measured as one.
     is_by_rows = False
     # Whether it needs the values of each tile, and not only their energies.
     decodes = True
@@ -70,8 +70,8 @@ class Measured:
 
     @classmethod
     def of_several(cls, wanted: Sequence[Wanted], total: Array) -> "Measured":
-        """`total` has the channels of one weight after those of the other."""
-        measure, positions = wanted[0].measure, np.array([each.position for each in wanted], np.int32)
+        """For stacked weights: `total` has all the channels of the first, then those of the second, and so on."""
+        measure, positions = wanted[0].measure, np.array([request.position for request in wanted], np.int32)
         statistics = np.abs(measure.finish(total)).reshape(measure.shape[0], len(wanted), -1)
         statistics[np.isnan(statistics)] = np.inf
         order = positions.argsort()

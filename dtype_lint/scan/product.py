@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
-from dtype_lint.numerics.kernels.multiply import Tokens
+from dtype_lint.numerics.kernels.multiply import PackedTokens
 from dtype_lint.weights.tile import Tile
 from dtype_lint.weights.weight import Weight
 
@@ -15,25 +15,27 @@ _MAX_LOGITS = 1 << 20
 
 @dataclass(frozen=True)
 class Product:
+    """What to multiply a weight with."""
+
     # An array of [tokens, inputs] for each matrix: one, or as many as there are stacked experts.
     inputs: tuple[Array, ...]
     transposed: bool = False
-    # Logits are large. Of the tokens after this many, only each output's highest and lowest value are kept.
-    kept: int | None = None
+    # Logits are large. Past this many tokens, only each output's highest and lowest value are kept.
+    full_tokens: int | None = None
 
     @cached_property
-    def tokens(self) -> tuple[Tokens, ...]:
-        """The pieces of a weight share these."""
-        return tuple(map(Tokens, self.inputs))
+    def tokens(self) -> tuple[PackedTokens, ...]:
+        """Cached, so that all the pieces of a weight share one rearranged copy."""
+        return tuple(map(PackedTokens, self.inputs))
 
 
 @dataclass
-class Block:
+class OutputShare:
     """A share of one matrix's result, to be added to its outputs from `first` on."""
 
     expert: int
     first: int
-    # As [outputs, tokens].
+    # An array of [outputs, tokens].
     values: Array
 
 
@@ -47,8 +49,8 @@ class ProductTally:
         for expert in range(start // height, (stop - 1) // height + 1):
             first, last = max(start - expert * height, 0), min(stop - expert * height, height)
             self._outputs[expert] = (0, self._width) if product.transposed else (first, last - first)
-        self._sums: dict[int, Block] = {}
-        self._finished: list[Block] = []
+        self._sums: dict[int, OutputShare] = {}
+        self._finished: list[OutputShare] = []
 
     def add(self, tile: Tile) -> None:
         product = self._product
@@ -57,16 +59,17 @@ class ProductTally:
         for expert, row, values in tile.by_expert(self._height):
             if product.transposed:
                 self._sum(expert).values[tile.cols] += values.T @ product.inputs[expert][:, row : row + len(values)].T
-            elif product.kept is not None and tile.shape[1] == self._width:
+            elif product.full_tokens is not None and tile.shape[1] == self._width:
                 self._add_whole_rows(expert, row, values)
             else:
-                block = self._sum(expert)
-                product.tokens[expert].add_product(block.values[row - block.first :][: len(values)], values, tile.cols)
+                share = self._sum(expert)
+                product.tokens[expert].add_product(share.values[row - share.first :][: len(values)], values, tile.cols)
 
-    def _sum(self, expert: int) -> Block:
+    def _sum(self, expert: int) -> OutputShare:
         if expert not in self._sums:
             first, count = self._outputs[expert]
-            self._sums[expert] = Block(expert, first, np.zeros((count, len(self._product.inputs[expert])), np.float32))
+            tokens = len(self._product.inputs[expert])
+            self._sums[expert] = OutputShare(expert, first, np.zeros((count, tokens), np.float32))
         return self._sums[expert]
 
     def _add_whole_rows(self, expert: int, row: int, values: Array) -> None:
@@ -77,14 +80,14 @@ class ProductTally:
             rows = values[first : first + step]
             logits = np.zeros((len(rows), tokens), np.float32)
             self._product.tokens[expert].add_product(logits, rows, slice(0, self._width))
-            self._finished.append(self._reduced(Block(expert, row + first, logits)))
+            self._finished.append(self._reduced(OutputShare(expert, row + first, logits)))
 
-    def _reduced(self, block: Block) -> Block:
-        kept = self._product.kept
-        if kept is not None:
-            rest = block.values[:, kept:]
-            block.values = np.column_stack((block.values[:, :kept], rest.max(axis=1), rest.min(axis=1)))
-        return block
+    def _reduced(self, share: OutputShare) -> OutputShare:
+        full_tokens = self._product.full_tokens
+        if full_tokens is not None:
+            rest = share.values[:, full_tokens:]
+            share.values = np.column_stack((share.values[:, :full_tokens], rest.max(axis=1), rest.min(axis=1)))
+        return share
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[OutputShare]:
         return [*self._finished, *map(self._reduced, self._sums.values())]

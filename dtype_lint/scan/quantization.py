@@ -43,7 +43,7 @@ class QuantizationLoss:
 
 
 @dataclass(slots=True)
-class _Blocks:
+class _BlockLosses:
     """What becomes of the blocks of one matrix. Those that are zero already do not count."""
 
     live: int = 0
@@ -112,7 +112,7 @@ class QuantizationTally:
         self._sample = RowSample(rows, self._cols)
         # By matrix. A histogram gives way to its outcome as soon as the whole matrix has been read.
         self._histograms: dict[int, BlockPeaks] = {}
-        self._blocks: dict[int, _Blocks] = {}
+        self._blocks: dict[int, _BlockLosses] = {}
 
     def add(self, tile: Tile) -> None:
         values = _values_for_kernels(tile)
@@ -185,7 +185,7 @@ class QuantizationTally:
     def _settle_blocks(self, matrix: int) -> None:
         assert self.target.block
         counts, peaks, numbers = self._histograms.pop(matrix).bins()
-        blocks = self._blocks[matrix] = _Blocks(int(counts.sum()), float(peaks.min(initial=np.inf)))
+        blocks = self._blocks[matrix] = _BlockLosses(int(counts.sum()), float(peaks.min(initial=np.inf)))
         amax = self._peaks[matrix * self._height :][: self._height].max(keepdims=True)
         if (lost := np.flatnonzero(becomes_zero(peaks, self.target, amax))).size:
             row, block = divmod(int(numbers[lost[-1]]), ceil_div(self._cols, self.target.block))

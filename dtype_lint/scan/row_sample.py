@@ -23,7 +23,7 @@ def _sample_with_no_zero_rows(rows: int, band: int) -> Array:
     return np.union1d(np.arange(0, rows, band), _random_rows(rows))
 
 
-class _Part(NamedTuple):
+class _SampledTile(NamedTuple):
     rows: Array
     cols: slice
     values: Array
@@ -40,19 +40,19 @@ class RowSample:
         # An odd height, so that both of two interleaved matrices are sampled.
         self._band = ceil_div(rows * cols, _SPREAD_VALUES) | 1
         self._usual = _sample_with_no_zero_rows(rows, self._band)
-        self._parts: list[_Part] = []
+        self._parts: list[_SampledTile] = []
         self._peak = 0.0
-        self._peak_row: list[_Part] = []
+        self._peak_row: list[_SampledTile] = []
 
     def add(self, tile: Tile, values: Array, peaks: Array) -> None:
         """`values` are the tile's, in any form. `peaks` holds every row's largest magnitude so far, with this tile."""
         chosen = self._chosen(peaks, tile.row, tile.rows.stop)
         if chosen.size:
-            self._parts.append(_Part(chosen, tile.cols, values[chosen - tile.row]))
+            self._parts.append(_SampledTile(chosen, tile.cols, values[chosen - tile.row]))
         row = int(peaks[tile.rows].argmax())
         if peaks[tile.row + row] > self._peak and tile.shape[1] == self._cols:
             self._peak = peaks[tile.row + row]
-            self._peak_row = [_Part(np.array([tile.row + row]), tile.cols, values[[row]])]
+            self._peak_row = [_SampledTile(np.array([tile.row + row]), tile.cols, values[[row]])]
 
     def merge(self, other: "RowSample") -> None:
         """Take in the sample of the rows that come next."""

@@ -1,4 +1,4 @@
-"""Scanning many small quantized weights as one tall matrix, since each step costs as much for a small weight.
+"""Scanning many small quantized weights as one tall matrix, which spares Python's overhead for each.
 
 This can only show that all of them are healthy. Otherwise each is scanned by itself.
 """
@@ -12,12 +12,12 @@ import numpy as np
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
-from dtype_lint.scan.batches import Piece
-from dtype_lint.scan.measure import Measured, Wanted
+from dtype_lint.scan.batches import WeightPiece
+from dtype_lint.scan.measure import Measured
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.values import ValueTally
-from dtype_lint.scan.zero_runs import zero_runs_of_each
+from dtype_lint.scan.zero_runs import zero_runs_by_row
 from dtype_lint.storage.memory import MemoryReader
 from dtype_lint.weights.fp4 import Fp4Weight
 from dtype_lint.weights.grid import GridWeight
@@ -31,9 +31,9 @@ _FEWEST = 8
 Scanned = tuple[dict[str, WeightScan], dict[Hashable, Measured]]
 
 
-def runs_of_small(pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], bool]]:
+def runs_of_small(pieces: Sequence[WeightPiece]) -> Iterator[tuple[list[WeightPiece], bool]]:
     """The pieces in order, cut into runs, each with whether it is many small ones to be read together."""
-    run: list[Piece] = []
+    run: list[WeightPiece] = []
     size = 0
     for piece in pieces:
         is_small = _is_small(piece)
@@ -49,7 +49,7 @@ def runs_of_small(pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], bool]]
         yield run, len(run) >= _FEWEST
 
 
-def _is_small(piece: Piece) -> bool:
+def _is_small(piece: WeightPiece) -> bool:
     weight = piece.weight
     return (
         (type(weight) is Fp4Weight or type(weight) is GridWeight)
@@ -59,59 +59,64 @@ def _is_small(piece: Piece) -> bool:
         and piece.stop - piece.start == weight.shape[0]
         and piece.product is None
         and not weight.faults
-        and (not piece.wanted or all(each.measure.is_by_rows and each.measure.folded for each in piece.wanted))
+        and (not piece.wanted or all(wanted.measure.is_by_rows and wanted.measure.folded for wanted in piece.wanted))
     )
 
 
-def alike_groups(pieces: Sequence[Piece]) -> list[list[Piece]]:
+def stackable_groups(pieces: Sequence[WeightPiece]) -> list[list[WeightPiece]]:
+    """Weights can be stacked if they have the same layout, shape and measures."""
     groups = defaultdict(list)
     for piece in pieces:
         weight = piece.weight
         assert isinstance(weight, GridWeight)
-        scales = [(each.role, each.dtype, each.divides, each.tensor.shape) for each in weight.scales]
-        wanted = [each.key for each in piece.wanted]
-        groups[weight.place.role, weight.tensor.dtype, weight.shape, weight.grid, *scales, *wanted].append(piece)
+        scales = [(scale.role, scale.dtype, scale.divides, scale.tensor.shape) for scale in weight.scales]
+        measures = [wanted.key for wanted in piece.wanted]
+        groups[weight.place.role, weight.tensor.dtype, weight.shape, weight.grid, *scales, *measures].append(piece)
     return list(groups.values())
 
 
-def scan_together(pieces: Sequence[Piece], plan: ScanPlan, held: MemoryReader) -> Scanned | None:
+def scan_together(pieces: Sequence[WeightPiece], plan: ScanPlan, held: MemoryReader) -> Scanned | None:
     """None unless all are healthy."""
     weights, first = [piece.weight for piece in pieces], pieces[0].weight
     assert isinstance(first, GridWeight)
     values: dict[Scale, Array] = {}
     tallies = []
     for place, scale in enumerate(first.scales):
-        own = [weight.scales[place] for weight in weights]
-        decoded = DTYPES[scale.dtype].decode(_stacked(held, [each.tensor for each in own]).ravel())
-        values[scale] = decoded = decoded.astype(np.float32, copy=False).reshape(len(own), -1)
+        siblings = [weight.scales[place] for weight in weights]
+        decoded = DTYPES[scale.dtype].decode(_stacked(held, [sibling.tensor for sibling in siblings]).ravel())
+        values[scale] = decoded = decoded.astype(np.float32, copy=False).reshape(len(siblings), -1)
         lows, highs, together = decoded.min(axis=1), decoded.max(axis=1), ScaleTally(scale)
         together.add(0, np.append(lows, highs), plan.formats_of(scale), plan.tiny_scale)
         if together.faults is not None or together.subnormals:
             return None
-        tallies.append(list(map(ScaleTally, own, lows.tolist(), highs.tolist())))
+        tallies.append(list(map(ScaleTally, siblings, lows.tolist(), highs.tolist())))
 
     codes = _stacked(held, [weight.tensor for weight in weights])
     tall, reader = _as_one(first, codes, values)
     checked = ValueTally(tall, plan.formats, plan.casts, plan.limits)
-    totals = [np.tile(each.measure.start(first), len(pieces)) for each in pieces[0].wanted]
+    totals = [np.tile(wanted.measure.start(first), len(pieces)) for wanted in pieces[0].wanted]
     for tile in tall.tiles(TensorReader(reader), 0, tall.shape[0]):
-        for each, total in zip(pieces[0].wanted, totals, strict=True):
-            each.measure.add(total, tile)
+        for wanted, total in zip(pieces[0].wanted, totals, strict=True):
+            wanted.measure.add(total, tile)
         checked.add(tile)
     if checked.finish() is not None:
         return None
-    zeros = zero_runs_of_each(weights, codes)
+    zeros = zero_runs_by_row(weights, codes)
     scans = {
-        weight.key: WeightScan(zeros=zeros.get(place), scales=own)
-        for place, (weight, own) in enumerate(zip(weights, zip(*tallies, strict=True), strict=True))
+        weight.key: WeightScan(zeros=zeros.get(place), scales=scales)
+        for place, (weight, scales) in enumerate(zip(weights, zip(*tallies, strict=True), strict=True))
     }
-    wanted: list[list[Wanted]] = [[piece.wanted[place] for piece in pieces] for place in range(len(totals))]
-    return scans, {own[0].key: Measured.of_several(own, total) for own, total in zip(wanted, totals, strict=True)}
+    measured = {}
+    for place, total in enumerate(totals):
+        requests = [piece.wanted[place] for piece in pieces]
+        measured[requests[0].key] = Measured.of_several(requests, total)
+    return scans, measured
 
 
 def _stacked(held: MemoryReader, tensors: Sequence[Tensor]) -> Array:
-    """The bytes of tensors of one size, as a row for each."""
-    return np.concatenate([held.view(each.file, each.begin, each.end) for each in tensors]).reshape(len(tensors), -1)
+    """The bytes of tensors of one size, as a row for tensor."""
+    rows = [held.view(tensor.file, tensor.begin, tensor.end) for tensor in tensors]
+    return np.concatenate(rows).reshape(len(rows), -1)
 
 
 def _as_one(first: GridWeight, codes: Array, values: dict[Scale, Array]) -> tuple[GridWeight, MemoryReader]:

@@ -67,8 +67,8 @@ class WeightStream:
         is_new = scanner.done.isdisjoint(products)
         tasks = [self._task(batch, products, is_new=is_new) for batch in self._stages.popleft()]
         for result in self._results(tasks, is_new=is_new):
-            for key, block in result.products:
-                outputs[key][block.expert][block.first :][: len(block.values)] += block.values
+            for key, share in result.products:
+                outputs[key][share.expert][share.first :][: len(share.values)] += share.values
             if is_new:
                 scanner.result.merge(result)
         if is_new:
@@ -118,5 +118,5 @@ class WeightStream:
 
 def _empty_outputs(weight: Weight, product: Product) -> list[Array]:
     count = weight.matrix[1] if product.transposed else weight.matrix[0] // max(weight.experts, 1)
-    tokens = (len(inputs) if product.kept is None else product.kept + 2 for inputs in product.inputs)
-    return [np.zeros((count, each), np.float32) for each in tokens]
+    widths = (len(inputs) if product.full_tokens is None else product.full_tokens + 2 for inputs in product.inputs)
+    return [np.zeros((count, width), np.float32) for width in widths]

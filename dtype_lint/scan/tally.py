@@ -62,9 +62,9 @@ class WeightTally:
         self._scales = {scale.tensor.name: ScaleTally(scale) for scale in weight.scales}
         targets = plan.quantize_to if plan.quantize_to and weight.is_quantizable else ()
         self._quantizations = [QuantizationTally(weight, target, plan.max_error) for target in targets]
-        self._totals = [(each, each.measure.start(weight)) for each in wanted]
-        is_kept = len(weight.shape) == 1 and 0 < weight.shape[0] <= _MAX_KEPT_VECTOR and not weight.is_bias
-        self._vector = np.zeros(weight.shape, np.float32) if is_kept and weight.is_float else None
+        self._totals = [(request, request.measure.start(weight)) for request in wanted]
+        keeps_vector = len(weight.shape) == 1 and 0 < weight.shape[0] <= _MAX_KEPT_VECTOR and not weight.is_bias
+        self._vector = np.zeros(weight.shape, np.float32) if keeps_vector and weight.is_float else None
         self._wiped = False
         self._skip_reason = weight.skip_reason
         self._fault: LayoutFault | None = None

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dtype_lint.errors import SourceError
-from dtype_lint.scan.batches import Piece
+from dtype_lint.scan.batches import WeightPiece
 from dtype_lint.scan.measure import Measured
-from dtype_lint.scan.product import Block, ProductTally
-from dtype_lint.scan.small_weights import alike_groups, runs_of_small, scan_together
+from dtype_lint.scan.product import OutputShare, ProductTally
+from dtype_lint.scan.small_weights import runs_of_small, scan_together, stackable_groups
 from dtype_lint.scan.tally import ScanPlan, WeightScan, WeightTally
 from dtype_lint.storage.memory import MemoryReader, read_stretches
 from dtype_lint.storage.store import Reader, Store
@@ -27,10 +27,10 @@ class ScanResult:
     # By `Weight.key`.
     scans: dict[str, WeightScan] = field(default_factory=dict)
     measured: dict[Hashable, Measured] = field(default_factory=dict)
-    # The pieces of weights that other tasks hold more of, by their rows.
+    # Tallies of weights whose other rows have not arrived yet, by `Weight.key` and by their rows.
     pieces: dict[str, dict[range, WeightTally]] = field(default_factory=dict)
-    # Of one task only. They are not merged, because whoever asked for them takes them at once.
-    products: list[tuple[str, Block]] = field(default_factory=list)
+    # `merge` leaves these out, because the forward pass takes them from each task's result at once.
+    products: list[tuple[str, OutputShare]] = field(default_factory=list)
 
     def add(self, tally: WeightTally) -> None:
         self.scans[tally.weight.key], measured = tally.finish()
@@ -74,7 +74,7 @@ class UnfinishedTask(SourceError):
 
 
 @contextmanager
-def _kept_on_failure(result: ScanResult) -> Iterator[None]:
+def _attached_to_failure(result: ScanResult) -> Iterator[None]:
     try:
         yield
     except SourceError as cause:
@@ -86,39 +86,40 @@ def _kept_on_failure(result: ScanResult) -> Iterator[None]:
 @dataclass(frozen=True)
 class ScanTask:
     plan: ScanPlan
-    pieces: tuple[Piece, ...]
+    pieces: tuple[WeightPiece, ...]
 
     def run(self, store: Store, on_bytes: OnBytes = _ignore) -> ScanResult:
         with store.reader(span for piece in self.pieces for span in piece.spans()) as reader:
             return self.run_on(reader, on_bytes)
 
-    def _one_by_one(
-        self, result: ScanResult, reader: Reader, on_bytes: OnBytes
-    ) -> Iterator[tuple[Piece, Reader, OnBytes]]:
-        """Scans what can be scanned together, and gives the other pieces, each with how to read it."""
-        for pieces, together in runs_of_small(self.pieces):
-            if not together:
-                yield from ((piece, reader, on_bytes) for piece in pieces)
-                continue
-            spans = [(each.file, each.begin, each.end) for piece in pieces for each in piece.weight.parts]
-            on_bytes(sum(end - begin for _, begin, end in spans))
-            held = MemoryReader(read_stretches(reader, spans))
-            for group in alike_groups(pieces):
-                if scanned := scan_together(group, self.plan, held):
-                    result.merge(ScanResult(*scanned))
-                else:
-                    yield from ((piece, held, _ignore) for piece in group)
-
-    def run_on(self, source: Reader, report: OnBytes = _ignore) -> ScanResult:
+    def run_on(self, reader: Reader, on_bytes: OnBytes = _ignore) -> ScanResult:
         result = ScanResult()
-        with np.errstate(all="ignore"), _kept_on_failure(result):
-            for piece, reader, on_bytes in self._one_by_one(result, source, report):
-                weight, tally = piece.weight, WeightTally(piece.weight, self.plan, piece.wanted)
-                product = ProductTally(piece.product, weight, piece.start, piece.stop) if piece.product else None
-                tally.read(reader, piece.start, piece.stop, on_bytes, product)
-                result.products += [(weight.key, block) for block in product.finish()] if product else ()
-                if piece.is_whole:
-                    result.add(tally)
+        with np.errstate(all="ignore"), _attached_to_failure(result):
+            for pieces, are_small in runs_of_small(self.pieces):
+                if are_small:
+                    self._scan_small(pieces, reader, on_bytes, result)
                 else:
-                    result.pieces.setdefault(weight.key, {})[range(piece.start, piece.stop)] = tally
+                    self._scan_singly(pieces, reader, on_bytes, result)
         return result
+
+    def _scan_small(self, pieces: list[WeightPiece], reader: Reader, on_bytes: OnBytes, result: ScanResult) -> None:
+        spans = [(tensor.file, tensor.begin, tensor.end) for piece in pieces for tensor in piece.weight.parts]
+        on_bytes(sum(end - begin for _, begin, end in spans))
+        held = MemoryReader(read_stretches(reader, spans))
+        for group in stackable_groups(pieces):
+            if scanned := scan_together(group, self.plan, held):
+                result.merge(ScanResult(*scanned))
+            else:
+                self._scan_singly(group, held, _ignore, result)
+
+    def _scan_singly(self, pieces: list[WeightPiece], reader: Reader, on_bytes: OnBytes, result: ScanResult) -> None:
+        for piece in pieces:
+            weight, tally = piece.weight, WeightTally(piece.weight, self.plan, piece.wanted)
+            product = ProductTally(piece.product, weight, piece.start, piece.stop) if piece.product else None
+            tally.read(reader, piece.start, piece.stop, on_bytes, product)
+            if product:
+                result.products += [(weight.key, share) for share in product.finish()]
+            if piece.is_whole:
+                result.add(tally)
+            else:
+                result.pieces.setdefault(weight.key, {})[range(piece.start, piece.stop)] = tally

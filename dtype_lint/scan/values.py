@@ -132,7 +132,7 @@ class ValueTally:
 
     def merge(self, other: "ValueTally") -> None:
         if other._faults:
-            self._found().merge(other._faults)
+            self._ensure_faults().merge(other._faults)
         self._row_peaks = _larger(self._row_peaks, other._row_peaks)
         self._bins = _larger(self._bins, other._bins)
 
@@ -144,7 +144,7 @@ class ValueTally:
             self._faults.profile = ChannelProfile(self._bin_step(), self._bins.tolist())
         return self._faults
 
-    def _found(self) -> ValueFaults:
+    def _ensure_faults(self) -> ValueFaults:
         self._faults = self._faults or ValueFaults()
         return self._faults
 
@@ -160,7 +160,7 @@ class ValueTally:
                 row, col = map(int, np.unravel_index(ranking.argmax(), tile.shape))
                 offenders.add(count, float(values[row, col]), tile.row + row, tile.col + col)
 
-        faults = self._found()
+        faults = self._ensure_faults()
         nan, inf = np.isnan(values), np.isinf(values)
         record(faults.nan, nan, nan)
         record(faults.inf, inf, inf)
@@ -194,14 +194,14 @@ class ValueTally:
             lost = np.where(peaks <= format.flush_edge, peaks, 0)
             if count := int(np.count_nonzero(lost)):
                 row, col = divmod(int(suspects[lost.argmax()]) * GROUP, tile.shape[1])
-                self._found().lost_groups.setdefault(format, Offenders()).add(
+                self._ensure_faults().lost_groups.setdefault(format, Offenders()).add(
                     count, float(lost.max()), tile.row + row, col
                 )
 
     def _add_row_peaks(self, first_row: int, peaks: Array) -> None:
         if peaks.min() > self._floor:
             return
-        faults = self._found()
+        faults = self._ensure_faults()
         if self._is_token_table:
             faults.untrained_rows += (np.flatnonzero(peaks <= self._limits.untrained) + first_row).tolist()
         zero = peaks == 0

@@ -65,14 +65,14 @@ class ZeroRunTally:
             return None
         longest = sorted((run for run in self._runs if len(run) >= SHORTEST_RUN), key=len, reverse=True)
         at_ends = (run for run in self._runs if run.start == 0 or run.stop == self._weight.tensor.nbytes)
-        kept = {*longest[:_KEPT_RUNS], *at_ends}
-        if not kept:
+        reported = {*longest[:_KEPT_RUNS], *at_ends}
+        if not reported:
             return None
         # A run shorter than a row may be pruned columns, unless no other row has one.
         row = self._weight.stored_row_bytes
         in_runs = sum(len(run) for run in self._runs if len(run) >= row or len(self._runs) == 1)
         scattered = max(self._zeros - in_runs, 0) / max(self._searched - in_runs, 1)
-        return ZeroRuns(tuple(sorted(kept, key=lambda run: run.start)), scattered)
+        return ZeroRuns(tuple(sorted(reported, key=lambda run: run.start)), scattered)
 
     def _append(self, run: range) -> None:
         last = self._runs[-1] if self._runs else None
@@ -82,16 +82,16 @@ class ZeroRunTally:
             self._runs.append(run)
 
 
-def zero_runs_of_each(weights: Sequence[Weight], raw: Array) -> dict[int, ZeroRuns | None]:
-    """For weights of one-byte codes that are the rows of `raw`. Those that cannot have a run are left out."""
+def zero_runs_by_row(weights: Sequence[Weight], raw: Array) -> dict[int, ZeroRuns | None]:
+    """Each row of `raw` holds the one-byte codes of one weight. Rows that cannot have a run are left out."""
     blocks = raw[:, : raw.shape[1] // _BLOCK * _BLOCK].reshape(len(raw), raw.shape[1] // _BLOCK, _BLOCK)
     suspects = (raw[:, 0] == 0) | (raw[:, -1] == 0) | (blocks[:, :, :_WORD].max(axis=2, initial=0) == 0).any(axis=1)
-    found = {}
+    by_row = {}
     for row in np.flatnonzero(suspects).tolist():
         tally = ZeroRunTally(weights[row])
         tally.add(weights[row].tensor, 0, raw[row])
-        found[row] = tally.finish()
-    return found
+        by_row[row] = tally.finish()
+    return by_row
 
 
 def _runs_in(raw: Array, item: int) -> Iterator[tuple[int, int]]:

@@ -15,7 +15,7 @@ from fsspec.registry import known_implementations
 
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.range_reader import Stream
-from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
+from dtype_lint.storage.remote import AccessDenied, FolderStore, RemoteFolder, Version
 from dtype_lint.storage.retries import Outage, Transient, with_retries
 from dtype_lint.storage.store import Store, changed
 from dtype_lint.util.text import install_command
@@ -29,7 +29,7 @@ _PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oci", "oss", "to
 _Result = TypeVar("_Result")
 
 
-class BucketFolder(Folder):
+class BucketFolder(RemoteFolder):
     def __init__(self, address: str) -> None:
         super().__init__(address)
         self._outage = Outage(self.name, "the storage service", has_answered=False)
@@ -56,7 +56,7 @@ class BucketFolder(Folder):
         """Empty if the address names a folder."""
         try:
             version = None if self.name.endswith("/") else self._version_at(self._path, self.name)
-        except Refused:  # credentials that cover only what is inside a folder
+        except AccessDenied:  # credentials that cover only what is inside a folder
             version = None
         # Some tools mark a folder with an empty file of the same name.
         is_file = version is not None and (version.size > 0 or self._path.endswith((".safetensors", ".json")))
@@ -116,7 +116,7 @@ class BucketFolder(Folder):
                 return None
             except Exception as error:
                 if _is_denial(error):
-                    raise Refused(f"{subject}: access was denied. Check your credentials and the name") from None
+                    raise AccessDenied(f"{subject}: access was denied. Check your credentials and the name") from None
                 # Drivers retry by themselves, so a first request that fails points to a wrong setting.
                 if not self._outage.has_answered:
                     raise SourceError(f"{subject}: {_cannot_reach(error)}") from None
@@ -154,7 +154,7 @@ def open_bucket(address: str, usual_files: Iterable[str], executor: Executor) ->
     try:
         store = FolderStore(folder, dict(folder.listing()))
         is_listed = True
-    except Refused:
+    except AccessDenied:
         if not named:
             raise
         # The credentials allow reading files, but not listing them.
@@ -173,7 +173,7 @@ def _driver(name: str) -> Any:
     if protocol in ("file", "local"):
         raise SourceError(f"{name}: give a local file or folder as a plain path, without {protocol}://")
     if protocol not in _PROTOCOLS:
-        supported = ", ".join(f"{each}://" for each in ("https", "http", "hf", *_PROTOCOLS))
+        supported = ", ".join(f"{scheme}://" for scheme in ("https", "http", "hf", *_PROTOCOLS))
         raise SourceError(f"{name}: {protocol}:// is not supported. A URL can start with {supported}")
     try:
         return fsspec.get_filesystem_class(protocol)

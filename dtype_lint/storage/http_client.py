@@ -11,7 +11,7 @@ from re import search
 
 from huggingface_hub import constants
 
-# Its 1.x is built on httpx and its 2.x on httpx2, and it exports the one in use under this name for other libraries.
+# huggingface_hub 1.x is built on httpx and 2.x on httpx2. It exports the one in use under this name.
 from huggingface_hub.utils import httpx as httpx
 
 from dtype_lint.errors import SourceError
@@ -38,7 +38,7 @@ def transient_network_errors(cannot_connect: str = CANNOT_CONNECT) -> Iterator[N
         raise Transient(f"timed out after {constants.HF_HUB_DOWNLOAD_TIMEOUT} s with no reply") from None
     except httpx.ConnectError:
         raise Transient(cannot_connect) from None
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:  # the last is for a malformed host name
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:  # a malformed host name gives UnicodeError
         raise Transient(f"the connection broke ({type(error).__name__})") from None
     finally:
         _is_requesting.reset(previous)

@@ -41,7 +41,7 @@ class HubStore(RemoteStore):
         return f"{self.repo}/{file}"
 
     def confirm_unchanged(self) -> None:
-        """The files of a commit cannot change on the Hub."""
+        """Only cached files are looked at, since the files of a commit cannot change on the Hub."""
         confirm_files_unchanged(self._cached.values())
 
     def is_remote(self, file: str) -> bool:
@@ -68,8 +68,8 @@ def cached_file(repo: str, commit: str, file: str, size: int) -> LocalFile | Non
         cached = try_to_load_from_cache(repo, file, revision=commit)
     except ValueError:  # a file name that the cache cannot hold
         return None
-    found = LocalFile.at(Path(cached)) if isinstance(cached, str) else None
-    return found if found and found.size == size else None
+    local = LocalFile.at(Path(cached)) if isinstance(cached, str) else None
+    return local if local and local.size == size else None
 
 
 def _cached_snapshot(repo: str, revision: str) -> Store:

@@ -30,7 +30,7 @@ class RepoPath(NamedTuple):
 
 
 def is_hub_address(source: str) -> bool:
-    """For a source that is not a path."""
+    """Whether it names a Hub repo. The caller has ruled out a local path."""
     url, endpoint = without_secrets(source), without_secrets(constants.ENDPOINT)
     return "://" not in url or url.startswith((f"{endpoint}/", "hf://")) or bool(_HUB_HOST.match(url))
 

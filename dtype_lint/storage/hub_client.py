@@ -55,7 +55,7 @@ class HubClient(HttpClient):
 
 
 def named_refusal(response: httpx.Response, repo: str) -> SourceError | None:
-    """One whose cause the Hub names, by the same codes and messages that huggingface_hub goes by."""
+    """The error for a refusal whose cause the Hub names. huggingface_hub knows the same codes and messages."""
     causes = {
         "GatedRepo": f"this repo is gated; request access on its page, then {LOG_IN}",
         "EgressLimitReached": "your account has used up its download allowance on the Hub",

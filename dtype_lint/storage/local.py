@@ -23,7 +23,7 @@ _LISTS_OF_PARTS = ("model_index.json", "modules.json")
 @dataclass
 class LocalFile:
     path: Path
-    # From when it was listed. None for a broken link, whose reading reports the cause.
+    # As it was when the folder was listed. None for a broken link, which is reported when it is read.
     status: os.stat_result | None
     was_read: bool = False
 
@@ -36,13 +36,14 @@ class LocalFile:
 
     @property
     def size(self) -> int:
+        """A broken link gets one byte, so that it is read, and is not taken for an empty file."""
         return self.status.st_size if self.status else 1
 
     def confirm_same(self, now: os.stat_result | None) -> None:
         then = self.status
         if then is None or now is None or _contents(then) != _contents(now):
             raise changed(self.path)
-        # A writer can put the time of modification back, but not this one. A new owner, mode or link moves it too.
+        # A writer can restore mtime, but not ctime. A new owner, mode or link also moves ctime, and is harmless.
         if then.st_ctime_ns != now.st_ctime_ns and _access(then) == _access(now):
             raise changed(self.path)
 

@@ -9,15 +9,15 @@ OpenReader = Callable[[Iterable[Span]], Reader]
 
 
 class OverlayReader(Reader):
-    def __init__(self, lower: OpenReader, upper: OpenReader, laid: Mapping[str, str], plan: Iterable[Span]) -> None:
+    def __init__(self, lower: OpenReader, upper: OpenReader, in_upper: Mapping[str, str], plan: Iterable[Span]) -> None:
         spans = list(plan)
-        self._laid = laid
-        self._lower = lower([span for span in spans if span.file not in laid])
-        self._upper = upper([span._replace(file=laid[span.file]) for span in spans if span.file in laid])
+        self._in_upper = in_upper
+        self._lower = lower([span for span in spans if span.file not in in_upper])
+        self._upper = upper([span._replace(file=in_upper[span.file]) for span in spans if span.file in in_upper])
 
     def read(self, file: str, begin: int, end: int) -> Array:
-        if file in self._laid:
-            return self._upper.read(self._laid[file], begin, end)
+        if file in self._in_upper:
+            return self._upper.read(self._in_upper[file], begin, end)
         return self._lower.read(file, begin, end)
 
     def close(self) -> None:
@@ -26,34 +26,34 @@ class OverlayReader(Reader):
 
 
 class OverlayStore(Store):
-    def __init__(self, lower: Store, upper: Store, laid: Mapping[str, str], hidden: Collection[str]) -> None:
-        """`laid` gives the upper store's name for each file that is taken from it. `hidden` are of the lower store."""
-        self.lower, self.upper, self.laid = lower, upper, laid
+    def __init__(self, lower: Store, upper: Store, in_upper: Mapping[str, str], hidden: Collection[str]) -> None:
+        """`in_upper` has the upper store's name for each file taken from it. `hidden` lists files of the lower."""
+        self.lower, self.upper, self.in_upper = lower, upper, in_upper
         self.revision = upper.revision
         shown = {file: size for file, size in lower.files.items() if file not in hidden}
-        self.files = shown | {file: upper.files[own] for file, own in laid.items()}
+        self.files = shown | {file: upper.files[name] for file, name in in_upper.items()}
 
     def reader(self, plan: Iterable[Span] = ()) -> Reader:
-        return OverlayReader(self.lower.reader, self.upper.reader, self.laid, plan)
+        return OverlayReader(self.lower.reader, self.upper.reader, self.in_upper, plan)
 
     def describe(self, file: str) -> str:
-        return self._store_of(file).describe(self.laid.get(file, file))
+        return self._store_of(file).describe(self.in_upper.get(file, file))
 
     def confirm_unchanged(self) -> None:
         self.upper.confirm_unchanged()
         self.lower.confirm_unchanged()
 
     def identity(self, file: str) -> str:
-        return self._store_of(file).identity(self.laid.get(file, file))
+        return self._store_of(file).identity(self.in_upper.get(file, file))
 
     def remarks(self) -> list[str]:
         return list(dict.fromkeys([*self.upper.remarks(), *self.lower.remarks()]))
 
     def is_remote(self, file: str) -> bool:
-        return self._store_of(file).is_remote(self.laid.get(file, file))
+        return self._store_of(file).is_remote(self.in_upper.get(file, file))
 
     def known_sha256(self, file: str) -> str | None:
-        return self._store_of(file).known_sha256(self.laid.get(file, file))
+        return self._store_of(file).known_sha256(self.in_upper.get(file, file))
 
     def _store_of(self, file: str) -> Store:
-        return self.upper if file in self.laid else self.lower
+        return self.upper if file in self.in_upper else self.lower

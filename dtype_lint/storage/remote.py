@@ -17,14 +17,14 @@ _CONNECTIONS = 8
 
 
 class Version(NamedTuple):
-    """What a server says of a file's contents. The texts are empty where it says nothing."""
+    """What a server says of a file's contents. The ETag and the time are empty if it gives none."""
 
     size: int
     tag: str = ""
     modified: str = ""
 
     def is_same(self, other: "Version") -> bool:
-        """A cache can leave out either text, and mirrors of one file can differ in its time."""
+        """The tags decide if both have one, and else the times: mirrors of one file can differ in its time."""
         pairs = [pair for pair in ((self.tag, other.tag), (self.modified, other.modified)) if all(pair)]
         return self.size == other.size and (not pairs or pairs[0][0] == pairs[0][1])
 
@@ -44,11 +44,11 @@ class RemoteStore(Store):
         self._spool = spool
 
 
-class Refused(SourceError):
+class AccessDenied(SourceError):
     """The server denies access. Some servers, S3 among them, also say this of a file that does not exist."""
 
 
-class Folder(ABC):
+class RemoteFolder(ABC):
     """The folder on a server or in a bucket that an address names, or that holds the file that it names."""
 
     def __init__(self, address: str) -> None:
@@ -57,7 +57,7 @@ class Folder(ABC):
 
     @abstractmethod
     def version_of(self, file: str) -> Version | None:
-        """None if there is no such file. Raises Refused if access is denied."""
+        """None if there is no such file. Raises AccessDenied if access is denied."""
 
     @abstractmethod
     def file(self, file: str, version: Version) -> RemoteFile: ...
@@ -73,7 +73,7 @@ class Folder(ABC):
 
 
 class FolderStore(RemoteStore):
-    def __init__(self, folder: Folder, versions: dict[str, Version]) -> None:
+    def __init__(self, folder: RemoteFolder, versions: dict[str, Version]) -> None:
         self.folder = folder
         self.versions = versions
         self.files = {file: version.size for file, version in sorted(versions.items())}
@@ -110,7 +110,7 @@ class FolderStore(RemoteStore):
         def version_of(file: str) -> Version | None:
             try:
                 return self.folder.version_of(file)
-            except Refused:
+            except AccessDenied:
                 self._refused.add(file)
                 return None
 

@@ -31,6 +31,7 @@ class Transient(Exception):
         super().__init__(cause)
         # The seconds that the server asked us to wait.
         self.wait = wait
+        # Whether it is worth waiting minutes for. Any other failure gets only a few quick attempts.
         self.is_outage = is_outage
 
 

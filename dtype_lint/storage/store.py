@@ -90,7 +90,7 @@ class Store(ABC):
         return False
 
     def keep_downloads_in(self, spool: "Spool") -> None:
-        """Only for a store that has remote files."""
+        """Save remote bytes there as they are read, and serve later reads from it. Only for remote files."""
         raise NotImplementedError
 
     def known_sha256(self, file: str) -> str | None:

@@ -19,7 +19,7 @@ from dtype_lint.storage.http_client import (
     version_in,
 )
 from dtype_lint.storage.http_file import HttpFile
-from dtype_lint.storage.remote import Folder, FolderStore, Refused, Version
+from dtype_lint.storage.remote import AccessDenied, FolderStore, RemoteFolder, Version
 from dtype_lint.storage.retries import Outage, with_retries
 from dtype_lint.storage.store import Store
 
@@ -32,7 +32,7 @@ _EMPTY_RANGE = 416
 _START_BYTES = 256
 
 
-class UrlFolder(Folder, HttpClient):
+class UrlFolder(RemoteFolder, HttpClient):
     def __init__(self, address: str) -> None:
         super().__init__(address)
         self.outage = Outage(self.name, "the server", has_answered=False)
@@ -82,7 +82,7 @@ class UrlFolder(Folder, HttpClient):
         return same_server(url, self._url)
 
     def credentials_for(self, url: httpx.URL) -> dict[str, str]:
-        # httpx sends those in a URL by itself, but a redirect's URL does not repeat them.
+        # httpx sends a URL's user name and password by itself, but a redirect's URL does not repeat them.
         if not (self._url.userinfo and self.is_own_server(url)):
             return {}
         login = base64.b64encode(f"{self._url.username}:{self._url.password}".encode()).decode()
@@ -91,7 +91,7 @@ class UrlFolder(Folder, HttpClient):
     def session(self) -> httpx.Client:
         return _session()
 
-    def refusal(self, response: httpx.Response, subject: str) -> Refused:
+    def refusal(self, response: httpx.Response, subject: str) -> AccessDenied:
         response.close()
         if not response.is_client_error:
             hint = ""
@@ -104,7 +104,7 @@ class UrlFolder(Folder, HttpClient):
                 " A presigned URL covers only one file, so the files beside it cannot be read. Check the model on "
                 "disk or in its bucket (s3://, gs://), or use a signature that covers the whole folder."
             )
-        return Refused(f"{subject}: the server refused the request (HTTP {response.status_code}).{hint}")
+        return AccessDenied(f"{subject}: the server refused the request (HTTP {response.status_code}).{hint}")
 
     def version_of(self, file: str) -> Version | None:
         # A presigned URL is valid for GET only, so this asks for the first bytes instead of using HEAD.

@@ -30,7 +30,8 @@ class ModuleGlobs:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
-        # Each glob is filed under one part that it spells out, so that a name is tried against few of thousands.
+        # Each glob is filed under one part that has no wildcard, so that a name is tried against only a few.
+        # With thousands of globs, one regular expression for all of them is many times slower.
         self._by_part: dict[str | None, list[_Glob]] = {}
         for glob in map(_Glob.of, self.patterns):
             rarest = min(glob.literal_parts, key=lambda part: len(self._by_part.get(part, ())), default=None)
@@ -58,8 +59,8 @@ class ModuleGlobs:
 class KeptInFp32(ModuleGlobs):
     """The modules of --keep-fp32, in `patterns`, and those that the engine keeps in fp32 by itself.
 
-    The engine's are regular expressions for the ends of names. They do not cover the modules inside, so a layer's
-    own residual additions can be in fp32 while its projections are not.
+    `by_engine` holds regular expressions for the ends of names. Unlike a glob, one does not cover the modules inside,
+    so a layer's residual additions can be in fp32 while its projections are not.
     """
 
     def __init__(self, patterns: Iterable[str], by_engine: Iterable[str] = ()) -> None:

@@ -30,9 +30,8 @@ def choice(option: str, given: str, choices: Sequence[Word]) -> Word:
     for word in choices:
         if word == given.lower().replace("-", "_"):
             return word
-    raise UsageError(
-        f"unknown {option} {given!r}.{suggestion(given.lower(), choices)} Choose from {', '.join(choices)}."
-    )
+    hint = suggestion(given.lower(), choices)
+    raise UsageError(f"unknown {option} {given!r}.{hint} Choose from {', '.join(choices)}.")
 
 
 def convert(data: Any, kind: type[T], key: str = "") -> T:

@@ -49,8 +49,8 @@ def _small_tasks(monkeypatch):
 @pytest.fixture
 def jobs(monkeypatch):
     """Each job, as the worker receives it."""
-    done, call = [], job.Job.__call__
-    monkeypatch.setattr(job.Job, "__call__", lambda self: done.append(self) or call(self))
+    done, call = [], job.WorkerJob.__call__
+    monkeypatch.setattr(job.WorkerJob, "__call__", lambda self: done.append(self) or call(self))
     return done
 
 
@@ -122,7 +122,7 @@ def test_a_crash_on_a_worker_gives_its_place_but_not_its_message(monkeypatch):
     def crash(_):
         raise ValueError(f"https://files.example/model?signature={TOKEN}")
 
-    monkeypatch.setattr(job.Job, "__call__", crash)
+    monkeypatch.setattr(job.WorkerJob, "__call__", crash)
     executor = Recorder()
     with pytest.raises(RuntimeError, match=r"ValueError at .*test_executors.py:\d+ \(worker on "):
         dtype_lint.check(LLAMA, executor=executor, run=False)

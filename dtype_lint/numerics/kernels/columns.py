@@ -20,7 +20,7 @@ class ColumnCodes(NamedTuple):
     raw: Array
     is_awq: bool
     bits: int
-    # Each of [groups, outputs]. The zeros are codes, as uint8.
+    # Both are [groups, outputs]. The zeros are codes, as uint8.
     scales: Array
     zeros: Array
     # The group of each input.
@@ -55,7 +55,7 @@ def _for_c(codes: ColumnCodes) -> tuple[object, ...]:
 
 
 def _fields(codes: ColumnCodes) -> Array:
-    """As [inputs, outputs]."""
+    """The unpacked codes, as [inputs, outputs]."""
     outputs, inputs = codes.shape
     words = codes.raw.view("<u4")
     if codes.is_awq:

@@ -15,7 +15,9 @@ _TOKENS_FOR_C = range(7, 257)
 _CACHE_LINE = 64
 
 
-class Tokens:
+class PackedTokens:
+    """The inputs of a linear layer, rearranged for the C kernel when it first needs them."""
+
     def __init__(self, values: Array) -> None:
         """`values` is [tokens, inputs]."""
         self._values = values

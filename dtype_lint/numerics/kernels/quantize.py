@@ -18,7 +18,7 @@ NUMBER_BITS = 48
 _NATIVE_TYPES = (np.dtype(np.uint16), np.dtype(np.float32))
 
 
-class Magnitudes(NamedTuple):
+class RowMagnitudes(NamedTuple):
     # Each row's largest magnitude, and its sum of squares.
     peaks: Array
     energy: Array
@@ -26,17 +26,17 @@ class Magnitudes(NamedTuple):
     blocks: Array | None
 
 
-def magnitudes(values: Array, block: int | None) -> Magnitudes:
+def magnitudes(values: Array, block: int | None) -> RowMagnitudes:
     """`block` is 16, 32 or None."""
     if backend.native and values.dtype in _NATIVE_TYPES:
         rows, cols = values.shape
         peaks, energy = np.empty(rows, np.float32), np.empty(rows)
-        found = np.empty((rows, -(-cols // block) if block else 0), np.float32)
-        backend.native.magnitudes(*_matrix(values), block or 0, peaks, energy, found)
-        return Magnitudes(peaks, energy, found if block else None)
+        block_maxima = np.empty((rows, -(-cols // block) if block else 0), np.float32)
+        backend.native.magnitudes(*_matrix(values), block or 0, peaks, energy, block_maxima)
+        return RowMagnitudes(peaks, energy, block_maxima if block else None)
     values = as_floats(values)
     blocks = block_peaks(values.astype(np.float32, copy=False), block) if block else None
-    return Magnitudes(np.maximum(values.max(axis=1), -values.min(axis=1)), _row_energy(values), blocks)
+    return RowMagnitudes(np.maximum(values.max(axis=1), -values.min(axis=1)), _row_energy(values), blocks)
 
 
 def rounding_energy(values: Array, target: Target, amax: Array) -> Array:

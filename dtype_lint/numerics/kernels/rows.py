@@ -38,7 +38,7 @@ class RowCodes(NamedTuple):
     cols: int
     coding: Coding
     table: Array | None = None
-    # Each of [rows, blocks]. Zeros come only with scales.
+    # Both are [rows, blocks]. Zeros come only with scales.
     scales: Array | None = None
     zeros: Array | None = None
     block: int = 1
@@ -89,7 +89,7 @@ def row_statistics(codes: RowCodes, gain: Array | None = None) -> RowStatistics:
 
 
 def statistics_of(values: Array, gain: Array | None) -> RowStatistics:
-    """Of a matrix that is decoded already."""
+    """The statistics of a matrix that is decoded already."""
     weighted = values if gain is None else values * gain
     energies = np.vecdot(weighted, weighted)
     return RowStatistics(energies, float(energies.min()), float(energies.max()))

@@ -9,8 +9,8 @@ from dtype_lint.numerics.kernels import backend
 def magnitude_range(values: Array) -> tuple[float, float, int]:
     """Of float32 values: the smallest and the largest magnitude, both NaN if one is, and how many signs are set."""
     if backend.native:
-        found: tuple[float, float, int] = backend.native.magnitude_range(backend.floats(values))
-        return found
+        result: tuple[float, float, int] = backend.native.magnitude_range(backend.floats(values))
+        return result
     magnitudes = np.abs(values)
     low, high = magnitudes.min(initial=np.inf), magnitudes.max(initial=0)
     return float(low), float(high), int(np.count_nonzero(np.signbit(values)))

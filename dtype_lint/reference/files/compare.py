@@ -15,7 +15,7 @@ from dtype_lint.reference.files.result import Folders
 from dtype_lint.reference.files.settings import RULE, compare_settings, is_same, report_dropped, stated_keys
 from dtype_lint.reference.files.tokenizers import compare_tokenizers
 from dtype_lint.reference.weights.result import WeightComparison
-from dtype_lint.storage.remote import Refused
+from dtype_lint.storage.remote import AccessDenied
 from dtype_lint.weights.adapter.config import CONFIG_FILE as ADAPTER_CONFIG
 from dtype_lint.weights.ends import has_language_head, text_config
 from dtype_lint.weights.mlx_conventions import is_in_tower
@@ -243,7 +243,7 @@ def _looked_for(folder: Folder, name: str) -> Config:
 
 def _look_for(folder: Folder, name: str) -> None:
     """A server that cannot list a folder has to be asked for each file."""
-    with suppress(Refused):
+    with suppress(AccessDenied):
         folder.store.add(posixpath.join(folder.path, name))
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from dtype_lint.numerics.kernels import backend
-from dtype_lint.numerics.kernels.multiply import Tokens
+from dtype_lint.numerics.kernels.multiply import PackedTokens
 
 
 def product(weights, inputs, first):
     outputs = np.ones((len(weights), len(inputs)), np.float32)
     with np.errstate(all="ignore"):
-        Tokens(inputs).add_product(outputs, weights, slice(first, first + weights.shape[1]))
+        PackedTokens(inputs).add_product(outputs, weights, slice(first, first + weights.shape[1]))
     return outputs
 
 
