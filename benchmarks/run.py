@@ -1,4 +1,4 @@
-"""Time whole commands side by side, and print the tables of docs/performance.md.
+"""Time whole commands side by side, and print the tables of docs/measurements.md.
 
 python -m benchmarks.run [GROUP...] [--data FOLDER]
 

@@ -1,13 +1,15 @@
 """Write the files that are derived from the code and the rules: `make docs`. A test checks that they are current."""
 
+import re
 from pathlib import Path
 
 from dtype_lint.report.json import dumps
-from dtype_lint.report.markdown import escape
+from dtype_lint.report.markdown import escape, table
 from dtype_lint.report.rule_text import KINDS, facts
 from dtype_lint.report.schemas import report_schema, rules_schema
 from dtype_lint.rulebook.load import Rulebook
 
+ROOT = Path(__file__).parent.parent
 INTRODUCTION = """\
 # Rules
 
@@ -30,8 +32,34 @@ def rule_reference():
     return "\n\n".join(blocks) + "\n"
 
 
+def families_table():
+    rows = (
+        (
+            f"[{pattern.id}](rules.md#{pattern.id})",
+            escape(pattern.summary),
+            ", ".join(f"`{name}`" for name in pattern.model_types) or "Any whose tensor names match",
+            "The whole model" if pattern.exact else "One part",
+        )
+        for pattern in Rulebook().patterns
+    )
+    return "\n".join(table(["Pattern", "Models", "`model_type`", "Covers"], rows))
+
+
+def with_regions(page, **regions):
+    """A written page, with new text between each `<!-- generated: NAME -->` and the next `<!-- end generated -->`."""
+    text = (ROOT / page).read_text()
+    for name, content in regions.items():
+        start, end = f"<!-- generated: {name} -->", "<!-- end generated -->"
+        region = re.search(f"{start}(.*?){end}", text, re.DOTALL)
+        if region is None:
+            raise ValueError(f"{page} needs the lines {start} and {end}")
+        text = f"{text[: region.start(1)]}\n\n{content}\n\n{text[region.end(1) :]}"
+    return text
+
+
 def generated_files():
     return {
+        "docs/models.md": with_regions("docs/models.md", families=families_table()),
         "docs/rules.md": rule_reference(),
         "schemas/report.schema.json": dumps(report_schema()),
         "schemas/rules.schema.json": dumps(rules_schema()),
@@ -40,4 +68,4 @@ def generated_files():
 
 if __name__ == "__main__":
     for name, text in generated_files().items():
-        (Path(__file__).parent.parent / name).write_text(text)
+        (ROOT / name).write_text(text)
