@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,9 @@ import yaml
 
 from dtype_lint.numerics.kernels import backend
 from tests.support.checkpoints import FIXTURES, ROOT
+from tests.support.doc_examples import enter_stand_ins, examples
 from tests.support.reports import finding, rendered, report
+from tests.support.running import cli
 
 
 def action(folder, **inputs):
@@ -48,6 +51,47 @@ def action(folder, **inputs):
 def test_the_action(inputs, code, text, tmp_path):
     exit_code, output, printed = action(tmp_path, **inputs)
     assert (exit_code, output, text in printed) == (code, f"exit-code={code}\n", True), printed
+
+
+def test_the_action_reads_each_source_and_runs_no_input_as_shell_code(tmp_path):
+    exit_code, output, printed = action(
+        tmp_path,
+        SOURCE=f"{FIXTURES}/quantized/awq\n{FIXTURES}/gemma4-patch-embedder\n",
+        FAIL_ON="warning",
+        ARGS=f'--gpu "RTX 2080 Ti" --keep-fp32 "$(touch {tmp_path}/ran)"',
+    )
+    assert (exit_code, output, (tmp_path / "ran").exists()) == (1, "exit-code=1\n", False)
+    assert "::patch_dense ch1215 exceeds 65504" in printed
+
+
+def recipes(key):
+    return [example for example in examples("yaml") if example.text.startswith(f"{key}:")]
+
+
+@pytest.mark.parametrize("recipe", recipes("steps"), ids=str)
+def test_the_workflows_in_the_docs_run(recipe, tmp_path, monkeypatch):
+    enter_stand_ins(tmp_path, monkeypatch)
+    steps = yaml.safe_load(recipe.text)["steps"]
+    [inputs] = [step["with"] for step in steps if "dtype-lint" in step["uses"]]
+    assert inputs.keys() <= yaml.safe_load((ROOT / "action.yml").read_text())["inputs"].keys()
+    exit_code, _, printed = action(tmp_path, **{key.upper().replace("-", "_"): inputs[key] for key in inputs})
+    assert exit_code == 0, printed
+    for upload in (step for step in steps if "upload-sarif" in step["uses"]):
+        assert json.loads(Path(upload["with"]["sarif_file"]).read_text())["version"] == "2.1.0"
+
+
+def test_the_pre_commit_config_in_the_docs_runs(tmp_path, monkeypatch):
+    enter_stand_ins(tmp_path, monkeypatch)
+    [recipe] = recipes("repos")
+    [used] = yaml.safe_load(recipe.text)["repos"][0]["hooks"]
+    [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    assert (used["id"], cli(*shlex.split(hook["entry"])[1:], *used["args"]).exit_code) == (hook["id"], 0)
+
+
+def test_the_hooks_command():
+    [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    assert re.search(hook["files"], "models/chat/model-00001-of-00002.safetensors")
+    assert cli(*shlex.split(hook["entry"])[1:], FIXTURES / "gemma4-standardize", "--target", "fp16").exit_code == 1
 
 
 def test_the_hook_runs_for_every_file_that_decides_a_verdict():

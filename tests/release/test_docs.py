@@ -1,4 +1,4 @@
-"""The docs, the action and the wheel against the product."""
+"""The docs and the wheel against the product."""
 
 import os
 import re
@@ -6,34 +6,32 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from contextlib import closing
+from functools import cache
 
 import pytest
-import yaml
+from markdown_it import MarkdownIt
 from typer.main import get_command
 
+import dtype_lint
 from docs.generate import generated_files
 from dtype_lint.cli import app
 from dtype_lint.rulebook.load import load_rulebook
-from dtype_lint.settings.config import load_config
-from dtype_lint.settings.options import Options, Setup
+from dtype_lint.settings.options import Options
 from tests.support.checkpoints import FIXTURES, ROOT
+from tests.support.dask_cluster import DaskCluster
+from tests.support.doc_examples import PAGES, enter_stand_ins, examples, run, runnable
 from tests.support.running import cli
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MARKDOWN = MarkdownIt().enable("table")
+LINKING_PAGES = [*PAGES, ROOT / "CHANGELOG.md", FIXTURES / "README.md", *sorted(FIXTURES.glob("*/README.md"))]
 
 
-def blocks(language, *pages):
-    return [
-        block
-        for page in pages or PAGES
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
-
-
-@pytest.fixture(autouse=True)
-def _from_the_root(monkeypatch):
-    monkeypatch.chdir(ROOT)
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    enter_stand_ins(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", generated_files())
@@ -47,84 +45,108 @@ def test_no_rule_is_explained_with_a_placeholder_left_in():
     assert re.findall(r"\{[\w\\]+\}", "".join([*texts, generated_files()["docs/rules.md"]])) == []
 
 
-def test_the_readmes_sample_is_real_output_of_the_demo():
-    _, sample = blocks("console", PAGES[0])
-    command, _, output = sample.removeprefix("$ ").partition("\n")
+def links(page):
+    inlines = (token for block in MARKDOWN.parse(page.read_text()) for token in block.children or ())
+    return [token.attrs["href"] for token in inlines if token.type == "link_open"]
+
+
+@cache
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    tokens = MARKDOWN.parse(page.read_text())
+    headings = (tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", LINKING_PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    def is_broken(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    assert [link for link in links(page) if not link.startswith("https:") and is_broken(link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert {ROOT / link for link in links(ROOT / "README.md")} >= set(PAGES[1:])
+
+
+@pytest.mark.parametrize("example", examples("console"), ids=str)
+def test_shown_output_is_real(example, stand_ins):
+    command, _, output = example.text.removeprefix("$ ").partition("\n")
     assert cli(*shlex.split(command)[1:]).stdout == output
+
+
+def test_the_readmes_finding_is_that_of_the_demo():
+    command = examples("console")[0].text.removeprefix("$ ").partition("\n")[0]
     assert command in (ROOT / "Makefile").read_text()
 
 
-def test_every_command_in_the_docs_is_valid():
-    commands = [shlex.split(line, comments=True) for block in blocks("sh") for line in block.splitlines()]
-    ours = [command for command in commands if command[0] == "dtype-lint"]
-    assert len(ours) >= 8
-    for _, name, *arguments in ours:
-        parsed = get_command(app).commands[name].make_context(name, arguments).params
-        Setup({key: parsed[key][0] for key in ("gpu", "engine") if parsed.get(key)})
-    for command in (command for command in commands if command[0] == "make"):
-        assert subprocess.run([*command, "--dry-run"], capture_output=True, check=False).returncode == 0
+@pytest.mark.parametrize("example", runnable(None), ids=str)
+def test_examples_run(example, stand_ins):
+    run(example)
 
 
-def test_the_python_examples_run():
-    examples = [block for block in blocks("python") if "fixtures/" in block]
-    assert len(examples) == 2
-    for example in examples:
-        exec(example, {})
+@pytest.mark.hub
+@pytest.mark.parametrize("example", runnable("download"), ids=str)
+def test_examples_with_a_real_model_run(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(example)
 
 
-def test_the_config_and_rule_examples_load(tmp_path):
-    (tmp_path / "pyproject.toml").write_text(*blocks("toml"))
-    assert load_config(tmp_path / "pyproject.toml")["fail_on"] == "warning"
-    (tmp_path / "rules.yaml").write_text("---\n".join(block for block in blocks("yaml") if block.startswith("id:")))
-    assert len(load_rulebook([tmp_path / "rules.yaml"]).user) == 4
+@pytest.mark.parametrize("example", runnable("cluster"), ids=str)
+def test_examples_with_a_cluster_run(example, stand_ins, tmp_path_factory):
+    with closing(DaskCluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+        cluster.add_worker()
+        cluster.wait_for_workers(1)
+        run(example._replace(text=re.sub(r"--scheduler \S+", f"--scheduler {cluster.address}", example.text)))
 
 
-def test_every_option_is_documented_and_reaches_the_api():
-    page, parameters = (ROOT / "docs/command-line.md").read_text(), get_command(app).commands["check"].params
-    assert [flag for option in parameters[1:] for flag in option.opts if f"`{flag}`" not in page] == []
-    assert Options.__annotations__.keys() - {option.name for option in parameters} == {
-        "config_name",
-        "executor",
-        "progress",
-        "preview",
-    }
+@pytest.mark.parametrize("example", examples("toml"), ids=str)
+def test_example_configs_are_used(example, stand_ins, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(example.text)
+    result = cli("check")
+    assert (result.exit_code, "pyproject.toml" in result.stdout) == (0, True), result.output
 
 
-def test_links_lead_somewhere():
-    links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
-    assert [target for page, target in links if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize(
+    "example", [example for example in examples("yaml") if example.text.startswith("id:")], ids=str
+)
+def test_example_rules_load(example, tmp_path):
+    (tmp_path / "rule.yaml").write_text(example.text)
+    assert len(load_rulebook([tmp_path / "rule.yaml"]).user) == 1
 
 
-def test_the_actions_script(tmp_path):
-    script = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][1]["run"]
-    (tmp_path / "dtype-lint").symlink_to(sys.prefix)
-    inputs = {
-        "SOURCE": "fixtures/quantized/awq\nfixtures/gemma4-patch-embedder\n",
-        "TARGET": "",
-        "FAIL_ON": "warning",
-        "PROBE": "false",
-    }
-    inputs |= {"ARGS": f'--gpu "RTX 2080 Ti" --keep-fp32 "$(touch {tmp_path}/ran)"'}
-    runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "output")}
-    result = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", script],
-        env=os.environ | inputs | runner,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (result.returncode, (tmp_path / "output").read_text(), (tmp_path / "ran").exists()) == (
-        1,
-        "exit-code=1\n",
-        False,
-    )
-    assert "::patch_dense ch1215 exceeds 65504" in result.stdout
+def test_no_example_is_in_a_language_that_no_test_reads():
+    assert {example.language for example in examples()} <= {"console", "sh", "python", "toml", "yaml"}
 
 
-def test_the_hooks_command():
-    [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    assert re.search(hook["files"], "models/chat/model-00001-of-00002.safetensors")
-    assert cli(*shlex.split(hook["entry"])[1:], FIXTURES / "gemma4-standardize", "--target", "fp16").exit_code == 1
+def test_the_make_targets_and_extras_that_the_docs_name_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    targets = {command[1] for example in examples("sh") for command in example.commands if command[0] == "make"}
+    targets |= set(re.findall(r"`make ([\w-]+)", text))
+    assert targets - set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)) == set()
+    extras = {name for names in re.findall(r'"\.\[(.+?)\]"', text) for name in names.split(",")}
+    assert extras <= tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"].keys()
+
+
+def test_every_command_option_and_python_name_is_documented():
+    def missing(page, names):
+        text = (ROOT / "docs" / page).read_text()
+        return [name for name in names if not re.search(rf"[` ]{name}[` (]", text)]
+
+    commands = get_command(app).commands
+    flags = {name: {flag for option in commands[name].params[1:] for flag in option.opts} for name in commands}
+    assert missing("usage.md", [*(f"dtype-lint {name}" for name in commands), *flags["check"]]) == []
+    assert missing("usage.md", set(dtype_lint.__all__) - {"__version__"}) == []
+    assert missing("fix.md", (flags["fix"] ^ flags["check"]) - {"-o"}) == []
+    assert missing("ci.md", flags["card"] - {"-j"}) == []
+
+
+def test_every_option_of_the_api_is_a_flag():
+    flags = {option.name for option in get_command(app).commands["check"].params}
+    assert Options.__annotations__.keys() - flags == {"config_name", "executor", "progress", "preview"}
 
 
 @pytest.mark.parametrize(("compiler", "kernels"), [("cc", "C"), ("no-such-compiler", "was not built")])
