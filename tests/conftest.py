@@ -6,7 +6,8 @@ from fsspec.registry import _registry
 from huggingface_hub import constants
 
 from dtype_lint.storage import http_file, retries
-from dtype_lint.weights import plain, weight
+from dtype_lint.weights import weight
+from dtype_lint.weights.layouts import plain
 from tests.support.checkpoints import FIXTURES
 from tests.support.hub_server import TOKEN, Hub
 

@@ -11,7 +11,7 @@ from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.overlay import OverlayStore
 from dtype_lint.util.text import some
 from dtype_lint.util.urls import without_secrets
-from dtype_lint.weights.adapter.config import CONFIG_FILE, BadPattern, parse_config, why_not_followed
+from dtype_lint.weights.adapter.config import CONFIG_FILE, parse_config, why_not_followed
 from dtype_lint.weights.adapter.merge import Merge, merge
 from dtype_lint.weights.resolve import resolve
 
@@ -39,11 +39,8 @@ def open_merged(
         return source, None
     lora = parse_config(settings, source.store.describe(config_file))
     store = _overlay(source, adapter, base, model)
-    downloads.add_adapter(source, base, reads_base_twice=bool(lora.use_dora))
-    try:
-        merged = merge(resolve(adapter, source.store), lora, resolve(model, store), base.source, store, executor)
-    except BadPattern as cause:
-        raise SourceError(f"{source.store.describe(config_file)}: {cause}") from None
+    downloads.add_adapter(source, base, reads_base_twice=bool(lora.config.use_dora))
+    merged = merge(resolve(adapter, source.store), lora, resolve(model, store), base.source, store, executor)
     component = merged.model.component
     if others := [each.weight_set.label for each in source.components if each is not adapter]:
         component.remarks.append(f"Only one adapter is merged. Left out: {some(others)}.")

@@ -106,7 +106,7 @@ class Facts:
     def is_used(self, weight: Weight, scale: Scale) -> bool:
         if scale.role == "kv":
             return self.deployment.quantizes_cache(by_config=scale.used)
-        return scale.used and not (scale.role == "input" and self.deployment.runs_weight_only(weight.scheme))
+        return scale.used and not (scale.role == "input" and self.deployment.runs_weight_only(weight.scheme_name))
 
     def scales_in_use(self, model: Model, role: ScaleRole) -> Sequence[tuple[Weight, ScaleTally]]:
         """The scales of one role that the engine will use, and that hold at least one ordinary number."""

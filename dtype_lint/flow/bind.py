@@ -12,7 +12,6 @@ from dtype_lint.flow.shapes import fit_shapes
 from dtype_lint.flow.stored_names import StoredNames
 from dtype_lint.flow.trust import own_code, unknown_class, unknown_wrapper, unusual_storage
 from dtype_lint.knowledge.names import names as known_names
-from dtype_lint.weights.mlx_conventions import has_raised_gain
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -85,8 +84,10 @@ def _assess(instance: Instance, mistaken: str | None) -> None:
 
 
 def _raised_gains(instance: Instance) -> str | None:
-    is_raised = any(has_raised_gain(instance.model, weight) for weight in instance.weights)
-    return "MLX stores its norms' gains with 1 added, which only --probe allows for" if is_raised else None
+    conventions = instance.model.conventions
+    if not any(map(conventions.has_raised_gain, instance.weights)):
+        return None
+    return f"{conventions.converter} stores its norms' gains with 1 added, which only --probe allows for"
 
 
 def _lack(instance: Instance) -> str | None:
@@ -99,9 +100,10 @@ def _lack(instance: Instance) -> str | None:
 def _has_foreign_names(model: Model) -> bool:
     """A tool whose layout is not known may name a weight as it likes, so a name's absence shows nothing."""
     is_unknown = any(
-        weight.skip_reason and not weight.faults and weight.scheme == "unknown" for weight in model.weights
+        weight.skip_reason and not weight.faults and weight.scheme and not weight.scheme.is_known
+        for weight in model.weights
     )
-    return model.is_mlx or is_unknown or bool(model.quantization.unsupported)
+    return bool(model.conventions.converter or is_unknown or model.quantization.unsupported)
 
 
 def _stray_weight(instance: Instance) -> str | None:

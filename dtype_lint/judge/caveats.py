@@ -19,7 +19,7 @@ def not_tried(facts: Facts) -> str | None:
     chosen = [*facts.scans, *facts.unread]
     if facts.target.element and not any(weight.scheme or weight.is_quantizable for weight in chosen):
         return "there is no linear layer in 16 or 32 bits to quantize"
-    stored = sorted({weight.scheme for weight in chosen if weight.scheme})
+    stored = sorted({weight.scheme.name for weight in chosen if weight.scheme})
     if facts.target.scheme and stored and facts.target.scheme not in stored:
         return f"the weights are already quantized as {', '.join(stored)}, and only their own scales were checked"
     return None

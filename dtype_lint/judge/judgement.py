@@ -93,7 +93,7 @@ def judge(survey: Survey, facts: Facts, *, only_source: bool) -> Report:
         target_reason=facts.target_reason,
         limit=target.cast.max if target.cast else None,
         files=facts.merge.adapter.component.files if facts.merge else checkpoint.weight_files,
-        quantized_as=sorted({weight.scheme for weight in facts.scans if weight.scheme}),
+        quantized_as=sorted({weight.scheme.name for weight in facts.scans if weight.scheme}),
         remarks=list(dict.fromkeys(remarks)),
         silenced=len(silenced),
         layers=summaries.layer_peaks(facts) or _layer_bounds(sites),

@@ -17,9 +17,9 @@ from dtype_lint.reference.files.result import FileComparison, Folders
 from dtype_lint.reference.outputs.compare import Side, compared_outputs
 from dtype_lint.reference.result import Reference, ReferenceComparison
 from dtype_lint.reference.weights.compare import Sides, compare_weights, pairs_to_read
+from dtype_lint.reference.weights.conventions import allow_for_conventions
 from dtype_lint.reference.weights.limits import Limits
 from dtype_lint.reference.weights.matching import match
-from dtype_lint.reference.weights.mlx import allow_for_mlx
 from dtype_lint.reference.weights.result import WeightComparison
 from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
 from dtype_lint.results.outputs import OutputSummary
@@ -109,7 +109,7 @@ def _compared_weights(
     other = reference.models[model]
     transposed = {weight for each in flows[1] for node in each.nodes if node.transposed for weight in node.weights}
     matching = match(model, other, transposed)
-    allow_for_mlx(matching, model, other)
+    allow_for_conventions(matching, model, other)
     pairs = pairs_to_read(matching, set(chosen))
     size = sum(span.end - span.begin for pair in pairs for part in (pair.ours, pair.theirs) for span in part.spans())
     limits = Limits(setup.rules.check("weight-differs").threshold)

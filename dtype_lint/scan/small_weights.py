@@ -19,8 +19,7 @@ from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.values import ValueTally
 from dtype_lint.scan.zero_runs import zero_runs_by_row
 from dtype_lint.storage.memory import MemoryReader
-from dtype_lint.weights.fp4 import Fp4Weight
-from dtype_lint.weights.grid import GridWeight
+from dtype_lint.weights.layouts.grid import GridWeight
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.weight import Scale
 
@@ -52,7 +51,8 @@ def runs_of_small(pieces: Sequence[WeightPiece]) -> Iterator[tuple[list[WeightPi
 def _is_small(piece: WeightPiece) -> bool:
     weight = piece.weight
     return (
-        (type(weight) is Fp4Weight or type(weight) is GridWeight)
+        isinstance(weight, GridWeight)
+        and weight.is_stackable
         and len(weight.shape) == 2
         and weight.tensor.nbytes <= _SMALL_BYTES
         and weight.shape[0] % weight.grid.block_rows == weight.grid.chunk_rows == 0

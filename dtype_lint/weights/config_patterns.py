@@ -4,9 +4,13 @@ import fnmatch
 import re
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from dtype_lint.errors import SourceError
+
+if TYPE_CHECKING:
+    from regex import Match
 
 Matcher = Callable[[str], bool]
 
@@ -43,13 +47,12 @@ class ConfigPatterns:
 
     def regexes(self, patterns: Iterable[str]) -> Matcher:
         """Whether any pattern matches at the start of a name."""
-        compiled = []
-        for pattern in patterns:
-            try:
-                compiled.append(self._compile(pattern))
-            except _Unusable as cause:
-                raise self._error(pattern, f"cannot be used as a regular expression: {cause}") from None
-        return lambda name: bool(compiled) and self._match_any(compiled, name)
+        compiled = [self._required(pattern) for pattern in patterns]
+        return lambda name: bool(compiled) and self._first_match(compiled, name) is not None
+
+    def regex(self, pattern: str) -> Callable[[str], "Match[str] | None"]:
+        """Like `regexes`, for one pattern whose groups may be needed."""
+        return partial(self._first_match, [self._required(pattern)])
 
     def globs(self, globs: Iterable[str]) -> Matcher:
         """Whether any shell glob matches the whole of a name."""
@@ -66,7 +69,13 @@ class ConfigPatterns:
             compiled = [self._compile(pattern)]
         except _Unusable:
             return None
-        return lambda name: self._match_any(compiled, name)
+        return lambda name: self._first_match(compiled, name) is not None
+
+    def _required(self, pattern: str) -> Any:
+        try:
+            return self._compile(pattern)
+        except _Unusable as cause:
+            raise self._error(pattern, f"cannot be used as a regular expression: {cause}") from None
 
     def _compile(self, pattern: str) -> Any:
         # Unlike `re`, this library can time out. Most checkpoints have no pattern, and need not wait for its import.
@@ -89,20 +98,20 @@ class ConfigPatterns:
         except Exception as cause:  # the parser raises ValueError, KeyError and others as well as regex.error
             raise _Unusable(str(cause)) from None
 
-    def _match_any(self, compiled: list[Any], name: str) -> bool:
-        start, matched = time.thread_time(), False
+    def _first_match(self, compiled: list[Any], name: str) -> "Match[str] | None":
+        start, match = time.thread_time(), None
         for pattern in compiled:
             self._budget = min(self._budget + _SECONDS_ADDED_PER_MATCH, _MAX_TOTAL_SECONDS)
             try:
-                matched = pattern.match(name, timeout=BUDGET_SECONDS) is not None
+                match = pattern.match(name, timeout=BUDGET_SECONDS)
             except (TimeoutError, MemoryError):
                 raise self._error(pattern.pattern, "takes too long to match against module names") from None
             if self._spent + time.thread_time() - start > self._budget:
                 raise SourceError(f"{self._file}: its patterns take too long to match against module names")
-            if matched:
+            if match:
                 break
         self._spent += time.thread_time() - start
-        return matched
+        return match
 
     def _error(self, pattern: str, problem: str) -> SourceError:
         shown = pattern if len(pattern) <= 80 else f"{pattern[:77]}..."

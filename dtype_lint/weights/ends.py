@@ -1,24 +1,26 @@
 """The two ends of a language model: its token embedding and its head."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.knowledge.names import names
-from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
+
+if TYPE_CHECKING:
+    from dtype_lint.weights.resolve import Model
 
 _TEXT_CONFIGS = ("text_config", "llm_config", "language_config", "decoder")
 
 
 class Ends(NamedTuple):
-    # Each list has the one with the most rows first.
+    # Both lists are sorted by the number of rows, with the largest first.
     embeddings: list[Weight]
     heads: list[Weight]
 
 
-def ends_of(model: Model) -> Ends:
+def ends_of(model: "Model") -> Ends:
     outer = [
         weight
         for weight in model.weights

@@ -1,5 +1,6 @@
-"""Where a module is in its model, as its name tells. No other code takes a name apart."""
+"""Where a module is in its model, as its name tells."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ _MAX_DIGITS = 9
 _EXPERTS = ".experts."
 # The modules that hold routed experts. The second is MLX's.
 _EXPERT_HOLDERS = frozenset({"experts", "switch_mlp"})
+_TOWER = re.compile(r"vision|visual|audio|multi_modal_projector")
+_PARAMETERS = ("weight", "bias", "gamma", "beta", "running_mean", "running_var")
 
 
 class Place(NamedTuple):
@@ -88,6 +91,17 @@ def _parsed(module: str) -> Place:
     return Place(".".join(parts[:layer_at]), int(parts[layer_at]), ".".join(parts[layer_at + 1 :]), expert, is_routed)
 
 
+def module_of(name: str) -> str:
+    """The module that holds a parameter. One with a name of its own, such as `cls_token`, counts as a module."""
+    module, _, leaf = name.rpartition(".")
+    return module if module and leaf in _PARAMETERS else name
+
+
+def is_in_tower(name: str) -> bool:
+    """Whether it belongs to the parts of a multimodal model that take images or audio."""
+    return _TOWER.search(name) is not None
+
+
 def lineage(name: str) -> list[str]:
     """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
     parts = name.split(".")
@@ -95,5 +109,5 @@ def lineage(name: str) -> list[str]:
 
 
 def _is_number(part: str) -> bool:
-    """Only what `str(int(part))` writes back the same."""
+    """A part such as `007` is not taken for a number, because `Place.name` could not write it back."""
     return part.isascii() and part.isdecimal() and len(part) <= _MAX_DIGITS and (part == "0" or part[0] != "0")

@@ -5,84 +5,118 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.weights.config_names import LayerName, layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher, is_glob
+from dtype_lint.weights.scheme import Block, Format, Rounding
+
+if TYPE_CHECKING:
+    from dtype_lint.weights.tools.tool import Tool
+
+_DECLARED_FORMATS = (Format.INT, Format.FP8, Format.MXFP8, Format.NVFP4, Format.MXFP4)
 
 
-@dataclass(frozen=True)
-class Scheme:
-    """How a module should be quantized. None means that the config does not say."""
+class Declared(Struct, frozen=True):
+    """How the config says that a module is quantized."""
 
-    # nvfp4, mxfp4, mxfp8, fp8 or int; anything else is a layout that we do not decode.
-    format: str | None = None
-    bits: int | None = None
-    # The rows and columns that share one scale, where 0 stands for all of them.
-    block: tuple[int, int] | None = None
-    symmetric: bool | None = None
-    static_inputs: bool | None = None
-    # Whether the config asks for the global scale that MLX's NVFP4 may go without.
-    global_scale: bool = False
+    weights: Rounding = Rounding()
+    # None if the config does not say, and UNROUNDED if it says that only the weights are quantized.
+    inputs: Rounding | None = None
+    # The config's name for the weights' format, if it is not one that can be decoded.
+    unsupported_format: str | None = None
+    # Whether it asks for a global scale in a layout that can do without one.
+    needs_global_scale: bool = False
+
+    @classmethod
+    def by_name(
+        cls,
+        format: str,
+        bits: int | None = None,
+        block: Block | None = None,
+        symmetric: bool | None = None,
+        inputs: Rounding | None = None,
+    ) -> "Declared":
+        """For a format whose name comes from the config, and so may be anything."""
+        known = Format(format) if format in _DECLARED_FORMATS else None
+        return cls(Rounding(known, bits, block, symmetric), inputs, None if known else format)
+
+    @property
+    def format_name(self) -> str | None:
+        return self.weights.format or self.unsupported_format
 
 
 @dataclass
 class QuantConfig:
-    method: str | None = None
-    default: Scheme = Scheme()
-    # Schemes for the modules that a pattern matches. The first match counts.
-    overrides: list[tuple[Matcher, Scheme]] = field(default_factory=list)
+    tool: "Tool"
+    default: Declared = field(default_factory=Declared)
+    # What is declared for the modules that a pattern matches. The first match counts.
+    overrides: list[tuple[Matcher, Declared]] = field(default_factory=list)
     # Whether a module that an override matches must be quantized. If not, the override only says how, in case it is.
     overrides_are_targets: bool = False
-    # ModelOpt's `quantized_layers`. An entry covers its module and all that is inside it.
-    by_module: dict[str, Scheme] = field(default_factory=dict)
+    # What is declared for modules by name. An entry covers its module and all that is inside it.
+    by_module: dict[str, Declared] = field(default_factory=dict)
     # Whether every linear layer outside the ignore list is meant to be quantized.
     covers_all: bool = False
     # The config's key for the modules that stay unquantized, and its entries.
     ignore_key: str = ""
     ignore_list: list[str] = field(default_factory=list)
-    # Whether the method's own loader takes a module to be on that list.
+    # Whether the tool's own loader takes a module to be on that list.
     ignores: Matcher = lambda _: False
     # The FP8 modules that may be a plain cast, with no scale.
     plain_fp8: Matcher = lambda _: False
     quantized_cache: bool = False
-    # GPTQ's first format stores each zero point minus one.
+    # What to add to a stored zero point. GPTQ's first format stores each one minus 1.
     zero_offset: int = 0
     # How many runs of rows a fused qkv_proj may have been split into before its block scales were computed.
     qkv_chunks: int = 1
     traits: set[Trait] = field(default_factory=set)
-    # The method whose tensors this one writes, if it has none of its own.
-    packed_as: str | None = None
+    # Whether the weights were rotated before they were quantized.
+    is_rotated: bool = False
+    # The tool whose tensors this one writes, if it has none of its own.
+    packed_as: "Tool | None" = None
     # Why the weights cannot be decoded, if they cannot.
     unsupported: str | None = None
     patterns: ConfigPatterns = field(default_factory=lambda: ConfigPatterns("config.json"))
 
     @property
-    def packing(self) -> str | None:
-        return self.packed_as or self.method
+    def method(self) -> str | None:
+        """The `quant_method`, as reports and rule files spell it. None if nothing says that weights are quantized."""
+        return self.tool.method
+
+    @property
+    def packing(self) -> "Tool":
+        """The tool whose names and layouts the tensors have."""
+        return self.packed_as or self.tool
 
     @property
     def widths(self) -> frozenset[int]:
         """Every number of bits that it gives to some weights."""
-        return frozenset(scheme.bits for scheme in (self.default, *(own for _, own in self.overrides)) if scheme.bits)
+        declarations = (self.default, *(declared for _, declared in self.overrides))
+        return frozenset(declared.weights.bits for declared in declarations if declared.weights.bits)
 
-    def scheme(self, module: str) -> Scheme:
-        return self.listed_scheme(module) or self.override(module) or self.default
+    def declared(self, module: str) -> Declared:
+        return self.listed(module) or self.override(module) or self.default
 
-    def override(self, module: str) -> Scheme | None:
-        return next((scheme for matches, scheme in self.overrides if matches(module)), None)
+    def override(self, module: str) -> Declared | None:
+        return next((declared for matches, declared in self.overrides if matches(module)), None)
 
-    def listed_scheme(self, module: str) -> Scheme | None:
-        for name in self_and_parents(module) if self.by_module else ():
-            if scheme := self.by_module.get(name) or self._by_layer_name.get(layer_name(name)):
-                return scheme
+    def listed(self, module: str) -> Declared | None:
+        if not self.by_module:
+            return None
+        for name in self_and_parents(module):
+            if declared := self.by_module.get(name) or self._by_layer_name.get(layer_name(name)):
+                return declared
         return None
 
     @cached_property
-    def _by_layer_name(self) -> dict[LayerName | None, Scheme]:
+    def _by_layer_name(self) -> dict[LayerName | None, Declared]:
         """For a config that starts the main model's names differently from the checkpoint."""
-        layers = ((layer_name(name), scheme) for name, scheme in self.by_module.items())
-        return {layer: scheme for layer, scheme in layers if layer and layer.branch == "main"}
+        layers = ((layer_name(name), declared) for name, declared in self.by_module.items())
+        return {layer: declared for layer, declared in layers if layer and layer.branch == "main"}
 
     def may_ignore(self, name: str) -> bool:
         """Whether any engine might take the module to be on the ignore list.

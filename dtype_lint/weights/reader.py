@@ -1,4 +1,4 @@
-"""Tensor-level reads for the layouts."""
+"""Reading the bytes, values and scales of tensors, for the layouts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -19,7 +19,7 @@ class TensorReader:
     """`on_scales` sees each scale value in `audited` once, in runs, with the index of a run's first value.
 
     `on_raw` sees the bytes of every read, with their offset in the tensor.
-    `decodes` says whether the values of most tiles will be asked for, and not only their statistics.
+    `decodes` is False if most tiles will be asked only for their statistics, which come straight from their bytes.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class TensorReader:
         return self._read(self._reader.read, tensor, begin, end)
 
     def tile_bytes(self, tensor: Tensor, begin: int, end: int) -> Array:
-        """Like `raw`. Unless `decodes` is set, they last only until the next tile is read."""
+        """Like `raw`. Unless `decodes` is set, the next tile overwrites these bytes."""
         return self._read(self._reader.read if self._decodes else self._reader.borrow, tensor, begin, end)
 
     def _read(self, read: Callable[[str, int, int], Array], tensor: Tensor, begin: int, end: int | None) -> Array:
@@ -85,7 +85,7 @@ class TensorReader:
             first, page = start, _NOTHING
         end = first + page.size
         if stop > end:
-            # Reading ahead stops with this reader's share, since another reads the rest.
+            # Read ahead only within the range that this reader audits, since another one reads the rest.
             ahead = min(end + _SCALE_PAGE, self._unseen[scale].stop if scale in self._unseen else stop)
             fresh = self.values(scale.tensor, end, min(size, max(stop, ahead)), scale.dtype)
             fresh = fresh.astype(np.float32, copy=False)

@@ -59,7 +59,7 @@ class Tile:
         return self._values
 
     def by_expert(self, height: int) -> Iterator[tuple[int, int, Array]]:
-        """For matrices of this height that follow each other: each one's number, its first row here, and those rows."""
+        """For each expert of this height in the tile: its number, the first of its rows that is here, and those."""
         for expert in range(self.row // height, (self.rows.stop - 1) // height + 1):
             first, last = max(self.row, expert * height), min(self.rows.stop, (expert + 1) * height)
             yield expert, first - expert * height, self.values()[first - self.row : last - self.row]
@@ -70,7 +70,7 @@ class Tile:
 
     def peak_range(self) -> tuple[float, float]:
         """A floor and a ceiling on the largest magnitude of every row. NaN if a value is NaN."""
-        # The energy that a bound already needed will do, unless its gain all but hides a column.
+        # Reuse the statistics that a bound gathered, unless its gain is so small in some column that it hides it.
         gain = self._gain if self._gain and self._gain.low > 1e-3 * self._gain.high else None
         statistics = self._statistics_with(gain)
         low, high = (gain.low, gain.high) if gain else (1.0, 1.0)
@@ -96,7 +96,7 @@ class Tile:
 
 
 class RowTile(Tile):
-    """It keeps the bytes of a layout that is stored row by row."""
+    """A tile of a layout that is stored row by row. Its bytes are decoded only if the values are asked for."""
 
     def __init__(self, row: int, col: int, codes: RowCodes) -> None:
         super().__init__(row, col, (len(codes.raw), codes.cols), partial(decode_rows, codes))
@@ -117,7 +117,7 @@ class RowTile(Tile):
 
 
 class ColumnTile(Tile):
-    """It keeps the bytes of a layout that is stored column by column. It has all of the weight's rows."""
+    """Like RowTile, for a layout that is stored column by column. It has all of the weight's rows."""
 
     def __init__(self, col: int, codes: ColumnCodes) -> None:
         super().__init__(0, col, codes.shape, partial(decode_columns, codes))

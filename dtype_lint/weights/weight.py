@@ -1,9 +1,9 @@
 """A logical weight: one or several stored tensors that decode to an array of numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -12,14 +12,16 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
+from dtype_lint.results.repairs import Edit, Multiply, Stripes
 from dtype_lint.storage.store import Span
-from dtype_lint.weights.place import Place, place_of
+from dtype_lint.weights.place import Place, is_in_tower, place_of
+from dtype_lint.weights.scheme import Format, Precision, Scheme
 from dtype_lint.weights.tile import TILE_VALUES, Tile
 
 if TYPE_CHECKING:
     from dtype_lint.weights.reader import TensorReader
 
-# Scales for blocks of rows are few, and do not end where a share of the rows does, so they are read whole.
+# A tensor of scales up to this size is read whole, since its blocks may straddle the ends of the rows that are read.
 _SMALL_BYTES = 32 << 10
 
 # An offset is added to the scaled codes. "unknown" is any float tensor of a weight that cannot be decoded.
@@ -29,17 +31,19 @@ ScaleRole = Literal["weight", "global", "input", "kv", "offset", "unknown"]
 class Scale(Struct, frozen=True, gc=False):
     tensor: Tensor
     role: ScaleRole
-    # The largest code that it scales: times the multiplier, that is the implied amax.
+    # The largest code that it scales. This times the multiplier is the largest magnitude that it allows (the amax).
     code_max: float
-    # How to decode it, where the stored tag says only U8.
+    # The dtype to decode it as. It differs from the tensor's where that says only U8.
     dtype: str
+    # Whether the codes are divided by it, and not multiplied.
     divides: bool = False
+    # False if the config tells engines to ignore it.
     used: bool = True
     # Whether it scales integer codes, so that engines hold it in the model's dtype.
     integer: bool = False
-    # Whether its name belongs to the other convention than the config's.
+    # Whether it is named as a divisor where the config's tool stores multipliers, or the other way round.
     foreign: bool = False
-    # Whether any share of its values may be negative.
+    # Whether negative values are normal for it.
     signed: bool = False
 
     @property
@@ -50,6 +54,23 @@ class Scale(Struct, frozen=True, gc=False):
         if not self.divides:
             return stored
         return 1 / stored if stored else math.inf
+
+    def multiplied(self, factor: float, stripes: Stripes | None = None) -> Multiply:
+        """The edit that multiplies the numbers that this scale stands for."""
+        read_as = self.dtype if self.dtype != self.tensor.dtype else None
+        return Multiply(self.tensor.name, 1 / factor if self.divides else factor, stripes=stripes, read_as=read_as)
+
+
+class ScaleMap(NamedTuple):
+    """Which block scale belongs to which values. A position is an index into the flattened tensor of scales."""
+
+    # From rows of the weight and groups of columns, which broadcast, to positions.
+    positions: Callable[[Array, Array], Array]
+    # From positions to rows of the weight, or to bands of rows where a scale covers several.
+    rows: Callable[[Array], Array]
+    # A column's group is its number divided by this, unless `column_groups` lists each column's group.
+    group_size: int
+    column_groups: Tensor | None = None
 
 
 class LayoutFault(NamedTuple):
@@ -73,7 +94,17 @@ def shape_fault(tensor: Tensor, expected: str) -> Undecodable:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Weight:
-    """The base class holds no values of its own: it is a lone scale, or something that cannot be decoded."""
+    """Each layout is a subclass. An instance of this class itself is a lone scale, or cannot be decoded.
+
+    Other code asks a weight what it needs to know of the layout. The answers here are the cautious ones.
+    """
+
+    # Whether `fix` may multiply it by a power of two.
+    is_rescalable: ClassVar[bool] = False
+    # Whether decoding subtracts zero points, which an exporter may have written one step off.
+    has_zero_points: ClassVar[bool] = False
+    # For a layout whose rows are not contiguous: whether its tool stores a group of zeros as zero bytes.
+    stores_zeros_as_zero_bytes: ClassVar[bool] = False
 
     # What an unquantized checkpoint would call it.
     name: str
@@ -81,7 +112,8 @@ class Weight:
     tensor: Tensor
     parts: tuple[Tensor, ...]
     shape: tuple[int, ...] = (0,)
-    scheme: str | None = None
+    # None for a weight that is not quantized. A plain cast to FP8 has no scheme either.
+    scheme: Scheme | None = None
     scales: tuple[Scale, ...] = ()
     faults: tuple[LayoutFault, ...] = ()
     skip_reason: str | None = None
@@ -106,8 +138,30 @@ class Weight:
 
     @property
     def as_stored(self) -> "Weight":
-        """Without an adapter's changes. Its class tells the layout."""
+        """The weight without an adapter's changes. Ask this one about the layout."""
         return self
+
+    @property
+    def scheme_name(self) -> str | None:
+        return None if self.scheme is None else self.scheme.name
+
+    @property
+    def format(self) -> Format | None:
+        return None if self.scheme is None else self.scheme.weights.format
+
+    @property
+    def precision(self) -> Precision | None:
+        """None if the values are stored in 16 bits or more, or if it is not known how they were rounded."""
+        if self.scheme is not None:
+            return self.scheme.weights.precision
+        dtype = self.tensor.dtype
+        if dtype.startswith("F8") and dtype != "F8_E8M0":
+            return Precision.FP8_E5M2 if "E5M2" in dtype else Precision.FP8
+        return Precision.FOUR_BITS if DTYPES[dtype].bits < 8 else None
+
+    @property
+    def is_in_tower(self) -> bool:
+        return is_in_tower(self.name)
 
     @property
     def is_bias(self) -> bool:
@@ -177,17 +231,43 @@ class Weight:
     def scale(self, role: ScaleRole) -> Scale | None:
         return next((scale for scale in self.scales if scale.role == role), None)
 
+    def channel_of_scale(self, scale: Scale, position: int) -> int | None:
+        """The output channel that one value of a block scale belongs to, if it belongs to only one."""
+        return None
+
+    @property
+    def scale_map(self) -> ScaleMap | None:
+        """None unless each value is proportional to one block scale. Lost scales can be estimated only with it."""
+        return None
+
+    def scale_axis(self, axis: int) -> int | None:
+        """The stored axis along which slices on this axis of the weight can be multiplied separately, if any."""
+        return None
+
+    def multiplied(self, factor: float, stripes: Stripes | None = None) -> list[Edit]:
+        """The edits that multiply a quantized weight, or some stripes of it, and leave its global scale alone."""
+        return []
+
+    @property
+    def most_padded_cols(self) -> int:
+        """How many of the last columns of `shape` may be padding that the packer added."""
+        return 0
+
+    def may_be_padding(self, first_row: int, count: int) -> bool:
+        """Whether the tool may have added these rows of zeros."""
+        return False
+
     @property
     def rows_are_contiguous(self) -> bool:
         """Whether some rows can be decoded without reading the bytes of the others."""
         return True
 
     def spans(self, start: int, stop: int) -> Iterator[Span]:
-        """The bytes that reading rows [start, stop) will take, about."""
+        """Roughly the bytes that decoding rows [start, stop) will read."""
         rows = self.matrix[0]
-        is_share = self.rows_are_contiguous and stop - start < rows
-        of_groups = (scale.tensor for scale in self.scales if scale.role in ("weight", "offset"))
-        by_rows = (self.tensor, *of_groups) if is_share else ()
+        is_partial = self.rows_are_contiguous and stop - start < rows
+        block_scales = (scale.tensor for scale in self.scales if scale.role in ("weight", "offset"))
+        by_rows = (self.tensor, *block_scales) if is_partial else ()
         for tensor in self.parts if self.skip_reason is None else [scale.tensor for scale in self.scales]:
             if tensor in by_rows and (tensor == self.tensor or tensor.nbytes > _SMALL_BYTES):
                 ends = tensor.nbytes * start // rows, ceil_div(tensor.nbytes * stop, rows)

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 import dtype_lint
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.scan.zero_runs import SHORTEST_RUN, ZeroRunTally
-from dtype_lint.weights.plain import plain_weight
+from dtype_lint.weights.layouts.plain import plain_weight
 from tests.support.checkpoints import QUANTIZED, edited, noise, save
 from tests.support.running import only, serious
 

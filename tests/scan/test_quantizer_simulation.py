@@ -13,7 +13,7 @@ from dtype_lint.scan.batches import split_rows
 from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.local import LocalReader
-from dtype_lint.weights.plain import plain_weight
+from dtype_lint.weights.layouts.plain import plain_weight
 from tests.support.checkpoints import NUMPY_TYPES, noise, save
 from tests.support.running import only
 

@@ -170,8 +170,8 @@ def test_a_card_remembers_the_base_and_notices_a_change_in_it(small, tmp_path):
     ("settings", "base", "message"),
     [
         ({"r": 0}, LLAMA, r"adapter_config.json: .*\$.r"),
-        ({"rank_pattern": {"(": 2}}, LLAMA, "adapter_config.json: .* not a valid regular expression"),
-        ({"target_modules": "("}, LLAMA, r"adapter_config.json: '\(' is not a valid regular expression"),
+        ({"rank_pattern": {"(": 2}}, LLAMA, "adapter_config.json: .* cannot be used as a regular expression"),
+        ({"target_modules": "("}, LLAMA, r"adapter_config.json: '\(' cannot be used as a regular expression"),
         ({}, "./no/such/folder", "the base cannot be read"),
         ({}, None, "is an adapter itself"),
     ],

@@ -10,7 +10,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.errors import SourceError
 from dtype_lint.knowledge.adapter_serving import adapter_serving
 from dtype_lint.results.findings import Finding
-from dtype_lint.weights.adapter.config import CONFIG_FILE, BadPattern, parse_config, why_not_followed
+from dtype_lint.weights.adapter.config import CONFIG_FILE, parse_config, why_not_followed
 from dtype_lint.weights.adapter.contents import contents_of, unwrapped
 
 
@@ -41,7 +41,7 @@ def _scale_ratios(adapter: Component) -> dict[str, float]:
     try:
         lora = parse_config(config, CONFIG_FILE)
         scales = {module: lora.scaling(module) for module in map(unwrapped, contents_of(adapter).layers)}
-    except (SourceError, BadPattern):
+    except SourceError:
         return {}  # --base says what is wrong with the config, and without it the adapter is unproven
-    ratios = {module: lora.lora_alpha / lora.r / scale for module, scale in scales.items() if scale}
+    ratios = {module: lora.config.lora_alpha / lora.config.r / scale for module, scale in scales.items() if scale}
     return {module: ratio for module, ratio in ratios.items() if ratio > 0 and not math.isclose(ratio, 1)}

@@ -10,6 +10,8 @@ from dtype_lint.numerics import targets
 from dtype_lint.results.findings import Finding
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
+from dtype_lint.weights.scheme import Format
+from dtype_lint.weights.tools import UNNAMED_TOOL
 
 
 class Layout(NamedTuple):
@@ -74,8 +76,8 @@ def layouts_of(facts: Facts) -> list[Layout]:
     layouts: list[Layout] = []
     for model in facts.models:
         config = model.quantization
-        schemes = list(dict.fromkeys(weight.scheme for weight in model.weights if weight.scheme))
-        mixed, mxfp8 = len(schemes) > 1, config.default.format == "mxfp8"
+        schemes = list(dict.fromkeys(weight.scheme.name for weight in model.weights if weight.scheme))
+        mixed, mxfp8 = len(schemes) > 1, config.default.weights.format is Format.MXFP8
         traits = frozenset(config.traits)
         layouts += (Layout(scheme, config.method, mixed, mxfp8, traits, config.widths) for scheme in schemes)
     if not layouts and facts.target.scheme and facts.deployment.gpu:
@@ -130,10 +132,9 @@ def _refusals(facts: Facts, engine: Engine, layouts: list[Layout]) -> Iterator[F
 
 def _declared_methods(facts: Facts) -> set[str]:
     """Those of the models that an engine would load, which a diffusion model or a lone file of tensors is not."""
-    methods = (model.quantization.method for model in facts.models if model.component.model_types())
-    # With no GPU named, the engine may be on a Mac, where it can hand the model to MLX.
-    undecided = ("unknown",) if facts.deployment.gpu else ("unknown", "mlx")
-    return {method for method in methods if method and method not in undecided}
+    tools = {model.quantization.tool for model in facts.models if model.component.model_types()} - {UNNAMED_TOOL}
+    # With no GPU named, the engine may be on a Mac.
+    return {tool.method for tool in tools if tool.method and (facts.deployment.gpu or not tool.runs_on_macs)}
 
 
 def _format(facts: Facts, gpu: Gpu, layout: Layout) -> Iterator[Finding]:

@@ -14,15 +14,15 @@ from dtype_lint.results.findings import SEVERITIES, Finding
 from dtype_lint.util.text import natural_key
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_not_followed
-from dtype_lint.weights.adapter.plan import Mismatch
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.adapter.plan import AdapterMismatch
+from dtype_lint.weights.place import module_of
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     """The wrong base gives the same mismatch in every layer, so each kind is one finding."""
     if facts.merge is None:
         return
-    by_outcome: dict[str, list[Mismatch]] = defaultdict(list)
+    by_outcome: dict[str, list[AdapterMismatch]] = defaultdict(list)
     for mismatch in (*facts.merge.mismatches, *facts.merge.objections):
         by_outcome[mismatch.outcome].append(mismatch)
     for outcome, found in by_outcome.items():

@@ -13,7 +13,6 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 _RULE = "ignore-list-mismatch"
-_ENTRIES: dict[str | None, str] = {"gptq": '"-:%s": {}', "auto-round": '"%s": {"bits": 16}'}
 _ALWAYS_LINEAR = (
     *(f"self_attn.{name}_proj" for name in "qkvo"),
     *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
@@ -28,8 +27,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         if any(weight.scheme for weight in model.weights):
             yield from _quantized_but_ignored(facts, model)
             yield from _float_but_not_ignored(facts, model)
-        # bitsandbytes quantizes plain weights as it loads them.
-        elif config.covers_all and config.method != "bitsandbytes" and model.component.complete:
+        elif config.covers_all and not config.tool.quantizes_on_loading and model.component.complete:
             yield facts.rule(_RULE).finding("nothing", model.component.prefix.rstrip("/"), method=config.method or "")
 
 
@@ -38,27 +36,27 @@ def _quantized_but_ignored(facts: Facts, model: Model) -> Iterator[Finding]:
     by_substring = deployment.is_one_of(loaders().matches_substrings)
     # Only these are taken as the start of a name, since `layers.1` is also how `layers.10` starts.
     numbered: tuple[str, ...] = ()
-    if config.method == "modelopt" and (by_substring or deployment.engine is None):
+    if config.tool.lists.matches_prefixes and (by_substring or deployment.engine is None):
         numbered = tuple(entry for entry in config.ignore_list if entry[-1:].isdecimal())
     engine_list = EngineList(model, config, matching_of(model, deployment))
     for weight, _ in facts.scanned(model):
-        if weight.scheme is None or weight.scheme == "unknown":
+        if weight.scheme is None or not weight.scheme.is_known:
             continue
         name = model.local(weight.module)
         if config.ignores(name):
-            yield rule.finding("listed", weight.module, key=config.ignore_key, scheme=weight.scheme, name=name)
+            yield rule.finding("listed", weight.module, key=config.ignore_key, scheme=weight.scheme.name, name=name)
         elif name.startswith(numbered):
             yield rule.finding(
                 "prefix" if by_substring else "prefix-in-vllm",
                 weight.module,
                 key=config.ignore_key,
-                scheme=weight.scheme,
+                scheme=weight.scheme.name,
                 entry=next(filter(name.startswith, numbered)),
             )
         elif (entry := engine_list.wrongly_covers(name)) and not model.is_draft(weight):
             engine = engine_name(deployment)
             yield rule.finding(
-                "inside", weight.module, key=config.ignore_key, scheme=weight.scheme, entry=entry, engine=engine
+                "inside", weight.module, key=config.ignore_key, scheme=weight.scheme.name, entry=entry, engine=engine
             )
 
 
@@ -76,14 +74,14 @@ def _float_but_not_ignored(facts: Facts, model: Model) -> Iterator[Finding]:
         if config.ignores(name) or config.may_ignore(name):
             yield from _missed_by_engine(facts, weight, engine_lists)
             continue
-        is_declared = config.listed_scheme(name) is not None and not model.is_draft(weight)
+        is_declared = config.listed(name) is not None and not model.is_draft(weight)
         yield facts.rule(_RULE).finding(
             "draft" if model.is_draft(weight) else "declared" if is_declared else _unlisted_outcome(facts, model),
             weight.module,
-            key="quantized_layers" if is_declared and config.method != "auto-round" else config.ignore_key,
+            key=config.tool.lists.declared_key if is_declared else config.ignore_key,
             dtype=weight.tensor.dtype,
             name=name,
-            entry=_ENTRIES.get(config.method, '"%s"') % name,
+            entry=config.tool.lists.example % name,
         )
 
 
@@ -123,12 +121,12 @@ def _should_be_quantized(facts: Facts, model: Model, weight: Weight, quantized_k
     place, is_draft = weight.place, model.is_draft(weight)
     if is_draft and config.method not in loaders().quantizes_draft_layers.get(facts.deployment.engine or "", ()):
         return False
-    if config.listed_scheme(name) or (config.overrides_are_targets and config.override(name)):
+    if config.listed(name) or (config.overrides_are_targets and config.override(name)):
         return True
     if not config.covers_all:
         return False
     if name == "lm_head":
-        return config.method == "compressed-tensors" and model.component.config.get("tie_word_embeddings") is False
+        return config.tool.quantizes_head and model.component.config.get("tie_word_embeddings") is False
     if is_draft:
         return bool(place.stack) and any(role == place.role for _, role in quantized_kinds)
     in_quantized_stack = bool(place.stack) and any(stack == place.stack for stack, _ in quantized_kinds)

@@ -51,11 +51,11 @@ class EngineList:
         """Whether the engine is sure to build a quantized layer for a module that the list seems to name."""
         if self.matching == "loaded-names":
             loaded = self.spelling(name)
-            is_ending = self.config.method != "compressed-tensors" and loaded.endswith(tuple(self._entries))
+            is_ending = not self.config.tool.lists.marks_regexes and loaded.endswith(tuple(self._entries))
             return loaded != name and not is_ending and not self.config.ignores(loaded)
         if self.matching in (None, "nothing"):
             return self.matching == "nothing"
-        if self.config.method == "compressed-tensors" and (self.config.ignores(name) or self._regexes.may_ignore(name)):
+        if self.config.tool.lists.marks_regexes and (self.config.ignores(name) or self._regexes.may_ignore(name)):
             return False
         return not any(
             spelling in self._whole_names or layer_name(spelling) in self._whole_names or self._entry_inside(spelling)

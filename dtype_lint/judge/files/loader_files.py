@@ -9,7 +9,7 @@ from dtype_lint.judge.files.whole.fault import milder
 from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import some
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 
 

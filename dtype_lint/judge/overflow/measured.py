@@ -129,7 +129,7 @@ def _smallest_cover(modules: list[str], result: Observation) -> list[str]:
 
 def _ranges(facts: Facts, result: Observation) -> Iterator[Finding]:
     rule = facts.rule("calibration-error")
-    schemes = {weight.module: weight.scheme for weight in result.used} if result.range_errors else {}
+    schemes = {weight.module: weight.scheme_name for weight in result.used} if result.range_errors else {}
     for error in result.range_errors:
         unused = error.role == "input" and facts.deployment.runs_weight_only(schemes.get(error.module))
         unused |= error.role != "input" and not facts.deployment.quantizes_cache(by_config=True)

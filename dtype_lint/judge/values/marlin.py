@@ -17,10 +17,9 @@ from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.util.text import ratio
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
 
-# vLLM and SGLang do not load their files.
-_OTHER_RUNTIMES = ("mlx", "comfyui")
 # The kernel's sums are a layer's output over its global scale times this.
 _SUM_DIVISOR = 128
 
@@ -39,13 +38,13 @@ class _Kernel(NamedTuple):
 
 def check_scales(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
-        if model.quantization.method not in _OTHER_RUNTIMES:
+        if not model.quantization.tool.has_own_runtime:
             yield from _lost_scales(facts, model)
 
 
 def check_overflows(facts: Facts) -> Iterator[Finding]:
     for model, seen in facts.observations.items() if facts.target.is_narrow else ():
-        if model.quantization.method not in _OTHER_RUNTIMES:
+        if not model.quantization.tool.has_own_runtime:
             yield from _overflows(facts, model, seen)
 
 
@@ -61,7 +60,7 @@ def _kernels(facts: Facts) -> Iterator[_Kernel]:
 
 
 def _lost_scales(facts: Facts, model: Model) -> Iterator[Finding]:
-    blocks = {weight: tally for weight, tally in facts.scales_in_use(model, "weight") if weight.scheme == "nvfp4"}
+    blocks = {weight: tally for weight, tally in facts.scales_in_use(model, "weight") if weight.format is Format.NVFP4}
     subnormals = {weight: tally.subnormals for weight, tally in blocks.items() if tally.subnormals}
     if not subnormals:
         return
@@ -134,7 +133,7 @@ def _overflows(facts: Facts, model: Model, seen: Observation) -> Iterator[Findin
 def _global_scale(facts: Facts, model: Model, weight: Weight) -> float:
     """As it is stored, or as quantizing would set it, and 0 if there is none. Of stacked experts, the largest."""
     if weight.scheme:
-        tally = facts.scans[weight].tally("global") if weight.scheme == "nvfp4" else None
+        tally = facts.scans[weight].tally("global") if weight.format is Format.NVFP4 else None
         if tally is None or not tally.high:
             return 0
         return tally.scale.multiplier(tally.low if tally.scale.divides else tally.high)

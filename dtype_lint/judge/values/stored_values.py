@@ -18,7 +18,6 @@ from dtype_lint.scan.values import Offenders, ValueFaults
 from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, index_text, ratio
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.tiled_scales import TiledScaleWeight
 from dtype_lint.weights.weight import Weight
 
 _BF16_ROUNDING_IN_DECADES = math.log10(1 + 2**-8)
@@ -182,8 +181,7 @@ def _are_dead(facts: Facts, model: Model, weight: Weight, channels: list[int] | 
 
 
 def _zero_rows(facts: Facts, model: Model, weight: Weight, zero: Offenders) -> Iterator[Finding]:
-    is_padding = isinstance(weight, TiledScaleWeight) and weight.may_be_padding(zero.row, zero.count)
-    if zero.count and not is_padding:
+    if zero.count and not weight.may_be_padding(zero.row, zero.count):
         rule, rows = facts.rule("zero-rows"), weight.matrix[0]
         is_many = zero.count >= max(2, rows * rule.threshold("share"))
         yield rule.finding(

@@ -215,8 +215,7 @@ class ZeroReader:
     def _decodes_to_zeros(self, stretch: Stretch) -> bool:
         weight = stretch.weight
         if not weight.rows_are_contiguous:
-            # AWQ gives a group of zeros the zero point 0. GPTQ gives it the middle code.
-            return weight.scheme == "awq" and self._is_in_steps(stretch)
+            return weight.as_stored.stores_zeros_as_zero_bytes and self._is_in_steps(stretch)
         faults = self._facts.scans[weight].values
         return bool(faults and faults.zero_rows.count)
 

@@ -10,6 +10,7 @@ from dtype_lint.observe.observation import ScaleFit
 from dtype_lint.observe.probe.sources import Source
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
 
 
@@ -24,7 +25,10 @@ class Calibration:
         for weight in source.weights:
             if error := self._error(weight, "input", weight.module, "input"):
                 _accumulate(
-                    error, values, NVFP4_BLOCK if weight.scheme == "nvfp4" else 1, vanishes=not weight.scales[0].integer
+                    error,
+                    values,
+                    NVFP4_BLOCK if weight.format is Format.NVFP4 else 1,
+                    vanishes=not weight.scales[0].integer,
                 )
 
     def see_cache(self, attention: str, kind: str, values: torch.Tensor, *, is_cached: bool) -> None:

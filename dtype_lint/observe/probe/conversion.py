@@ -19,10 +19,9 @@ from transformers.core_model_loading import (
 )
 from transformers.pytorch_utils import Conv1D
 
-from dtype_lint.observe.probe.mlx import mlx_expert_sources, mlx_source
+from dtype_lint.observe.probe.conventions import restored_experts, restored_source
 from dtype_lint.observe.probe.sources import Source, WeightFile, absent, stored
 from dtype_lint.util.text import natural_key
-from dtype_lint.weights.mlx_conventions import in_transformers
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -95,18 +94,17 @@ def find_sources(module: Any, model: Model) -> dict[str, Source]:
         name, pattern = rename_source_key(key, renamings, converters, module.base_model_prefix, state)
         if name not in state and key in state:
             name, pattern = key, None
-        if name not in state and model.is_mlx:
-            spellings = in_transformers(key), f"{module.base_model_prefix}.{key.removeprefix('model.')}"
+        if name not in state and (spellings := model.conventions.names_in_transformers(key, module.base_model_prefix)):
             name, pattern = next((each for each in spellings if each in state), name), None
         if name in state and pattern is None:
-            sources[name] = mlx_source(model, name, shapes[name], weight) or stored(name, shapes[name], weight)
+            sources[name] = restored_source(model, name, shapes[name], weight) or stored(name, shapes[name], weight)
         elif name in state and pattern is not None:
             conversions.setdefault(name, _Conversion(module, by_pattern[pattern], name)).by_pattern[pattern].append(
                 weight
             )
     sources |= {source.name: source for conversion in conversions.values() for source in conversion.sources(shapes)}
     sources |= {source.name: source for source in _turned_conv1d(module, model, sources)}
-    sources |= {source.name: source for source in mlx_expert_sources(model, shapes)}
+    sources |= {source.name: source for source in restored_experts(model, shapes)}
 
     tied = defaultdict(list)
     for name, original in module.all_tied_weights_keys.items():
@@ -119,7 +117,7 @@ def find_sources(module: Any, model: Model) -> dict[str, Source]:
 
 
 def _turned_conv1d(module: Any, model: Model, sources: dict[str, Source]) -> Iterator[Source]:
-    """GPT-2's Conv1D has its weight as [inputs, outputs]. MLX and most quantizers store it the other way round."""
+    """GPT-2's Conv1D has its weight as [inputs, outputs]. Most tools that convert it store it the other way round."""
     names = (f"{path}.weight" for path, holder in module.named_modules() if isinstance(holder, Conv1D))
     stored_as = [
         (source, weight)
@@ -127,7 +125,7 @@ def _turned_conv1d(module: Any, model: Model, sources: dict[str, Source]) -> Ite
         if (source := sources.get(name))
         for weight in source.weights or source.unusable
     ]
-    converted = [(source, weight) for source, weight in stored_as if weight.scheme or model.is_mlx]
+    converted = [(source, weight) for source, weight in stored_as if weight.scheme or model.conventions.converter]
     # A square weight does not show which way round it is, so the others decide.
     is_kept = any(weight.shape == source.shape != source.shape[::-1] for source, weight in converted)
     for source, weight in () if is_kept else converted:

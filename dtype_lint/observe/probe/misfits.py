@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
 def find_misfits(lazy: LazyModel, model: Model, needed: set[str]) -> list[Misfit]:
     """`needed` names the parameters that a forward pass reads. Doubtful cases are left out."""
-    if model.is_mlx:  # MLX has its own names and its own order of axes.
+    if model.conventions.converter:  # It has its own names and its own order of axes.
         return []
     tied = lazy.module.all_tied_weights_keys
     needed = {name if name in lazy.sources else tied.get(name, name) for name in needed}

@@ -13,8 +13,7 @@ from dtype_lint.observe.probe import classes, conversion, counts, masks
 from dtype_lint.observe.probe.result import CannotProbe
 from dtype_lint.observe.probe.sources import Source, absent
 from dtype_lint.observe.probe.tensors import NARROW_DTYPES, Lazy, Narrow
-from dtype_lint.weights.mlx_conventions import is_text_only
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 
 # We decode quantized weights ourselves, and the other keys can name code to download.
@@ -60,7 +59,8 @@ def build(
                     table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), dtype)
     names = stored_names(module, sources, model.component.prefix)
     own_code = classes.why_stand_in(config, model)
-    return LazyModel(module.eval(), sources, names, filled, headless_class, own_code, is_text_only(model), made)
+    is_text_only = model.conventions.is_text_only
+    return LazyModel(module.eval(), sources, names, filled, headless_class, own_code, is_text_only, made)
 
 
 def _config(model: Model) -> Any:

@@ -10,7 +10,6 @@ from dtype_lint.reference.weights.result import WeightComparison
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.ends import ends_of
-from dtype_lint.weights.mlx_conventions import is_in_tower, is_text_only
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -65,7 +64,7 @@ def _lost(facts: Facts, model: Model, reference: Model, matching: Matching) -> I
         layered = [each for each in group if each.place.layer is not None]
         if layered and all(map(reference.is_draft, layered)):
             outcome = "lost-draft"
-        elif is_text_only(model) and all(map(is_in_tower, group)):
+        elif model.conventions.is_text_only and all(weight.is_in_tower for weight in group):
             outcome = "lost-in-mlx"
         elif is_other_class and first.place.stack not in stacks and first not in ends_of(reference).embeddings:
             outcome = "lost-with-class"

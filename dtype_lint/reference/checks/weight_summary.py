@@ -34,7 +34,7 @@ def _module_error(each: WeightError) -> ModuleError:
         module=each.part.label,
         layer=weight.place.layer_name,
         projection=None if each.part.is_vector else weight.place.role,
-        scheme=weight.scheme,
+        scheme=weight.scheme_name,
         error=each.error,
         error_as_stored=each.as_stored,
     )

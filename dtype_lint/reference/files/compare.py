@@ -18,7 +18,6 @@ from dtype_lint.reference.weights.result import WeightComparison
 from dtype_lint.storage.remote import AccessDenied
 from dtype_lint.weights.adapter.config import CONFIG_FILE as ADAPTER_CONFIG
 from dtype_lint.weights.ends import has_language_head, text_config
-from dtype_lint.weights.mlx_conventions import is_in_tower
 from dtype_lint.weights.resolve import Model
 
 _GENERATION = "generation_config.json"
@@ -52,7 +51,7 @@ def compare_files(folders: Folders, model: Model, reference: Model, flows: Flows
         with folders.unless_damaged():
             _compare_generation(folders, ours, theirs)
     # A tower that is gone is reported with the weights, and needs no processor.
-    if not any(is_in_tower(part.weight) for part in weights.matching.lost):
+    if not any(part.weight.is_in_tower for part in weights.matching.lost):
         with folders.unless_damaged():
             _compare_processors(folders)
     with folders.unless_damaged():

@@ -112,7 +112,8 @@ def _not_compared(matching: Matching) -> Iterator[Skipped]:
         if reason := pair.theirs.weight.skip_reason:
             yield Skipped(pair.ours.label, f"it was not compared, because the reference's cannot be decoded: {reason}")
     if weights := sorted({part.weight.name for part in matching.rearranged}, key=natural_key):
-        reason = f"not compared with the reference, because MLX stores them in another form: {some(weights)}"
+        reason = f"not compared with the reference, because {matching.converter} stores them in another form: "
+        reason += some(weights)
         yield Skipped(counted(len(weights), "weight"), reason)
     if matching.added and not matching.is_theirs_whole:
         reason = "not compared, because the reference is only a part of a model, or lacks a shard"
@@ -185,7 +186,7 @@ def _relation(model: Model, balances: Sequence[Balance], diagnosis: Diagnosis, l
     if not uncertain.intersection(matrices):
         return "same"
     is_widespread = len(uncertain.intersection(matrices)) > max(len(matrices) / 2, 2)
-    if _declares_rotation(model) or (is_widespread and _looks_rotated(balances, links)):
+    if model.quantization.is_rotated or (is_widespread and _looks_rotated(balances, links)):
         return "rotated"
     # An exporter that scrambles every matrix still copies the ones that it does not quantize.
     copied = [each for each in matrices if not is_quantized(each.measured.pair)]
@@ -196,11 +197,6 @@ def _relation(model: Model, balances: Sequence[Balance], diagnosis: Diagnosis, l
     plain = [each for each in balances if not is_quantized(each.measured.pair)]
     changed = sum(each.measured.error > 0 for each in plain)
     return "retrained" if copied and changed > max(len(plain) / 2, 2) else "same"
-
-
-def _declares_rotation(model: Model) -> bool:
-    quantization = model.component.config.get("quantization_config")
-    return isinstance(quantization, dict) and bool(quantization.get("transform_config"))
 
 
 def _looks_rotated(balances: Sequence[Balance], links: Links) -> bool:

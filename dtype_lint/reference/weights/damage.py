@@ -7,8 +7,6 @@ import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.reference.weights.parts import Pair
-from dtype_lint.weights.awq_gptq import ColumnPackedWeight
-from dtype_lint.weights.integer import IntegerWeight
 
 Damage = Literal["nibbles", "transposed", "zero-points"]
 
@@ -40,7 +38,7 @@ def find_damage(pair: Pair, ours: Array, theirs: Array, factors: tuple[Array, Ar
         for damage, own, other in _rearrangements(pair, ours, theirs):
             if own.size >= _FEWEST_VALUES and _cosine(own, other) > max(_ALIKE, as_stored + _CLEAR_GAIN):
                 return damage
-    if isinstance(pair.ours.weight.as_stored, IntegerWeight | ColumnPackedWeight):
+    if pair.ours.weight.as_stored.has_zero_points:
         fitted = [factors[0][:_SAMPLE_ROWS, None] * their_top * factors[1]] if factors else []
         if any(_is_shifted(top - expected) for expected in (their_top, *fitted)):
             return "zero-points"

@@ -4,14 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.reference.weights.parts import Pair
-from dtype_lint.weights.awq_gptq import ColumnPackedWeight
-from dtype_lint.weights.integer import IntegerWeight
-from dtype_lint.weights.mlx import AffineWeight
-from dtype_lint.weights.weight import Weight
-
-_Integers = IntegerWeight | ColumnPackedWeight | AffineWeight
+from dtype_lint.weights.scheme import Format, Precision
 
 
 @dataclass(frozen=True)
@@ -20,8 +14,8 @@ class Limits:
 
     def error(self, pair: Pair) -> float:
         """The most that an honest export gives. A reference that is quantized itself adds its own error."""
-        kinds = [kind for part in (pair.ours, pair.theirs) if (kind := _kind(part.weight))]
-        return math.hypot(*map(self.threshold, kinds or ["unquantized"]))
+        errors = [self.threshold(precision.value) for precision in _precisions(pair)]
+        return math.hypot(*errors) if errors else self.threshold("unquantized")
 
     def factor(self, pair: Pair) -> float:
         """The largest harmless factor. Rounding to few bits, and clipping, shrink a weight a little."""
@@ -32,25 +26,13 @@ class Limits:
 
 
 def is_quantized(pair: Pair) -> bool:
-    return bool(_kind(pair.ours.weight) or _kind(pair.theirs.weight))
+    return bool(_precisions(pair))
 
 
 def has_integers(pair: Pair) -> bool:
     """The error of an integer scheme grows with the outliers of a matrix. That of a float scheme hardly does."""
-    return any(
-        _kind(part.weight) == "int8" or isinstance(part.weight.as_stored, _Integers)
-        for part in (pair.ours, pair.theirs)
-    )
+    return Format.INT in (pair.ours.weight.format, pair.theirs.weight.format)
 
 
-def _kind(weight: Weight) -> str | None:
-    weight = weight.as_stored
-    if isinstance(weight, _Integers):
-        return "int8" if weight.bits == 8 else "four-bits" if weight.bits >= 4 else "fewer-bits"
-    if weight.tensor.dtype.startswith("F8") and not weight.tensor.dtype.startswith("F8_E8"):
-        return "fp8-e5m2" if "E5M2" in weight.tensor.dtype else "fp8"
-    if weight.scheme == "mlx-mxfp8":
-        return "fp8"
-    if weight.scheme:
-        return "int8" if weight.scheme == "bnb8" else "four-bits"
-    return "four-bits" if DTYPES[weight.tensor.dtype].bits < 8 else None
+def _precisions(pair: Pair) -> list[Precision]:
+    return [precision for part in (pair.ours, pair.theirs) if (precision := part.weight.precision)]

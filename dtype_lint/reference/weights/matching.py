@@ -8,8 +8,7 @@ from itertools import accumulate
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.weights.parts import Pair, Part
 from dtype_lint.weights.ends import ends_of, is_tied
-from dtype_lint.weights.integer import WORD_BITS, IntegerWeight
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -27,8 +26,9 @@ class Matching:
     lost: list[Part] = field(default_factory=list)
     # Embeddings and heads whose vocabularies differ in size. The rows that both sides have are in `pairs`.
     resized: list[Pair] = field(default_factory=list)
-    # Our weights that cannot be compared, because MLX stores them in another arrangement or at another scale.
+    # Our weights that cannot be compared, because `converter` stores them in another order or at another scale.
     rearranged: list[Part] = field(default_factory=list)
+    converter: str | None = None
 
     # Whether either side may be only a part of a model, so that a tensor's absence from it proves nothing.
     is_ours_whole: bool = True
@@ -58,8 +58,9 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
     if best.misses:
         # Some families stack their experts as [inputs, outputs], which only the shapes can tell.
         stacks = {weight for weight in (*model.weights, *reference.weights) if weight.experts}
-        # Quantizers and MLX turn GPT-2's Conv1D into a linear layer.
-        linear = {theirs[key] for key, weight in ours.items() if (weight.scheme or model.is_mlx) and key in theirs}
+        # Quantizers and converters turn GPT-2's Conv1D into a linear layer.
+        is_converted = model.conventions.converter is not None
+        linear = {theirs[key] for key, weight in ours.items() if (weight.scheme or is_converted) and key in theirs}
         for own, other in ((stacks, set()), (set(), stacks), (set(), linear & set(transposed))):
             if own or other:
                 best = min(best, _pair(_parts(ours, own), _parts(theirs, other)), key=lambda each: each.misses)
@@ -137,12 +138,8 @@ def _split_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[t
 
 def _fits(pair: Pair) -> bool:
     (rows, cols), (their_rows, their_cols) = pair.ours.shape, pair.theirs.shape
-    weight = pair.ours.weight.as_stored
-    # Packed integers are padded to whole words.
-    is_padded = isinstance(weight, IntegerWeight) and weight.true_shape is not None
-    most_padding = (WORD_BITS - 1) // weight.bits if is_padded and isinstance(weight, IntegerWeight) else 0
     same_kind = pair.ours.is_vector == pair.theirs.is_vector
-    return same_kind and rows == their_rows and 0 <= cols - their_cols <= most_padding
+    return same_kind and rows == their_rows and 0 <= cols - their_cols <= pair.ours.weight.as_stored.most_padded_cols
 
 
 def _allow_for_resizing(matching: Matching, model: Model) -> None:

@@ -62,7 +62,7 @@ class Peers:
 
 
 def _schemes(each: Balance) -> tuple[str | None, str | None]:
-    return each.measured.pair.ours.weight.scheme, each.measured.pair.theirs.weight.scheme
+    return each.measured.pair.ours.weight.scheme_name, each.measured.pair.theirs.weight.scheme_name
 
 
 def _projection(each: Balance) -> tuple[tuple[str, str], bool]:

@@ -18,9 +18,6 @@ from dtype_lint.repair.write.encoding import decode, encode
 from dtype_lint.results.repairs import EstimateBlockScales, SetValues
 from dtype_lint.storage.store import Reader
 from dtype_lint.util.text import counted
-from dtype_lint.weights.awq_gptq import ColumnPackedWeight
-from dtype_lint.weights.grid import GridWeight
-from dtype_lint.weights.integer import IntegerWeight
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.weight import Scale, Weight
 
@@ -103,7 +100,9 @@ class _Blocks:
     """Sums over the blocks whose scale is lost, and over a sample of the others. A unit value has a scale of 1."""
 
     def __init__(self, weight: Weight, sources: Sources) -> None:
-        assert isinstance(weight, GridWeight | ColumnPackedWeight)
+        scale_map = weight.scale_map
+        assert scale_map is not None
+        self._map = scale_map
         self._weight, self.scale = weight, next(scale for scale in weight.scales if scale.role == "weight")
         survey, pairs = sources.survey, sources.pairs.get(weight, [])
         if sum(math.prod(pair.ours.shape) for pair in pairs) < math.prod(weight.shape):
@@ -133,32 +132,12 @@ class _Blocks:
         self._count, self._unit_energy, self._unit_peak, self._product, self._their_energy, self._their_peak = np.zeros(
             (6, self._chosen.size)
         )
-        self._row_energy, self._row_count = np.zeros((2, int(self._row_of(np.array(size - 1))) + 1))
+        self._row_energy, self._row_count = np.zeros((2, int(self._map.rows(np.array(size - 1))) + 1))
         self._has_negative = False
-
-    def _row_of(self, positions: Array) -> Array:
-        """The row of the weight that a scale belongs to, or the band of rows where scales cover several."""
-        weight = self._weight
-        if isinstance(weight, ColumnPackedWeight):
-            return positions % weight.shape[0]
-        rows: Array = positions // weight.grid.cols
-        return rows
-
-    def _positions(self, rows: Array, cols: Array, order: Array | None) -> Array:
-        """The place of each value's scale in its flattened tensor. `rows` and `cols` broadcast."""
-        weight = self._weight
-        if isinstance(weight, ColumnPackedWeight):
-            positions: Array = (cols // weight.group_size if order is None else order[cols]) * weight.shape[0] + rows
-            return positions
-        grid = weight.grid
-        expert, within = np.divmod(rows, weight.shape[-2])
-        scale_rows = expert * grid.rows + grid.scale_rows(0, weight.shape[-2])[within]
-        positions = scale_rows * grid.cols + (cols // grid.block_cols if order is None else order[cols])
-        return np.asarray(positions % self.scale.tensor.size)  # a stack of experts can share one scale
 
     def _add(self, part: Part, reader: Reader, width: int, reference: Iterator[Array | None]) -> None:
         weight, read = self._weight, TensorReader(reader)
-        groups = weight.column_groups if isinstance(weight, IntegerWeight | ColumnPackedWeight) else None
+        groups = self._map.column_groups
         order = read.values(groups).astype(np.int64) if groups else None
         base, row = (part.expert or 0) * weight.shape[-2], part.start
         for units, theirs in zip(part.blocks(_UnitReader(reader), width), reference, strict=False):
@@ -167,7 +146,8 @@ class _Blocks:
             down, across = np.arange(row, row + len(units))[:, None], np.arange(units.shape[1])[None, :]
             row += len(units)
             rows, cols = (across, down) if part.turned else (down, across)
-            positions = self._positions(base + rows, cols, order).reshape(-1)
+            col_groups = cols // self._map.group_size if order is None else order[cols]
+            positions = self._map.positions(base + rows, col_groups).reshape(-1)
             self._add_block(positions, units.reshape(-1).astype(np.float64), theirs, read)
 
     def _add_block(self, positions: Array, units: Array, theirs: Array | None, read: TensorReader) -> None:
@@ -175,7 +155,7 @@ class _Blocks:
         scales = read.values(self.scale.tensor, first, int(positions.max()) + 1, self.scale.dtype)[positions - first]
         is_intact = np.isfinite(scales)
         self._has_negative |= bool(np.any(scales[is_intact] < 0))
-        rows = self._row_of(positions[is_intact])
+        rows = self._map.rows(positions[is_intact])
         self._row_energy += np.bincount(rows, np.square(units * scales)[is_intact], self._row_energy.size)
         self._row_count += np.bincount(rows, minlength=self._row_count.size)
 
@@ -212,7 +192,7 @@ class _Blocks:
         # An intact block is left out of its own row, so that the trial is as hard as the real estimate.
         own_energy = np.where(self._is_lost, 0, np.square(self._stored) * self._unit_energy)
         own_count = np.where(self._is_lost, 0, self._count)
-        rows = self._row_of(self._chosen)
+        rows = self._map.rows(self._chosen)
         energy, count = self._row_energy[rows] - own_energy, self._row_count[rows] - own_count
         whole = (self._row_energy.sum() - own_energy) / (self._row_count.sum() - own_count)
         mean_square = np.where((count > 0) & (energy > 0), energy / count, whole)

@@ -14,8 +14,10 @@ from dtype_lint.repair.estimate.sources import Estimated, Sources, percent, read
 from dtype_lint.repair.plan.input_peers import ExpertGroup, InputPeers, expert_group
 from dtype_lint.results.repairs import AddTensor, EstimateInputScale, SetValues
 from dtype_lint.util.text import counted, ratio
+from dtype_lint.weights.layouts.fp4 import names_a_divisor
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Scale, Weight
 
 
@@ -83,7 +85,7 @@ class _Estimator:
             self._result.left[request.tensor] = "the reference has no usable input scale for it either"
             return
         assert like is not None
-        divides = own.divides if own else request.tensor.endswith("global_scale")
+        divides = own.divides if own else names_a_divisor(request.tensor)
         stored = (1 / values if divides else values).tolist()
         if own:
             self._result.edits.append(SetValues(request.tensor, lost.tolist(), stored, read_as(own)))
@@ -102,7 +104,7 @@ class _Estimator:
     def _in_reference(self, weight: Weight, lost: Array, size: int) -> tuple[Scale, Array] | None:
         """Only a reference that is quantized in the same way holds input scales."""
         theirs = next((pair.theirs.weight for pair in self._sources.pairs.get(weight, ())), None)
-        scale = theirs.scale("input") if theirs and theirs.scheme == weight.scheme else None
+        scale = theirs.scale("input") if theirs and theirs.scheme_name == weight.scheme_name else None
         if scale is None or scale.tensor.size != size:
             return None
         values = self._multipliers(scale, self._theirs)[lost]
@@ -132,8 +134,8 @@ class _Estimator:
             return f"{unknown} Only one expert of the layer is calibrated, so nothing shows how much experts differ."
         below = max(widest.over_narrowest for widest, _ in self._from_experts)
         above = max(widest.over_second for widest, _ in self._from_experts)
-        scheme = self._from_experts[0][1].scheme or ""
-        usual, too_wide, too_narrow = (percent(_input_error(scheme, times)) for times in (1.0, below, 1 / above))
+        format = self._from_experts[0][1].format
+        usual, too_wide, too_narrow = (percent(_input_error(format, times)) for times in (1.0, below, 1 / above))
         if below == 1:
             return (
                 f"{unknown} The calibrated experts of each layer all have the same range. If it fits these too, the "
@@ -148,12 +150,12 @@ class _Estimator:
 
 
 @cache
-def _input_error(scheme: str, times_too_wide: float) -> float:
+def _input_error(format: Format | None, times_too_wide: float) -> float:
     inputs = np.random.default_rng(0).standard_normal((16, 1024), np.float32)
     amax = np.full(len(inputs), np.abs(inputs).max() * times_too_wide)
-    if scheme.startswith("int"):
+    if format is Format.INT:
         step = amax[0] / 127
         rounded = np.clip(np.rint(inputs / step), -128, 127) * step
     else:
-        rounded = fake_quantize(inputs, NVFP4 if scheme == "nvfp4" else FP8, amax)
+        rounded = fake_quantize(inputs, NVFP4 if format is Format.NVFP4 else FP8, amax)
     return float(np.linalg.norm(rounded - inputs) / np.linalg.norm(inputs))

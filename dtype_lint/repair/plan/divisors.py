@@ -10,7 +10,7 @@ from dtype_lint.flow.scaling import Group
 from dtype_lint.flow.shapes import linear_shape
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.repair.plan.peaks import NodePeak
-from dtype_lint.repair.plan.weight_edits import scale_axis, scale_edit, weight_edits
+from dtype_lint.repair.plan.weight_edits import weight_edits
 from dtype_lint.results.repairs import Edit
 
 # Weights of this size keep all of fp16's precision, even those that are far smaller than their neighbours.
@@ -72,16 +72,16 @@ class Divisors(Rescale):
     def _range_edits(self, node: Node) -> Iterator[Edit]:
         """A calibrated scale for activations follows the value that it was measured on."""
         if isinstance(node.step, steps.Affine) and (divisor := self.of(node.inputs[0])) != 1:
-            yield from (scale_edit(scale, 1 / divisor) for weight in node.weights if (scale := weight.scale("input")))
+            yield from (scale.multiplied(1 / divisor) for weight in node.weights if (scale := weight.scale("input")))
         if isinstance(node.step, steps.Attention) and (divisor := self.of(node)) != 1:
             in_layer = (weight for weight in self.instance.model.weights if weight.name.startswith(f"{node.module}."))
             for weight in in_layer:
                 if (scale := weight.scale("kv")) and weight.name.endswith(".v_scale"):
-                    yield scale_edit(scale, 1 / divisor)
+                    yield scale.multiplied(1 / divisor)
 
 
 def _has_separate_rows(node: Node) -> bool:
     return bool(node.weights) and all(
-        linear_shape(weight, node.transposed) and scale_axis(weight, output_axis(node, weight)) is not None
+        linear_shape(weight, node.transposed) and weight.scale_axis(output_axis(node, weight)) is not None
         for weight in node.weights
     )

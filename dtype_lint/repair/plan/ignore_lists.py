@@ -18,25 +18,11 @@ from dtype_lint.settings.deployment import Deployment
 from dtype_lint.util.text import printable, some
 from dtype_lint.weights.config_patterns import Matcher
 from dtype_lint.weights.quant_config import QuantConfig, self_and_parents
-from dtype_lint.weights.quant_methods import read_quant_config
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.tools import read_quant_config
 from dtype_lint.weights.weight import Weight
 
-# Keys that mean the same, where one config can have both.
-_SYNONYMS = {
-    "modelopt": ("ignore", "exclude_modules"),
-    "fp8": ("ignored_layers", "modules_to_not_convert"),
-    "fbgemm-fp8": ("ignored_layers", "modules_to_not_convert"),
-}
-_SIDE_FILES = {
-    "modelopt": ("hf_quant_config.json",),
-    "gptq": ("quantize_config.json",),
-    "awq": ("quant_config.json", "quantize_config.json"),
-}
-# Loaders choose the unquantized layers themselves while these methods have no list, and stop once there is one.
-_DEFAULT_WITHOUT_LIST = ("awq", "bitsandbytes", "fp8", "fbgemm-fp8", "mxfp4")
 _HEAD = "lm_head"
-_EXCLUSION = "-:"
 _NOTHING_QUANTIZED = (
     "Either the config or the weights are the wrong ones, and the files do not say which. No weight is quantized."
 )
@@ -70,44 +56,42 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
 
 
 def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Repair:
-    if model.quantization.method == "auto-round":
-        raise _Doubt("AutoRound's extra_config holds each layer's settings, so it has to be corrected by hand.")
+    config, syntax = model.quantization, model.quantization.tool.lists
+    if syntax.why_only_by_hand:
+        raise _Doubt(syntax.why_only_by_hand)
     if unlisted and matching_of(model, deployment) == "nothing":
         raise _Doubt("This engine reads no list of unquantized modules for this method, so no entry would help.")
     _rule_out_doubt(model, unlisted)
-    config, method = model.quantization, model.quantization.method or ""
     lists = _Lists.of(model, unlisted, deployment)
     edits: list[Edit] = []
     added: dict[str, None] = {}
     removed: dict[str, None] = {}
     for file, path, settings in _sections(model):
-        keys = [key for key in _SYNONYMS.get(method, [config.ignore_key]) if settings.get(key) is not None]
-        default = {"modelopt": "ignore" if path[-1:] == ["quantization_config"] else "exclude_modules"}
-        for key in keys or [default.get(method, config.ignore_key)]:
+        keys = [key for key in syntax.synonyms or [config.ignore_key] if settings.get(key) is not None]
+        for key in keys or [syntax.key_for_new_list(config, path)]:
             stored = settings.get(key, config.ignore_list) or []
             if not isinstance(stored, dict | list) or not all(isinstance(entry, str) for entry in stored):
                 raise _Doubt(f"{key} in {printable(file)} is not a list of names.")
-            old = [entry for entry in stored if method != "gptq" or entry.startswith(_EXCLUSION)]
+            old = syntax.entries_in(stored)
             new = lists.corrected(old)
             if new == old:
                 continue
             before, after = set(old), set(new)
             added |= dict.fromkeys(entry for entry in new if entry not in before)
             removed |= dict.fromkeys(entry for entry in old if entry not in after)
-            value = _with_exclusions(settings.get(key) or {}, new) if method == "gptq" else new
-            edits.append(SetJson(file, [*path, key], value))
-        declared = settings.get("quantized_layers")
+            edits.append(SetJson(file, [*path, key], syntax.with_entries(settings.get(key), new)))
+        declared = settings.get(syntax.declared_key) if syntax.declared_key else None
         if isinstance(declared, dict) and (wrong := lists.wrongly_declared(declared)):
             removed |= dict.fromkeys(sorted(wrong))
             kept = {name: layer for name, layer in declared.items() if name not in wrong}
-            edits.append(SetJson(file, [*path, "quantized_layers"], kept))
+            edits.append(SetJson(file, [*path, syntax.declared_key], kept))
     if not edits:
         raise _Doubt("No change to the config's lists would make them agree with the tensors.")
     changes = (f"{verb} {some(list(entries))}" for verb, entries in (("add", added), ("remove", removed)) if entries)
     files = " and ".join(dict.fromkeys(edit.file for edit in edits if isinstance(edit, SetJson)))
     summary = f"Make the lists of modules in {files} agree with the tensors: {'; '.join(changes)}."
-    if method == "gptq" and added:
-        summary += " vLLM and SGLang read these entries, and transformers does not."
+    if syntax.caveat and added:
+        summary += f" {syntax.caveat}"
     return Repair(kind="correction", summary=printable(summary), edits=edits)
 
 
@@ -143,19 +127,12 @@ def _sections(model: Model) -> Iterator[_Section]:
                     yield _Section(component.config_file, [*path, key], value)
             elif isinstance(value, dict) and value in nested:
                 levels.append(([*path, key], value))
-    for name in _SIDE_FILES.get(model.quantization.method or "", ()):
+    for name in model.quantization.tool.side_files:
         file, content = posixpath.join(component.folder, name), component.side_configs[name]
         if isinstance(content.get("quantization"), dict):
             yield _Section(file, ["quantization"], content["quantization"])
         elif content:
             yield _Section(file, [], content)
-
-
-def _with_exclusions(dynamic: Config, exclusions: list[str]) -> Config:
-    """In GPTQ's `dynamic` the first entry that matches counts, so new exclusions go first."""
-    wanted = set(exclusions)
-    kept = {entry: own for entry, own in dynamic.items() if entry in wanted or not entry.startswith(_EXCLUSION)}
-    return {entry: {} for entry in exclusions if entry not in kept} | kept
 
 
 @dataclass(frozen=True)
@@ -178,7 +155,7 @@ class _Lists:
         return cls(
             model,
             deployment,
-            quantized=[model.local(each.module) for each in model.weights if each.scheme not in (None, "unknown")],
+            quantized=[model.local(each.module) for each in model.weights if each.scheme and each.scheme.is_known],
             plain=[*(model.local(weight.module) for weight in matrices), *head],
             linear=[*(model.local(weight.module) for weight in matrices if is_linear(weight)), *head],
             unlisted=frozenset(model.local(weight.module) for weight in unlisted),
@@ -186,23 +163,23 @@ class _Lists:
 
     def corrected(self, entries: list[str]) -> list[str]:
         """Entries that name no quantized module stay as they are, since an engine may need them for its own names."""
-        config = self.model.quantization
+        config, syntax = self.model.quantization, self.model.quantization.tool.lists
         suspects = self.quantized
-        if config.method == "gptq":  # an earlier override can shield a module from an exclusion
+        if syntax.is_ordered:  # an earlier override can shield a module from an exclusion
             suspects = list(filter(config.ignores, suspects))
         wrong = set(self._wrong(entries, suspects))
         gone = self._read([entry for entry in entries if entry in wrong])
         needed = {name for name in self.plain if gone.ignores(name) or gone.may_ignore(name)} | self.unlisted
-        if not entries and config.method in _DEFAULT_WITHOUT_LIST:
+        if not entries and syntax.has_default:
             needed.update(self.linear)
 
         narrowed = {entry: f"{entry.removesuffix('*')}.*" for entry in wrong if re.search(r"\d\*?$", entry)}
-        if config.method != "modelopt":
+        if not syntax.matches_prefixes:
             narrowed = {}
         wrong.update(self._wrong(list(narrowed.values()), suspects))
         kept = list(dict.fromkeys(new for entry in entries if (new := narrowed.get(entry, entry)) not in wrong))
         names = list(dict.fromkeys(self._lacking(kept, [name for name in self.plain if name in needed])))
-        added = [f"{_EXCLUSION}{re.escape(name)}$" for name in names] if config.method == "gptq" else names
+        added = [syntax.entry_for(name) for name in names]
         if clash := next(self._wrong(added, self.quantized), None):
             raise _Doubt(
                 f'The entry "{printable(clash)}" is needed, and engines would match a quantized module with it.'
@@ -223,7 +200,7 @@ class _Lists:
                 yield by_loaded_names.spelling(name)
 
     def wrongly_declared(self, declared: Config) -> set[str]:
-        """The keys of ModelOpt's `quantized_layers` that hold an unlisted module and no quantized one."""
+        """The declared modules that hold an unlisted module and no quantized one."""
         wrong = {parent for name in self.unlisted for parent in self_and_parents(name) if parent in declared}
         return wrong - {parent for name in self.quantized if wrong for parent in self_and_parents(name)}
 
@@ -237,9 +214,9 @@ class _Lists:
             yield from self._wrong(entries[len(entries) // 2 :], matched)
 
     def _matcher(self, entries: list[str]) -> Matcher:
-        """With the named engine's reading, and vLLM's of a ModelOpt list, where `layers.1` also names `layers.10`."""
+        """As the named engine reads them, or as vLLM does in a list where `layers.1` also names `layers.10`."""
         config = self._read(entries)
-        if config.method != "modelopt":
+        if not config.tool.lists.matches_prefixes:
             engine_list = EngineList(self.model, config, matching_of(self.model, self.deployment))
             return lambda name: config.ignores(name) or engine_list.wrongly_covers(name) is not None
         numbered = tuple(entry for entry in entries if entry[-1:].isdecimal())
@@ -248,7 +225,7 @@ class _Lists:
     def _read(self, entries: list[str]) -> QuantConfig:
         """These entries, read as the check reads them."""
         config = self.model.quantization
-        listed = {entry: {} for entry in entries} if config.method == "gptq" else entries
+        listed = config.tool.lists.with_entries(None, entries)
         settings = {"quantization_config": {"quant_method": config.method, config.ignore_key: listed}}
         alone: dict[str, Config] = {name: {} for name in QUANTIZATION_FILES}
         return read_quant_config(replace(self.model.component, config=settings, side_configs=alone))

@@ -53,7 +53,7 @@ def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
 
     listed = [(weight, part) for weight in model.weights for part in weight.parts if part.name not in unlisted]
     listed_kinds = {kind(weight, part) for weight, part in listed if weight.place.layer is not None}
-    listed_parts = {(weight.scheme, weight.part_name(part.name)) for weight, part in listed}
+    listed_parts = {(weight.scheme_name, weight.part_name(part.name)) for weight, part in listed}
     listed_weights = {weight for weight, _ in listed}
 
     def is_used(weight: Weight, tensor: Tensor) -> bool:
@@ -62,7 +62,7 @@ def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
         if weight.name in model.component.unstored:
             return True  # the index is from before quantization
         is_scale = any(scale.used and scale.tensor == tensor for scale in weight.scales)
-        if weight.scheme and not is_scale and (weight.scheme, weight.part_name(tensor.name)) not in listed_parts:
+        if weight.scheme and not is_scale and (weight.scheme_name, weight.part_name(tensor.name)) not in listed_parts:
             return False
         if weight in in_patterns or weight in listed_weights:
             return True

@@ -13,7 +13,7 @@ ExpertGroup = tuple[int | None, tuple[str, str], str | None]
 
 def expert_group(weight: Weight) -> ExpertGroup:
     """What the same projection of all the experts in one layer has in common."""
-    return weight.place.layer, weight.place.kind, weight.scheme
+    return weight.place.layer, weight.place.kind, weight.scheme_name
 
 
 def is_usable(tally: ScaleTally, tiny: float) -> bool:
@@ -37,7 +37,7 @@ class InputPeers:
 
     def sibling(self, weight: Weight) -> ScaleTally | None:
         """The scale of a projection that reads the very same input."""
-        siblings = (each for each in self._model.fused_with(weight) if each.scheme == weight.scheme)
+        siblings = (each for each in self._model.fused_with(weight) if each.scheme_name == weight.scheme_name)
         tallies = filter(None, map(self._usable.get, siblings))
         return next((tally for tally in tallies if tally.scale.tensor.size == 1), None)
 

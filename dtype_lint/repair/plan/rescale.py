@@ -14,6 +14,7 @@ from dtype_lint.repair.plan.divisors import Divisors
 from dtype_lint.repair.plan.norm_epsilons import follow_with_epsilons
 from dtype_lint.repair.plan.offer import Offer
 from dtype_lint.repair.plan.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
+from dtype_lint.repair.plan.weight_edits import why_not_rescalable
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
@@ -111,6 +112,8 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
     if not divisors.chosen:
         return "No value that can be divided is large enough to need it."
     divisors.lift_small_weights(run_peaks(facts, divisors.instance))
+    if reason := why_not_rescalable(divisors.factors()):
+        return reason
     places = _places(divisors)
     config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
     edits = list(divisors.edits())
@@ -153,7 +156,7 @@ def _loses_block_scales(facts: Facts, model: Model, edits: Sequence[Edit]) -> st
     factors = {edit.tensor: edit.factor for edit in edits if isinstance(edit, Multiply) and edit.factor < 1}
     for weight, tally in facts.scales_in_use(model, "weight"):
         name = tally.scale.tensor.name
-        if weight.scheme == "nvfp4" and name in factors and not tally.stays_normal(factors[name]):
+        if weight.scheme_name == "nvfp4" and name in factors and not tally.stays_normal(factors[name]):
             return name
     return None
 

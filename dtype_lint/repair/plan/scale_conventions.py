@@ -195,7 +195,7 @@ class _Reading:
 
 def _is_nvfp4_block(stored: _Stored) -> bool:
     """These are the same under both conventions."""
-    return stored.tally.scale.role == "weight" and stored.weight.scheme == "nvfp4"
+    return stored.tally.scale.role == "weight" and stored.weight.scheme_name == "nvfp4"
 
 
 def _damage(stored: _Stored) -> str | None:
@@ -205,11 +205,7 @@ def _damage(stored: _Stored) -> str | None:
 
 
 def _repair(model: Model, chosen: list[_Stored], reading: _Reading) -> Repair:
-    divides = model.quantization.packing == "compressed-tensors"
-    names = {
-        "global": "weight_global_scale" if divides else "weight_scale_2",
-        "input": "input_global_scale" if divides else "input_scale",
-    }
+    names = model.quantization.packing.nvfp4_names
     edits: list[Edit] = []
     for each in chosen:
         weight, scale = each.weight, each.tally.scale
@@ -217,8 +213,9 @@ def _repair(model: Model, chosen: list[_Stored], reading: _Reading) -> Repair:
         if scale.foreign != (each.name in reading.inverted) and each.tally.high:
             edits.append(Invert(each.name))
         if scale.foreign:
-            edits.append(Rename(each.name, each.name.removesuffix(weight.part_name(each.name)) + names[scale.role]))
-            codes = f"{weight.module}.{'weight_packed' if divides else 'weight'}"
+            role = names.global_scale if scale.role == "global" else names.input_scale
+            edits.append(Rename(each.name, each.name.removesuffix(weight.part_name(each.name)) + role))
+            codes = f"{weight.module}.{names.codes}"
             if scale.role == "global" and weight.tensor.name not in (codes, weight.module):
                 edits.append(Rename(weight.tensor.name, codes))
     inverted, renamed = (sum(isinstance(edit, kind) for edit in edits) for kind in (Invert, Rename))

@@ -21,10 +21,7 @@ from dtype_lint.results.repairs import (
 )
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import counted, ratio
-from dtype_lint.weights.awq_gptq import ColumnPackedWeight
-from dtype_lint.weights.grid import GridWeight
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.tiled_scales import TiledScaleWeight
 from dtype_lint.weights.weight import Weight
 
 # An estimated block scale is off by about 20%, so this share of them adds an error of about 5% to the matrix.
@@ -104,7 +101,7 @@ class _Planner:
             yield Offer(positions, Repair(kind="estimate", summary=summary, edits=edits))
 
     def _why_no_block_scales(self, weight: Weight, tally: ScaleTally, count: int) -> str | None:
-        if not isinstance(weight, GridWeight | ColumnPackedWeight) or isinstance(weight, TiledScaleWeight):
+        if weight.scale_map is None:
             return "Scales cannot be estimated in this layout."
         if (whole := self._facts.scans[weight].tally("global")) and whole.faults and not whole.high:
             return "The matrix has no usable global scale either."
@@ -155,7 +152,7 @@ class _Planner:
         theirs = self._in_reference.get(weight)
         if has_own_peers or peers.sibling(weight) or peers.experts(weight):
             return None
-        if theirs and theirs.scheme == weight.scheme and theirs.scale("input"):
+        if theirs and theirs.scheme_name == weight.scheme_name and theirs.scale("input"):
             return None
         return "No calibrated module of this layer has a like input, so only calibration can give this scale."
 

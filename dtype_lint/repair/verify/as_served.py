@@ -44,7 +44,9 @@ def ways_of_serving(survey: Survey, model: Model, rescaled: Collection[str], set
         scales = [
             Rounded(scale.tensor, as_reciprocal=scale.divides)
             for weight in model.weights
-            if weight.scheme == held.scheme and (scale := weight.scale(held.role)) and scale.tensor.name in rescaled
+            if weight.scheme_name == held.scheme
+            and (scale := weight.scale(held.role))
+            and scale.tensor.name in rescaled
         ]
         lacks_format = deployment.gpu is None or deployment.runs_weight_only(held.scheme)
         if scales and lacks_format and deployment.engine in (None, *held.engines):

@@ -1,22 +1,23 @@
 """adapter_config.json, read as PEFT 0.22 reads it."""
 
 import math
+import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from functools import cache
+from itertools import chain
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.errors import SourceError
-
-if TYPE_CHECKING:
-    from regex import Match
+from dtype_lint.weights.config_patterns import ConfigPatterns
 
 CONFIG_FILE = "adapter_config.json"
 
 _Rank = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 _Value = TypeVar("_Value")
-_REGEX_SECONDS = 1.0
+_PLAIN_NAME = re.compile(r"[\w.]+")
 # These steer training, or describe the adapter, and change nothing in the merged weights.
 _WITHOUT_EFFECT = frozenset(
     {
@@ -25,8 +26,8 @@ _WITHOUT_EFFECT = frozenset(
         *("astra_config", "lora_ga_config", "megatron_config", "megatron_core", "qalora_group_size", "merge_weights"),
     }
 )
-# The others, such as PiSSA, OLoRA and LoftQ, also change the base's weights.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
+# Other values of init_lora_weights, such as PiSSA, OLoRA and LoftQ, also change the base's weights.
+_PLAIN_INITS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
 _TASK_TYPES = ("CAUSAL_LM", "SEQ_2_SEQ_LM", "SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
 
 
@@ -49,56 +50,75 @@ class LoraConfig(msgspec.Struct):
     task_type: str | None = None
     revision: str | None = None
 
+
+class Lora:
+    """Which modules a config names, and with which rank and scale. A bad pattern raises a SourceError."""
+
+    def __init__(self, config: LoraConfig, file: str) -> None:
+        self.config = config
+        self._compiled = cache(ConfigPatterns(file).regex)
+        targets = (names for names in (config.target_modules, config.exclude_modules) if isinstance(names, str))
+        listed = (config.modules_to_save, config.rank_pattern, config.alpha_pattern)
+        for pattern in chain(targets, *filter(None, listed)):
+            if not _PLAIN_NAME.fullmatch(pattern):
+                self._compiled(pattern)  # alone, so that an error quotes it as the user wrote it
+
     def rank(self, name: str) -> int:
-        return _by_pattern(self.rank_pattern, name, self.r)
+        return self._by_pattern(self.config.rank_pattern, name, self.config.r)
 
     def scaling(self, name: str) -> float:
-        rank = self.rank(name)
-        return _by_pattern(self.alpha_pattern, name, self.lora_alpha) / (math.sqrt(rank) if self.use_rslora else rank)
+        rank, alpha = self.rank(name), self._by_pattern(self.config.alpha_pattern, name, self.config.lora_alpha)
+        return alpha / (math.sqrt(rank) if self.config.use_rslora else rank)
 
     def saves(self, module: str) -> bool:
-        return _is_named(module, self.modules_to_save or [])
+        return self._is_named(module, self.config.modules_to_save or [])
 
     def targets(self, module: str) -> bool:
         """Whether PEFT puts a LoRA on this module."""
-        targets = self.target_modules
-        if self.exclude_modules and _is_named(module, self.exclude_modules):
+        config, targets = self.config, self.config.target_modules
+        if config.exclude_modules and self._is_named(module, config.exclude_modules):
             return False
-        if any(_matches(rf"(^|.*\.){name}($|\..*)", module) for name in self.modules_to_save or ()):
+        if any(self._compiled(rf"(^|.*\.){name}($|\..*)")(module) for name in config.modules_to_save or ()):
             return False
         if targets is None or targets == "all-linear":
             # The modules then depend on the model's class.
-            return targets is not None or not self.target_parameters
+            return targets is not None or not config.target_parameters
         if isinstance(targets, str) or module in targets:
-            return _is_named(module, targets)
-        return _is_named(module, targets) and self._has_chosen_layer(module)
+            return self._is_named(module, targets)
+        return self._is_named(module, targets) and self._has_chosen_layer(module)
 
     def targets_parameter(self, name: str) -> bool:
-        return _is_named(name, self.target_parameters or [])
+        return self._is_named(name, self.config.target_parameters or [])
 
     def _has_chosen_layer(self, module: str) -> bool:
-        chosen, stacks = self.layers_to_transform, self.layers_pattern
+        chosen, stacks = self.config.layers_to_transform, self.config.layers_pattern
         if chosen is None or chosen == []:
             return True
         stacks = [stacks] if isinstance(stacks, str) and stacks else stacks
         starts = [rf"(?:^|.*?\.){stack}" for stack in stacks] if stacks else [r".*?\.[^.]*"]
-        match = next(filter(None, (_matches(rf"{start}\.(?P<layer>\d+)\.", module) for start in starts)), None)
+        match = next(filter(None, (self._compiled(rf"{start}\.(?P<layer>\d+)\.")(module) for start in starts)), None)
         return match is not None and int(match["layer"]) in ([chosen] if isinstance(chosen, int) else chosen)
 
+    def _by_pattern(self, values: Mapping[str, _Value] | None, name: str, default: _Value) -> _Value:
+        values = values or {}
+        matching = (value for pattern, value in values.items() if self._compiled(rf"(.*\.)?({pattern})$")(name))
+        return next(matching, values.get(name, default))
 
-class BadPattern(Exception):
-    pass
+    def _is_named(self, name: str, names: list[str] | str) -> bool:
+        if isinstance(names, str):
+            return self._compiled(rf"(?:{names})\Z")(name) is not None
+        return any(name == ending or name.endswith(f".{ending}") for ending in names)
 
 
 def why_not_followed(config: Config) -> str | None:
-    """A setting that is not known counts too, because a later PEFT may merge differently with it."""
+    """Why the adapter cannot be merged here. Any unknown setting is a reason, since it may change the merge."""
     if not config:
         return f"its {CONFIG_FILE} is missing or empty, and only PEFT's format is merged"
     if "peft_type" not in config:
         return f"its {CONFIG_FILE} has no peft_type, so it is not in PEFT's format, which is the only one merged"
     if (method := config.get("peft_type")) != "LORA":
         return f"its peft_type is {method}, and only LORA is merged"
-    if (start := config.get("init_lora_weights")) not in _PLAIN_STARTS:
+    if (start := config.get("init_lora_weights")) not in _PLAIN_INITS:
         return f"init_lora_weights={start} is not supported, as such methods can change the base's own weights"
     known = _WITHOUT_EFFECT.union(LoraConfig.__struct_fields__)
     if unknown := [key for key, value in config.items() if value and key not in known]:
@@ -123,7 +143,7 @@ def why_peft_refuses(lora: LoraConfig, config: Config) -> str | None:
     return None
 
 
-def parse_config(config: Config, file: str) -> LoraConfig:
+def parse_config(config: Config, file: str) -> Lora:
     try:
         parsed = msgspec.convert(config, LoraConfig)
     except msgspec.ValidationError as cause:
@@ -132,38 +152,4 @@ def parse_config(config: Config, file: str) -> LoraConfig:
         raise SourceError(f"{file}: a setting holds half of a surrogate pair, which is not text") from None
     if not all(map(math.isfinite, (parsed.lora_alpha, *(parsed.alpha_pattern or {}).values()))):
         raise SourceError(f"{file}: an alpha is not a finite number")
-    targets = (names for names in (parsed.target_modules, parsed.exclude_modules) if isinstance(names, str))
-    for pattern in (
-        *targets,
-        *(parsed.modules_to_save or ()),
-        *(parsed.rank_pattern or ()),
-        *(parsed.alpha_pattern or ()),
-    ):
-        try:
-            _matches(pattern, "")  # alone, so that the error quotes it as the user wrote it
-        except BadPattern as cause:
-            raise SourceError(f"{file}: {cause}") from None
-    return parsed
-
-
-def _by_pattern(values: Mapping[str, _Value] | None, name: str, default: _Value) -> _Value:
-    values = values or {}
-    found = (value for pattern, value in values.items() if _matches(rf"(.*\.)?({pattern})$", name))
-    return next(found, values.get(name, default))
-
-
-def _is_named(name: str, names: list[str] | str) -> bool:
-    if isinstance(names, str):
-        return _matches(rf"(?:{names})\Z", name) is not None
-    return any(name == each or name.endswith(f".{each}") for each in names)
-
-
-def _matches(pattern: str, name: str) -> "Match[str] | None":
-    import regex  # slow to import, and most checks have no adapter
-
-    try:
-        return regex.match(pattern, name, timeout=_REGEX_SECONDS)
-    except TimeoutError:
-        raise BadPattern(f"the regular expression {pattern!r} takes too long to match") from None
-    except (regex.error, RecursionError) as cause:
-        raise BadPattern(f"{pattern!r} is not a valid regular expression: {cause}") from None
+    return Lora(parsed, file)

@@ -23,7 +23,7 @@ _WRAPPERS = re.compile(r"\.(?:base_layer|token_adapter|modules_to_save)(?![^.])"
 
 
 @dataclass
-class Contents:
+class AdapterContents:
     # By module and role. A module's name has `.base_layer` once for each further LoRA that is wrapped around it.
     layers: dict[str, dict[str, Tensor]] = field(default_factory=lambda: defaultdict(dict))
     # Whole parameters that take the place of the base's, by their name in the model.
@@ -31,8 +31,8 @@ class Contents:
     unknown: list[Tensor] = field(default_factory=list)
 
 
-def contents_of(adapter: Component) -> Contents:
-    contents = Contents()
+def contents_of(adapter: Component) -> AdapterContents:
+    contents = AdapterContents()
     for tensor in adapter.tensors.values():
         name = tensor.name.removeprefix(adapter.prefix).removeprefix(PREFIX)
         if match := _ROLE.fullmatch(name):
@@ -44,9 +44,10 @@ def contents_of(adapter: Component) -> Contents:
     return contents
 
 
-def lacks_prefix(adapter: Component) -> Tensor | None:
+def tensor_without_prefix(adapter: Component) -> Tensor | None:
     """A tensor that PeftModel would not find a place for."""
-    return next((each for each in adapter.tensors.values() if not each.name.startswith(adapter.prefix + PREFIX)), None)
+    start = adapter.prefix + PREFIX
+    return next((tensor for tensor in adapter.tensors.values() if not tensor.name.startswith(start)), None)
 
 
 def unwrapped(name: str) -> str:

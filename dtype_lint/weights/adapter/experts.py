@@ -10,7 +10,7 @@ from dtype_lint.weights.adapter.plan import Plan
 from dtype_lint.weights.weight import Weight
 
 # In the order in which transformers' modules declare them, since PEFT wraps a module once for each in that order.
-# With each come the sets of one expert's weights whose rows transformers may join to make it.
+# The values are the names that one expert's weights may be stored under. transformers joins their rows.
 _PARAMETERS = {
     "gate_up_proj": (("gate_proj", "up_proj"), ("w1", "w3")),
     "gate_proj": (("gate_proj",),),
@@ -61,10 +61,16 @@ def _stack(plan: Plan, module: str, leaf: str) -> _Stack | None:
     if stacked := plan.find(name) or plan.find(f"{name}.weight"):
         return _Stack(name, [(stacked[0], None, 0)], stacked[0].shape)
     for parts in _PARAMETERS[leaf]:
-        found = ([each for part in parts for each in plan.find(f"{module}.{n}.{part}.weight")] for n in count())
-        experts = list(takewhile(bool, found))
+        by_number = (
+            [weight for part in parts for weight in plan.find(f"{module}.{number}.{part}.weight")] for number in count()
+        )
+        experts = list(takewhile(bool, by_number))
         shapes = {weight.shape for weights in experts for weight in weights}
-        if len(shapes) == 1 and len(shape := shapes.pop()) == 2 and all(len(own) == len(parts) for own in experts):
-            placed = [(each, n, place * shape[0]) for n, own in enumerate(experts) for place, each in enumerate(own)]
-            return _Stack(name, list(placed), (len(experts), len(parts) * shape[0], shape[1]))
+        if len(shapes) == 1 and len(shape := shapes.pop()) == 2 and set(map(len, experts)) == {len(parts)}:
+            placed: list[tuple[Weight, int | None, int]] = [
+                (weight, number, index * shape[0])
+                for number, weights in enumerate(experts)
+                for index, weight in enumerate(weights)
+            ]
+            return _Stack(name, placed, (len(experts), len(parts) * shape[0], shape[1]))
     return None

@@ -9,11 +9,10 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.weights.adapter.contents import unwrapped
 from dtype_lint.weights.adapter.experts import apply_to_experts
-from dtype_lint.weights.adapter.merged_weight import AddedBias, LowRank, Magnitudes, TokenRows, Update
+from dtype_lint.weights.adapter.merged_weight import AddedBias, DoraMagnitudes, LowRank, TokenRows, Update
 from dtype_lint.weights.adapter.plan import Plan
 from dtype_lint.weights.config_names import layer_name
 from dtype_lint.weights.ends import ends_of
-from dtype_lint.weights.mlx_conventions import is_stored_differently
 from dtype_lint.weights.weight import Weight
 
 Roles = Mapping[str, Tensor]
@@ -39,7 +38,7 @@ def apply_layers(plan: Plan, layers: Mapping[str, Roles]) -> None:
         elif weights := plan.find(f"{module}.weight") or plan.find(f"{module}.in_proj_weight"):
             if _is_loaded(plan, wrapped, a, weights[0]):
                 _apply(plan, module, roles, a, b, weights)
-        elif plan.lora.target_parameters and len(a.shape) == len(b.shape) == 2 and not plan.lora.targets(module):
+        elif plan.lora.config.target_parameters and len(a.shape) == len(b.shape) == 2 and not plan.lora.targets(module):
             stacks[module].append((a, b))
         elif _may_be_renamed(plan, module, a, b):
             plan.skip(a, "the base has no weight of this name, but transformers may rename one as it loads")
@@ -60,7 +59,7 @@ def _is_loaded(plan: Plan, wrapped: str, a: Tensor, weight: Weight) -> bool:
     lora, module = plan.lora, unwrapped(wrapped)
     # The LoRA of an attention module covers its out_proj too.
     owner = wrapped.partition(".base_layer.")[0]
-    is_tied = lora.ensure_weight_tying and weight.name in plan.tied
+    is_tied = lora.config.ensure_weight_tying and weight.name in plan.tied
     if is_tied or lora.targets(module) or lora.targets(owner) or lora.targets_parameter(f"{module}.weight"):
         return True
     plan.mismatch("untargeted", a, name=module)
@@ -78,11 +77,11 @@ def _may_be_renamed(plan: Plan, module: str, a: Tensor, b: Tensor) -> bool:
 
 def _is_transposed(plan: Plan, weight: Weight) -> bool:
     types = plan.base.component.model_types()
-    if weight.scheme or plan.base.is_mlx or len(weight.shape) != 2:
-        return False  # quantizers and MLX turn a Conv1D into a linear layer
+    if weight.scheme or plan.base.conventions.converter or len(weight.shape) != 2:
+        return False  # quantizers and converters turn a Conv1D into a linear layer
     if not types:
-        return bool(plan.lora.fan_in_fan_out)
-    is_conv1d = bool(plan.lora.fan_in_fan_out) or not _CONV1D_MODEL_TYPES.isdisjoint(types)
+        return bool(plan.lora.config.fan_in_fan_out)
+    is_conv1d = bool(plan.lora.config.fan_in_fan_out) or not _CONV1D_MODEL_TYPES.isdisjoint(types)
     return is_conv1d and weight.place.leaf in _CONV1D_MODULES
 
 
@@ -90,8 +89,8 @@ def _apply(plan: Plan, module: str, roles: Roles, a: Tensor, b: Tensor, weights:
     lora, weight = plan.lora, weights[0]
     if not weight.has_values:
         return plan.skip(a, f"{weight.name} of the base cannot be decoded")
-    if is_stored_differently(plan.base, weight):
-        return plan.skip(a, f"MLX stores {weight.name} in another form")
+    if plan.base.conventions.is_stored_differently(weight):
+        return plan.skip(a, f"{plan.base.conventions.converter} stores {weight.name} in another form")
     name = f"{module}.weight" if lora.targets_parameter(f"{module}.weight") else module
     transposed = "embedding_a" in roles or _is_transposed(plan, weight)
     change = (a.shape[1], b.shape[0]) if transposed else (b.shape[0], *a.shape[1:])
@@ -102,27 +101,27 @@ def _apply(plan: Plan, module: str, roles: Roles, a: Tensor, b: Tensor, weights:
         return plan.mismatch("rank", a, a=list(a.shape), b=list(b.shape), rank=rank)
     if change != weight.shape or (transposed and len(a.shape) > 2):
         return plan.mismatch("shape", a, stored=list(change), name=weight.name, needed=list(weight.shape))
-    if bool(lora.use_dora) != (magnitudes is not None):
-        return plan.mismatch("no-magnitudes" if lora.use_dora else "unused-magnitudes", magnitudes or a)
+    if bool(lora.config.use_dora) != (magnitudes is not None):
+        return plan.mismatch("no-magnitudes" if lora.config.use_dora else "unused-magnitudes", magnitudes or a)
     for vector in filter(None, (magnitudes, roles.get("bias"))):
         if vector.size != b.shape[0]:
             return plan.mismatch("vector", vector, stored=list(vector.shape), outputs=b.shape[0])
     updates: list[Update] = [LowRank(a, b, lora.scaling(name), transposed)]
-    updates += [Magnitudes(magnitudes, transposed)] if magnitudes else []
+    updates += [DoraMagnitudes(magnitudes, transposed)] if magnitudes else []
     for copy in weights:
         plan.updates[copy.name] += updates
     if bias := roles.get("bias"):
-        own = next(iter(plan.find(f"{module}.bias")), None)
-        if own is None or own.shape != (bias.size,):
+        base_bias = next(iter(plan.find(f"{module}.bias")), None)
+        if base_bias is None or base_bias.shape != (bias.size,):
             return plan.skip(bias, "the base's layer has no bias to add it to, so PEFT cannot merge it either")
-        plan.updates[own.name].append(AddedBias(bias, lora.scaling(name)))
+        plan.updates[base_bias.name].append(AddedBias(bias, lora.scaling(name)))
     return None
 
 
 def _replace_tokens(plan: Plan, module: str, tensor: Tensor) -> None:
-    tokens = plan.lora.trainable_token_indices
+    tokens = plan.lora.config.trainable_token_indices
     if isinstance(tokens, dict):
-        tokens = next((own for name, own in tokens.items() if module.endswith(name)), None)
+        tokens = next((indices for name, indices in tokens.items() if module.endswith(name)), None)
     weights = plan.find(f"{module}.weight")
     if not weights:
         plan.absent(tensor, f"{module}.weight")
@@ -140,7 +139,7 @@ def _replace_tokens(plan: Plan, module: str, tensor: Tensor) -> None:
 
 def _find_layers_left_out(plan: Plan, adapted: set[str]) -> None:
     """The config asks for a LoRA in a layer of the base, and the adapter has one only in other layers."""
-    if plan.lora.target_modules is None:
+    if plan.lora.config.target_modules is None:
         return
     layers = sorted({weight.place.layer for weight in plan.base.weights if weight.place.layer is not None})
     for parts in sorted({tuple(_LAYER_NUMBER.split(module, maxsplit=1)) for module in adapted}):
@@ -154,7 +153,8 @@ def _find_targets_left_out(plan: Plan, adapted: set[str]) -> None:
     """The config lists a kind of layer that the base has, and the adapter has no LoRA for it in any layer."""
     base, leaves = plan.base, {module.rpartition(".")[2] for module in adapted}
     # transformers stacks and renames experts, and then a listed name may match no module.
-    if not adapted or not isinstance(plan.lora.target_modules, list) or any(w.place.is_routed for w in base.weights):
+    has_experts = any(weight.place.is_routed for weight in base.weights)
+    if not adapted or not isinstance(plan.lora.config.target_modules, list) or has_experts:
         return
     for weight in base.weights:
         layer = layer_name(weight.module)

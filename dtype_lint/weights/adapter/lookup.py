@@ -43,23 +43,23 @@ class Lookup:
 
     def find(self, name: str) -> str | None:
         """The stored weight's name. A looser match counts only where a single weight has it."""
-        found = (self._names.get(key, []) for key in self._keys(name))
-        return next((names[0] for names in found if len(names) == 1), None)
+        candidates = (self._names.get(key, []) for key in self._keys(name))
+        return next((names[0] for names in candidates if len(names) == 1), None)
 
-    def misplaced_prefix(self, name: str, *, has_towers: bool, needs_head: bool) -> tuple[str, str] | None:
-        """How the name starts and how it should, if `find` gives it a weight although no loaded model has this name."""
-        ours, stored = name.split("."), (self.find(name) or name).split(".")
+    def misplaced_prefix(self, name: str, *, may_be_renamed: bool, needs_head: bool) -> tuple[str, str] | None:
+        """How the name starts and how it should start, if `find` accepts it but PEFT would match it with no module."""
+        written, stored = name.split("."), (self.find(name) or name).split(".")
         is_wrapped = stored[0] in self._outer_parts
-        while ours and stored and ours[-1] == stored[-1]:
-            del ours[-1], stored[-1]
-        if not _TRAINING_WRAPPERS.intersection(ours) <= set(stored):
-            return ".".join(ours), ".".join(stored)
+        while written and stored and written[-1] == stored[-1]:
+            del written[-1], stored[-1]
+        if not _TRAINING_WRAPPERS.intersection(written) <= set(stored):
+            return ".".join(written), ".".join(stored)
         # transformers moves the parts of a model with towers about, and renames the insides of some other models.
-        if has_towers or len(stored) > 1 or not self._outer_parts.issuperset(stored):
+        if may_be_renamed or len(stored) > 1 or not self._outer_parts.issuperset(stored):
             return None
         # A class with a head keeps the model under one name, which a checkpoint of the bare model does not have.
-        is_right = ours == stored or (len(ours) == 1 and not is_wrapped) or not (ours or needs_head)
-        return None if is_right else (".".join(ours), ".".join(stored))
+        is_right = written == stored or (len(written) == 1 and not is_wrapped) or not (written or needs_head)
+        return None if is_right else (".".join(written), ".".join(stored))
 
     def _keys(self, name: str) -> list[object]:
         renamed = f".{name}."

@@ -10,12 +10,12 @@ import numpy as np
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import counted
-from dtype_lint.weights.adapter.config import LoraConfig
-from dtype_lint.weights.adapter.contents import contents_of, lacks_prefix, unwrapped
+from dtype_lint.weights.adapter.config import Lora
+from dtype_lint.weights.adapter.contents import contents_of, tensor_without_prefix, unwrapped
 from dtype_lint.weights.adapter.layers import apply_layers
-from dtype_lint.weights.adapter.merged_weight import Magnitudes, Update, merged
+from dtype_lint.weights.adapter.merged_weight import DoraMagnitudes, Update, merged
 from dtype_lint.weights.adapter.objections import objections
-from dtype_lint.weights.adapter.plan import Mismatch, Plan
+from dtype_lint.weights.adapter.plan import AdapterMismatch, Plan
 from dtype_lint.weights.adapter.saved import apply_saved
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
@@ -29,14 +29,14 @@ class Merge:
     # The adapter as it is stored.
     adapter: Model
     model: Model
-    mismatches: tuple[Mismatch, ...]
+    mismatches: tuple[AdapterMismatch, ...]
     # For each tensor and module of the merged model that the adapter changes, the adapter's tensors that do so.
     sources: Mapping[str, Sequence[str]]
     # Faults that leave the merge whole: PEFT would not load the adapter, or it was made for other weights.
-    objections: tuple[Mismatch, ...]
+    objections: tuple[AdapterMismatch, ...]
 
 
-def merge(adapter: Model, lora: LoraConfig, base: Model, name: str, store: Store, executor: Executor) -> Merge:
+def merge(adapter: Model, lora: Lora, base: Model, name: str, store: Store, executor: Executor) -> Merge:
     plan, contents = Plan(base, lora), contents_of(adapter.component)
     apply_saved(
         plan, contents.saved, [unwrapped(name) for name, roles in contents.layers.items() if "tokens" not in roles]
@@ -44,33 +44,37 @@ def merge(adapter: Model, lora: LoraConfig, base: Model, name: str, store: Store
     apply_layers(plan, contents.layers)
     for tensor in contents.unknown:
         plan.skip(tensor, "PEFT does not save a LoRA's tensor under such a name")
-    if stray := lacks_prefix(adapter.component):
+    if stray := tensor_without_prefix(adapter.component):
         plan.gaps.append(Skipped(stray.name, "PeftModel ignores a name that does not start with base_model.model"))
     if not contents.layers:
         plan.gaps.append(Skipped(adapter.component.weight_set.label, "it holds no LoRA"))
 
     changed = executor.map(partial(_with_updates, store), map(plan.weights.get, plan.updates), plan.updates.values())
     weights = plan.weights | dict(zip(plan.updates, changed, strict=True))
-    own = adapter.component
     component = replace(
         base.component,
         config=plan.config,
         tensors={tensor.name: tensor for weight in weights.values() for tensor in weight.parts},
-        files=[*own.files, *base.component.files],
-        index_faults=[*own.index_faults, *base.component.index_faults],
-        skipped=[*own.skipped, *base.component.skipped, *plan.gaps],
-        remarks=[_summary(plan, name), *plan.remarks, *own.remarks, *base.component.remarks],
+        files=[*adapter.component.files, *base.component.files],
+        index_faults=[*adapter.component.index_faults, *base.component.index_faults],
+        skipped=[*adapter.component.skipped, *base.component.skipped, *plan.gaps],
+        remarks=[_summary(plan, name), *plan.remarks, *adapter.component.remarks, *base.component.remarks],
     )
     model = Model(component, base.quantization, list(dict.fromkeys(weights.values())), base.vocabulary)
     return Merge(
-        name, adapter, model, tuple(plan.mismatches), _sources(plan), tuple(objections(plan, own, contents, name))
+        name,
+        adapter,
+        model,
+        tuple(plan.mismatches),
+        _sources(plan),
+        tuple(objections(plan, adapter.component, contents, name)),
     )
 
 
 def _with_updates(store: Store, base: Weight, planned: Sequence[Update]) -> Weight:
     updates: list[Update] = []
     for update in planned:
-        if isinstance(update, Magnitudes):
+        if isinstance(update, DoraMagnitudes):
             with store.reader(base.spans(0, base.matrix[0])) as reader, np.errstate(all="ignore"):
                 try:
                     update = update.measured(TensorReader(reader), merged(base, tuple(updates)))

@@ -14,7 +14,7 @@ from dtype_lint.weights.tile import Tile
 from dtype_lint.weights.weight import Weight
 
 # From a tile's values, rows and columns to its new values. The given array is left as it is.
-Step = Callable[[Array, slice, slice], Array]
+TileStep = Callable[[Array, slice, slice], Array]
 
 
 def _floats(read: TensorReader, tensor: Tensor, start: int = 0, stop: int | None = None) -> Array:
@@ -41,7 +41,7 @@ class LowRank:
     def sources(self) -> tuple[Tensor, ...]:
         return self.a, self.b
 
-    def step(self, read: TensorReader, start: int, stop: int) -> Step:
+    def step(self, read: TensorReader, start: int, stop: int) -> TileStep:
         height = self.a.size // self.a.shape[0] if self.transposed else self.b.shape[0]
         offset = (self.expert or 0) * height + self.first_row
         held: dict[int, tuple[int, Array, Array]] = {}
@@ -79,7 +79,7 @@ class LowRank:
 
 
 @dataclass(frozen=True, eq=False)
-class Magnitudes:
+class DoraMagnitudes:
     """DoRA gives each output channel a learnt length."""
 
     tensor: Tensor
@@ -92,15 +92,15 @@ class Magnitudes:
     def sources(self) -> tuple[Tensor, ...]:
         return (self.tensor,)
 
-    def measured(self, read: TensorReader, weight: Weight) -> "Magnitudes":
+    def measured(self, read: TensorReader, weight: Weight) -> "DoraMagnitudes":
         squares = np.zeros(self.tensor.size)
         for tile in weight.tiles(read, 0, weight.matrix[0]):
             channels, axis = (tile.cols, 0) if self.transposed else (tile.rows, 1)
             squares[channels] += np.square(tile.values(), dtype=np.float64).sum(axis)
         factors = _floats(read, self.tensor) / np.sqrt(squares)
-        return Magnitudes(self.tensor, self.transposed, factors.astype(np.float32))
+        return DoraMagnitudes(self.tensor, self.transposed, factors.astype(np.float32))
 
-    def step(self, read: TensorReader, start: int, stop: int) -> Step:
+    def step(self, read: TensorReader, start: int, stop: int) -> TileStep:
         factors = self.factors
         assert factors is not None
         return lambda values, rows, cols: values * (factors[cols] if self.transposed else factors[rows, None])
@@ -115,7 +115,7 @@ class AddedBias:
     def sources(self) -> tuple[Tensor, ...]:
         return (self.tensor,)
 
-    def step(self, read: TensorReader, start: int, stop: int) -> Step:
+    def step(self, read: TensorReader, start: int, stop: int) -> TileStep:
         added = _floats(read, self.tensor) * np.float32(self.scaling)
         return lambda values, _, cols: values + added[cols]
 
@@ -131,7 +131,7 @@ class TokenRows:
     def sources(self) -> tuple[Tensor, ...]:
         return (self.tensor,)
 
-    def step(self, read: TensorReader, start: int, stop: int) -> Step:
+    def step(self, read: TensorReader, start: int, stop: int) -> TileStep:
         tokens, trained = np.array(self.tokens), _floats(read, self.tensor).reshape(self.tensor.shape)
 
         def put(values: Array, rows: slice, cols: slice) -> Array:
@@ -143,11 +143,11 @@ class TokenRows:
         return put
 
 
-Update = LowRank | Magnitudes | AddedBias | TokenRows
+Update = LowRank | DoraMagnitudes | AddedBias | TokenRows
 
 
 class _MergedTile(Tile):
-    def __init__(self, base: Tile, steps: list[Step]) -> None:
+    def __init__(self, base: Tile, steps: list[TileStep]) -> None:
         super().__init__(base.row, base.col, base.shape, partial(_merged_values, base, steps))
         self._base = base
 
@@ -155,7 +155,7 @@ class _MergedTile(Tile):
         return self._base.wiped()
 
 
-def _merged_values(base: Tile, steps: list[Step]) -> Array:
+def _merged_values(base: Tile, steps: list[TileStep]) -> Array:
     values = base.values().astype(np.float32, copy=False)
     for step in steps:
         values = step(values, base.rows, base.cols)

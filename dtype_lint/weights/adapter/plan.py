@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.results.findings import Skipped
-from dtype_lint.weights.adapter.config import LoraConfig
+from dtype_lint.weights.adapter.config import Lora
 from dtype_lint.weights.adapter.lookup import Lookup
 from dtype_lint.weights.adapter.merged_weight import Update
+from dtype_lint.weights.layouts.plain import plain_weight
 from dtype_lint.weights.place import place_of
-from dtype_lint.weights.plain import plain_weight
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 
-class Mismatch(NamedTuple):
+class AdapterMismatch(NamedTuple):
     # An outcome of the rule adapter-mismatch.
     outcome: str
     tensor: str
@@ -26,7 +26,7 @@ class Mismatch(NamedTuple):
 
 
 class Plan:
-    def __init__(self, base: Model, lora: LoraConfig) -> None:
+    def __init__(self, base: Model, lora: Lora) -> None:
         self.base, self.lora = base, lora
         self.config = deepcopy(base.component.config)
         self.weights = dict(base.by_name)
@@ -36,15 +36,15 @@ class Plan:
         self.replaced: dict[str, Tensor] = {}
         # Each name of the token embedding and of a head that is tied to it, with the stored weights that they share.
         self.tied: dict[str, list[str]] = {}
-        self.mismatches: list[Mismatch] = []
+        self.mismatches: list[AdapterMismatch] = []
         self.gaps: list[Skipped] = []
         self.remarks: list[str] = []
 
     def find(self, name: str) -> list[Weight]:
         """The stored copies of one parameter. Only a tied embedding can have two."""
-        found = self.lookup.find(name)
-        names = self.tied.get(found, [found]) if found else []
-        return [self.weights[each] for each in names if each in self.weights]
+        stored = self.lookup.find(name)
+        copies = self.tied.get(stored, [stored]) if stored else []
+        return [self.weights[copy] for copy in copies if copy in self.weights]
 
     def put(self, name: str, tensor: Tensor) -> None:
         if name not in self.weights and self.lookup.find(name) != name:
@@ -54,7 +54,7 @@ class Plan:
 
     def mismatch(self, outcome: str, tensor: Tensor | str, **details: object) -> None:
         name = tensor if isinstance(tensor, str) else tensor.name
-        self.mismatches.append(Mismatch(outcome, name, {key: str(value) for key, value in details.items()}))
+        self.mismatches.append(AdapterMismatch(outcome, name, {key: str(value) for key, value in details.items()}))
 
     def skip(self, tensor: Tensor, reason: str) -> None:
         self.gaps.append(Skipped(tensor.name, f"it was not merged: {reason}"))
@@ -62,8 +62,8 @@ class Plan:
     def absent(self, tensor: Tensor, name: str) -> None:
         if not self.base.component.complete:
             self.skip(tensor, "the part of the base that was read has no such weight")
-        elif self.base.is_mlx and not self._is_past_last_layer(name):
-            self.skip(tensor, "the base has no weight of this name, but MLX renames and rearranges some")
+        elif (converter := self.base.conventions.converter) and not self._is_past_last_layer(name):
+            self.skip(tensor, f"the base has no weight of this name, but {converter} renames and rearranges some")
         else:
             self.mismatch("absent", tensor, name=name)
 

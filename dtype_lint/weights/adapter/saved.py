@@ -9,8 +9,7 @@ from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.weights.adapter.plan import Plan
 from dtype_lint.weights.ends import ends_of, is_tied, text_config
-from dtype_lint.weights.mlx_conventions import is_stored_differently
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.weight import Weight
 
 _TASK_CLASSES = {
@@ -29,7 +28,7 @@ _LANGUAGE_HEAD = re.compile(
 def apply_saved(plan: Plan, saved: Mapping[str, Tensor], adapted: list[str]) -> None:
     """`adapted` are the modules that have a LoRA."""
     saved = dict(saved)
-    has_task = plan.lora.task_type in _TASK_CLASSES
+    has_task = plan.lora.config.task_type in _TASK_CLASSES
     head = [
         name
         for name in saved
@@ -38,7 +37,7 @@ def apply_saved(plan: Plan, saved: Mapping[str, Tensor], adapted: list[str]) -> 
     if head:
         _put_task_head(plan, {name: saved.pop(name) for name in head})
     elif has_task and not any(len(tensor.shape) == 2 for tensor in saved.values()):
-        plan.mismatch("no-head", "classifier.weight", task=plan.lora.task_type)
+        plan.mismatch("no-head", "classifier.weight", task=plan.lora.config.task_type)
     _tie_or_untie(plan, saved, adapted)
     for name, tensor in saved.items():
         _replace(plan, name, tensor)
@@ -52,7 +51,7 @@ def apply_saved(plan: Plan, saved: Mapping[str, Tensor], adapted: list[str]) -> 
 
 def _put_task_head(plan: Plan, head: Mapping[str, Tensor]) -> None:
     """The base is loaded in a class that has the adapter's head, with its number of labels, in place of its own."""
-    class_ending = _TASK_CLASSES.get(plan.lora.task_type or "")
+    class_ending = _TASK_CLASSES.get(plan.lora.config.task_type or "")
     if class_ending:
         plan.weights = {name: weight for name, weight in plan.weights.items() if not _LANGUAGE_HEAD.match(name)}
     widths = {size for weight in plan.weights.values() for size in weight.shape}
@@ -85,7 +84,7 @@ def _tie_or_untie(plan: Plan, saved: Mapping[str, Tensor], adapted: list[str]) -
     has_copy = plan.lora.saves(embedding.module) or plan.lora.saves(module_of(head))
     if not stored:
         plan.lookup.add(head)
-    if not has_copy or plan.lora.ensure_weight_tying:
+    if not has_copy or plan.lora.config.ensure_weight_tying:
         plan.tied = {name: [embedding.name, *stored] for name in (embedding.name, head)}
         if any(_is_head(f"{module}.weight") or ends_in(module, anatomy().token_embeddings) for module in adapted):
             plan.remarks.append(
@@ -109,27 +108,27 @@ def _is_head(name: str) -> bool:
 
 
 def _replace(plan: Plan, name: str, tensor: Tensor) -> None:
-    found, stored = plan.lookup.find(name), DTYPES[tensor.dtype]
-    copies = [each for each in plan.tied.get(found or "", [found]) if each in plan.weights]
+    stored, dtype = plan.lookup.find(name), DTYPES[tensor.dtype]
+    copies = [copy for copy in plan.tied.get(stored or "", [stored]) if copy in plan.weights]
     if not copies and names().is_buffer(name, len(tensor.shape)):
         return
     if not copies and len(tensor.shape) == 3:
         plan.skip(tensor, "the base stores no such stack of matrices")
     elif not copies:
         plan.absent(tensor, name)
-    for each in filter(None, copies):
-        weight = plan.weights[each]
-        if not tensor.size or (weight.is_float and not (stored.is_float and stored.bits > 8)):
+    for copy in filter(None, copies):
+        weight = plan.weights[copy]
+        if not tensor.size or (weight.is_float and not (dtype.is_float and dtype.bits > 8)):
             plan.skip(tensor, "it is empty or quantized")
-        elif is_stored_differently(plan.base, weight):
-            plan.skip(tensor, f"MLX stores {each} in another form")
+        elif plan.base.conventions.is_stored_differently(weight):
+            plan.skip(tensor, f"{plan.base.conventions.converter} stores {copy} in another form")
         elif weight.skip_reason or weight.shape == tensor.shape:
-            plan.put(each, tensor)
+            plan.put(copy, tensor)
         elif weight.shape[1:] == tensor.shape[1:] and _spans_vocabulary(plan, weight):
             _resize_vocabulary(plan, tensor.shape[0])
-            plan.put(each, tensor)
+            plan.put(copy, tensor)
         else:
-            plan.mismatch("saved-shape", tensor, stored=list(tensor.shape), name=each, needed=list(weight.shape))
+            plan.mismatch("saved-shape", tensor, stored=list(tensor.shape), name=copy, needed=list(weight.shape))
 
 
 def _leave_out_unsaved_rows(plan: Plan) -> None:
@@ -146,8 +145,9 @@ def _leave_out_unsaved_rows(plan: Plan) -> None:
 
 def _spans_vocabulary(plan: Plan, weight: Weight) -> bool:
     embeddings, heads = ends_of(plan.base)
-    rows = {each.shape[0] for each in (*embeddings[:1], *heads[:1])}
-    is_end = weight.place.layer is None and (weight.is_bias or weight.name in {e.name for e in (*embeddings, *heads)})
+    rows = {end.shape[0] for end in (*embeddings[:1], *heads[:1])}
+    end_names = {end.name for end in (*embeddings, *heads)}
+    is_end = weight.place.layer is None and (weight.is_bias or weight.name in end_names)
     return is_end and bool(weight.shape) and weight.shape[0] in rows
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
 from dtype_lint.judge.files.whole.stacks import Parts
 from dtype_lint.knowledge.anatomy import anatomy
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 
 _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 

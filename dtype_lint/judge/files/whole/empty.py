@@ -9,8 +9,7 @@ from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.util.text import natural_key
-from dtype_lint.weights.place import place_of
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 

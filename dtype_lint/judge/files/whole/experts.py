@@ -13,8 +13,7 @@ from dtype_lint.judge.files.whole.stacks import Outline, Parts, known_shape, out
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.findings import Skipped
 from dtype_lint.util.text import counted
-from dtype_lint.weights.place import place_of
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, how_widespread
 from dtype_lint.weights.misfit import Misfit
-from dtype_lint.weights.place import lineage, place_of
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import lineage, module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 

@@ -7,7 +7,7 @@ from dtype_lint.judge.files.whole.ends import class_named
 from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.util.text import natural_key
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 
 

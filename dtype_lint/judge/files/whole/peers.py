@@ -10,8 +10,7 @@ from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
 from dtype_lint.judge.files.whole.stacks import Outline, Parts, Stack, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.util.text import counted
-from dtype_lint.weights.place import lineage
-from dtype_lint.weights.plain import module_of
+from dtype_lint.weights.place import lineage, module_of
 
 _MAX_NESTING = 3
 # Each form of layer is compared with every other. A stack with more forms than this has no usual one.

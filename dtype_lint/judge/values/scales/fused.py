@@ -10,6 +10,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import number, ratio
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import ScaleRole, Weight
 
 
@@ -19,17 +20,17 @@ def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
         for members in _groups(facts, model):
             fuses = engine is None or (engine.fuses_projections and members[0].place.leaf not in apart)
-            schemes = [member.scheme for member in members]
-            if len(set(schemes)) > 1 and "unknown" not in schemes:
+            are_known = all(member.scheme is None or member.scheme.is_known for member in members)
+            if are_known and len({member.scheme_name for member in members}) > 1:
                 yield _mixed(facts, members, fuses)
-            elif schemes[0] == "nvfp4":
+            elif members[0].format is Format.NVFP4:
                 yield from _scales(facts, members, "global", fuses)
                 yield from _scales(facts, members, "input", fuses)
 
 
 def _groups(facts: Facts, model: Model) -> Iterator[list[Weight]]:
     scans = facts.scans
-    if model.quantization.method in ("comfyui", "mlx") or not any(weight.scheme for weight in model.weights):
+    if model.quantization.tool.has_own_runtime or not any(weight.scheme for weight in model.weights):
         return
     groups = names().fused_groups
     by_first = {first: [group for group in groups if group[0] == first] for first, *_ in groups}
@@ -42,9 +43,9 @@ def _groups(facts: Facts, model: Model) -> Iterator[list[Weight]]:
 
 
 def _mixed(facts: Facts, members: list[Weight], fuses: bool) -> Finding:
-    schemes = [member.scheme for member in members]
-    odd = min(members, key=lambda member: (schemes.count(member.scheme), member.scheme is not None))
-    layouts = ", ".join(f"{member.place.leaf} is {member.scheme or 'not quantized'}" for member in members)
+    schemes = [member.scheme_name for member in members]
+    odd = min(members, key=lambda member: (schemes.count(member.scheme_name), member.scheme is not None))
+    layouts = ", ".join(f"{member.place.leaf} is {member.scheme_name or 'not quantized'}" for member in members)
     return facts.rule("fused-partly-quantized").finding("mixed" if fuses else "unfused", odd.module, layouts=layouts)
 
 

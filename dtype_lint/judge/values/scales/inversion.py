@@ -10,6 +10,7 @@ from dtype_lint.judge.values.scales.evidence import is_not_too_wide, measured_pe
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
 
 _FEWEST_MATRICES = 5
@@ -56,7 +57,7 @@ def _finding(facts: Facts, outcome: str, weight: Weight, tally: ScaleTally, **de
 
 def _weights(facts: Facts, model: Model) -> Iterator[Finding]:
     # NVFP4's block scales look the same under both conventions.
-    direct = (item for item in facts.scales_in_use(model, "weight") if item[0].scheme not in ("nvfp4", "mlx-nvfp4"))
+    direct = (item for item in facts.scales_in_use(model, "weight") if item[0].format is not Format.NVFP4)
     scales = [*facts.scales_in_use(model, "global"), *direct]
     if not scales:
         return

@@ -11,12 +11,6 @@ from dtype_lint.weights.place import Place
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import LayoutFault, Weight
 
-_OTHER_NAME = {
-    "input_scale": "input_global_scale",
-    "weight_scale_2": "weight_global_scale",
-    "input_global_scale": "input_scale",
-    "weight_global_scale": "weight_scale_2",
-}
 _ZERO_POINT_FAULTS = ("shifted-zeros", "varied-zeros")
 
 
@@ -29,10 +23,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             for tally in scan.scales:
                 scale = tally.scale
                 if scale.foreign and scale.used:
-                    expected = next(
-                        (new for old, new in _OTHER_NAME.items() if scale.tensor.name.endswith(old)),
-                        "input_global_scale",
-                    )
+                    names = model.quantization.packing.nvfp4_names
                     misread = scale.code_max / scale.multiplier(tally.high) if tally.high else 0.0
                     yield facts.rule("scale-convention").finding(
                         "foreign",
@@ -41,7 +32,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                         value=tally.high,
                         role=scale.tensor.name.rpartition(".")[2],
                         method=model.quantization.method or "",
-                        expected=expected,
+                        expected=names.global_scale if scale.role == "global" else names.input_scale,
                         amax=misread,
                     )
         yield from _zero_points(facts, model)
@@ -58,7 +49,7 @@ def _describe(facts: Facts, weight: Weight, fault: LayoutFault) -> Finding:
             "shape", weight.module, tensor=fault.tensor, role=role, detail=fault.detail
         )
     outcome = "weight" if fault.kind == "missing-weight-scale" else "input"
-    if outcome == "input" and facts.deployment.runs_weight_only(weight.scheme):
+    if outcome == "input" and facts.deployment.runs_weight_only(weight.scheme_name):
         outcome = "unused"
     return facts.rule("scale-missing").finding(outcome, weight.module, tensor=fault.tensor, role=role)
 
@@ -120,11 +111,11 @@ def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
 
 
 def _is_calibrated_key(model: Model, weight: Weight) -> bool:
-    """ModelOpt stores no cache scales for attention on its ignore list, and no tool calibrates a draft layer."""
+    """Some tools store no cache scales for attention on their ignore list, and none calibrates a draft layer."""
     if weight.place.leaf != "k_proj" or model.is_draft(weight):
         return False
     config = model.quantization
-    return not (config.method == "modelopt" and config.ignores(model.local(weight.module)))
+    return config.tool.calibrates_ignored_attention or not config.ignores(model.local(weight.module))
 
 
 def _attention_of(weight: Weight) -> Place:

@@ -10,7 +10,6 @@ from dtype_lint.rulebook.writer import Writer
 from dtype_lint.scan.scales import ScaleTally, ValueKind
 from dtype_lint.scan.values import Offenders
 from dtype_lint.util.text import index_text, number
-from dtype_lint.weights.tiled_scales import TiledScaleWeight
 from dtype_lint.weights.weight import Weight
 
 _KINDS: dict[ValueKind, str] = {
@@ -106,12 +105,7 @@ def _finding(
     scale, tensor = tally.scale, tally.scale.tensor
     channel = None
     if scale.role in ("weight", "offset") and weight.has_values and tensor.size > 1:
-        if not weight.rows_are_contiguous:
-            channel = offenders.row % weight.shape[0]
-        elif tensor.shape[: len(weight.shape) - 1] == weight.shape[:-1] and not isinstance(
-            weight.as_stored, TiledScaleWeight
-        ):
-            channel = weight.channel_of(offenders.row * weight.matrix[0] // tensor.size, 0)
+        channel = weight.as_stored.channel_of_scale(scale, offenders.row)
     amax = scale.multiplier(offenders.value) * scale.code_max
     return rule.finding(
         outcome,

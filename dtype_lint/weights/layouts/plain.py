@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.kernels.rows import RowCodes
+from dtype_lint.weights.place import module_of
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.tile import TILE_VALUES, RowTile, Tile
 from dtype_lint.weights.weight import Weight, row_chunks
 
-_PARAMETERS = ("weight", "bias", "gamma", "beta", "running_mean", "running_var")
-
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class PlainWeight(Weight):
+    is_rescalable = True
+
+    def scale_axis(self, axis: int) -> int:
+        return axis
+
     def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
         cols, stored = self.matrix[1], DTYPES[self.tensor.dtype]
         for first, last in row_chunks(start, stop, read.row_size(cols, cols * stored.bits // 8)):
@@ -30,11 +34,6 @@ class PlainWeight(Weight):
                     )
                 else:
                     yield Tile(first, col, shape, read.values(self.tensor, begin, end).view)
-
-
-def module_of(name: str) -> str:
-    module, _, leaf = name.rpartition(".")
-    return module if module and leaf in _PARAMETERS else name
 
 
 def plain_weight(tensor: Tensor) -> Weight:

@@ -9,22 +9,23 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import unpack_bits
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.rows import Coding, RowCodes
-from dtype_lint.weights.grid import GridWeight, fit_grid, matrix_shape
-from dtype_lint.weights.group import Group
+from dtype_lint.weights.layouts.grid import GridWeight, fit_grid, matrix_shape
+from dtype_lint.weights.layouts.stored_module import INPUT_SCALES, StoredModule
 from dtype_lint.weights.reader import TensorReader
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.tile import RowTile, Tile
-from dtype_lint.weights.weight import Undecodable, Weight, ceil_div, row_chunks, shape_fault
+from dtype_lint.weights.weight import Undecodable, ceil_div, row_chunks, shape_fault
 
 WORD_BITS = 32
 _SIGNED_NIBBLES = np.arange(-8, 8, dtype=np.float32)
 
 
-def unpack_down_columns(words: Array, bits: int) -> Array:
+def _unpack_down_columns(words: Array, bits: int) -> Array:
     """The fields of int32 words that run down each column, as one row for each column."""
     return unpack_bits(np.ascontiguousarray(words.T).view(np.uint8), bits)
 
 
-def check_groups(read: TensorReader, index: Tensor, groups: int) -> Array:
+def read_column_groups(read: TensorReader, index: Tensor, groups: int) -> Array:
     """The group of each column, for weights whose columns were reordered."""
     column_groups = read.values(index)
     if not np.all((column_groups >= 0) & (column_groups < groups)):
@@ -34,16 +35,79 @@ def check_groups(read: TensorReader, index: Tensor, groups: int) -> Array:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class IntegerWeight(GridWeight):
+    code_roles = ("weight_packed", "weight")
+    other_roles = (
+        "weight_scale",
+        "weight_zero_point",
+        "weight_g_idx",
+        "weight_shape",
+        *INPUT_SCALES,
+        "input_zero_point",
+    )
+    is_rescalable = True
+    has_zero_points = True
+
     bits: int
     zero_point: Tensor | None
     column_groups: Tensor | None
     true_shape: Tensor | None
 
+    @classmethod
+    def claims(cls, module: StoredModule) -> bool:
+        is_expected = cls in module.config.tool.layouts
+        if module.codes.dtype == "I8":
+            return is_expected or "weight_scale" in module.roles
+        return is_expected and module.codes.dtype == "I32" and "weight_packed" in module.roles
+
+    @classmethod
+    def of(cls, module: StoredModule) -> "IntegerWeight":
+        packed, declared = module.codes.dtype == "I32", module.declared.weights
+        bits = declared.bits if packed else 8
+        if bits is None or not 1 < bits <= 8 or len(module.codes.shape) != 2:
+            raise Undecodable("packed integers need a config that gives their width, and a 2-D weight")
+        module.recognize(f"int{bits}", Format.INT, bits)
+        module.expect_declared(Format.INT)
+        code_max = 2.0 ** (bits - 1)
+        module.add_input_scale(127.0, integer=True)
+        stored = module.require("weight_scale")
+        scale = module.add_scale(stored, "weight", code_max, integer=True)
+        shape = matrix_shape(module.codes, WORD_BITS / bits if packed else 1)
+        grid = fit_grid(stored, shape, declared.block)
+        zeros = module.require("weight_zero_point") if declared.symmetric is False else module.find("weight_zero_point")
+        if zeros is not None:
+            zero_rows = ceil_div(grid.rows * bits, WORD_BITS) if zeros.dtype == "I32" and packed else grid.rows
+            if zeros.size != zero_rows * grid.cols:
+                raise shape_fault(zeros, f"the scales need [{zero_rows}, {grid.cols}] zero points")
+        order, true_shape = module.find("weight_g_idx"), module.find("weight_shape")
+        if order is not None and (order.size != shape[1] or order.dtype not in ("I32", "I64")):
+            raise shape_fault(order, f"the weight needs {shape[1]} group numbers")
+        if true_shape is not None and (true_shape.size != 2 or true_shape.dtype not in ("I32", "I64")):
+            raise shape_fault(true_shape, "a matrix's shape is two integers")
+        return cls(
+            **module.weight_fields(grid.block),
+            shape=shape,
+            grid=grid,
+            block_scale=scale,
+            bits=bits,
+            zero_point=zeros,
+            column_groups=order,
+            true_shape=true_shape if packed else None,
+        )
+
+    @property
+    def most_padded_cols(self) -> int:
+        """Rows are padded to whole words."""
+        return 0 if self.true_shape is None else (WORD_BITS - 1) // self.bits
+
+    @property
+    def _column_groups(self) -> Tensor | None:
+        return self.column_groups
+
     def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
         rows = self.shape[0]
         cols = self._unpadded_width(read)
         zeros = self._zero_points(read)
-        order = check_groups(read, self.column_groups, self.grid.cols) if self.column_groups else None
+        order = read_column_groups(read, self.column_groups, self.grid.cols) if self.column_groups else None
         row_bytes = self.tensor.nbytes // rows
         row_size = read.row_size(cols, row_bytes) if order is None else cols
         for first, last in row_chunks(start, stop, row_size):
@@ -83,38 +147,4 @@ class IntegerWeight(GridWeight):
         zeros = read.values(self.zero_point).reshape(-1, self.grid.cols)
         if len(zeros) == self.grid.rows:
             return zeros
-        return self._signed(unpack_down_columns(zeros, self.bits)[:, : self.grid.rows]).T
-
-
-def integer_weight(group: Group) -> Weight:
-    packed = group.codes.dtype == "I32"
-    bits = group.scheme.bits if packed else 8
-    if bits is None or not 1 < bits <= 8 or len(group.codes.shape) != 2:
-        raise Undecodable("packed integers need a config that gives their width, and a 2-D weight")
-    group.expect_format(f"int{bits}", "int")
-    code_max = 2.0 ** (bits - 1)
-    group.add_input_scale(127.0, integer=True)
-    stored = group.require("weight_scale")
-    scale = group.add_scale(stored, "weight", code_max, integer=True)
-    shape = matrix_shape(group.codes, WORD_BITS / bits if packed else 1)
-    grid = fit_grid(stored, shape, group.scheme.block)
-    zeros = group.require("weight_zero_point") if group.scheme.symmetric is False else group.find("weight_zero_point")
-    if zeros is not None:
-        zero_rows = ceil_div(grid.rows * bits, WORD_BITS) if zeros.dtype == "I32" and packed else grid.rows
-        if zeros.size != zero_rows * grid.cols:
-            raise shape_fault(zeros, f"the scales need [{zero_rows}, {grid.cols}] zero points")
-    order, true_shape = group.find("weight_g_idx"), group.find("weight_shape")
-    if order is not None and (order.size != shape[1] or order.dtype not in ("I32", "I64")):
-        raise shape_fault(order, f"the weight needs {shape[1]} group numbers")
-    if true_shape is not None and (true_shape.size != 2 or true_shape.dtype not in ("I32", "I64")):
-        raise shape_fault(true_shape, "a matrix's shape is two integers")
-    return IntegerWeight(
-        **group.identity(),
-        shape=shape,
-        grid=grid,
-        block_scale=scale,
-        bits=bits,
-        zero_point=zeros,
-        column_groups=order,
-        true_shape=true_shape if packed else None,
-    )
+        return self._signed(_unpack_down_columns(zeros, self.bits)[:, : self.grid.rows]).T

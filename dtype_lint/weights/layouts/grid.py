@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.rows import Coding, RowCodes
+from dtype_lint.weights.layouts.quantized import QuantizedWeight
 from dtype_lint.weights.reader import TensorReader
+from dtype_lint.weights.scheme import Block
 from dtype_lint.weights.tile import RowTile, Tile
-from dtype_lint.weights.weight import Scale, Undecodable, Weight, ceil_div, row_chunks, shape_fault
+from dtype_lint.weights.weight import Scale, ScaleMap, Undecodable, ceil_div, row_chunks, shape_fault
 
 
 class Grid(NamedTuple):
@@ -26,6 +28,10 @@ class Grid(NamedTuple):
     # The blocks start afresh after this many rows of the weight. 0 if they run through the whole matrix.
     chunk_rows: int = 0
 
+    @property
+    def block(self) -> Block:
+        return self.block_rows if self.rows > 1 else 0, self.block_cols if self.cols > 1 else 0
+
     def scale_rows(self, first: int, last: int) -> Array:
         """The row of scales for each of the weight's rows [first, last)."""
         rows = np.arange(first, last)
@@ -36,7 +42,7 @@ class Grid(NamedTuple):
         return indices
 
 
-def fit_grid(scale: Tensor, shape: tuple[int, ...], block: tuple[int, int] | None) -> Grid:
+def fit_grid(scale: Tensor, shape: tuple[int, ...], block: Block | None) -> Grid:
     """The grid that the config asks for, or else the one that the shapes imply."""
     *stack, rows, cols = shape
     stored = [size for size in scale.shape if size != 1]
@@ -52,7 +58,7 @@ def fit_grid(scale: Tensor, shape: tuple[int, ...], block: tuple[int, int] | Non
     raise shape_fault(scale, f"a {list(shape)} weight in blocks of {block_rows} x {block_cols} needs {expected}")
 
 
-def chunked_grid(scale: Tensor, shape: tuple[int, ...], block: tuple[int, int] | None, chunks: int) -> Grid | None:
+def chunked_grid(scale: Tensor, shape: tuple[int, ...], block: Block | None, chunks: int) -> Grid | None:
     """The grid of a matrix that was quantized in equal chunks of rows, if the scales have that shape."""
     if chunks == 1 or block is None or min(block) <= 1 or len(shape) != 2 or shape[0] % chunks:
         return None
@@ -74,10 +80,33 @@ def matrix_shape(codes: Tensor, values_per_item: float = 1) -> tuple[int, ...]:
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class GridWeight(Weight):
+class GridWeight(QuantizedWeight):
+    """A subclass overrides `_codes` if its codes are packed, and `_row_scales` if its scales are in another order."""
+
+    # Whether the scan may put the codes and scales of several weights one under the other, and read them as one.
+    is_stackable: ClassVar[bool] = False
+
     grid: Grid
     block_scale: Scale
     global_scale: Scale | None = None
+
+    @property
+    def scale_map(self) -> ScaleMap | None:
+        if not self.is_rescalable or self.scale("offset"):
+            return None
+        grid, height = self.grid, self.shape[-2]
+
+        def positions(rows: Array, groups: Array) -> Array:
+            expert, within = np.divmod(rows, height)
+            scale_rows = expert * grid.rows + grid.scale_rows(0, height)[within]
+            # A stack of experts can share one scale.
+            return np.asarray((scale_rows * grid.cols + groups) % self.block_scale.tensor.size)
+
+        return ScaleMap(positions, lambda positions: positions // grid.cols, grid.block_cols, self._column_groups)
+
+    @property
+    def _column_groups(self) -> Tensor | None:
+        return None
 
     def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
         height = self.shape[-2]
@@ -91,6 +120,7 @@ class GridWeight(Weight):
                 yield RowTile(first, 0, self._codes(raw.reshape(last - first, row_bytes), scales))
 
     def _row_scales(self, read: TensorReader, expert: int, first: int, last: int) -> Array:
+        """The multipliers for rows [first, last) of one expert, with a column for each block of columns."""
         grid = self.grid
         rows = None if grid.block_rows == 1 else grid.scale_rows(first, last)
         top, bottom = (first, last) if rows is None else (int(rows[0]), int(rows[-1]) + 1)
@@ -104,6 +134,7 @@ class GridWeight(Weight):
         return scales if rows is None else scales[rows - top]
 
     def _codes(self, raw: Array, scales: Array) -> RowCodes:
+        """How the kernels are to read these rows of stored bytes. By default, as the tensor's dtype says."""
         stored = DTYPES[self.tensor.dtype]
         if stored.coding is None:
             raw = stored.decode(raw.reshape(-1)).astype("<f4").view(np.uint8).reshape(len(raw), -1)

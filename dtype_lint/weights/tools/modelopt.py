@@ -1,0 +1,115 @@
+"""NVIDIA's ModelOpt: a named algorithm for the model, or one for each module."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dtype_lint.checkpoint.model import Component
+from dtype_lint.numerics.formats import MX_BLOCK, NVFP4_BLOCK
+from dtype_lint.weights.config_patterns import ConfigPatterns, is_glob
+from dtype_lint.weights.layouts.fp4 import Nvfp4Weight
+from dtype_lint.weights.layouts.fp8 import Fp8Weight
+from dtype_lint.weights.quant_config import Declared, QuantConfig
+from dtype_lint.weights.scheme import PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding
+from dtype_lint.weights.tools.compressed_tensors import ConfigGroup
+from dtype_lint.weights.tools.list_syntax import ListSyntax, with_children
+from dtype_lint.weights.tools.sizes import BlockSide
+from dtype_lint.weights.tools.tool import SettingsSection, Tool
+
+_SIDE_FILE = "hf_quant_config.json"
+_NVFP4 = Rounding(Format.NVFP4, 4, (1, NVFP4_BLOCK))
+_FP8 = Rounding(Format.FP8, 8, PER_TENSOR)
+_FP8_BY_ROW = Rounding(Format.FP8, 8, PER_ROW)
+_MXFP8 = Rounding(Format.MXFP8, 8, (1, MX_BLOCK))
+_ALGORITHMS = {
+    "NVFP4": Declared(_NVFP4, _NVFP4),
+    "W4A16_NVFP4": Declared(_NVFP4, UNROUNDED),
+    "FP8": Declared(_FP8, _FP8),
+    "FP8_PER_CHANNEL_PER_TOKEN": Declared(_FP8_BY_ROW, replace(_FP8_BY_ROW, static=False)),
+    "FP8_PB_WO": Declared(Rounding(Format.FP8, 8, (128, 128)), UNROUNDED),
+    "MXFP8": Declared(_MXFP8, replace(_MXFP8, static=False)),
+}
+
+
+class _QuantizedLayer(Struct):
+    quant_algo: str | None = None
+    group_size: BlockSide | None = None
+
+
+class Algorithms(Struct):
+    """The keys that say how modules are rounded. ModelOpt also adds them to the settings of an FP8 model."""
+
+    group_size: BlockSide | None = None
+    quantized_layers: dict[str, _QuantizedLayer] | None = None
+    config_groups: dict[str, ConfigGroup | list[str]] | None = None
+
+    def declared(self, algorithm: str | None, group_size: int | None) -> Declared:
+        if algorithm is None or algorithm.upper() == "MIXED_PRECISION":
+            return Declared()
+        declared = _ALGORITHMS.get(algorithm.upper())
+        if declared is None:
+            return Declared.by_name(algorithm)
+        if declared.weights.format is Format.NVFP4 and group_size and group_size > 0:
+            declared = replace(declared, weights=replace(declared.weights, block=(1, group_size)))
+        groups = [group for group in (self.config_groups or {}).values() if isinstance(group, ConfigGroup)]
+        is_weights_only = bool(groups) and not any(group.input_activations for group in groups)
+        return replace(declared, inputs=UNROUNDED) if is_weights_only else declared
+
+    def by_module(self) -> dict[str, Declared]:
+        layers = self.quantized_layers or {}
+        return {name: self.declared(layer.quant_algo, layer.group_size) for name, layer in layers.items()}
+
+
+class _ModelOptSettings(Algorithms):
+    quant_algo: str | None = None
+    ignore: list[str] | None = None
+    exclude_modules: list[str] | None = None
+    kv_cache_scheme: Any = None
+    kv_cache_quant_algo: str | None = None
+    weight_scale_encoding: Any = None
+
+
+class _ModelOptLists(ListSyntax):
+    def key_for_new_list(self, config: QuantConfig, path: list[str]) -> str:
+        return "ignore" if path[-1:] == ["quantization_config"] else "exclude_modules"
+
+
+class ModelOpt(Tool):
+    method = "modelopt"
+    layouts = (Nvfp4Weight, Fp8Weight)
+    implied_by = ("quant_algo",)
+    side_files = (_SIDE_FILE,)
+    lists = _ModelOptLists(("ignore", "exclude_modules"), declared_key="quantized_layers", matches_prefixes=True)
+    calibrates_ignored_attention = False
+
+    def find(self, component: Component, stated: SettingsSection) -> SettingsSection | None:
+        content = component.side_configs[_SIDE_FILE]
+        settings = content.get("quantization", content)
+        may_be_ours = self.answers_to(str(stated.settings.get("quant_method") or self.method))
+        if not (isinstance(settings, dict) and settings and may_be_ours):
+            return None
+        files = (*stated.files, _SIDE_FILE) if stated.settings else (_SIDE_FILE,)
+        return SettingsSection(settings | stated.settings, files, key="", tool=self)
+
+    def answers_to(self, method: str) -> bool:
+        return method.startswith("modelopt")
+
+    def read(self, section: SettingsSection, component: Component, patterns: ConfigPatterns) -> QuantConfig:
+        settings = section.parsed(_ModelOptSettings)
+        ignore = settings.ignore or settings.exclude_modules or []
+        default = settings.declared(settings.quant_algo, settings.group_size)
+        # ModelOpt writes `layers.1*` for layer 1 alone, but engines match layers 10 to 19 with it too.
+        # See is_layer_excluded in vLLM 0.35.0's quantization/modelopt.py and in SGLang 1.0.1's modelopt_quant.py.
+        by_name, by_glob = with_children(ignore), patterns.globs(filter(is_glob, ignore))
+        return QuantConfig(
+            self,
+            default,
+            by_module=settings.by_module(),
+            covers_all=default.format_name is not None,
+            ignore_key="ignore" if settings.ignore is not None else "exclude_modules",
+            ignore_list=ignore,
+            ignores=lambda module: by_name(module) or by_glob(module),
+            quantized_cache=bool(settings.kv_cache_scheme or settings.kv_cache_quant_algo),
+            unsupported="compressed block scales are not supported" if settings.weight_scale_encoding else None,
+        )
