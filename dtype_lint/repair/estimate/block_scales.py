@@ -14,7 +14,7 @@ from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
 from dtype_lint.reference.weights.parts import Part
 from dtype_lint.repair.estimate.sources import MOST_ADDED_ERROR, Estimated, Sources, percent, read_as
-from dtype_lint.repair.write.encoding import decode, encode
+from dtype_lint.repair.write.values import decode, encode
 from dtype_lint.results.repairs import EstimateBlockScales, SetValues
 from dtype_lint.storage.store import Reader
 from dtype_lint.util.text import counted

@@ -9,7 +9,7 @@ import numpy as np
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.errors import EditError
 from dtype_lint.numerics.dtypes import DTYPES
-from dtype_lint.repair.write.encoding import WRITABLE_FLOATS, decode, encode
+from dtype_lint.repair.write.values import WRITABLE_FLOATS, decode, encode
 from dtype_lint.results.repairs import AddTensor, MultiplyField
 from dtype_lint.storage.store import Reader
 

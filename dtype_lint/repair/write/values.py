@@ -8,8 +8,7 @@ import numpy as np
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.errors import EditError
 from dtype_lint.numerics.dtypes import DTYPES
-from dtype_lint.numerics.formats import Array
-from dtype_lint.repair.write.encoding import WRITABLE_FLOATS, code_type, decode, encode
+from dtype_lint.numerics.formats import E8M0_VALUES, Array
 from dtype_lint.results.repairs import Invert, Multiply, SetValues, Stripes
 from dtype_lint.util.text import index_text, number
 
@@ -17,6 +16,48 @@ ValueEdit = Multiply | Invert | SetValues
 
 # Few enough for the arithmetic to stay in the processor's cache.
 BLOCK_VALUES = 1 << 16
+# The floats that take whole bytes, with their names in numpy and ml_dtypes. Narrower ones share a byte, in an order
+# that safetensors does not define.
+WRITABLE_FLOATS = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+
+
+def encode(values: Array, dtype: str) -> Array:
+    """The bits of the nearest values, with ties to even. Past the range they are Inf, or NaN where there is no Inf."""
+    import ml_dtypes  # noqa: F401  It gives numpy the names above. Most checks write nothing, and need not wait for it.
+
+    # ml_dtypes 0.5 converts by way of float32, which would round twice, so it is given only values that are exact.
+    with np.errstate(invalid="ignore", over="ignore"):
+        if format := DTYPES[dtype].format:
+            values = format.round(values)
+        elif dtype == "F8_E8M0":
+            values = _nearest_powers_of_two(values)
+        return values.astype(WRITABLE_FLOATS[dtype]).view(_code_type(dtype))
+
+
+def decode(codes: Array, dtype: str) -> Array:
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN sets this flag
+        return DTYPES[dtype].decode(codes.view(np.uint8)).astype(np.float64)
+
+
+def _nearest_powers_of_two(values: Array) -> Array:
+    # E8M0 has no zero, so its smallest value is the nearest to any positive value below that.
+    fraction, exponent = np.frexp(np.maximum(values, E8M0_VALUES[0]))
+    return np.where(np.isfinite(values) & (values > 0), np.ldexp(1.0, exponent - (fraction < 0.75)), np.nan)
+
+
+def _code_type(dtype: str) -> str:
+    """The numpy type of an unsigned integer that holds one value's bits."""
+    return f"<u{DTYPES[dtype].bits // 8}"
 
 
 class ValueEditor:
@@ -42,8 +83,8 @@ class ValueEditor:
 
     def apply(self, raw: Array, offset: int) -> Array:
         """The new bytes for `raw`, which starts `offset` bytes into the tensor."""
-        codes = raw.view(code_type(self._read_as))
-        edited = np.empty(codes.size, code_type(self._write_as))
+        codes = raw.view(_code_type(self._read_as))
+        edited = np.empty(codes.size, _code_type(self._write_as))
         # A large tensor holds each code many times, so it is quicker to work out each code's result only once.
         table_size = 1 << (DTYPES[self._read_as].bits + len(self._stripes))
         is_large = table_size <= min(self._tensor.size, 16 * BLOCK_VALUES)
