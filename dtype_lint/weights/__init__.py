@@ -1,1 +1,1 @@
-"""Which stored tensors form a weight, and how to decode its rows."""
+"""Which stored tensors form a weight, how to decode its rows, and what the config says of it."""

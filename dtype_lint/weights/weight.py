@@ -268,7 +268,8 @@ class Weight:
         is_partial = self.rows_are_contiguous and stop - start < rows
         block_scales = (scale.tensor for scale in self.scales if scale.role in ("weight", "offset"))
         by_rows = (self.tensor, *block_scales) if is_partial else ()
-        for tensor in self.parts if self.skip_reason is None else [scale.tensor for scale in self.scales]:
+        tensors = self.parts if self.skip_reason is None else [scale.tensor for scale in self.scales]
+        for tensor in tensors:
             if tensor in by_rows and (tensor == self.tensor or tensor.nbytes > _SMALL_BYTES):
                 ends = tensor.nbytes * start // rows, ceil_div(tensor.nbytes * stop, rows)
                 yield Span(tensor.file, tensor.begin + ends[0], tensor.begin + ends[1])

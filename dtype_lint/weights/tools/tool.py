@@ -49,7 +49,7 @@ class Tool:
 
     # Its `quant_method`, in lower case and with hyphens. Reports and rule files use this name.
     method: str | None = None
-    # The layouts that it writes.
+    # The layouts that it writes. Listing a new layout here is what registers it.
     layouts: tuple[LayoutClass, ...] = ()
 
     # Its config.
