@@ -172,6 +172,7 @@ def test_a_card_remembers_the_base_and_notices_a_change_in_it(small, tmp_path):
         ({"r": 0}, LLAMA, r"adapter_config.json: .*\$.r"),
         ({"rank_pattern": {"(": 2}}, LLAMA, "adapter_config.json: .* cannot be used as a regular expression"),
         ({"target_modules": "("}, LLAMA, r"adapter_config.json: '\(' cannot be used as a regular expression"),
+        ({"target_modules": "a{999999999}"}, LLAMA, "adapter_config.json: .* repeat counts are too large"),
         ({}, "./no/such/folder", "the base cannot be read"),
         ({}, None, "is an adapter itself"),
     ],
