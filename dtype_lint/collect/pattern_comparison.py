@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.sketch import Sketches, difference
 
@@ -60,7 +60,7 @@ def _bounds_at_modules(evaluation: Evaluation) -> dict[tuple[str, str], float]:
     for node, value in evaluation.values():
         is_bounded = value.peak is not None and value.statistics is None
         peaks[node] = float(value.peak.max()) if value.peak is not None and is_bounded else np.inf
-        if isinstance(node.step, steps.Affine | steps.Norm) and not node.is_anonymous:
+        if isinstance(node.op, ops.Affine | ops.Norm) and node.op.has_weight:
             for side, peak in (("input", peaks.get(node.inputs[0], np.inf)), ("output", peaks[node])):
                 bounds[node.module, side] = max(peak, bounds.get((node.module, side), 0))
     return {key: bound for key, bound in bounds.items() if bound < np.inf}

@@ -36,7 +36,7 @@ class ModelRunner:
         plans = (
             RunPlan.of(instance, has_language_head=has_head, judges_text=self.judges_text)
             for instance in self._exact
-            if not instance.obstacle
+            if instance.trust.can_run
         )
         self._plans = [plan for plan in plans if plan]
         self._samples: Samples | None = None
@@ -75,9 +75,9 @@ class ModelRunner:
         if self._plans:
             return None
         # The largest stack is the model itself, and any other is a tower or a draft layer.
-        blocked = (instance for instance in self._exact if instance.obstacle)
+        blocked = (instance for instance in self._exact if instance.trust.obstacle)
         if main := max(blocked, key=lambda instance: len(instance.nodes), default=None):
-            return f"the {main.pattern.id} pattern cannot run it: {main.obstacle}"
+            return f"the {main.pattern.id} pattern cannot run it: {main.trust.obstacle}"
         return "no pattern describes a forward pass of this model on text"
 
     @property

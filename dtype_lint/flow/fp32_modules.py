@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.util.globs import ModuleGlobs
 
 
@@ -19,14 +19,14 @@ def stay_in_fp32(keep: ModuleGlobs, instance: Instance, fits: Callable[[Node], b
     for node in reversed(instance.nodes) if keep else ():
         takers = consumers[node]
         taken = all(map(takes_in_fp32, takers)) if takers else keep.match(_receiver(node))
-        if keep.match(node.module) and (taken or (isinstance(node.step, steps.Affine) and node.step.final)):
+        if keep.match(node.module) and (taken or (isinstance(node.op, ops.Affine) and node.op.final)):
             staying.add(node)
     return staying
 
 
 def holders(node: Node, consumers: dict[Node | None, list[Node]]) -> list[str]:
     """The modules to keep in fp32 so that this node's value stays there."""
-    if isinstance(node.step, steps.Affine) and node.step.final:
+    if isinstance(node.op, ops.Affine) and node.op.final:
         return [node.module]
     if not consumers[node]:
         return [node.module, _receiver(node)]

@@ -6,11 +6,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.draft_ends import draft_ends
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.ops.base import Absorbs, Undoes
+from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.scaling import Group, Scaling
-from dtype_lint.flow.shapes import linear_shape, part_sizes
 from dtype_lint.flow.towers import tower_outputs
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.repairs import Stripes
@@ -35,7 +36,7 @@ class Rescale:
         self.towers: dict[Node, list[Weight]] = {}
         # A tied head is divided along with its embedding, so its input is multiplied: that group, and the embedding's.
         self.tied: dict[Group, Group] = {}
-        embeddings = [node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)]
+        embeddings = [node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)]
         for node in embeddings:
             found = tower_outputs(instance, node)
             if isinstance(found, str):
@@ -52,7 +53,7 @@ class Rescale:
 
     def unused_tied_head_divisor(self) -> float:
         """How many times smaller the logits of a tied head become, in a model that is taken to be used without it."""
-        embedding = next((node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)), None)
+        embedding = next((node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)), None)
         unused = (node for node in self.instance.nodes if node not in self.scaling)
         is_affected = embedding and any(_is_tied_head(self.instance, node, embedding) for node in unused)
         return self.of(embedding) if is_affected else 1.0
@@ -76,33 +77,34 @@ class Rescale:
 
     def factors(self) -> dict[Weight, list[Factor]]:
         """Each list covers the whole of its weight."""
-        factors = {weight: each for node in self.scaling.nodes for weight, each in self._factors(node).items()}
+        factors: dict[Weight, list[Factor]] = {}
+        for node in self.scaling.nodes:
+            factors |= self._factors(node)
         return factors | self._draft_factors()
 
     def _draft_factors(self) -> dict[Weight, list[Factor]]:
         """A draft layer uses the model's embedding and head, or copies of them, and has a final norm of its own."""
         draft = draft_ends(self.instance)
         factors: dict[Weight, list[Factor]] = {}
-        if embedding := next((node for node in self.scaling.nodes if isinstance(node.step, steps.Embedding)), None):
+        if embedding := next((node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)), None):
             factors |= {weight: [Factor(1 / self.of(embedding))] for weight in draft.embeddings}
         for source in (source for head in self.heads if (source := head.inputs[0])):
-            offset = source.step.gain_offset if isinstance(source.step, steps.Norm) else 0
+            offset = source.op.gain_offset if isinstance(source.op, ops.Norm) else 0
             factors |= {weight: [Factor(1 / self.of(source), offset=offset)] for weight in draft.final_norms}
             factors |= {weight: [Factor(self.of(source))] for weight in draft.heads}
         return factors
 
     def _factors(self, node: Node) -> dict[Weight, list[Factor]]:
-        step, own = node.step, 1 / self.of(node)
-        if isinstance(step, steps.Embedding):
-            return {weight: [Factor(own)] for weight in (*node.weights, *self.towers.get(node, ()))}
-        if isinstance(step, steps.Norm) and not node.is_anonymous:
-            gains = {weight: [Factor(own, offset=step.gain_offset)] for weight in node.weights}
-            return gains | {bias: [Factor(own)] for bias in node.companions}
-        if not isinstance(step, steps.Affine):
-            return {}
-        undo = self.of(node.inputs[0])
-        matrices = {weight: self._by_output(node, output_axis(node, weight), undo) for weight in node.weights}
-        return matrices | {bias: self._by_output(node, len(bias.shape) - 1, 1) for bias in node.companions}
+        match node.op.scaling(node):
+            case Absorbs(offset) if node.op.has_weight:
+                factor = 1 / self.of(node)
+                gains = {weight: [Factor(factor, offset=offset)] for weight in node.weights}
+                return gains | {weight: [Factor(factor)] for weight in (*node.biases, *self.towers.get(node, ()))}
+            case Undoes():
+                undo = self.of(node.inputs[0])
+                matrices = {weight: self._by_output(node, output_axis(node, weight), undo) for weight in node.weights}
+                return matrices | {bias: self._by_output(node, len(bias.shape) - 1, 1) for bias in node.biases}
+        return {}
 
     def _by_output(self, node: Node, axis: int, times: float) -> list[Factor]:
         parts = self.parts(node, axis) if node in self.scaling.fused else {node: None}
@@ -112,8 +114,8 @@ class Rescale:
     def parts(self, node: Node, axis: int) -> dict[Node, Stripes | None]:
         parts, shape = self.scaling.fused[node], linear_shape(node.weights[0], node.transposed)
         assert shape is not None
-        assert isinstance(parts[0].step, steps.Split)
-        sizes = part_sizes(parts[0].step, shape[0], self.instance.settings) or []
+        assert isinstance(parts[0].op, ops.Split)
+        sizes = parts[0].op.part_sizes(shape[0]) or []
         return {
             part: Stripes(axis, sum(sizes), sum(sizes[: part.part]), sum(sizes[: part.part + 1])) if sizes else None
             for part in parts
@@ -125,18 +127,18 @@ def _used_nodes(instance: Instance) -> list[Node]:
     left_out: set[Node | None] = set()
     if not has_language_head(instance.model.component):
         for node in instance.nodes:
-            is_head = isinstance(node.step, steps.Affine) and node.step.tied_to
+            is_head = isinstance(node.op, ops.Affine) and node.op.tied_to
             if is_head or not left_out.isdisjoint(node.inputs):
                 left_out.add(node)
     return [node for node in instance.nodes if node not in left_out]
 
 
 def _is_language_head(node: Node) -> bool:
-    return isinstance(node.step, steps.Affine) and bool(node.step.tied_to or node.step.predicts)
+    return isinstance(node.op, ops.Affine) and bool(node.op.tied_to or node.op.predicts)
 
 
 def _is_tied_head(instance: Instance, node: Node, embedding: Node) -> bool:
-    if not (isinstance(node.step, steps.Affine) and node.step.tied_to):
+    if not (isinstance(node.op, ops.Affine) and node.op.tied_to):
         return False
     return is_tied(instance.model.component) is not False or not set(node.weights).isdisjoint(embedding.weights)
 

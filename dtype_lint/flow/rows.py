@@ -10,6 +10,10 @@ import numpy as np
 from dtype_lint.numerics.formats import Array
 
 
+class CannotRun(Exception):
+    """The checkpoint or its config does not allow the run to go on. The message says why."""
+
+
 class DoesNotFit(Exception):
     """A step cannot be done with the shapes or settings that it has. `Forward` adds which step it is."""
 
@@ -50,7 +54,7 @@ class Tokens:
     @cached_property
     def ids(self) -> Array:
         start = self.decoder_start
-        return np.concatenate([each.ids if start is None else (start, *each.ids[:-1]) for each in self.samples])
+        return np.concatenate([sample.ids if start is None else (start, *sample.ids[:-1]) for sample in self.samples])
 
     @cached_property
     def positions(self) -> Array:
@@ -78,11 +82,14 @@ class Rows:
     values: Array
     tokens: Tokens
     routing: Routing | None = None
-    # For logits: the number of rows that are tokens' own. Two more hold the highest and lowest of all the others.
-    kept: int | None = None
+    # All the logits of a long input would not fit in memory, so only those of this many tokens are kept.
+    # Two further rows hold each channel's highest and lowest logit over the remaining tokens.
+    whole_rows: int | None = None
+    # For the output of attention: each token's largest score in each head, before it is scaled.
+    scores: Array | None = None
 
     def holding(self, values: Array) -> "Rows":
-        return replace(self, values=values.astype(np.float32, copy=False))
+        return replace(self, values=values.astype(np.float32, copy=False), scores=None)
 
     @property
     def width(self) -> int:

@@ -2,16 +2,15 @@
 
 A sum, for example, can only be divided together with its terms, so these form one group. A group starts at steps
 whose weights can do the dividing, and ends at norms, which ignore it, or at linear layers, whose weights can undo it.
+Each op says which of these it is, in `Op.scaling`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
-
-# f(x / k) = f(x) / k
-_PROPORTIONAL = ("relu", "leaky_relu", "linear")
+from dtype_lint.flow.ops.base import Absorbs, Blocks, Passes, Undoes
 
 
 @dataclass(eq=False)
@@ -28,12 +27,12 @@ class Scaling:
         # The linear layers whose output is split, each with its parts. The parts then belong to different groups.
         self.fused: dict[Node, list[Node]] = {}
         self._groups = {node: Group([node]) for node in nodes}
-        self._table_users: dict[str, Node] = {}
+        self._first_users: dict[str, Node] = {}
         consumers = instance.consumers()
         for node in nodes:
             takers = [taker for taker in consumers[node] if taker in self._groups]
-            is_split = takers and all(isinstance(taker.step, steps.Split) for taker in takers)
-            if is_split and isinstance(node.step, steps.Affine) and has_separate_rows(node):
+            is_split = takers and all(isinstance(taker.op, ops.Split) for taker in takers)
+            if is_split and isinstance(node.op, ops.Affine) and has_separate_rows(node):
                 self.fused[node] = takers
             self._connect(node)
             if not takers:
@@ -53,42 +52,21 @@ class Scaling:
             group.fixed_by = group.fixed_by or reason
 
     def _connect(self, node: Node) -> None:
-        step, inputs = node.step, node.inputs
         if node.missing:
-            self._keep([node, *inputs], f"a weight of {node.label} is absent or cannot be decoded")
+            self._keep([node, *node.inputs], f"a weight of {node.label} is absent or cannot be decoded")
             return
-        match step:
-            case steps.Affine():
-                pass
-            case steps.RmsNorm() | steps.LayerNorm():
-                if node.is_anonymous:
-                    self.fix(node, f"{node.label} is a norm with no gain to divide")
-            case steps.Embedding():
-                for table in node.weights:
-                    self._join(node, [self._table_users.setdefault(table.key, node)])
-            case steps.Split() if inputs[0] in self.fused:
-                pass
-            case steps.Add() | steps.Scale() | steps.Rope() | steps.Either() | steps.Split() | steps.Join():
-                self._join(node, inputs)
-            case steps.Activation() if _is_proportional(step):
-                self._join(node, inputs)
-            case steps.Mix():
-                self._join(node, inputs[:1])
-            case steps.Route():
-                self._join(node, inputs[:1])
-                self.fix(inputs[1], f"dividing it would change the weights of the experts in {node.module}")
-            case steps.Attention():
-                values = len(step.attention) - 1
-                self._join(node, [inputs[values]])
-                self._keep(inputs[:values], f"dividing it would change the attention scores of {node.module}")
-            case steps.Multiply():
-                # Dividing one factor is enough, and a gate's activation function cannot be that one.
-                *gates, factor = sorted(inputs, key=lambda each: not (each and isinstance(each.step, steps.Activation)))
-                self._join(node, [factor])
-                self._keep(gates, f"it is the gate of {node.label}")
-            case _:
-                name = step.activation if isinstance(step, steps.Activation) else node.operation
-                self._keep([node, *inputs], f"the result of {name} in {node.module} depends on the size of its input")
+        match node.op.scaling(node):
+            case Passes() as rule if node.inputs[0] not in self.fused:
+                self._join(node, rule.inputs)
+                self._keep(rule.fixed, rule.reason)
+            case Absorbs() if not node.op.has_weight:
+                self.fix(node, f"{node.label} is a {node.operation} with no gain to divide")
+            case Absorbs():
+                # An encoder and a decoder that share one table are divided together.
+                self._join(node, [self._first_users.setdefault(weight.key, node) for weight in node.weights])
+            case Blocks(name):
+                reason = f"the result of {name} in {node.module} depends on the size of its input"
+                self._keep([node, *node.inputs], reason)
 
     def _keep(self, nodes: Sequence[Node | None], reason: str) -> None:
         for node in nodes:
@@ -106,9 +84,18 @@ class Scaling:
                 self._groups |= dict.fromkeys(small.nodes, large)
 
 
-def _is_proportional(step: steps.Activation) -> bool:
-    return step.activation in _PROPORTIONAL and (step.low, step.high, step.cap) == (None,) * 3 and not step.plus
+def channel_source(node: Node | None) -> Node | None:
+    """The norm or linear layer that can put a factor of its own on each channel of this value."""
+    while node is not None and node.inputs:
+        match node.op.scaling(node):
+            case Absorbs() | Undoes():
+                return node
+            case Passes(by_channel=True) as rule:
+                node = rule.inputs[0]
+            case _:
+                break
+    return None
 
 
 def _feeds_only_norms(node: Node, takers: Sequence[Node]) -> bool:
-    return isinstance(node.step, steps.Affine) and all(isinstance(taker.step, steps.Norm) for taker in takers)
+    return isinstance(node.op, ops.Affine) and all(isinstance(taker.op, ops.Norm) for taker in takers)

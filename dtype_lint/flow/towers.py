@@ -2,16 +2,16 @@
 
 from fnmatch import fnmatchcase
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.weights.weight import Weight
 
 
 def tower_outputs(instance: Instance, embedding: Node) -> list[Weight] | str:
     """Empty for a model of text alone. A string says why they cannot be found."""
-    assert isinstance(embedding.step, steps.Embedding)
-    if instance.settings.stated(*embedding.step.replaced_if) is None:
+    assert isinstance(embedding.op, ops.Embedding)
+    if instance.settings.stated(*embedding.op.replaced_if) is None:
         return []
     model = instance.model
     kind = model.component.config.get("model_type")

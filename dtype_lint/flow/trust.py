@@ -1,10 +1,82 @@
-"""Whether a config asks for the code that a pattern describes, or for a repo's own."""
+"""How far the match of a pattern can be trusted: to say which tensors belong, to be run, and to prove."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from dtype_lint.checkpoint.model import Component
+from dtype_lint.flow.graph import Instance, Trust
+from dtype_lint.flow.shapes import fit_shapes
 from dtype_lint.knowledge.names import names
+from dtype_lint.weights.misfit import Misfit
+from dtype_lint.weights.resolve import Model
+
+
+def assess(instance: Instance, *, is_configured: bool) -> tuple[Trust, list[Misfit]]:
+    """The trust, and the misfits that can be blamed on the checkpoint. Of several reasons, the first is given."""
+    pattern, component = instance.pattern, instance.model.component
+    misfits, wrong_shape = fit_shapes(instance)
+    wrong_family = _wrong_family(instance) if is_configured else "the config describes another stack of layers"
+    other_arithmetic = (
+        wrong_family or instance.settings.unknown_arithmetic() or unusual_storage(component) or _raised_gains(instance)
+    )
+    unresolved = next(iter(instance.unresolved), None)
+    code = own_code(component) if pattern.stock_code_only else None
+    # Engines run some families with their own code, whatever the repo brings.
+    code_in_use = code if set(component.model_types()).isdisjoint(names().published_with_code) else None
+    trust = Trust(
+        doubt=other_arithmetic or unresolved or code,
+        obstacle=(
+            other_arithmetic or _lack(instance) or unresolved or wrong_shape or _stray_weight(instance) or code_in_use
+        ),
+    )
+    if wrong_family or unresolved or not (pattern.exact and component.complete) or _has_foreign_names(instance.model):
+        return trust, []
+    # Other arithmetic may need other shapes, but it still needs the tensors.
+    return trust, [misfit for misfit in misfits if not other_arithmetic or misfit.stored_shape is None]
+
+
+def _wrong_family(instance: Instance) -> str | None:
+    pattern, component = instance.pattern, instance.model.component
+    if pattern.model_types and not component.model_types():
+        return "no config.json names the model_type"
+    if not pattern.stock_code_only:
+        return None
+    return unknown_class(component, pattern.model_types) or _unknown_wrapper(component, pattern.model_types)
+
+
+def _raised_gains(instance: Instance) -> str | None:
+    conventions = instance.model.conventions
+    if not any(map(conventions.has_raised_gain, instance.weights)):
+        return None
+    return f"{conventions.converter} stores its norms' gains with 1 added, which only --probe allows for"
+
+
+def _lack(instance: Instance) -> str | None:
+    node = next((node for node in instance.nodes if node.missing), None)
+    if node is None:
+        return None
+    return f"there is no {node.absent[0]}" if node.absent else f"{node.label} cannot be decoded, or was left out"
+
+
+def _has_foreign_names(model: Model) -> bool:
+    """A tool whose layout is not known may name a weight as it likes, so a name's absence shows nothing."""
+    is_unknown = any(
+        weight.skip_reason and not weight.faults and weight.scheme and not weight.scheme.is_known for weight in model.weights
+    )
+    return bool(model.conventions.converter or is_unknown or model.quantization.unsupported)
+
+
+def _stray_weight(instance: Instance) -> str | None:
+    """A weight inside a layer that no step takes, such as an adapter or a smoothing factor, changes its result."""
+    if not instance.pattern.exact:
+        return None
+    used, layers = instance.weights, {node.layer for node in instance.nodes if node.layer}
+    others = [weight for weight in instance.model.weights if weight not in used and weight.place.layer_name in layers]
+    others = [weight for weight in others if weight.is_computed_with]
+    # Layers that share another's K and V may still store projections of their own.
+    known = {weight.place.kind for weight in used} if others else set()
+    stray = next((weight for weight in others if weight.place.kind not in known), None)
+    return f"it has no step for {stray.name}" if stray else None
 
 
 def _letters(name: str) -> str:
@@ -22,7 +94,7 @@ def unknown_class(component: Component, model_types: Sequence[str]) -> str | Non
     return other and f"the config's architectures names {other}, which is not one of the family's usual classes"
 
 
-def unknown_wrapper(component: Component, model_types: Sequence[str]) -> str | None:
+def _unknown_wrapper(component: Component, model_types: Sequence[str]) -> str | None:
     """A model around the pattern's own may change what that computes, unless it is known to only feed it images."""
     outer = component.config.get("model_type")
     if outer in (None, *model_types, *names().wrappers):
@@ -60,7 +132,10 @@ def unusual_storage(component: Component) -> str | None:
 
 def _values_under(key: str, data: object) -> Iterator[str]:
     pending = [data]
-    for each in pending:
-        if isinstance(each, dict) and key in each:
-            yield str(each[key])
-        pending.extend(each.values() if isinstance(each, dict) else each if isinstance(each, list) else ())
+    for value in pending:
+        if isinstance(value, dict):
+            if key in value:
+                yield str(value[key])
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.judge.files.whole.experts import gaps_without_config
 from dtype_lint.judge.overflow.sites import BoundedSite
@@ -106,7 +106,7 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
     ran: set[Node | None] = {None}
     short_of_experts: set[Node | None] = set()
     for node in instance.nodes:
-        weights = [] if node.is_anonymous else node.weights
+        weights = node.weights if node.op.has_weight else []
         if weights:
             has_run = any(weight in probe.used or weight in probe.inert for weight in weights)
         else:
@@ -114,7 +114,7 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
         # A draft layer shares the model's head, which is not thereby run on the draft layer's values.
         if has_run and (not node.inputs or not ran.isdisjoint(node.inputs)):
             ran.add(node)
-        follows_experts = not (isinstance(node.step, steps.Mix) or short_of_experts.isdisjoint(node.inputs))
+        follows_experts = not (isinstance(node.op, ops.Mix) or short_of_experts.isdisjoint(node.inputs))
         if follows_experts or (any(weight.place.is_routed for weight in weights) and not wholly_used >= set(weights)):
             short_of_experts.add(node)
     return {node for node in ran - short_of_experts if node}
@@ -123,9 +123,9 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
 def _runtime_sites(facts: Facts, instance: Instance, reached: set[Node]) -> Iterator[tuple[SiteId, SiteEntry]]:
     """The further sites that --attention eager and --norms fp16 add. No bound is known for them."""
     for node in instance.nodes:
-        if facts.deployment.eager_attention and isinstance(node.step, steps.Attention):
+        if facts.deployment.eager_attention and isinstance(node.op, ops.Attention):
             value, reason = "attention scores", "eager attention holds its scores in fp16"
-        elif facts.deployment.fp16_norms and isinstance(node.step, steps.RmsNorm | steps.LayerNorm):
+        elif facts.deployment.fp16_norms and isinstance(node.op, ops.Norm):
             value, reason = "squared input", "the norm squares its input in fp16"
         else:
             continue

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.trust import needs_own_code, unusual_storage
 from dtype_lint.judge.files.single_files import recognised
 from dtype_lint.knowledge.anatomy import anatomy
@@ -149,8 +149,8 @@ def _unaccounted_for(facts: Facts, model: Model) -> str | None:
 def _doubt(facts: Facts, instance: Instance) -> str | None:
     absent = next((f"there is no {name}" for node in instance.nodes for name in node.absent), None)
     # Some families are published with their own code and are run all the same, which leaves no obstacle.
-    doubt = _size_not_stated(instance) if instance.pattern.exact else instance.doubt
-    return instance.obstacle or absent or doubt or _foreign_prefix(facts, instance) or facts.miswiring(instance)
+    doubt = _size_not_stated(instance) if instance.pattern.exact else instance.trust.doubt
+    return instance.trust.obstacle or absent or doubt or _foreign_prefix(facts, instance) or facts.miswiring(instance)
 
 
 def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
@@ -172,11 +172,11 @@ def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
 
 def _size_not_stated(instance: Instance) -> str | None:
     """A loader then takes its own default, which the pattern does not know."""
-    for step, _ in steps.walk(instance.pattern.flow, branches=True):
-        if isinstance(step, steps.EachLayer) and step.count and instance.settings.stated(*step.count) is None:
-            return f"the config does not give {step.count[0]}"
+    for loop in instance.pattern.layer_loops():
+        if (count := loop.formulas.get("count")) and instance.settings.layer_count(loop) is None:
+            return f"the config does not give {next(iter((*count.stated_keys, *count.names)), count.text)}"
     for node in instance.nodes:
-        if isinstance(node.step, steps.Affine) and "outputs" in node.step.formulas and not node.step.outputs:
+        if isinstance(node.op, ops.Affine) and "outputs" in node.op.formulas and not node.op.outputs:
             return f"the config does not give the size of {node.module}"
     return None
 
@@ -256,7 +256,7 @@ def may_predict_text(facts: Facts, model: Model) -> bool:
     if classes := component.config.get("architectures"):
         return re.search(names().language_model_classes, str(classes)) is not None
     nodes = (node for instance in facts.instances if instance.model is model for node in instance.nodes)
-    has_head = any(isinstance(node.step, steps.Affine) and node.step.predicts and node.weights for node in nodes)
+    has_head = any(isinstance(node.op, ops.Affine) and node.op.predicts and node.weights for node in nodes)
     return has_head or (bool(ends_of(model).heads) and _is_a_model(facts, model))
 
 

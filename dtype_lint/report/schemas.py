@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from dtype_lint.flow.pattern.parse import formula_options
+from dtype_lint.flow.pattern.blocks import USE
+from dtype_lint.flow.pattern.parse import STEPS, formula_options
 from dtype_lint.flow.pattern.schema import Pattern
-from dtype_lint.flow.pattern.steps import STEPS
 from dtype_lint.results.findings import Run
 from dtype_lint.rulebook.schema import Advisory, Tuning
 
@@ -20,11 +20,18 @@ def report_schema() -> dict[str, Any]:
 def rules_schema() -> dict[str, Any]:
     kinds = (Pattern, Advisory, Tuning)
     references, definitions = msgspec.json.schema_components([*kinds, *STEPS.values()])
-    definitions["Step"] = {"anyOf": list(references[len(kinds) :])}
+    use = {
+        "description": "The steps of a block. The other keys are its arguments.",
+        "type": "object",
+        "required": [USE],
+    }
+    definitions["Step"] = {"anyOf": [*references[len(kinds) :], use]}
     definitions["Rule"] = {"anyOf": list(references[: len(kinds)])}
-    for definition in definitions.values():
-        for key in {"flow", "else"} & definition.get("properties", {}).keys():
-            definition["properties"][key]["items"] = {"$ref": "#/$defs/Step"}
+    # A block's steps are left out, because an argument can stand in any place there.
+    for name in (Pattern.__name__, *(kind.__name__ for kind in STEPS.values())):
+        properties = definitions[name]["properties"]
+        for key in {"flow", "else"} & properties.keys():
+            properties[key]["items"] = {"$ref": "#/$defs/Step"}
     for kind in STEPS.values():
         properties = definitions[kind.__name__]["properties"]
         del properties["formulas"]

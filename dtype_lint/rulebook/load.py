@@ -10,10 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from dtype_lint.errors import RuleError, UsageError
-from dtype_lint.flow.pattern.formula import is_formula, parse_formula
-from dtype_lint.flow.pattern.parse import check_template, parse_flow
+from dtype_lint.flow.pattern.parse import parse_pattern
 from dtype_lint.flow.pattern.schema import Pattern
-from dtype_lint.flow.pattern.steps import walk
 from dtype_lint.knowledge.hardware import find_gpu, hardware
 from dtype_lint.knowledge.safe_yaml import load_documents
 from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED, shipped_data
@@ -39,7 +37,7 @@ def _shipped_rule(path: Path) -> Any:
 def _may_describe(path: Path, model_types: Collection[str]) -> bool:
     """A quick look at a shipped pattern's text, because parsing all of them would double the start-up time."""
     text = path.read_text(encoding="utf-8")
-    if "\nmodel_types:" not in text:
+    if "\nmodel_types:" not in text and "\nfamilies:" not in text:
         return True
     return any(name in text for name in model_types) if model_types else "\nwithout_config:" in text
 
@@ -148,20 +146,7 @@ def _tuned(tuning: Tuning, book: Rulebook) -> Check:
 
 
 def _pattern(document: Any) -> Pattern:
-    pattern = convert(document, Pattern)
-    pattern.flow = parse_flow(pattern.flow, "flow", set())
-    for key, table in (("defaults", pattern.defaults), ("settings", pattern.settings)):
-        table.update(
-            {name: parse_formula(value, f"{key}.{name}") for name, value in table.items() if is_formula(value)}
-        )
-    pattern.unsupported_if = [parse_formula(str(text), "unsupported_if") for text in pattern.unsupported_if]
-    if pattern.longest_input is not None:
-        pattern.longest_input = parse_formula(str(pattern.longest_input), "longest_input")
-    for key, templates in (("match", pattern.match), ("unless", pattern.unless)):
-        for template in templates:
-            check_template(template, key, {"prefix", "n", "expert"})
-    if not pattern.match and not any(step.tensor_names() for step, _ in walk(pattern.flow)):
-        raise Invalid("flow", "no step names a tensor, so the pattern can never match")
+    pattern = parse_pattern(document)
     _check_versions(pattern.fixed_in, "fixed_in")
     return pattern
 

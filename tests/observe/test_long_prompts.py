@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.observe.run import attention
+from dtype_lint.flow.ops import attention
 from dtype_lint.scan import product
 from tests.support import small_language_model as small
 from tests.support.checkpoints import noise

@@ -7,8 +7,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import dtype_lint
-from dtype_lint.observe.run.forward import Forward
-from dtype_lint.observe.run.result import CannotRun
+from dtype_lint.flow.forward import Forward
+from dtype_lint.flow.rows import CannotRun
 from tests.support import small_language_model as small
 from tests.support.faults import READ, count_calls, fail_at, fail_reading
 from tests.support.running import cli

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import dtype_lint
-from dtype_lint.observe.run.forward import Forward
-from dtype_lint.observe.run.result import CannotRun
+from dtype_lint.flow.forward import Forward
+from dtype_lint.flow.rows import CannotRun
 from tests.support import small_language_model as small
 from tests.support.checkpoints import FIXTURES, QUANTIZED, noise, save
 from tests.support.running import cli, only, serious, verdict_but_for_text
@@ -101,12 +101,12 @@ def test_a_checkpoint_that_cannot_run_where_its_reference_can_is_told_apart(sour
 
 def test_a_failure_in_the_middle_of_the_checkpoints_run_is_an_error(source, tmp_path, monkeypatch):
     def refuse_the_export(forward, *arguments):
-        if forward._instance.model.component.location.endswith("out"):
+        if forward.instance.model.component.location.endswith("out"):
             raise CannotRun("injected")
         return look_up(forward, *arguments)
 
-    look_up = Forward._look_up
-    monkeypatch.setattr(Forward, "_look_up", refuse_the_export)
+    look_up = Forward.table_rows
+    monkeypatch.setattr(Forward, "table_rows", refuse_the_export)
     report = dtype_lint.check(small.write(tmp_path / "out", small.tensors()), reference=source)
     assert [(finding.outcome, finding.severity) for finding in serious(report)] == [("fails-to-run", "error")]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtype_lint.flow.bounds.images import aimed_patches, input_range, ordinary_patches, run_patches
-from dtype_lint.flow.bounds.value import Norm, Pixels
+from dtype_lint.flow.bounds.value import Normalized, Pixels
 from dtype_lint.numerics.formats import Array
 from dtype_lint.scan.measure import Measure
 from dtype_lint.weights.tile import Tile
@@ -71,7 +71,9 @@ class _OfRows(Measure):
 class RowLengths(_OfRows):
     """Each row's length after a norm's gain. After a norm that centres or has a bias, all of `Lengths`."""
 
-    def __init__(self, weights: Sequence[Weight], shape: tuple[int, int], transposed: bool, norm: Norm | None) -> None:
+    def __init__(
+        self, weights: Sequence[Weight], shape: tuple[int, int], transposed: bool, norm: Normalized | None
+    ) -> None:
         self._shifted = norm is not None and (norm.centred or norm.offset is not None)
         super().__init__(weights, len(Lengths._fields) if self._shifted else 1, shape, transposed)
         self.decodes = self._shifted or transposed
@@ -151,9 +153,7 @@ class ColumnPeaks(Measure):
         total[:] = np.where((other[0] > total[0]) | np.isnan(other[0]), other, total)
 
 
-class Contents(Measure):
-    """The values of a vector, such as a bias."""
-
+class BiasValues(Measure):
     def __init__(self, weights: Sequence[Weight]) -> None:
         super().__init__(weights, 1, weights[0].shape[-1])
         self.folded |= len(weights[0].shape) > 1

@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.weights.tile import Gain
+
+# The most values of a tensor that is read whole, before the scan.
+MAX_VECTOR = 1 << 20
 
 
 @dataclass(frozen=True)
-class Norm:
+class Normalized:
     """The value is gain * x + offset, for some x of length sqrt(n), and of mean zero if centred."""
 
     gain: Array
@@ -39,7 +42,7 @@ class Pixels:
     # A wider range that holds for sure, where the processor's settings are not known.
     outer: float | None = None
     colour_innermost: bool = True
-    norm: Norm | None = None
+    norm: Normalized | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Value:
     attained: Array | None = None
     # A bound on the vector's length, where one tighter than that of `peak` is known.
     length: float | None = None
-    norm: Norm | None = None
+    norm: Normalized | None = None
     pixels: Pixels | None = None
     witnesses: Witnesses | None = None
     # For an embedding, the row that holds each channel's peak.
@@ -69,6 +72,8 @@ class Value:
 
 
 UNKNOWN = Value()
+# Sums chain through every layer, so each makes room for its own rounding.
+SUM_ROUNDING = 1 + 2.0**-FP16.mantissa_bits
 
 
 def unbounded(width: int) -> Value:

@@ -11,7 +11,7 @@ from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import Invalid
 
 MARK = "="
-_MAX_LENGTH = 1000
+MAX_LENGTH = 1000
 
 
 def _get(mapping: Any, key: str, default: Any = None) -> Any:
@@ -28,6 +28,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": math.sqrt,
     "log": math.log,
 }
+# stated("a", "b") is the first of these keys that the config itself sets, whatever the defaults and settings say.
+_STATED = "stated"
+_FUNCTION_NAMES = (*FUNCTIONS, _STATED)
 _ALLOWED = (
     *(ast.Constant, ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Call, ast.IfExp, ast.Load),
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.Compare, ast.cmpop),
@@ -42,13 +45,15 @@ class FormulaError(Exception):
 @dataclass(frozen=True)
 class Formula:
     text: str
-    names: frozenset[str] = field(compare=False)
+    # The names that it uses, and the keys that it asks `stated` for, in the order in which they are written.
+    names: tuple[str, ...] = field(compare=False)
+    stated_keys: tuple[str, ...] = field(compare=False)
     tree: ast.expr = field(compare=False)
 
-    def evaluate(self, look_up: Callable[[str], Any]) -> Any:
+    def evaluate(self, look_up: Callable[[str], Any], stated: Callable[..., Any]) -> Any:
         from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
-        evaluator = EvalWithCompoundTypes(functions=dict(FUNCTIONS), names=lambda node: look_up(node.id))
+        evaluator = EvalWithCompoundTypes(functions=FUNCTIONS | {_STATED: stated}, names=lambda node: look_up(node.id))
         try:
             return evaluator.eval(self.text, self.tree)
         except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as cause:
@@ -68,15 +73,24 @@ def parse_formula(written: str, key: str) -> Formula:
 
 @cache
 def _parsed(text: str) -> Formula:
-    if len(text) > _MAX_LENGTH:
-        raise ValueError(f"it is longer than {_MAX_LENGTH} characters")
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"it is longer than {MAX_LENGTH} characters")
     tree = ast.parse(text, mode="eval").body
     nodes = list(ast.walk(tree))
     for node in nodes:
         if not isinstance(node, _ALLOWED):
             raise ValueError("it can hold only numbers, strings, lists, names, arithmetic, comparisons and if-else")
-        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) not in FUNCTIONS:
-            raise ValueError(
-                f"there is no function {name}.{suggestion(name, FUNCTIONS)} There are {', '.join(FUNCTIONS)}"
-            )
-    return Formula(text, frozenset(node.id for node in nodes if isinstance(node, ast.Name)) - FUNCTIONS.keys(), tree)
+        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) not in _FUNCTION_NAMES:
+            known = f"{suggestion(name, _FUNCTION_NAMES)} There are {', '.join(_FUNCTION_NAMES)}"
+            raise ValueError(f"there is no function {name}.{known}")
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    functions = {call.func for call in calls}
+    names = sorted((node.col_offset, node.id) for node in nodes if isinstance(node, ast.Name) and node not in functions)
+    arguments = [argument for call in calls if ast.unparse(call.func) == _STATED for argument in call.args]
+    stated_keys = tuple(str(argument.value) for argument in arguments if isinstance(argument, ast.Constant))
+    return Formula(text, tuple(dict.fromkeys(name for _, name in names)), stated_keys, tree)
+
+
+def as_term(value: object) -> str:
+    """A formula or a plain value, written so that it can stand inside another formula."""
+    return f"({str(value).removeprefix(MARK)})" if is_formula(value) else repr(value)

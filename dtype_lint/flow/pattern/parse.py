@@ -1,31 +1,159 @@
-"""Validating a pattern's flow."""
+"""Validating a pattern, so that a mistake in it is found when its file is loaded."""
 
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, get_args
 
-from dtype_lint.flow.pattern.formula import is_formula, parse_formula
-from dtype_lint.flow.pattern.steps import STEPS, Branch, EachLayer, Split, Step, listed
+from dtype_lint.flow import ops
+from dtype_lint.flow.pattern import blocks, old_forms
+from dtype_lint.flow.pattern.formula import Formula, is_formula, parse_formula
+from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.step import (
+    CONTROL_STEPS,
+    Conditional,
+    ConfigKey,
+    EachLayer,
+    Step,
+    TensorName,
+    ValueName,
+    field_types,
+    listed,
+    walk,
+)
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import Invalid, convert
 
-_MAX_NESTING = 8
-# The ops whose own value can be a formula, with what stands in for it.
-_PLACEHOLDERS = {"activation": "unknown", "scale": 1.0, "if": True}
-# These name tensors or values, or hold steps, so they must be known before any config is.
-_NEVER_FORMULAS = {
-    *("from", "as", "held_by", "skip_if", "formulas", "flow", "else", "count", "config", "shares", "replaced_if"),
-    *("bias", "tied_to", "times", "size_of", "sinks", "choice_bias", "decay_rate", "decay_bias", "add_to_scores"),
-}
+STEPS: dict[str, type[Step]] = dict(sorted((ops.OPS | CONTROL_STEPS).items()))
+_MAX_NESTING = 16
+_MAX_STEPS = 100_000
+# Any config has these.
+_COMMON_KEYS = ("model_type", "architectures")
 
 
-def parse_flow(items: list[Any], key: str, defined: set[str], *, in_layer: bool = False) -> list[Step]:
-    """Validate a flow. `defined` collects the names of its values."""
-    if key.count("[") > _MAX_NESTING:
-        raise Invalid(key, f"flows nest more than {_MAX_NESTING} deep")
-    return [_parse_step(item, f"{key}[{index}]", defined, in_layer) for index, item in enumerate(items)]
+def parse_pattern(document: Any) -> Pattern:
+    pattern = convert(document, Pattern)
+    _Parser(pattern).parse()
+    return pattern
 
 
-def check_template(template: str, key: str, allowed: set[str]) -> None:
+class _Parser:
+    """It replaces what is written in the pattern with steps and formulas."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
+        self._checks_names = pattern.config_keys is not None or bool(pattern.families)
+        self._config_keys = {*_COMMON_KEYS, *(pattern.config_keys or ()), *pattern.defaults}
+        self._value_names: set[str] = set()
+        self._steps = 0
+
+    def parse(self) -> None:
+        pattern = self._pattern
+        pattern.flow = self._flow(pattern.flow, "flow", depth=0, in_layer=False)
+        self._table(pattern.defaults, "defaults")
+        self._table(pattern.settings, "settings")
+        for model_type, row in pattern.families.items():
+            known = [*pattern.defaults, *pattern.settings]
+            for name in row:
+                if name not in known:
+                    cause = f"`{name}` is not in defaults or settings.{suggestion(name, known)}"
+                    raise Invalid(f"families.{model_type}", cause)
+            self._table(row, f"families.{model_type}")
+        pattern.model_types = list(dict.fromkeys([*pattern.model_types, *pattern.families]))
+        pattern.unsupported_if = [self._formula(str(text), "unsupported_if") for text in pattern.unsupported_if]
+        if pattern.longest_input is not None:
+            pattern.longest_input = self._formula(str(pattern.longest_input), "longest_input")
+        for key, templates in (("match", pattern.match), ("unless", pattern.unless)):
+            for template in templates:
+                _check_template(template, key, {"prefix", "n", "expert"})
+        if not pattern.match and not any(step.tensor_names() for step, _ in walk(pattern.flow)):
+            raise Invalid("flow", "no step names a tensor, so the pattern can never match")
+
+    def _table(self, table: dict[str, Any], key: str) -> None:
+        for name, value in table.items():
+            if is_formula(value):
+                table[name] = self._formula(value, f"{key}.{name}", defining=name)
+
+    def _formula(self, text: str, key: str, defining: str | None = None) -> Formula:
+        formula = parse_formula(text, key)
+        # Inside a setting, its own name means the config's key.
+        settings = self._pattern.settings.keys() - {defining}
+        self._require_declared(formula.names, {*self._config_keys, *settings, "layer"}, key)
+        self._require_declared(formula.stated_keys, self._config_keys, key)
+        return formula
+
+    def _require_declared(self, names: Iterable[str], declared: set[str], key: str) -> None:
+        if self._checks_names and (name := next((name for name in names if name not in declared), None)):
+            remedy = suggestion(name, declared) or " If it is a key of the config, add it to config_keys or defaults."
+            raise Invalid(key, f"`{name}` is not declared.{remedy}")
+
+    def _flow(self, items: list[Any], key: str, *, depth: int, in_layer: bool) -> list[Step]:
+        if depth > _MAX_NESTING:
+            raise Invalid(key, f"flows and blocks nest more than {_MAX_NESTING} deep")
+        flow: list[Step] = []
+        for index, item in enumerate(items):
+            where = f"{key}[{index}]"
+            self._steps += 1
+            if self._steps > _MAX_STEPS:
+                raise Invalid("flow", f"it has more than {_MAX_STEPS:,} steps once its blocks are expanded")
+            if not isinstance(item, dict) or not item:
+                raise Invalid(where, 'expected a step, such as `affine: "{prefix}proj"`')
+            if blocks.USE in item:
+                steps = blocks.expand(item, self._pattern.blocks, where)
+                flow += self._flow(steps, f"{where} > {item[blocks.USE]}", depth=depth + 1, in_layer=in_layer)
+            else:
+                flow.append(self._step(item, where, depth=depth, in_layer=in_layer))
+        return flow
+
+    def _step(self, item: dict[str, Any], key: str, *, depth: int, in_layer: bool) -> Step:
+        step = self._with_formulas(*old_forms.translate(item, _kind(item, key), key), key)
+        for operand in [*step.operands(), *listed(step.source)]:
+            if operand not in self._value_names:
+                raise Invalid(key, f"no earlier step has `as: {operand}`.{suggestion(operand, self._value_names)}")
+        placeholders = {"prefix", "outer", "expert", *(["layer"] if in_layer else [])}
+        for option, template in _written(step, TensorName):
+            _check_template(template, f"{key}.{option}", {"prefix", "n"} if option == "each_layer" else placeholders)
+        for option, config_key in _written(step, ConfigKey):
+            self._require_declared([config_key], self._config_keys, f"{key}.{option}")
+        if isinstance(step, EachLayer):
+            if in_layer or "{n}" not in step.each_layer:
+                raise Invalid(f"{key}.each_layer", "needs {n} for the layer's number, and cannot be nested")
+            step.flow = self._flow(step.flow, f"{key}.flow", depth=depth + 1, in_layer=True)
+        elif isinstance(step, Conditional):
+            step.flow = self._flow(step.flow, f"{key}.flow", depth=depth + 1, in_layer=in_layer)
+            step.otherwise = self._flow(step.otherwise, f"{key}.else", depth=depth + 1, in_layer=in_layer)
+        elif isinstance(step, ops.Op):
+            if isinstance(step, ops.Split) and step.sizes and len(step.sizes) != len(step.split):
+                raise Invalid(f"{key}.sizes", "needs one size for each part")
+            self._value_names.update(step.part_names())
+        self._value_names.update(listed(step.name))
+        return step
+
+    def _with_formulas(self, item: dict[str, Any], kind: type[Step], key: str) -> Step:
+        """An option that is a formula keeps its default until a config gives it a value."""
+        if "formulas" in item:
+            raise Invalid(key, "unknown key `formulas`")
+        fields = _fields_by_option(kind)
+        formulas = {option: value for option, value in item.items() if option in fields and is_formula(value)}
+        for option in formulas.keys() - formula_options(kind):
+            raise Invalid(f"{key}.{option}", "cannot be a formula")
+        plain = {option: value for option, value in item.items() if option not in formulas}
+        step = convert({kind.keyword(): kind.placeholder} | plain, kind, key)
+        step.formulas = {fields[option]: self._formula(text, f"{key}.{option}") for option, text in formulas.items()}
+        return step
+
+
+def _kind(item: dict[str, Any], key: str) -> type[Step]:
+    keywords = [name for name in item if name in STEPS]
+    if not keywords:
+        name, known = str(next(iter(item))), [*STEPS, blocks.USE]
+        raise Invalid(key, f"unknown op `{name}`.{suggestion(name, known)} The ops are {', '.join(known)}")
+    if len(keywords) > 1:
+        raise Invalid(key, f"a step has one op, and this has {' and '.join(keywords)}; start each with `-`")
+    return STEPS[keywords[0]]
+
+
+def _check_template(template: str, key: str, allowed: set[str]) -> None:
     for placeholder in re.findall(r"\{([^{}]*)\}", template):
         if placeholder not in allowed:
             known = ", ".join(f"{{{name}}}" for name in sorted(allowed))
@@ -36,58 +164,30 @@ def check_template(template: str, key: str, allowed: set[str]) -> None:
             raise Invalid(key, f"{{{placeholder}}} must start the name")
 
 
-def _parse_step(item: Any, key: str, defined: set[str], in_layer: bool) -> Step:
-    if not isinstance(item, dict) or not item:
-        raise Invalid(key, 'expected a step, such as `affine: "{prefix}proj"`')
-    ops = [name for name in item if name in STEPS]
-    if not ops:
-        name = str(next(iter(item)))
-        raise Invalid(key, f"unknown op `{name}`.{suggestion(name, STEPS)} The ops are {', '.join(STEPS)}")
-    if len(ops) > 1:
-        raise Invalid(key, f"a step has one op, and this has {' and '.join(ops)}; start each with `-`")
-    step = _with_formulas(item, STEPS[ops[0]], key)
-    for operand in [*step.operands(), *listed(step.source)]:
-        if operand not in defined:
-            raise Invalid(key, f"no earlier step has `as: {operand}`.{suggestion(operand, defined)}")
-    allowed = {"prefix", "outer", "expert", *(["layer"] if in_layer else [])}
-    for option in ("bias", "tied_to", "times", "size_of", "held_by", *step.extra_names()):
-        for template in listed(getattr(step, option, None)):
-            check_template(template, f"{key}.{option}", allowed)
-    for template in step.tensor_names():
-        check_template(template, f"{key}.{ops[0]}", allowed)
-    if isinstance(step, EachLayer):
-        check_template(step.each_layer, f"{key}.each_layer", {"prefix", "n"})
-        if in_layer or "{n}" not in step.each_layer:
-            raise Invalid(f"{key}.each_layer", "needs {n} for the layer's number, and cannot be nested")
-        step.flow = parse_flow(step.flow, f"{key}.flow", defined, in_layer=True)
-    elif isinstance(step, Branch):
-        step.flow = parse_flow(step.flow, f"{key}.flow", defined, in_layer=in_layer)
-        step.otherwise = parse_flow(step.otherwise, f"{key}.else", defined, in_layer=in_layer)
-    elif isinstance(step, Split):
-        if step.shares and len(step.shares) != len(step.split):
-            raise Invalid(f"{key}.shares", "needs one config key for each part")
-        if step.sizes and len(step.sizes) != len(step.split):
-            raise Invalid(f"{key}.sizes", "needs one size for each part")
-        defined.update(step.split)
-    defined.update(listed(step.name))
-    return step
-
-
-def _with_formulas(item: dict[str, Any], kind: type[Step], key: str) -> Step:
-    """An option that is a formula keeps its default until a config gives it a value."""
-    fields = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
-    written = {name: value for name, value in item.items() if name in fields and is_formula(value)}
-    if "formulas" in item:
-        raise Invalid(key, "unknown key `formulas`")
-    for name in written.keys() - formula_options(kind):
-        raise Invalid(f"{key}.{name}", "cannot be a formula")
-    op = kind.__struct_encode_fields__[0]
-    placeholders = {op: _PLACEHOLDERS[op]} if op in written else {}
-    step = convert({name: value for name, value in item.items() if name not in written} | placeholders, kind, key)
-    step.formulas = {fields[name]: parse_formula(text, f"{key}.{name}") for name, text in written.items()}
-    return step
-
-
+@cache
 def formula_options(kind: type[Step]) -> set[str]:
-    op, *options = kind.__struct_encode_fields__
-    return {*options, *({op} & _PLACEHOLDERS.keys())} - _NEVER_FORMULAS
+    """Names and nested flows must be known before any config is. A required option has no default to start from."""
+    named = {option for name_type in (TensorName, ValueName, ConfigKey) for option in _options_of(kind, name_type)}
+    required = kind.__struct_encode_fields__[: len(kind.__struct_fields__) - len(kind.__struct_defaults__)]
+    options = {*kind.__struct_encode_fields__} - named - {*required, "else", "formulas"}
+    return options if kind.placeholder is None else options | {kind.keyword()}
+
+
+@cache
+def _fields_by_option(kind: type[Step]) -> dict[str, str]:
+    return dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+
+
+@cache
+def _options_of(kind: type[Step], name_type: object) -> list[str]:
+    def holds_it(annotation: object) -> bool:
+        return annotation == name_type or any(map(holds_it, get_args(annotation)))
+
+    return [option for option, field in _fields_by_option(kind).items() if holds_it(field_types(kind)[field])]
+
+
+def _written(step: Step, name_type: object) -> Iterator[tuple[str, str]]:
+    """Each name of this type in a step, with the option that holds it."""
+    for option in _options_of(type(step), name_type):
+        value = getattr(step, _fields_by_option(type(step))[option])
+        yield from ((option, name) for name in (value if isinstance(value, list) else [value]) if isinstance(name, str))

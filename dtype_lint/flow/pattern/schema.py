@@ -4,7 +4,18 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from dtype_lint.flow.pattern.step import EachLayer, walk
 from dtype_lint.util.validation import RuleId, Strict
+
+
+class Block(Strict, kw_only=True):
+    """Steps that a flow can `use`. In them, `$name` stands for an argument."""
+
+    summary: str = ""
+    # The arguments that must be given, and the others with their defaults.
+    requires: list[str] = []
+    options: dict[str, Any] = {}
+    flow: Annotated[list[Any], Meta(min_length=1)]
 
 
 class Pattern(Strict, kw_only=True):
@@ -15,11 +26,15 @@ class Pattern(Strict, kw_only=True):
     explanation: str = ""
     # With model types, the wiring counts as known only for those. Without, the names alone decide.
     model_types: list[str] = []
+    # Further model types, each with the defaults and settings in which it differs.
+    families: dict[str, dict[str, Any]] = {}
     without_config: bool = False
     # Whether it describes transformers' own classes, so that it proves nothing of a repo that brings its own code.
     stock_code_only: bool = False
     # Whether the flow is the whole forward pass. It is then run, and a tensor that it needs must be there.
     exact: bool = False
+    # The config keys that formulas read and that have no default. With this or `families`, other names are mistakes.
+    config_keys: list[str] | None = None
     # Values for the keys that a config leaves out, and names for values that are worked out from the config.
     defaults: dict[str, Any] = {}
     settings: dict[str, Any] = {}
@@ -32,4 +47,8 @@ class Pattern(Strict, kw_only=True):
     # Engines and the versions of each that run the flagged step in fp32.
     fixed_in: dict[str, str] = {}
     sources: list[str] = []
+    blocks: dict[str, Block] = {}
     flow: Annotated[list[Any], Meta(min_length=1)]
+
+    def layer_loops(self) -> list[EachLayer]:
+        return [step for step, _ in walk(self.flow, branches=True) if isinstance(step, EachLayer)]

@@ -3,21 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.pattern.formula import Formula, FormulaError
 from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.step import EachLayer, Step, field_types, walk
 from dtype_lint.knowledge.names import names
 from dtype_lint.util.text import some
 
-AnyStep = TypeVar("AnyStep", bound=steps.Step)
-_CONDITIONS = ("when", "holds")
+AnyStep = TypeVar("AnyStep", bound=Step)
 _ROPE_KEYS = ("rope_parameters", "rope_scaling")
 
 
@@ -43,6 +41,12 @@ class Settings:
         self.configs = configs
         self._known: dict[tuple[str, int | None], tuple[Any, Basis]] = {}
         self._being_worked_out: set[tuple[str, str]] = set()
+        model_type = next((config["model_type"] for config in configs if "model_type" in config), None)
+        family = pattern.families.get(str(model_type), {})
+        self._tables = {
+            "defaults": {name: family.get(name, value) for name, value in pattern.defaults.items()},
+            "settings": pattern.settings | {name: family[name] for name in family.keys() - pattern.defaults.keys()},
+        }
 
     def stated(self, *keys: str) -> Any:
         """The value of the first of these keys that a config sets."""
@@ -53,7 +57,7 @@ class Settings:
         # Inside a setting, its own name means the config's key, so the same text can have another value.
         if known is None or self._being_worked_out:
             basis = Basis()
-            known = formula.evaluate(lambda name: self._look_up(name, layer, basis)), basis
+            known = formula.evaluate(lambda name: self._look_up(name, layer, basis), self.stated), basis
             if not self._being_worked_out and (layer is not None or not basis.varies_by_layer):
                 self._known[formula.text, layer if basis.varies_by_layer else None] = known
         return known
@@ -76,7 +80,7 @@ class Settings:
         return None
 
     def _named(self, table: str, name: str, layer: int | None, basis: Basis) -> Any:
-        written = getattr(self._pattern, table)[name]
+        written = self._tables[table][name]
         if not isinstance(written, Formula):
             return written
         key = f"{table}: {name}"
@@ -103,6 +107,11 @@ class Settings:
                 failures[option] = self._why_not(formula, option)
         return replace(step, **values) if values else step, bases, failures
 
+    def layer_count(self, loop: EachLayer) -> int | None:
+        """The number of layers that the config itself promises."""
+        resolved, bases, _ = self.resolve(loop, None)
+        return None if "count" in bases and bases["count"].is_assumed else resolved.count
+
     def _why_not(self, formula: Formula, option: str) -> str:
         keys = sorted(self._config_keys_in(formula.names))
         values = [f"{key} is {'not set' if (value := self.stated(key)) is None else repr(value)[:40]}" for key in keys]
@@ -112,17 +121,18 @@ class Settings:
         """The config keys that these names lead to, through the pattern's settings."""
         keys, pending = set(), list(used)
         for name in pending:
-            setting = self._pattern.settings.get(name)
+            setting = self._tables["settings"].get(name)
             if isinstance(setting, Formula):
-                pending += setting.names - set(pending)
+                pending += set(setting.names) - set(pending)
             if name != "layer" and (name not in self._pattern.settings or self.stated(name) is not None):
                 keys.add(name)
         return keys
 
     def unset_keys(self) -> list[str]:
-        """The keys that formulas read, and that neither the config nor the pattern's defaults have."""
-        known = {key for config in (*self.configs, self._pattern.defaults) for key in config}
-        return sorted(self._config_keys_in(self._keys_read()) - known)
+        """The keys that formulas read, and that the config lacks and the pattern does not declare."""
+        pattern = self._pattern
+        known = {key for keys in (*self.configs, pattern.defaults, pattern.config_keys or ()) for key in keys}
+        return sorted(self._config_keys_in(name for formula in self._formulas() for name in formula.names) - known)
 
     def unknown_arithmetic(self) -> str | None:
         """A setting of the config that changes the arithmetic in a way that the pattern does not describe."""
@@ -133,20 +143,22 @@ class Settings:
                 holds = True
             if holds:
                 return f"it does not describe models with {formula.text}"
-        own = self.configs[0] if self._pattern.exact and self.configs else {}
-        suspects = arithmetic_keys(own)
-        known = {*names().harmless_settings, *_ROPE_KEYS, *self._keys_read()} if suspects else ()
+        suspects = arithmetic_keys(self.configs[0]) if self._pattern.exact and self.configs else []
+        if not suspects:
+            return None
+        read = {key for formula in self._formulas() for key in (*formula.names, *formula.stated_keys)}
+        known = {*names().harmless_settings, *_ROPE_KEYS, *self._pattern.defaults, *read}
         return next((f"it does not know the config's {key}" for key in suspects if key not in known), None)
 
-    def _keys_read(self) -> Iterator[str]:
-        pattern = self._pattern
-        written = [*pattern.settings.values(), *pattern.defaults.values(), *pattern.unsupported_if]
-        yield from pattern.defaults
-        for step, _ in steps.walk(pattern.flow, branches=True):
+    def _formulas(self) -> Iterator[Formula]:
+        written = [
+            *self._tables["settings"].values(),
+            *self._tables["defaults"].values(),
+            *self._pattern.unsupported_if,
+        ]
+        for step, _ in walk(self._pattern.flow, branches=True):
             written += step.formulas.values()
-            yield from step.skip_if
-        for formula in written:
-            yield from formula.names if isinstance(formula, Formula) else ()
+        return (value for value in written if isinstance(value, Formula))
 
 
 def arithmetic_keys(config: dict[str, Any]) -> list[str]:
@@ -166,17 +178,11 @@ def _is_neutral(key: str, value: Any) -> bool:
     return not value
 
 
-@cache
-def _types(kind: type[steps.Step]) -> dict[str, Any]:
-    return {each.name: each.type for each in fields(kind)}
-
-
-def _fitted(kind: type[steps.Step], option: str, value: Any) -> Any:
-    expected = _types(kind)[option]
-    if option in _CONDITIONS or expected is bool:
+def _fitted(kind: type[Step], option: str, value: Any) -> Any:
+    # The step's own field may also take the name of a tensor, which a formula must not give.
+    expected = type(kind.placeholder) if option == kind.__struct_fields__[0] else field_types(kind)[option]
+    if expected is bool:
         return bool(value)
-    if option == "scale":
-        expected = float  # a string would name a tensor
     if isinstance(value, float) and value != value:
         raise FormulaError
     return msgspec.convert(value, expected, strict=isinstance(value, str))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.bounds.value import Value
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.judge.values.scales import decoded_with
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.results.findings import Finding
@@ -27,9 +27,7 @@ class Site:
 
     @property
     def feeds_norms(self) -> bool:
-        return bool(self.consumers) and all(
-            isinstance(node.step, steps.RmsNorm | steps.LayerNorm) for node in self.consumers
-        )
+        return bool(self.consumers) and all(isinstance(node.op, ops.Norm) for node in self.consumers)
 
 
 def overflow_finding(facts: Facts, site: Site) -> Finding | None:
@@ -43,7 +41,7 @@ def overflow_finding(facts: Facts, site: Site) -> Finding | None:
     if value.rows is not None:
         row = int(value.rows[_finite(value.attained).argmax()])
         return _finding(facts, site, "embedding-overflow", "token", value.attained, row=str(row))
-    if isinstance(site.node.step, steps.Affine):
+    if isinstance(site.node.op, ops.Affine):
         return _finding(facts, site, "affine-overflow", "reachable", value.attained)
     return _finding(facts, site, "norm-overflow", "reachable", value.attained)
 
@@ -90,13 +88,13 @@ def _implied(facts: Facts, site: Site, mean: Array, spread: Array) -> Finding | 
 def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, **details: Any) -> Finding:
     node, magnitudes = site.node, _finite(values)
     channel = int(magnitudes.argmax())
-    among_experts = isinstance(node.step, steps.Affine) and len(node.weights) > 1
+    among_experts = isinstance(node.op, ops.Affine) and len(node.weights) > 1
     module = site.evaluation.owner(node, channel).module if among_experts else node.module
-    if node.is_anonymous and node.inputs and node.inputs[0]:
+    if not node.op.has_weight and node.inputs and node.inputs[0]:
         module = node.inputs[0].module  # a constant factor belongs to the module before it
     keep = _modules_to_keep(site)
     fixes = [f"Run it in fp32, and tell dtype-lint so with:\n  {keep_fp32_flags(keep)}"] if keep else []
-    sources = [site.evaluation.owner(node, channel)] if among_experts else [*node.weights, *node.companions]
+    sources = [site.evaluation.owner(node, channel)] if among_experts else node.all_weights
     count = int(_overflows(magnitudes).sum())
     return facts.rule(rule).finding(
         outcome,
@@ -120,11 +118,11 @@ def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, *
 def _modules_to_keep(site: Site) -> list[str]:
     """Those that keep the value in fp32 until it is small again."""
     node = site.node
-    if isinstance(node.step, steps.Standardize):
+    if isinstance(node.op, ops.Standardize):
         return [node.module.rpartition(".")[0] or "*"]
-    if not isinstance(node.step, steps.Affine):
+    if not isinstance(node.op, ops.Affine):
         return []
-    if node.step.final:
+    if node.op.final:
         return [node.module]
     if not site.feeds_norms:
         return []

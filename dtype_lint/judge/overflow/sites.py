@@ -48,7 +48,7 @@ def bounded_sites(facts: Facts) -> list[BoundedSite]:
 
 def _judge(facts: Facts, evaluation: Evaluation) -> Iterator[BoundedSite]:
     instance = evaluation.instance
-    consumers, doubt = instance.consumers(), instance.doubt or facts.miswiring(instance)
+    consumers, doubt = instance.consumers(), instance.trust.doubt or facts.miswiring(instance)
     slack = 1 + facts.rule("affine-overflow").threshold("slack")
     bounds: dict[Node, _Bound] = {}
     for node, value in evaluation.values():

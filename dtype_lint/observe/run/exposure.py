@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Computed
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.quantizers import fake_quantize
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Exposure
-from dtype_lint.observe.run.forward import Computed
 from dtype_lint.observe.run.residual import residual_sums
 
 # Quantizing inputs is slow, so only about this many rows of each are tried.
@@ -47,7 +47,7 @@ class ExposureMeter:
 
     def see(self, computed: Computed) -> None:
         node, output = computed.node, computed.output
-        if isinstance(node.step, steps.Affine) and node in self._wanted:
+        if isinstance(node.op, ops.Affine) and node in self._wanted:
             if node.inputs[0] not in self._inputs:
                 self._inputs[node.inputs[0]] = self._measure(computed.inputs[0].values)
             inputs = self._inputs[node.inputs[0]]

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.images import ordinary_patches
 from dtype_lint.flow.bounds.value import Pixels
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
-from dtype_lint.flow.shapes import linear_shape
+from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.run.runner import RunPlan
 
-_ROW_BY_ROW = (
-    steps.Affine | steps.Norm | steps.Activation | steps.Scale | steps.Split | steps.Join | steps.Add | steps.Multiply
-)
 _NOISE_ROWS = 16
 
 
@@ -28,7 +25,7 @@ class InputFlow:
 
     @classmethod
     def of(cls, instance: Instance) -> "InputFlow | None":
-        start = next((node for node in instance.nodes if isinstance(node.step, steps.Input)), None)
+        start = next((node for node in instance.nodes if isinstance(node.op, ops.Input)), None)
         if start is None:
             return None
         nodes = [start]
@@ -36,29 +33,28 @@ class InputFlow:
             if _can_run(node) and node.inputs and all(source in nodes for source in node.inputs):
                 nodes.append(node)
         # Before a norm, a value can honestly be rescaled together with whatever is added to it later.
-        while nodes and nodes[-1] is not instance.nodes[-1] and not isinstance(nodes[-1].step, steps.Norm):
+        while nodes and nodes[-1] is not instance.nodes[-1] and not isinstance(nodes[-1].op, ops.Norm):
             nodes.pop()
         width = _input_width(nodes)
         if not width:
             return None
-        assert isinstance(start.step, steps.Input)
-        return cls(RunPlan(instance, nodes, judges_text=False), *_seeded_rows(start.step, width))
+        assert isinstance(start.op, ops.Input)
+        return cls(RunPlan(instance, nodes, judges_text=False), *_seeded_rows(start.op, width))
 
 
 def _can_run(node: Node) -> bool:
-    is_only_a_bound = isinstance(node.step, steps.Scale) and node.step.by_largest
-    return isinstance(node.step, _ROW_BY_ROW) and not (node.missing or is_only_a_bound)
+    return node.op.can_run and not (node.missing or node.op.mixes_tokens)
 
 
 def _input_width(nodes: list[Node]) -> int | None:
     for node in nodes:
-        if isinstance(node.step, steps.Affine):
+        if isinstance(node.op, ops.Affine):
             shape = linear_shape(node.weights[0], node.transposed)
             return shape[1] if shape else None
     return next((math.prod(node.weights[0].shape) for node in nodes if node.weights), None)
 
 
-def _seeded_rows(step: steps.Input, width: int) -> tuple[Array, str]:
+def _seeded_rows(step: ops.Input, width: int) -> tuple[Array, str]:
     random = np.random.default_rng(0)
     if step.input == "any":
         return random.standard_normal((_NOISE_ROWS, width), np.float32), "seeded random vectors"

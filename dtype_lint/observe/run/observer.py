@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Computed
 from dtype_lint.flow.fp32_modules import holders, stay_in_fp32
-from dtype_lint.flow.graph import SATURATING, Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.rows import Rows, Sample
-from dtype_lint.flow.shapes import part_sizes
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Excess, ExcessKind, Exposure, Observation
 from dtype_lint.observe.prediction import judge_prediction
-from dtype_lint.observe.run.activations import absorbs
-from dtype_lint.observe.run.forward import Computed
 from dtype_lint.observe.run.scaled_values import scaled_peaks
 from dtype_lint.observe.sketch import sketch
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
@@ -56,7 +54,7 @@ class Observer:
         self._judges_text = judges_text
         self._sketches = sketches
         self._consumers = instance.consumers()
-        self._module_outputs = instance.module_outputs()
+        self._module_outputs = ops.module_outputs(instance)
         self._seen = Observation(remarks=list(samples.remarks), why_no_predictions=samples.text_test_gap)
         self._measured: dict[ExcessKind, dict[int, Measurement]] = {"squares": {}, "scores": {}, "value": {}}
         self._last: Node | None = None
@@ -86,7 +84,7 @@ class Observer:
             node, measurement = instance.nodes[index], self._measured[kind][index]
             peak = measurement.peak
             if kind == "value":
-                name = node.label if node.is_anonymous else peak.module
+                name = peak.module if node.op.has_weight else node.label
                 seen.module_peaks[name] = max(peak.value, seen.module_peaks.get(name, 0))
                 seen.node_peaks[index] = peak
             if node in in_fp32 if kind == "value" else limits.keep_fp32.match(node.module):
@@ -106,7 +104,7 @@ class Observer:
         node, output, result = computed.node, computed.output, self._seen
         self._last = node
         result.used.update(node.all_weights)
-        if isinstance(node.step, steps.ScoreBias) or not output.values.size:
+        if not node.op.gives_token_rows or not output.values.size:
             return
         for name, value in scaled_peaks(self._instance.model, computed):
             result.scaled_peaks[name] = max(value, result.scaled_peaks.get(name, 0))
@@ -118,19 +116,19 @@ class Observer:
                 return
             upwards, downwards = (self._is_harmful(node, highest.size, sign) for sign in (1, -1))
             self._keep(self._measured["value"], node, output, highest * upwards, lowest * downwards, node.operation)
-        if computed.scores:
-            self._keep_magnitudes(self._measured["scores"], node, computed.scores, "attention scores")
-        if isinstance(node.step, steps.Norm):
+        if output.scores is not None:
+            self._keep_magnitudes(self._measured["scores"], node, output.holding(output.scores), "attention scores")
+        if isinstance(node.op, ops.Norm):
             given = computed.inputs[0]
-            mean = given.values.mean(axis=1, keepdims=True) if isinstance(node.step, steps.LayerNorm) else 0
+            mean = given.values.mean(axis=1, keepdims=True) if node.op.centres else 0
             squares = np.square(given.values - mean)
             self._keep_magnitudes(self._measured["squares"], node, given.holding(squares), "square")
             smallest = result.smallest_mean_squares.get(node.index, np.inf)
             result.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
-        if isinstance(node.step, steps.Affine) and node.step.predicts and self._judges_text:
+        if isinstance(node.op, ops.Affine) and node.op.predicts and self._judges_text:
             for sample, span in zip(output.tokens.samples, output.tokens.spans, strict=True):
                 if sample.scored and max(sample.ids) < output.values.shape[1]:
-                    predicts_next = node.step.predicts == "next_token" and output.tokens.decoder_start is None
+                    predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
                     result.predictions.append(
                         judge_prediction(sample, output.values[span], predicts_next=predicts_next)
                     )
@@ -150,15 +148,13 @@ class Observer:
         takers = self._consumers[node]
         harmful = np.full(width, not takers)
         for taker in takers:
-            sizes = (
-                part_sizes(taker.step, width, self._instance.settings) if isinstance(taker.step, steps.Split) else None
-            )
+            sizes = taker.op.part_sizes(width) if isinstance(taker.op, ops.Split) else None
             if sizes:
                 start = sum(sizes[: taker.part])
                 part = harmful.reshape(-1, sum(sizes))[:, start : start + sizes[taker.part]]
                 if part.size and self._consumers[taker]:
                     part |= self._is_harmful(taker, part.size, sign).reshape(part.shape)
-            elif not (isinstance(taker.step, steps.Activation) and absorbs(taker.step, sign)):
+            elif not taker.op.absorbs_infinity(sign):
                 harmful[:] = True
         return harmful
 
@@ -180,9 +176,11 @@ class Observer:
 
     def _peak(self, node: Node, rows: Rows, row: int, channel: int, op: str) -> Peak:
         value, module, tokens = abs(float(rows.values[row, channel])), node.module, rows.tokens
-        if rows.kept is not None and row >= rows.kept:
+        if rows.whole_rows is not None and row >= rows.whole_rows:
             others = [
-                sample.label for sample, span in zip(tokens.samples, tokens.spans, strict=True) if span.stop > rows.kept
+                sample.label
+                for sample, span in zip(tokens.samples, tokens.spans, strict=True)
+                if span.stop > rows.whole_rows
             ]
             return Peak(
                 value, module, op, channel, " or ".join(others[:3]) + " or a later input" * (len(others) > 3), None
@@ -191,19 +189,17 @@ class Observer:
             expert = next(number for number, pairs in enumerate(rows.routing.by_expert) if row < pairs.stop)
             module = node.weights[expert].module if len(node.weights) > 1 else module
             row = int(rows.routing.token_rows[row])
-        if node.is_anonymous and isinstance(node.step, steps.Scale) and node.inputs[0] and not node.step.held_by:
+        if not node.op.has_weight and isinstance(node.op, ops.Scale) and node.inputs[0] and not node.op.held_by:
             module = node.inputs[0].module  # a constant factor belongs to the module before it
         token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
         return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
 
 
 def _saturates(node: Node) -> bool:
-    return isinstance(node.step, steps.Activation) and node.step.activation in SATURATING
+    return isinstance(node.op, ops.Activation) and node.op.saturates
 
 
 def _is_residual(node: Node) -> bool:
     """A sum that takes in an earlier sum or an embedding, as each step of the residual stream does."""
-    streams = steps.Add | steps.Embedding | steps.Scale
-    return isinstance(node.step, steps.Add) and any(
-        source and isinstance(source.step, streams) for source in node.inputs
-    )
+    streams = ops.Add | ops.Embedding | ops.Scale
+    return isinstance(node.op, ops.Add) and any(source and isinstance(source.op, streams) for source in node.inputs)

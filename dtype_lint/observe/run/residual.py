@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.pattern import steps
 
 
 class Branch(NamedTuple):
@@ -24,9 +24,9 @@ def residual_sums(nodes: Sequence[Node]) -> dict[Node, Branch]:
         origins[node] = 1 << node.index
         for source in node.inputs:
             origins[node] |= origins[source]
-        if isinstance(node.step, steps.Affine):
+        if isinstance(node.op, ops.Affine):
             waiting.append(node)
-        elif isinstance(node.step, steps.Add):
+        elif isinstance(node.op, ops.Add):
             for place, stream in enumerate(node.inputs):
                 others = (origins[other] for other in node.inputs if other != stream)
                 if stream and any(other >> stream.index & 1 for other in others):

@@ -7,18 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Forward, reading_order, runnable_nodes
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.ops.rope import UnknownRope
 from dtype_lint.flow.pattern.formula import FormulaError
-from dtype_lint.flow.rope import UnknownRope
-from dtype_lint.flow.rows import Sample, Tokens
+from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.run.exposure import ExposureMeter
-from dtype_lint.observe.run.forward import Forward, runnable_nodes
-from dtype_lint.observe.run.linear import stages
 from dtype_lint.observe.run.observer import Observer
-from dtype_lint.observe.run.result import CannotRun
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.weight import Undecodable, Weight
@@ -40,20 +38,19 @@ class RunPlan:
     def of(cls, instance: Instance, *, has_language_head: bool, judges_text: bool) -> "RunPlan | None":
         """None for a flow that does not start at tokens."""
         nodes = runnable_nodes(instance, with_language_head=has_language_head) if instance.pattern.exact else []
-        is_text = any(isinstance(node.step, steps.Affine) for node in nodes)
+        is_text = any(isinstance(node.op, ops.Affine) for node in nodes)
         return cls(instance, nodes, judges_text) if is_text else None
 
     def small_weights(self) -> Iterator[Weight]:
         """What is read whole before the run: gains, biases and the like."""
         for node in self.nodes:
-            streamed = isinstance(node.step, steps.Affine | steps.Embedding)
-            wanted = [*node.companions, *node.extras.values()] if streamed else node.all_weights
+            wanted = [*node.biases, *node.extras.values()] if node.op.streams_weights else node.all_weights
             yield from (weight for weight in wanted if math.prod(weight.shape) <= _MAX_VECTOR)
 
-    def _tables(self, *kinds: str) -> Iterator[tuple[steps.Embedding, int]]:
+    def _tables(self, *kinds: str) -> Iterator[tuple[ops.Embedding, int]]:
         for node in self.nodes:
-            if isinstance(node.step, steps.Embedding) and node.step.of in kinds and node.weights:
-                yield node.step, node.weights[0].matrix[0]
+            if isinstance(node.op, ops.Embedding) and node.op.of in kinds and node.weights:
+                yield node.op, node.weights[0].matrix[0]
 
     @property
     def vocabulary(self) -> int:
@@ -74,7 +71,7 @@ class RunPlan:
 
 def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, observer: Observer) -> None:
     """The weights that it does not reach are left to the scan."""
-    order = [[weight for node in stage for weight in node.weights] for stage in stages(plan.nodes)]
+    order = reading_order(plan.nodes)
     narrow = {weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors}
     targets = () if any(weight.scheme for weight in plan.instance.weights) else scanner.plan.quantize_to
     meter = ExposureMeter(plan.nodes, targets) if targets else None
@@ -82,13 +79,13 @@ def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanne
         with np.errstate(all="ignore"), one_blas_thread():
             for wave in waves(samples.built_in, samples.prompts):
                 tokens = Tokens(wave)
-                kept = max(
+                whole_logits = max(
                     (span.stop for sample, span in zip(wave, tokens.spans, strict=True) if sample in samples.built_in),
                     default=0,
                 )
                 observer.start(wave)
                 with scanner.stream(order) as stream:
-                    for computed in Forward(plan.instance, plan.nodes, narrow, stream, tokens, kept):
+                    for computed in Forward(plan.instance, plan.nodes, narrow, stream, tokens, whole_logits):
                         observer.see(computed)
                         if observer.saw_non_finite:
                             return
@@ -105,7 +102,7 @@ def waves(first: Sequence[Sample], further: Sequence[Sample]) -> Iterator[list[S
     """The inputs of each pass over the weights. All of `first` go into the first."""
     wave = list(first)
     for sample in further:
-        if wave and sum(len(each.ids) for each in (*wave, sample)) > _WAVE_TOKENS:
+        if wave and sum(len(taken.ids) for taken in (*wave, sample)) > _WAVE_TOKENS:
             yield wave
             wave = []
         wave.append(sample)

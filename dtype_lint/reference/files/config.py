@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.ops.rope import UnknownRope
 from dtype_lint.flow.pattern.settings import Settings
-from dtype_lint.flow.rope import UnknownRope, rotation
+from dtype_lint.flow.pattern.step import Step, walk
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.files.result import Folders
@@ -58,7 +59,7 @@ def compare_config(folders: Folders, model: Model, reference: Model, flows: Flow
 
 
 def _describes_the_model(instance: Instance) -> bool:
-    return bool(instance.pattern.exact and instance.pattern.model_types and not instance.doubt)
+    return bool(instance.pattern.exact and instance.pattern.model_types and instance.trust.can_prove)
 
 
 def _sections(component: Component) -> dict[str, Config]:
@@ -119,7 +120,7 @@ def _keys_that_change_steps(
     ours = instance.settings
     for step, option, layer in _options(instance):
         (our_step, our_bases, _), (their_step, their_bases, _) = ours.resolve(step, layer), theirs.resolve(step, layer)
-        if isinstance(our_step, steps.Rope) and isinstance(their_step, steps.Rope) and option in _ROPE_OPTIONS:
+        if isinstance(our_step, ops.Rope) and isinstance(their_step, ops.Rope) and option in _ROPE_OPTIONS:
             is_new = reported.isdisjoint((*_ROPE_KEYS, "rope_scaling")) and our_step.head_size == their_step.head_size
             if is_new and _frequencies(our_step, ours) != _frequencies(their_step, theirs):
                 yield "partial_rotary_factor" if our_step.share != their_step.share else "rope_theta"
@@ -138,18 +139,18 @@ def _keys_read(instance: Instance) -> Iterator[str]:
         yield from (key for basis in instance.settings.resolve(step, layer)[1].values() for key in basis.config_keys)
 
 
-def _options(instance: Instance) -> Iterator[tuple[steps.Step, str, int]]:
+def _options(instance: Instance) -> Iterator[tuple[Step, str, int]]:
     """Those that the config gives: of the steps that the model takes, and the conditions of all steps."""
-    used = {formula for node in instance.nodes for formula in node.step.formulas.values()}
+    used = {formula for node in instance.nodes for formula in node.op.formulas.values()}
     layers = {weight.place.layer or 0 for weight in instance.weights}
-    for step, _ in steps.walk(instance.pattern.flow, branches=True):
+    for step, _ in walk(instance.pattern.flow, branches=True):
         for option, formula in step.formulas.items():
             if formula in used or option in ("when", "holds"):
                 yield from ((step, option, layer) for layer in layers)
 
 
-def _frequencies(step: steps.Rope, settings: Settings) -> list[float] | None:
+def _frequencies(step: ops.Rope, settings: Settings) -> list[float] | None:
     try:
-        return list(rotation(step, settings, step.head_size).frequencies.astype("f4")) if step.head_size else None
+        return list(step.rotation(settings, step.head_size).frequencies.astype("f4")) if step.head_size else None
     except UnknownRope:
         return None

@@ -11,17 +11,15 @@ from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.flow.bind import bind
+from dtype_lint.flow.forward import Computed, Forward, reading_order
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.rope import UnknownRope
-from dtype_lint.flow.rows import Sample, Tokens
+from dtype_lint.flow.ops.rope import UnknownRope
+from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import PARAGRAPH, Prompt, make_samples
 from dtype_lint.observe.probe.request import make_request
-from dtype_lint.observe.run.forward import Computed, Forward
 from dtype_lint.observe.run.input_rows import InputFlow
-from dtype_lint.observe.run.linear import stages
-from dtype_lint.observe.run.result import CannotRun
 from dtype_lint.observe.run.runner import RunPlan, one_blas_thread, waves
 from dtype_lint.reference.outputs.distance import (
     MAX_LOGITS,
@@ -45,7 +43,7 @@ from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.weight import Undecodable, Weight
+from dtype_lint.weights.weight import Undecodable
 
 
 class Side(NamedTuple):
@@ -108,7 +106,7 @@ def _by_run(sides: tuple[Side, Side], parting: float, setup: Setup, executor: Ex
     plans = [ModelRunner(model, instances, setup).main_plan for model, instances in zip(models, bound, strict=True)]
     flows = [[flow for instance in instances if (flow := InputFlow.of(instance))] for instances in bound]
     if not plans[0] and (plans[1] or (flows[1] and not flows[0])):
-        obstacle = next((f": {instance.obstacle}" for instance in bound[0] if instance.obstacle), "")
+        obstacle = next((f": {instance.trust.obstacle}" for instance in bound[0] if instance.trust.obstacle), "")
         raise CannotStart(f"no pattern can run this checkpoint{obstacle}")
     if not plans[1] and (plans[0] or not flows[1]):
         raise NotComparable(f"no pattern can run {'the reference' if plans[0] or flows[0] else 'this checkpoint'}")
@@ -172,7 +170,9 @@ def _distance(
     executor: Executor,
 ) -> OutputDistance:
     """The reference runs first on each piece, so that a failure of the checkpoint alone can be told apart."""
-    size = passes * sum(weight_bytes(weight) for plan in plans for stage in _order(plan.nodes) for weight in stage)
+    size = passes * sum(
+        weight_bytes(weight) for plan in plans for stage in reading_order(plan.nodes) for weight in stage
+    )
     distance = OutputDistance()
     with one_blas_thread(), setup.progress("Comparing outputs", size) as advance, ExitStack() as cleanup:
         our_traces, their_traces = (
@@ -202,12 +202,8 @@ def _runner(plan: RunPlan, store: Store, setup: Setup, executor: Executor, advan
     vectors = {weight: each.astype(np.float32) for weight, each in read_vectors(store, plan.small_weights()).items()}
 
     def run(nodes: Sequence[Node], tokens: Tokens, input_rows: Array | None) -> Iterator[Computed]:
-        with scanner.stream(_order(nodes)) as stream:
+        with scanner.stream(reading_order(nodes)) as stream:
             yield from Forward(plan.instance, nodes, vectors, stream, tokens, tokens.ids.size, input_rows)
 
     with Scanner(store, ScanPlan(), {}, executor, setup.jobs, advance) as scanner:
         yield run
-
-
-def _order(nodes: Sequence[Node]) -> list[list[Weight]]:
-    return [[weight for node in stage for weight in node.weights] for stage in stages(nodes)]

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Computed
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.rows import Sample, Tokens
 from dtype_lint.numerics.formats import Array
-from dtype_lint.observe.run.forward import Computed
 from dtype_lint.observe.run.residual import residual_sums
 from dtype_lint.reference.outputs.distance import NotComparable, Trace, likeness
 
@@ -25,7 +25,7 @@ def text_traces(nodes: Sequence[Node], run: Run, tokens: Tokens, logit_rows: int
     for node, _, output, *_ in run(body, tokens, None):
         if node in sums and node.layer:
             layers[node.layer] = likeness(output.values)
-        is_hidden_state = isinstance(node.step, steps.Norm) or node in sums
+        is_hidden_state = isinstance(node.op, ops.Norm) or node in sums
         if (node in head[0].inputs) if head else is_hidden_state:
             hidden = output.values
     if hidden is None:
@@ -50,7 +50,7 @@ def _head_nodes(nodes: Sequence[Node]) -> list[Node]:
     """The language head, and the steps that scale or cap its logits."""
     head: list[Node] = []
     for node in nodes:
-        if isinstance(node.step, steps.Affine) and (node.step.predicts or node.step.tied_to):
+        if isinstance(node.op, ops.Affine) and (node.op.predicts or node.op.tied_to):
             head = [node]
         elif node.inputs and all(source in head for source in node.inputs):
             head.append(node)
@@ -58,7 +58,7 @@ def _head_nodes(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _fed_by_input(head: Sequence[Node]) -> list[Node]:
-    copies = {head[0].inputs[0]: Node(steps.Input(input="any"), [], "", None)}
+    copies = {head[0].inputs[0]: Node(ops.Input(input="any"), [], "", None)}
     for node in head:
         copies[node] = replace(node, inputs=[copies[source] for source in node.inputs])
     return list(copies.values())

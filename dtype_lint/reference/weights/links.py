@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.scaling import channel_source
 from dtype_lint.knowledge.advice_names import advice_names
 from dtype_lint.knowledge.names import names
 from dtype_lint.knowledge.reference_names import reference_names
@@ -80,47 +81,30 @@ def _from_graph(links: Links, instance: Instance) -> None:
 
     def takers(node: Node) -> Iterator[Node]:
         for taker in consumers[node]:
-            yield from takers(taker) if isinstance(taker.step, steps.Mix | steps.Either) else [taker]
+            yield from takers(taker) if isinstance(taker.op, ops.Mix | ops.Either) else [taker]
 
     def is_within_branch(total: Node) -> bool:
         """Whether a sum is normalised before it joins the stream, as that of Gemma 4's MLP and experts is."""
         norms = list(takers(total))
-        after = [taker.step for norm in norms for taker in takers(norm)]
-        only_norms = all(isinstance(norm.step, steps.Norm) for norm in norms)
-        return only_norms and bool(after) and all(isinstance(step, steps.Add) for step in after)
+        after = [taker.op for norm in norms for taker in takers(norm)]
+        only_norms = all(isinstance(norm.op, ops.Norm) for norm in norms)
+        return only_norms and bool(after) and all(isinstance(step, ops.Add) for step in after)
 
     for node in instance.nodes:
-        if isinstance(node.step, steps.Norm):
-            links.gain_offsets |= dict.fromkeys(node.weights, node.step.gain_offset)
-        elif not isinstance(node.step, steps.Affine) or links.embeddings.intersection(node.weights):
+        if isinstance(node.op, ops.Norm):
+            links.gain_offsets |= dict.fromkeys(node.weights, node.op.gain_offset)
+        elif not isinstance(node.op, ops.Affine) or links.embeddings.intersection(node.weights):
             continue
         after = list(takers(node))
-        if (
-            after
-            and all(isinstance(taker.step, steps.Add) for taker in after)
-            and not all(map(is_within_branch, after))
-        ):
+        if after and all(isinstance(taker.op, ops.Add) for taker in after) and not all(map(is_within_branch, after)):
             links.writers.update(node.weights)
-        feeder = _feeder(node.inputs[0]) if isinstance(node.step, steps.Affine) and node.inputs else None
+        feeder = channel_source(node.inputs[0]) if isinstance(node.op, ops.Affine) else None
         # A norm that is also added to the stream, as in BERT, cannot give a factor away.
-        if feeder and not node.transposed and not any(isinstance(each.step, steps.Add) for each in takers(feeder)):
+        if feeder and not node.transposed and not any(isinstance(each.op, ops.Add) for each in takers(feeder)):
             by_expert = {weight.place.expert: weight for weight in feeder.weights}
             for weight in node.weights:
                 if source := by_expert.get(weight.place.expert) or by_expert.get(None):
                     links.feeders[weight] = source
-
-
-def _feeder(node: Node | None) -> Node | None:
-    """Follow a value back through the steps that pass on a factor for each channel."""
-    if node is None or isinstance(node.step, steps.Norm | steps.Affine):
-        return node
-    if isinstance(node.step, steps.Route | steps.Split):
-        return _feeder(node.inputs[0])
-    if isinstance(node.step, steps.Attention):
-        return _feeder(node.inputs[-1])
-    if isinstance(node.step, steps.Multiply):
-        return next(filter(None, map(_feeder, node.inputs)), None)
-    return None
 
 
 def _from_names(links: Links, model: Model, weights: Sequence[Weight]) -> None:

@@ -11,11 +11,11 @@ from types import UnionType
 
 import numpy as np
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.rescale import Factor, Rescale, output_axis
 from dtype_lint.flow.scaling import Group
-from dtype_lint.flow.shapes import linear_shape
 from dtype_lint.reference.weights.measure import Measurement
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.weights.weight import Weight
@@ -26,14 +26,14 @@ class RescaleFit:
         """Two factors count as the same if their ratio is within `tolerance`."""
         self._tolerance = tolerance
         # A draft layer shares weights with the model, whose flow is longer and has the last word.
-        trusted = sorted((instance for instance in instances if not instance.doubt), key=lambda each: len(each.nodes))
+        trusted = sorted(
+            (instance for instance in instances if instance.trust.can_prove), key=lambda each: len(each.nodes)
+        )
         self._rescales = [Rescale(instance, _has_known_axes) for instance in trusted]
         self._users: dict[Weight, list[tuple[Rescale, Node]]] = defaultdict(list)
         for rescale in self._rescales:
             for node in rescale.scaling.nodes:
-                for weight in (
-                    node.weights if isinstance(node.step, steps.Affine | steps.Norm | steps.Embedding) else ()
-                ):
+                for weight in node.weights if isinstance(node.op, ops.Affine | ops.Norm | ops.Embedding) else ():
                     self._users[weight].append((rescale, node))
         # For each value, the factors on the weights that make it.
         self._factors: dict[Node, list[float]] = defaultdict(list)
@@ -43,7 +43,7 @@ class RescaleFit:
         for rescale, node in self._users.get(weight, ()):
             is_fused = node in rescale.scaling.fused
             values = rescale.parts(node, output_axis(node, weight)) if is_fused else {node: None}
-            offset = node.step.gain_offset if isinstance(node.step, steps.Norm) else 0.0
+            offset = node.op.gain_offset if isinstance(node.op, ops.Norm) else 0.0
             for value, stripes in values.items():
                 if 0 < (factor := _factor(measured, stripes, offset)) < math.inf:
                     self._factors[value].append(factor)
@@ -62,16 +62,14 @@ class RescaleFit:
         return {weight: factors for weight, factors in found.items() if any(factor.value != 1 for factor in factors)}
 
     def stream_factor(self) -> float:
-        return next(
-            (1 / rescale.of(node) for rescale, node in self._nodes(steps.Embedding) if rescale.of(node) != 1), 1
-        )
+        return next((1 / rescale.of(node) for rescale, node in self._nodes(ops.Embedding) if rescale.of(node) != 1), 1)
 
     def norm_input_factors(self) -> set[float]:
-        return {1 / rescale.of(node.inputs[0]) for rescale, node in self._nodes(steps.Norm)}
+        return {1 / rescale.of(node.inputs[0]) for rescale, node in self._nodes(ops.Norm)}
 
-    def _nodes(self, kind: type[steps.Step] | UnionType) -> Iterator[tuple[Rescale, Node]]:
+    def _nodes(self, kind: type[ops.Op] | UnionType) -> Iterator[tuple[Rescale, Node]]:
         for rescale in self._rescales:
-            yield from ((rescale, node) for node in rescale.scaling.nodes if isinstance(node.step, kind))
+            yield from ((rescale, node) for node in rescale.scaling.nodes if isinstance(node.op, kind))
 
     def _sizes(self, rescale: Rescale) -> dict[Group, list[float]]:
         """For each group, how many times as large each of the steps that make it has made it."""
@@ -79,8 +77,8 @@ class RescaleFit:
         sizes: dict[Group, list[float]] = {}
         for node in scaling.nodes:
             if factors := self._factors.get(node):
-                maker = node.inputs[0] if isinstance(node.step, steps.Split) else node
-                source = maker.inputs[0] if maker and isinstance(maker.step, steps.Affine) else None
+                maker = node.inputs[0] if isinstance(node.op, ops.Split) else node
+                source = maker.inputs[0] if maker and isinstance(maker.op, ops.Affine) else None
                 given = sizes.get(scaling.group(source)) if source and not scaling.group(source).fixed_by else None
                 size = median_low(factors) * (self._agreed(given) if given else 1)
                 sizes.setdefault(scaling.group(node), []).append(size)

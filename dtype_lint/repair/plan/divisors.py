@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.rescale import Rescale, output_axis
 from dtype_lint.flow.scaling import Group
-from dtype_lint.flow.shapes import linear_shape
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.repair.plan.peaks import NodePeak
 from dtype_lint.repair.plan.weight_edits import weight_edits
@@ -45,13 +45,13 @@ class Divisors(Rescale):
         `peaks` has the largest value of each site, by the index of its node.
         """
         for node in self.scaling.nodes:
-            if not isinstance(node.step, steps.Affine) or (source := node.inputs[0]) is None:
+            if not isinstance(node.op, ops.Affine) or (source := node.inputs[0]) is None:
                 continue
             group = self.scaling.group(source)
             # The values along a residual stream differ too much in size for its peak to say anything of one weight.
-            if group not in self.chosen or any(isinstance(each.step, steps.Add) for each in group.nodes):
+            if group not in self.chosen or any(isinstance(each.op, ops.Add) for each in group.nodes):
                 continue
-            makers = [*group.nodes, *(each.inputs[0] for each in group.nodes if isinstance(each.step, steps.Split))]
+            makers = [*group.nodes, *(each.inputs[0] for each in group.nodes if isinstance(each.op, ops.Split))]
             given = peaks.get(source.index) or max(peaks.get(each.index, 0) for each in makers if each)
             given /= self.chosen[group]
             if given > _SMALLEST_PEAK and peaks.get(node.index):
@@ -71,9 +71,9 @@ class Divisors(Rescale):
 
     def _range_edits(self, node: Node) -> Iterator[Edit]:
         """A calibrated scale for activations follows the value that it was measured on."""
-        if isinstance(node.step, steps.Affine) and (divisor := self.of(node.inputs[0])) != 1:
+        if isinstance(node.op, ops.Affine) and (divisor := self.of(node.inputs[0])) != 1:
             yield from (scale.multiplied(1 / divisor) for weight in node.weights if (scale := weight.scale("input")))
-        if isinstance(node.step, steps.Attention) and (divisor := self.of(node)) != 1:
+        if isinstance(node.op, ops.Attention) and (divisor := self.of(node)) != 1:
             in_layer = (weight for weight in self.instance.model.weights if weight.name.startswith(f"{node.module}."))
             for weight in in_layer:
                 if (scale := weight.scale("kv")) and weight.name.endswith(".v_scale"):

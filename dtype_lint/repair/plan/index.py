@@ -43,7 +43,7 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
 def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
     """The tensors that the index omits, and that neither a pattern nor the listed tensors call for."""
     unlisted = {fault.name for fault in model.component.index_faults if fault.kind == "unlisted-tensor"}
-    instances = [instance for instance in facts.instances if instance.model is model and not instance.doubt]
+    instances = [instance for instance in facts.instances if instance.model is model and instance.trust.can_prove]
     in_patterns = {weight for instance in instances for weight in instance.weights}
     described = {weight.place.stack for weight in in_patterns}
     tied_heads = ends_of(model).heads if is_tied(model.component) else []

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dtype_lint.checkpoint.model import Config
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.repair.plan.divisors import Divisors
 from dtype_lint.results.repairs import SetJson
@@ -52,15 +52,15 @@ def follow_with_epsilons(divisors: Divisors, mean_squares: Mapping[int, float]) 
 
 
 def _epsilon(node: Node) -> float:
-    assert isinstance(node.step, steps.Norm)
-    return node.step.epsilon
+    assert isinstance(node.op, ops.Norm)
+    return node.op.epsilon
 
 
 def _norms_by_key(divisors: Divisors) -> dict[str, list[Node]]:
     """Those whose epsilon is simply a key of the config."""
     instance, norms = divisors.instance, defaultdict(list)
     for node in divisors.scaling.nodes if instance.model.component.config else ():
-        formula = node.step.formulas.get("epsilon")
+        formula = node.op.formulas.get("epsilon")
         if formula and formula.text in formula.names and formula.text not in instance.pattern.settings:
             norms[formula.text].append(node)
     return norms

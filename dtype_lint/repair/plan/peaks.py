@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.flow.pattern import steps
-from dtype_lint.flow.shapes import linear_shape
+from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.numerics.formats import FP16
@@ -45,8 +45,8 @@ def node_peaks(facts: Facts, instance: Instance, sites: Sequence[BoundedSite]) -
             needed = finding.value * (slack if finding.evidence == "reachable" and is_tight else headroom)
             proof = (site.bound or 0) * slack if is_tight else 0
             yield NodePeak(site.node, finding.channel, max(needed, proof), finding.module)
-    for node in (node for node in instance.nodes if isinstance(node.step, steps.Affine | steps.Embedding | steps.Norm)):
-        for weight in (*node.weights, *node.companions):
+    for node in (node for node in instance.nodes if isinstance(node.op, ops.Affine | ops.Embedding | ops.Norm)):
+        for weight in (*node.weights, *node.biases):
             faults = facts.scans[weight].values
             if faults and (worst := faults.overflow.get(FP16)) and worst.count:
                 yield NodePeak(node, None, abs(worst.value), weight.module)
@@ -58,13 +58,13 @@ def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodeP
         return
     by_module: dict[str, list[Node]] = defaultdict(list)
     for node in (node for node in instance.nodes if node.is_site):
-        own = () if node.is_anonymous else (weight.module for weight in node.weights)
-        for module in {node.module, *own}:
+        experts = [weight.module for weight in node.weights] if node.op.has_weight else []
+        for module in {node.module, *experts}:
             by_module[module].append(node)
-    outputs = instance.module_outputs()
+    outputs = ops.module_outputs(instance)
     for module, nodes in by_module.items():
         last = nodes[-1]
-        if module in result.module_peaks and (last in outputs or isinstance(last.step, steps.Add)):
+        if module in result.module_peaks and (last in outputs or isinstance(last.op, ops.Add)):
             yield NodePeak(last, None, result.module_peaks[module] * headroom, None)
     for excess in (each for each in (*result.overflows, *result.near_misses) if each.kind == "value"):
         peak = excess.peak
@@ -80,11 +80,11 @@ def _nodes_of(excess: Excess, instance: Instance, in_module: list[Node]) -> list
     layer = place_of(excess.peak.module).layer_name
     in_layer = [node for node in instance.nodes if layer and node.layer == layer and node.is_site]
     # transformers does the steps of a mixture in modules of its own. Its products differ in width.
-    for node in (node for node in in_layer if isinstance(node.step, steps.Affine) and operation == "multiply"):
+    for node in (node for node in in_layer if isinstance(node.op, ops.Affine) and operation == "multiply"):
         source, shape = node.inputs[0], linear_shape(node.weights[0], node.transposed) if node.weights else None
         if source and source.operation == operation and shape and _has_width(excess, shape[1]):
             return [source]
-    mixtures = [node for node in in_layer if isinstance(node.step, steps.Mix)]
+    mixtures = [node for node in in_layer if isinstance(node.op, ops.Mix)]
     return mixtures or [node for node in in_layer if node.operation == operation]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from dtype_lint.checkpoint.model import Component
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.pattern import steps
 from dtype_lint.flow.scaling import Group
 from dtype_lint.judge.overflow.sites import bounded_sites
 from dtype_lint.knowledge.repairs import repair_facts
@@ -84,9 +84,11 @@ def _doubt(facts: Facts, instance: Instance) -> str | None:
         return adapter_obstacle(adapter.weight_set.label)
     if refused := type_refused_in_fp16(component.model_types()[:1], facts.deployment):
         return f"The engine that you named refuses {refused} models in fp16, so a copy for fp16 would be of no use."
-    if any(weight not in facts.scans for weight in instance.model.weights) and (instance.doubt or instance.obstacle):
+    if any(weight not in facts.scans for weight in instance.model.weights) and (
+        instance.trust.doubt or instance.trust.obstacle
+    ):
         return "A rescale needs the tensors that --include or --exclude leave out."
-    doubt = instance.doubt or facts.miswiring(instance) or (instance.obstacle if pattern.exact else None)
+    doubt = instance.trust.doubt or facts.miswiring(instance) or (instance.trust.obstacle if pattern.exact else None)
     return doubt and f"The {pattern.id} pattern may not describe this model: {doubt}."
 
 
@@ -177,9 +179,9 @@ def _places(divisors: Divisors) -> str:
         if sum(node in sums for node in group.nodes) > 1:
             return "the residual stream"
         first = min(group.nodes, key=lambda node: node.index)
-        source = first.inputs[0] if isinstance(first.step, steps.Split) else None
-        if source and isinstance(first.step, steps.Split):
-            return f"the {first.step.split[first.part]} part of the output of {printable(source.label)}"
+        source = first.inputs[0] if isinstance(first.op, ops.Split) else None
+        if source and isinstance(first.op, ops.Split):
+            return f"the {first.op.split[first.part]} part of the output of {printable(source.label)}"
         return f"the output of {printable(first.label)}"
 
     chosen = sorted(divisors.chosen.items(), key=lambda item: (-len(item[0].nodes), -item[1]))

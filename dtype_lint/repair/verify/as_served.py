@@ -5,7 +5,8 @@ from copy import copy, deepcopy
 from typing import NamedTuple
 
 from dtype_lint.collect.survey import Survey
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow import ops
+from dtype_lint.flow.pattern.step import walk
 from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.repair.verify.as_loaded import Rounded, RoundedStore
@@ -61,8 +62,8 @@ def _with_engine_epsilons(survey: Survey, model: Model) -> tuple[list[str], Rule
     patterns = {
         instance.pattern.id: deepcopy(instance.pattern) for instance in survey.instances if instance.model is model
     }
-    for step, _ in (found for pattern in patterns.values() for found in steps.walk(pattern.flow, branches=True)):
-        if isinstance(step, steps.RmsNorm) and step.engines and setup.deployment.engine in (None, *step.engines):
+    for step, _ in (found for pattern in patterns.values() for found in walk(pattern.flow, branches=True)):
+        if isinstance(step, ops.RmsNorm) and step.engines and setup.deployment.engine in (None, *step.engines):
             engines.update(step.engines)
             step.formulas.pop("epsilon", None)
             if formula := step.formulas.get("engine_epsilon"):

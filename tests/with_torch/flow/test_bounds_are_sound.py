@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from dtype_lint.collect.reading import survey
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow import ops
+from dtype_lint.flow.ops.recurrent import DeltaRule
 from dtype_lint.numerics.targets import FP16
 from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
@@ -31,7 +32,7 @@ def with_outliers(model):
 def bounds_of(folder):
     facts = survey(str(folder), [FP16], Setup({}), open_reference)
     [evaluation] = facts.bounds
-    assert evaluation.instance.doubt is None
+    assert evaluation.instance.trust.doubt is None
     return [(node, value) for node, value in evaluation.values() if node.is_site]
 
 
@@ -50,17 +51,15 @@ def test_no_measured_value_exceeds_its_bound(family):
     _, reference, sites = family
     finite = [(node, value) for node, value in sites if value.peak is not None and np.isfinite(value.peak).all()]
     # The delta rule's state grows with the input's length, so nothing bounds it.
-    assert len(finite) == sum(not isinstance(node.step, steps.DeltaRule) for node, _ in sites)
-    named = {node.module: value.peak for node, value in finite if not node.is_anonymous}
+    assert len(finite) == sum(not isinstance(node.op, DeltaRule) for node, _ in sites)
+    named = {node.module: value.peak for node, value in finite if node.op.has_weight}
     # Gemma's embedding module scales its own output, and a layer's last site is its output.
     for node, value in finite:
-        if isinstance(node.step, steps.Scale) and isinstance(node.inputs[0].step, steps.Embedding):
+        if isinstance(node.op, ops.Scale) and isinstance(node.inputs[0].op, ops.Embedding):
             named[node.inputs[0].module] = value.peak
     # A gated norm's output is the product.
     named |= {
-        node.module: value.peak
-        for node, value in finite
-        if isinstance(node.step, steps.Multiply) and node.module in named
+        node.module: value.peak for node, value in finite if isinstance(node.op, ops.Multiply) and node.module in named
     }
     layers = {node.layer: value.peak for node, value in finite if node.layer}
     measured = {}
@@ -92,7 +91,7 @@ def test_no_measured_value_exceeds_its_bound(family):
 def test_gated_products_and_sums_within_a_layer_stay_within_their_bound(family):
     """They are no module's output, so they are measured where the next module takes them."""
     _, reference, sites = family
-    bounds = {node: value.peak for node, value in sites if isinstance(node.step, steps.Add | steps.Multiply)}
+    bounds = {node: value.peak for node, value in sites if isinstance(node.op, ops.Add | ops.Multiply)}
     taken = {
         node.module: bounds[node.inputs[0]]
         for node, _ in sites
@@ -114,7 +113,7 @@ def test_gated_products_and_sums_within_a_layer_stay_within_their_bound(family):
 
 def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
     _, reference, sites = family
-    bounds = [value.peak for node, value in sites if isinstance(node.step, steps.Rope)]
+    bounds = [value.peak for node, value in sites if isinstance(node.op, ops.Rope)]
     code = sys.modules[type(reference.model).__module__]
     seen, names = [], [name for name in vars(code) if re.fullmatch("apply_rotary_pos_emb(_interleave)?", name)]
     assert bool(bounds) == bool(names)
@@ -137,8 +136,8 @@ def test_tight_bounds_are_nearly_attained(family):
     pairs = [
         (node, value)
         for node, value in sites
-        if isinstance(node.step, steps.Affine) and value.attained is not None and len(node.weights) == 1
-        if isinstance(node.inputs[0].step, steps.RmsNorm | steps.LayerNorm) and node.weights[0].module == node.module
+        if isinstance(node.op, ops.Affine) and value.attained is not None and len(node.weights) == 1
+        if isinstance(node.inputs[0].op, ops.Norm) and node.weights[0].module == node.module
     ]
     tried = 0
     for node, value in pairs[:4]:

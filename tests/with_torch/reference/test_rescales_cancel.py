@@ -28,7 +28,7 @@ def rescaled(source, seed):
     for instance in survey(str(source), [parse_target("bf16")], Setup({"run": False}), open_reference).instances:
         divisors = Divisors(instance)
         for group in dict.fromkeys(map(divisors.scaling.group, divisors.scaling.nodes)):
-            if not instance.doubt and (seed == 0 or chance.random() < 0.5):
+            if instance.trust.can_prove and (seed == 0 or chance.random() < 0.5):
                 divisors.divide(group, 2.0 ** chance.randint(1, 6))
         for edit in divisors.edits():
             values, places = tensors[edit.tensor], slice(None)

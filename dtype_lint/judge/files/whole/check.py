@@ -79,7 +79,7 @@ def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: s
         yield from (fault.doubted(doubt) for fault in found)
     for instance in instances:
         needed = faults_of(facts, model, instance.misfits, f"the {instance.pattern.id} architecture")
-        yield from (fault.doubted(instance.doubt or doubt) for fault in needed)
+        yield from (fault.doubted(instance.trust.doubt or doubt) for fault in needed)
     # A repo's own code may give the config's keys another meaning.
     if doubt is None:
         yield from sizes.tables(facts, model)

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import dtype_lint
+from dtype_lint.flow.forward import Forward
 from dtype_lint.observe.probe import batches, observer
-from dtype_lint.observe.run.forward import Forward
 from tests.support import small_language_model as small
 from tests.support import tiny_models
 from tests.support.checkpoints import FIXTURES, config_of, load, noise, save

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dtype_lint.flow.pattern import steps
+from dtype_lint.flow import ops
 from dtype_lint.rulebook.load import Rulebook
 from tests.support import tiny_models
 from tests.support.pattern_run import compared_rows, pattern_run, reference_run
@@ -40,20 +40,18 @@ def test_each_site_and_the_output_match(name, tmp_path, monkeypatch):
     facts, computed = pattern_run(folder, IDS, monkeypatch)
     [(instance, run)] = facts.runs.items()
     assert run.skipped == []
-    assert (instance.doubt, instance.misfits) == (None, [])
+    assert (instance.trust.doubt, instance.misfits) == (None, [])
     assert {step.node for step in computed} >= {node for node in instance.nodes if node.is_site}
     calls, peaks, output = reference_run(Reference(folder), IDS)
 
     by_module = 0
     for step in (step for step in computed if step.node.is_site):
         node, ours = step.node, compared_rows(step.output)
-        if getattr(node.step, "first_token", False) or any(
+        if getattr(node.op, "first_token", False) or any(
             np.ptp(compared_rows(each), axis=0).max() == 0 for each in step.inputs[:1]
         ):
             ours = ours[:1]
-        has_module = (
-            isinstance(node.step, steps.Affine | steps.Norm) and not node.is_anonymous and not step.output.routing
-        )
+        has_module = isinstance(node.op, ops.Affine | ops.Norm) and node.op.has_weight and not step.output.routing
         if has_module and any(is_close(ours, theirs) for _, theirs in calls.get(node.module, ())):
             by_module += 1
         else:

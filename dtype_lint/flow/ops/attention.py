@@ -1,0 +1,164 @@
+"""Softmax attention, and the bias by distance that T5 adds to its scores."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from dtype_lint.flow.bounds.value import UNKNOWN, Value, unbounded
+from dtype_lint.flow.graph import Node
+from dtype_lint.flow.ops.activations import softmax
+from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule, Width, needed_head_size
+from dtype_lint.flow.pattern.step import Count, Positive, TensorName, ValueName, listed
+from dtype_lint.flow.rows import Rows, require
+from dtype_lint.numerics.formats import Array
+
+# Heads and queries are taken a few at a time, so that a long prompt's scores stay under this many values.
+_MAX_SCORES = 1 << 20
+
+
+class ScoreBias(Op):
+    """Biases for attention scores, with a row for each bucket of distances up to `max_distance`, as in T5."""
+
+    takes_input = False
+    gives_token_rows = False
+
+    score_bias: TensorName
+    max_distance: Count = 128
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    def tensor_names(self) -> list[str]:
+        return [self.score_bias]
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        table = node.weights[0]
+        require(len(table.shape) == 2, "it is not a matrix")
+        return Rows(context.vector(table).reshape(table.shape), context.tokens)
+
+    def for_distances(self, table: Array, distances: Array, *, causal: bool) -> Array:
+        """`distances` is the query's position less the key's. Buckets are exact nearby, and then logarithmic."""
+        count = len(table) if causal else len(table) // 2
+        exact, far = count // 2, np.maximum(distances, 0) if causal else np.abs(distances)
+        require(0 < exact < self.max_distance, f"{count} buckets cannot cover a distance of {self.max_distance}")
+        steps_out = np.log(np.maximum(far, 1).astype(np.float32) / exact) / math.log(self.max_distance / exact)
+        buckets = np.where(far < exact, far, np.minimum(exact + (steps_out * (count - exact)).astype(int), count - 1))
+        bias: Array = table.T[:, buckets if causal else buckets + count * (distances < 0)]
+        return bias
+
+
+class Attention(Op):
+    """Attention over `[queries, keys, values]`, in heads of `head_size`. Without keys it is bounded, and not run.
+    `score_scale` is by default 1 / √head_size, and `cap` is a soft cap on the scores. It is `causal` by default. With a
+    `window`, a token sees those that are fewer than so many positions away. `sinks` is a stored score for each head,
+    which takes a share of the softmax. `add_to_scores` names a `score_bias`."""
+
+    attention: Annotated[list[ValueName], Meta(min_length=2, max_length=3)]
+    head_size: Count | None = None
+    score_scale: float | None = None
+    causal: bool = True
+    window: Count | None = None
+    cap: Positive | None = None
+    sinks: TensorName | None = None
+    add_to_scores: ValueName | None = None
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    @property
+    def can_run(self) -> bool:
+        return len(self.attention) == 3
+
+    @property
+    def mixes_tokens(self) -> bool:
+        return True
+
+    def operands(self) -> list[str]:
+        return [*self.attention, *listed(self.add_to_scores)]
+
+    def extra_names(self) -> dict[str, str | None]:
+        return {"sinks": self.sinks}
+
+    def width(self, node: Node, given: list[Width | None]) -> Width | None:
+        if not self.can_run:
+            return super().width(node, given)
+        queries, keys, values = given[:3]
+        if not (queries and keys and values):
+            return None
+        return Width(queries.size // max(keys.size, 1) * values.size, queries.keys if values.keys else ())
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The bound of the values, of which it is a weighted mean."""
+        queries, keys, values = given[0].peak, given[1].peak, given[len(self.attention) - 1].peak
+        if queries is None:
+            return UNKNOWN
+        shared = values if keys is None else keys
+        if values is None or shared is None or queries.size % shared.size:
+            return unbounded(queries.size)
+        # Several query heads can share each head of K and V.
+        copies = queries.size // shared.size
+        if copies == 1:
+            return Value(values.copy())
+        length = math.sqrt(copies) * float(np.linalg.norm(values))
+        return Value(np.full(copies * values.size, values.max()), length=length)
+
+    def check_rows(self, given: list[Rows]) -> None:
+        super().check_rows(given[:3])
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        head_size, sinks = needed_head_size(node, self.head_size), context.extras(node).get("sinks")
+        last = node.inputs[-1]
+        score_bias = last.op if self.add_to_scores and last and isinstance(last.op, ScoreBias) else None
+        queries, keys = (rows.in_heads(head_size).transpose(1, 0, 2) for rows in given[:2])
+        values, count = given[2].in_head_count(len(keys)).transpose(1, 0, 2), len(queries)
+        require(count % len(keys) == 0, f"{count} query heads cannot share {len(keys)} key heads evenly")
+        require(sinks is None or sinks.size == count, f"its sinks are not one for each of {count} heads")
+        require(not score_bias or given[-1].width == count, f"its biases are not one for each of {count} heads")
+        key_head = np.arange(count) // (count // len(keys))
+        output = np.empty((*queries.shape[:2], values.shape[2]), np.float32)
+        largest = np.empty(queries.shape[:2], np.float32)
+        for span, rows, distances in _query_blocks(given[0].tokens.spans):
+            hidden = (np.abs(distances) >= (self.window or math.inf)) | ((distances < 0) & self.causal)
+            at_once = max(_MAX_SCORES // distances.size, 1)
+            for heads in (slice(first, first + at_once) for first in range(0, count, at_once)):
+                scores = queries[heads, rows] @ keys[key_head[heads], span].mT
+                # The softmax absorbs a score of -Inf, unless a token has no other.
+                best_visible = scores.max(axis=-1, where=~hidden, initial=-np.inf)
+                largest[heads, rows] = np.maximum(scores.max(axis=-1), -best_visible)
+                scores *= head_size**-0.5 if self.score_scale is None else self.score_scale
+                if self.cap:
+                    scores = self.cap * np.tanh(scores / self.cap)
+                if score_bias:
+                    scores += score_bias.for_distances(given[-1].values[:, heads], distances, causal=self.causal)
+                np.copyto(scores, -np.inf, where=hidden)
+                shares = _shares(scores, None if sinks is None else sinks[heads])
+                output[heads, rows] = shares @ values[key_head[heads], span]
+        return replace(given[0], values=output.transpose(1, 0, 2).reshape(output.shape[1], -1), scores=largest.T)
+
+    def scaling(self, node: Node) -> ScalingRule:
+        *scored, values = node.inputs[: len(self.attention)]
+        reason = f"dividing it would change the attention scores of {node.module}"
+        return Passes([values], scored, reason, by_channel=True)
+
+
+def _query_blocks(spans: list[slice]) -> Iterator[tuple[slice, slice, Array]]:
+    """The rows of an input, those of some of its queries, and each such query's position less each key's."""
+    for span in spans:
+        positions = np.arange(span.stop - span.start, dtype=np.int32)
+        at_once = max(_MAX_SCORES // positions.size, 1)
+        for first in range(0, positions.size, at_once):
+            rows = slice(span.start + first, min(span.start + first + at_once, span.stop))
+            yield span, rows, np.subtract.outer(positions[first : first + at_once], positions)
+
+
+def _shares(scores: Array, sinks: Array | None) -> Array:
+    if sinks is None:
+        return softmax(scores)
+    column = np.broadcast_to(sinks[:, None, None], (*scores.shape[:2], 1))
+    return softmax(np.concatenate((scores, column), axis=-1))[..., :-1]

@@ -1,0 +1,118 @@
+"""Sending tokens to experts, and adding up what comes back."""
+
+import math
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from dtype_lint.flow.bounds.value import SUM_ROUNDING, UNKNOWN, Value
+from dtype_lint.flow.graph import Node
+from dtype_lint.flow.ops.activations import sigmoid, softmax
+from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule
+from dtype_lint.flow.pattern.step import Count, TensorName, ValueName
+from dtype_lint.flow.rows import DoesNotFit, Routing, Rows, require
+
+
+class Route(Op):
+    """Given `[value, router's logits]`, a copy of each token's value for each of its `top` experts. `scoring` is
+    `softmax` or `sigmoid`. `choice_bias` is a tensor that is added to the scores for the choice alone. Experts are
+    chosen only from the `top_groups` of `groups` whose two best scores are highest. With `normalize`, which is the
+    default, their weights add up to 1. They are then multiplied by `factor`, and by the tensor `times`."""
+
+    route: tuple[ValueName, ValueName]
+    top: Count = 1
+    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    normalize: bool = True
+    factor: float = 1.0
+    groups: Count = 1
+    top_groups: Count = 1
+    choice_bias: TensorName | None = None
+    times: TensorName | None = None
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    @property
+    def mixes_tokens(self) -> bool:
+        return True
+
+    def operands(self) -> list[str]:
+        return list(self.route)
+
+    def extra_names(self) -> dict[str, str | None]:
+        return {"choice_bias": self.choice_bias, "times": self.times}
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The value's bound."""
+        return given[0]
+
+    def largest_total_weight(self, node: Node, context: BoundContext) -> float:
+        """The most that one token's routing weights can add up to."""
+        total = abs(self.factor) * (1 if self.normalize or self.scoring == "softmax" else self.top)
+        if "times" not in node.extras:
+            return total
+        factors = context.vector([node.extras["times"]])
+        return total * (math.inf if factors is None else float(np.abs(factors).max()))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        source, logits, stored = given[0], given[1].values, context.extras(node)
+        count = logits.shape[1]
+        require(
+            count and all(vector.size == count for vector in stored.values()),
+            f"its tensors are not all for {count} experts",
+        )
+        scores = softmax(logits) if self.scoring == "softmax" else sigmoid(logits)
+        ranking = scores + stored["choice_bias"] if "choice_bias" in stored else logits.copy()
+        if self.top_groups < self.groups:
+            require(count % self.groups == 0, f"{count} experts do not form {self.groups} groups")
+            groups = ranking.reshape(len(ranking), self.groups, -1)
+            worse = np.argsort(-np.sort(groups, axis=-1)[..., -2:].sum(axis=-1), kind="stable")[:, self.top_groups :]
+            groups[np.arange(len(groups))[:, None], worse] = -np.inf
+        chosen = np.argsort(-ranking, kind="stable")[:, : self.top]
+        weights = np.take_along_axis(scores, chosen, axis=1)
+        if self.normalize:
+            weights /= weights.sum(axis=1, keepdims=True) + 1e-20
+        weights = weights * self.factor * (stored["times"][chosen] if "times" in stored else 1)
+        order = np.argsort(chosen, axis=None, kind="stable")
+        edges = np.searchsorted(chosen.ravel()[order], np.arange(count + 1)).tolist()
+        routing = Routing(order // chosen.shape[1], weights.ravel()[order], [slice(*ends) for ends in pairwise(edges)])
+        return Rows(source.values[routing.token_rows], source.tokens, routing)
+
+    def scaling(self, node: Node) -> ScalingRule:
+        reason = f"dividing it would change the weights of the experts in {node.module}"
+        return Passes(node.inputs[:1], node.inputs[1:], reason, by_channel=True)
+
+
+class Mix(Op):
+    """Given `[experts' outputs, the route]`, their weighted sum for each token."""
+
+    noun = "sum of experts"
+
+    mix: tuple[ValueName, ValueName]
+
+    def operands(self) -> list[str]:
+        return list(self.mix)
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The worst expert's bound, times the most that a token's routing weights can add up to."""
+        peak, router = given[0].peak, node.inputs[1]
+        if peak is None or router is None or router.missing or not isinstance(router.op, Route):
+            return UNKNOWN
+        return Value(peak * router.op.largest_total_weight(router, context) * SUM_ROUNDING)
+
+    def check_rows(self, given: list[Rows]) -> None:
+        """The experts' outputs carry their own routing."""
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        outputs, routing = given[0], given[0].routing
+        if routing is None:
+            raise DoesNotFit("`mix` needs the outputs of experts")
+        total = np.zeros((outputs.tokens.ids.size, outputs.width), np.float32)
+        for pairs in routing.by_expert:
+            total[routing.token_rows[pairs]] += outputs.values[pairs] * routing.weights[pairs, None]
+        return Rows(total, outputs.tokens)
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Passes(node.inputs[:1])

@@ -1,0 +1,140 @@
+"""Normalizations."""
+
+import math
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from dtype_lint.flow.bounds.value import MAX_VECTOR, UNKNOWN, Normalized, Pixels, Value, unbounded
+from dtype_lint.flow.graph import Node
+from dtype_lint.flow.ops.base import Absorbs, BoundContext, NeededShapes, Op, RunContext, ScalingRule, Width
+from dtype_lint.flow.pattern.step import Count, Positive, TensorName, listed
+from dtype_lint.flow.rows import Rows
+from dtype_lint.numerics.formats import Array
+
+Epsilon = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Norm(Op, kw_only=True):
+    noun = "norm"
+    takes_bias = True
+    # Whether it subtracts the mean first.
+    centres: ClassVar[bool] = False
+
+    epsilon: Epsilon = 1e-6
+    gain_offset: float = 0.0
+    size: Count | None = None
+
+    def needed_shapes(self, node: Node, given: Width | None, output: Width | None) -> NeededShapes:
+        if self.size:
+            given = Width.promised(self.size, node.size_basis)
+        elif "size" in self.formulas:
+            return  # The config does not give it, and it need not be the width.
+        if given and self.has_weight:
+            yield from ((tensor, (given,)) for tensor in (*node.weights, *node.biases))
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """√n |g| + |B| for n values, gain g and bias B, with n - 1 for a LayerNorm. It is tight."""
+        (source,) = given
+        gain = self.gain(node, source, context)
+        bias = context.vector(node.biases) if self.has_weight else None
+        if gain is None or (bias is not None and bias.size != gain.size):
+            return UNKNOWN
+        size, width = gain.size, gain.size if source.peak is None else source.peak.size
+        if width % size:
+            return unbounded(width)
+        # Centring leaves n - 1 degrees of freedom to gather in one channel.
+        peak = math.sqrt(size - self.centres) * np.abs(gain) + (0 if bias is None else np.abs(bias))
+        peak = np.tile(peak, width // size)
+        if width != size:
+            return Value(peak, peak)
+        norm = Normalized(gain, bias, self.centres, self.epsilon)
+        pixels = None
+        if source.pixels is not None and source.pixels.norm is None:
+            pixels = Pixels(source.pixels.low, source.pixels.high, None, source.pixels.colour_innermost, norm)
+        return Value(peak, peak, norm=norm, pixels=pixels)
+
+    def gain(self, node: Node, source: Value, context: BoundContext) -> Array | None:
+        if self.has_weight:
+            stored = context.vector(node.weights)
+            return None if stored is None else stored + self.gain_offset
+        size = self.size or (None if source.peak is None else source.peak.size)
+        return np.ones(size) if size and size <= MAX_VECTOR else None
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        size = self.size or (context.vector(node.weights[0]).size if node.weights else given[0].width)
+        groups = given[0].in_heads(size)
+        if self.centres:
+            groups = groups - groups.mean(axis=-1, keepdims=True)
+        groups = groups / np.sqrt(np.square(groups).mean(axis=-1, keepdims=True) + self.epsilon)
+        if self.has_weight:
+            groups = groups * (context.vector(node.weights[0], size) + self.gain_offset) + context.bias(node, size)
+        return given[0].holding(groups.reshape(len(groups), -1))
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Absorbs(self.gain_offset)
+
+
+class RmsNorm(Norm):
+    """An RMSNorm with this `epsilon`, or `null` for one with no gain. `gain_offset: 1` multiplies by 1 + weight. A gain
+    that is shorter than the value, or a `size`, applies to each head. If some `engines` use an `engine_epsilon`
+    instead, `fix` verifies with both."""
+
+    rms_norm: TensorName | None
+    engine_epsilon: Epsilon | None = None
+    engines: list[str] = []
+
+    def tensor_names(self) -> list[str]:
+        return listed(self.rms_norm)
+
+
+class _CentredNorm(Norm, kw_only=True):
+    # An inherited field can get a new default only in a class that has no positional one.
+    centres = True
+
+    epsilon: Positive = 1e-5
+
+
+class LayerNorm(_CentredNorm):
+    """A LayerNorm, with `epsilon`, `gain_offset` and `size` as for `rms_norm`. `needs_bias` makes an absent bias a
+    fault."""
+
+    layer_norm: TensorName
+    needs_bias: bool = False
+
+    @property
+    def requires_bias(self) -> bool:
+        return self.needs_bias
+
+    def tensor_names(self) -> list[str]:
+        return [self.layer_norm]
+
+
+class Standardize(Op):
+    """(h - mean) * scale, where this tensor is the stored mean of h, and `times` is its inverse standard deviation. It
+    is not run."""
+
+    is_module = False
+
+    standardize: TensorName
+    times: TensorName
+
+    @property
+    def can_run(self) -> bool:
+        return False
+
+    def tensor_names(self) -> list[str]:
+        return [self.standardize]
+
+    def extra_names(self) -> dict[str, str | None]:
+        return {"times": self.times}
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """None. |mean| + 4 / |scale| is an estimate of h, which can find a fault and never proves."""
+        mean, scale = context.vector(node.weights), context.vector([node.extras["times"]])
+        if mean is None or scale is None or mean.size != scale.size:
+            return UNKNOWN
+        # A zero scale switches its channel off, and says nothing of that channel's spread.
+        spread = np.where(scale == 0, 0, 1 / np.abs(scale))
+        return Value(np.full(mean.size, np.inf), statistics=(mean, spread))

@@ -1,0 +1,127 @@
+"""The ops that start a flow."""
+
+from typing import Literal
+
+import numpy as np
+
+from dtype_lint.checkpoint.model import Config
+from dtype_lint.flow.bounds.measures import ColumnPeaks
+from dtype_lint.flow.bounds.value import UNKNOWN, Pixels, Value
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.ops.base import Absorbs, BoundContext, Find, NeededShapes, Op, RunContext, ScalingRule, Width
+from dtype_lint.flow.ops.linear import Affine
+from dtype_lint.flow.pattern.step import ConfigKey, Count, TensorName, TensorNames, listed, walk
+from dtype_lint.flow.rows import CannotRun, Rows, Tokens
+from dtype_lint.weights.ends import is_tied
+from dtype_lint.weights.weight import Weight
+
+# No usual normalization takes a pixel further from zero: ImageNet's reaches 2.64.
+_ANY_NORMALIZATION = 3.0
+
+
+class Input(Op):
+    """The start of a flow that does not read tokens: `pixels` in [0, 1] with the colour innermost, `image` as the
+    processor normalizes it, or `any`."""
+
+    takes_input = False
+
+    input: Literal["pixels", "image", "any"]
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The range of the pixels."""
+        if self.input == "image":
+            return Value(pixels=_normalized(context.instance.model.component.side_configs))
+        return Value(pixels=Pixels() if self.input == "pixels" else None)
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        assert context.input_rows is not None
+        return Rows(context.input_rows, context.tokens)
+
+
+def _normalized(side_configs: dict[str, Config]) -> Pixels:
+    settings = side_configs["preprocessor_config.json"]
+    try:
+        mean, spread = (np.array(settings[key], float).ravel() for key in ("image_mean", "image_std"))
+        if settings.get("do_normalize") is False:
+            mean, spread = np.zeros(1), np.ones(1)
+        white = 255.0 if settings.get("do_rescale") is False else 255 * settings.get("rescale_factor", 1 / 255)
+        pixels = Pixels(tuple(-mean / spread), tuple((white - mean) / spread), colour_innermost=False)
+        if mean.size and np.isfinite([pixels.low, pixels.high]).all():
+            return pixels
+    except (KeyError, TypeError, ValueError):
+        pass
+    # Every usual normalization still produces all of [0, 1], so those patches stay valid inputs.
+    return Pixels(outer=_ANY_NORMALIZATION, colour_innermost=False)
+
+
+class Embedding(Op):
+    """A row of a table, or of one of a list of tables, with `outputs` channels. The row is chosen by what `of` names:
+    `tokens`, `positions`, `segments` or `decoder_tokens`. `first` is the row of the first position, or the token that a
+    decoder starts with. `replaced_if` lists config keys, such as `vision_config`, which mean that other vectors can
+    enter here."""
+
+    noun = "embedding"
+    takes_input = False
+    streams_weights = True
+
+    embedding: TensorName | TensorNames
+    replaced_if: list[ConfigKey] = []
+    of: Literal["tokens", "decoder_tokens", "positions", "segments"] = "tokens"
+    first: int = 0
+    outputs: Count | None = None
+
+    def tensor_names(self) -> list[str]:
+        return listed(self.embedding)
+
+    def attach(self, node: Node, instance: Instance, find: Find) -> None:
+        # Tied tables are sometimes stored under each of their names.
+        tables = [weight for weights in find(self.tensor_names()) for weight in weights]
+        node.weights = tables or self._tied_head(instance, find)
+
+    def _tied_head(self, instance: Instance, find: Find) -> list[Weight]:
+        """A tied table may be stored under the head's name alone. transformers ties in either direction."""
+        if is_tied(instance.model.component) is False:
+            return []
+        for step, _ in walk(instance.pattern.flow, branches=True):
+            is_head = isinstance(step, Affine) and set(listed(step.tied_to)) & set(self.tensor_names())
+            if is_head and (stored := find(step.tensor_names())):
+                return stored[0]
+        return []
+
+    def width(self, node: Node, given: list[Width | None]) -> Width | None:
+        if self.outputs:
+            return Width.promised(self.outputs, node.size_basis)
+        return Width(node.weights[0].shape[-1]) if node.weights and node.weights[0].shape else None
+
+    def needed_shapes(self, node: Node, given: Width | None, output: Width | None) -> NeededShapes:
+        for table in node.weights:
+            if output and len(table.shape) == 2:
+                yield table, (Width(table.shape[0]), output)
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The column's largest magnitude, which is tight."""
+        widths = {weight.shape[-1:] for weight in node.weights}
+        if len(widths) > 1 or widths == {()}:
+            return UNKNOWN
+        peak, rows = context.measure(node, "columns", node.weights, lambda: ColumnPeaks(node.weights)).copy()
+        is_replaced = context.instance.settings.stated(*self.replaced_if) is not None
+        bound = np.full_like(peak, np.inf) if is_replaced else peak
+        return Value(bound, attained=peak, rows=rows if len(node.weights) == 1 else None)
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        table = node.weights[0]
+        tokens = Tokens(context.tokens.samples, self.first) if self.of == "decoder_tokens" else context.tokens
+        if len(table.shape) == 2 and table.shape[1] and 0 <= self.first < table.shape[0]:
+            # A model with one type of token, as RoBERTa is, is not told which text of a pair a token is from.
+            others = {"positions": tokens.positions + self.first, "segments": tokens.segments * (table.shape[0] > 1)}
+            ids = others.get(self.of, tokens.ids)
+            if ids.max() < table.shape[0]:
+                return Rows(context.table_rows(table, ids), tokens)
+        raise CannotRun(f"{table.name} has no row for each of the {self.of.replace('_', ' ')}")
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Absorbs()
