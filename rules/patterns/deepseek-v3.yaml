@@ -8,45 +8,71 @@ explanation: |
   checked too. Inputs are cut to that many tokens, so the indexer's choice changes nothing in a run.
 
   The draft layer for speculative decoding, which is stored after the last layer, is neither bounded nor run.
-model_types: [deepseek_v3, deepseek_v32, kimi_k2, glm_moe_dsa, glm4_moe_lite]
 stock_code_only: true
 exact: true
 match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention_layernorm"]
 # MLX stores the experts in a layout of its own.
 unless: ["{prefix}layers.{n}.mlp.switch_mlp.gate_proj"]
 
+families:
+  deepseek_v3: {}
+  deepseek_v32: {is_indexed: true}
+  kimi_k2: {}
+  glm_moe_dsa:
+    <<: &glm {qk_nope_head_dim: 192, v_head_dim: 256, rms_norm_eps: 1e-5, n_group: 1, topk_group: 1}
+    num_attention_heads: 64
+    q_lora_rank: 2048
+    is_indexed: true
+    shares_indexers: true
+    interleaves_index_rope: true
+  glm4_moe_lite:
+    <<: *glm
+    num_attention_heads: 20
+    q_lora_rank: 768
+    first_k_dense_replace: 1
+    num_experts_per_tok: 4
+    routed_scaling_factor: 1.8
+
+config_keys:
+  [hidden_size, num_hidden_layers, intermediate_size, rope_scaling, rope_parameters, partial_rotary_factor,
+   n_routed_experts, moe_intermediate_size, mlp_layer_types, moe_layer_freq, scoring_func, index_n_heads,
+   indexer_types, index_topk_pattern, vision_config]
 defaults:
-  num_attention_heads: =20 if is_lite else 64 if is_glm else 128
-  q_lora_rank: =768 if is_lite else 2048 if is_glm else 1536
+  num_attention_heads: 128
+  q_lora_rank: 1536
   kv_lora_rank: 512
   qk_rope_head_dim: 64
-  qk_nope_head_dim: =192 if is_glm else 128
-  v_head_dim: =256 if is_glm else 128
-  rms_norm_eps: =1e-5 if is_glm else 1e-6
+  qk_nope_head_dim: 128
+  v_head_dim: 128
+  hidden_act: silu
+  rms_norm_eps: 1e-6
   rope_theta: 10000
   rope_interleave: true
-  first_k_dense_replace: =1 if is_lite else 3
+  first_k_dense_replace: 3
   n_shared_experts: 1
-  num_experts_per_tok: =4 if is_lite else 8
-  n_group: =1 if is_glm else 8
-  topk_group: =1 if is_glm else 4
+  num_experts_per_tok: 8
+  n_group: 8
+  topk_group: 4
   norm_topk_prob: true
-  routed_scaling_factor: =1.8 if is_lite else 2.5
+  routed_scaling_factor: 2.5
   topk_method: noaux_tc
   index_topk: 2048
   index_head_dim: 128
   index_topk_freq: 1
   index_skip_topk_offset: 2
 settings:
-  is_glm: =model_type in ("glm_moe_dsa", "glm4_moe_lite")
-  is_lite: =model_type == "glm4_moe_lite"
-  is_indexed: =model_type in ("deepseek_v32", "glm_moe_dsa")
-  # Some layers of GLM-5.2 reuse the choice of an earlier layer's indexer.
-  has_indexer: >-
-    =is_indexed if model_type != "glm_moe_dsa"
-    else indexer_types[layer] != "shared" if indexer_types
+  # What a family's code does. Its row above says where it differs.
+  is_indexed: false
+  # Whether some layers can reuse the choice of an earlier layer's indexer, as in GLM-5.2.
+  shares_indexers: false
+  interleaves_index_rope: false
+
+  # What follows from that and the config.
+  chooses_anew: >-
+    =indexer_types[layer] != "shared" if indexer_types
     else index_topk_pattern[layer] not in ("S", "shared") if index_topk_pattern
     else max(layer - index_skip_topk_offset + 1, 0) % max(index_topk_freq or 1, 1) == 0
+  has_indexer: =is_indexed and (not shares_indexers or chooses_anew)
   head_size: =qk_nope_head_dim + qk_rope_head_dim
   query_size: =num_attention_heads * head_size
   rope: =rope_scaling or rope_parameters
@@ -57,7 +83,6 @@ settings:
   is_sparse: >-
     =mlp_layer_types[layer] == "sparse" if mlp_layer_types
     else layer >= first_k_dense_replace and layer % (moe_layer_freq or 1) == 0
-  shared_size: =n_shared_experts * moe_intermediate_size
 # Engines disagree on these: transformers ignores most of them, and vLLM does not.
 unsupported_if:
   - =scoring_func not in (None, "sigmoid")
@@ -67,28 +92,42 @@ unsupported_if:
   - =get(rope, "partial_rotary_factor", partial_rotary_factor) not in (None, 1)
 longest_input: =index_topk if is_indexed else None
 
-flow:
-  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
-  - each_layer: "{prefix}layers.{n}"
-    count: [num_hidden_layers]
+blocks:
+  inner_norm:
+    summary: transformers gives these norms a fixed epsilon, and the other engines give them the config's
+    requires: [module]
+    options: {from: null, as: null}
     flow:
-      - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
-      # transformers gives the two inner norms a fixed epsilon, and the other engines give them the config's.
+      - {rms_norm: $module, epsilon: 1e-6, engine_epsilon: =rms_norm_eps, engines: [vllm, sglang], from: $from, as: $as}
+
+  indexer:
+    flow:
+      - {affine: "{layer}self_attn.indexer.wq_b", outputs: =index_n_heads * index_head_dim, from: short_q, as: index_q}
+      - {affine: "{layer}self_attn.indexer.wk", outputs: =index_head_dim, from: normed}
+      - {layer_norm: "{layer}self_attn.indexer.k_norm", epsilon: 1e-6, as: index_k}
+      - &rotate_index
+        rope: index_q
+        head_size: =index_head_dim
+        share: =qk_rope_head_dim / index_head_dim
+        theta: =rope_theta
+        interleaved: =interleaves_index_rope
+        held_by: "{layer}self_attn.indexer"
+        as: rotated_index_q
+      - {<<: *rotate_index, rope: index_k, as: rotated_index_k}
+      - {affine: "{layer}self_attn.indexer.weights_proj", outputs: =index_n_heads, in_fp32: true, from: normed}
+
+  latent_attention:
+    flow:
       - if: =q_lora_rank
         flow:
           - {affine: "{layer}self_attn.q_a_proj", outputs: =q_lora_rank}
-          - &inner_norm
-            rms_norm: "{layer}self_attn.q_a_layernorm"
-            epsilon: 1.0e-6
-            engine_epsilon: =rms_norm_eps
-            engines: [vllm, sglang]
-            as: short_q
+          - {use: inner_norm, module: "{layer}self_attn.q_a_layernorm", as: short_q}
           - {affine: "{layer}self_attn.q_b_proj", outputs: =query_size, as: q}
         else:
           - {affine: "{layer}self_attn.q_proj", outputs: =query_size, as: q}
       - {affine: "{layer}self_attn.kv_a_proj_with_mqa", outputs: =kv_lora_rank + qk_rope_head_dim, from: normed}
       - {split: [short_kv, shared_k], sizes: "=[kv_lora_rank, qk_rope_head_dim]"}
-      - {<<: *inner_norm, rms_norm: "{layer}self_attn.kv_a_layernorm", from: short_kv, as: normed_kv}
+      - {use: inner_norm, module: "{layer}self_attn.kv_a_layernorm", from: short_kv}
       - {affine: "{layer}self_attn.kv_b_proj", outputs: =num_attention_heads * (qk_nope_head_dim + v_head_dim)}
       - {split: [own_k, v], sizes: "=[qk_nope_head_dim, v_head_dim]"}
       - &rotate
@@ -103,74 +142,31 @@ flow:
       - {join: [own_k, rotated_k], sizes: "=[qk_nope_head_dim, qk_rope_head_dim]", held_by: "{layer}self_attn", as: k}
       - if: =has_indexer
         flow:
-          - affine: "{layer}self_attn.indexer.wq_b"
-            outputs: =index_n_heads * index_head_dim
-            from: short_q
-            as: index_q
-          - {affine: "{layer}self_attn.indexer.wk", outputs: =index_head_dim, from: normed}
-          - {layer_norm: "{layer}self_attn.indexer.k_norm", epsilon: 1.0e-6, as: index_k}
-          - &rotate_index
-            rope: index_q
-            head_size: =index_head_dim
-            share: =qk_rope_head_dim / index_head_dim
-            theta: =rope_theta
-            interleaved: =is_glm
-            held_by: "{layer}self_attn.indexer"
-            as: rotated_index_q
-          - {<<: *rotate_index, rope: index_k, as: rotated_index_k}
-          - {affine: "{layer}self_attn.indexer.weights_proj", outputs: =index_n_heads, in_fp32: true, from: normed}
+          - use: indexer
       - attention: [rotated_q, k, v]
         head_size: =head_size
         score_scale: =mscale * mscale / sqrt(head_size)
         held_by: "{layer}self_attn"
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
+
+flow:
+  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
+  - each_layer: "{prefix}layers.{n}"
+    count: =num_hidden_layers
+    flow:
+      - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
+      - use: latent_attention
       - {add: [residual, branch], as: residual_after_attention}
 
       - {rms_norm: "{layer}post_attention_layernorm", epsilon: =rms_norm_eps, as: normed}
       - if: =is_sparse
         flow:
-          - {affine: "{layer}mlp.gate", outputs: =n_routed_experts, in_fp32: true, as: router_logits}
+          # The other methods have no bias, and its absence must not be reported.
           - if: =topk_method == "noaux_tc"
-            else:
-              - &route
-                route: [normed, router_logits]
-                scoring: sigmoid
-                top: =num_experts_per_tok
-                groups: =n_group or 1
-                top_groups: =topk_group or 1
-                normalize: =norm_topk_prob
-                factor: =routed_scaling_factor
-                as: routed
-            flow:
-              - {<<: *route, choice_bias: "{layer}mlp.gate.e_score_correction_bias"}
-          - if_present: ["{layer}mlp.experts.gate_up_proj", "{layer}mlp.experts.down_proj"]
-            flow:
-              - {affine: "{layer}mlp.experts.gate_up_proj", outputs: =2 * moe_intermediate_size}
-              - split: [gate, up]
-            else:
-              - {affine: "{layer}mlp.experts.{expert}.gate_proj", outputs: =moe_intermediate_size, as: gate}
-              - {affine: "{layer}mlp.experts.{expert}.up_proj", outputs: =moe_intermediate_size, from: routed, as: up}
-          - &activate {activation: silu, config: [hidden_act], from: gate, as: gate}
-          - {multiply: [gate, up], as: expert_gate_times_up}
-          - affine: ["{layer}mlp.experts.down_proj", "{layer}mlp.experts.{expert}.down_proj"]
-            outputs: =hidden_size
-            as: expert_outputs
-          - {mix: [expert_outputs, routed], as: branch}
-          - if: =n_shared_experts
-            flow:
-              - {affine: "{layer}mlp.shared_experts.gate_proj", outputs: =shared_size, from: normed, as: gate}
-              - {affine: "{layer}mlp.shared_experts.up_proj", outputs: =shared_size, from: normed, as: up}
-              - *activate
-              - {multiply: [gate, up], held_by: "{layer}mlp.shared_experts", as: shared_gate_times_up}
-              - {affine: "{layer}mlp.shared_experts.down_proj", outputs: =hidden_size, as: shared}
-              - {add: [branch, shared], held_by: "{layer}mlp", as: branch}
+            flow: [{use: deepseek_mixture}]
+            else: [{use: deepseek_mixture, choice_bias: null}]
         else:
-          - {affine: "{layer}mlp.gate_proj", outputs: =intermediate_size, as: gate}
-          - {affine: "{layer}mlp.up_proj", outputs: =intermediate_size, from: normed, as: up}
-          - *activate
-          - {multiply: [gate, up], held_by: "{layer}mlp", as: gate_times_up}
-          - {affine: "{layer}mlp.down_proj", outputs: =hidden_size, as: branch}
+          - use: gated_mlp
       - {add: [residual_after_attention, branch], as: residual}
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
-  - {affine: "{outer}lm_head", tied_to: "{prefix}embed_tokens", optional: true, final: true, predicts: next_token}
-  - {affine: "{outer}score", from: normed, optional: true, final: true}
+  - use: decoder_heads

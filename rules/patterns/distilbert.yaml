@@ -8,7 +8,8 @@ stock_code_only: true
 exact: true
 match: ["{prefix}transformer.layer.{n}.sa_layer_norm", "{prefix}transformer.layer.{n}.output_layer_norm"]
 
-defaults: {dim: 768, n_heads: 12}
+config_keys: [n_layers, hidden_dim, hidden_size, num_attention_heads, num_hidden_layers]
+defaults: {dim: 768, n_heads: 12, activation: gelu}
 settings:
   # transformers takes the usual names for these too.
   width: =hidden_size or dim
@@ -20,7 +21,7 @@ flow:
   - {add: [word, position], held_by: "{prefix}embeddings", as: sum_of_embeddings}
   - &norm {layer_norm: "{prefix}embeddings.LayerNorm", needs_bias: true, epsilon: 1.0e-12, as: hidden}
   - each_layer: "{prefix}transformer.layer.{n}"
-    count: [num_hidden_layers, n_layers]
+    count: =stated("num_hidden_layers", "n_layers")
     flow:
       - &linear {affine: "{layer}attention.q_lin", outputs: =width, needs_bias: true, from: hidden, as: q}
       - {<<: *linear, affine: "{layer}attention.k_lin", as: k}
@@ -30,7 +31,7 @@ flow:
       - {add: [hidden, branch], as: residual_after_attention}
       - {<<: *norm, layer_norm: "{layer}sa_layer_norm"}
       - {affine: "{layer}ffn.lin1", outputs: =hidden_dim, needs_bias: true}
-      - &activate {activation: gelu, config: [activation]}
+      - activation: =activation
       - {affine: "{layer}ffn.lin2", outputs: =width, needs_bias: true, as: branch}
       - {add: [hidden, branch], as: residual}
       - {<<: *norm, layer_norm: "{layer}output_layer_norm"}
@@ -44,7 +45,7 @@ flow:
   - if_present: "{outer}vocab_transform"
     flow:
       - {affine: "{outer}vocab_transform", from: hidden}
-      - *activate
+      - activation: =activation
       - {<<: *norm, layer_norm: "{outer}vocab_layer_norm"}
       - affine: "{outer}vocab_projector"
         tied_to: "{prefix}embeddings.word_embeddings"

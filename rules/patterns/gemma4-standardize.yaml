@@ -10,7 +10,8 @@ sources:
 # The fix is in Gemma4VisionPooler of transformers 5.10.1, which vLLM's gemma4_mm.py calls.
 # vLLM 0.28.0 still accepts an older transformers, and 0.29.0 requires 5.10.4.
 fixed_in: {transformers: ">=5.10.1", vllm: ">=0.29"}
+config_keys: [standardize]
 flow:
   - standardize: "{prefix}std_bias"
     times: "{prefix}std_scale"
-    skip_if: {standardize: false}
+    when: =standardize != False

@@ -9,6 +9,9 @@ exact: true
 # Some tools rewrite the experts as separate layers, under names of their own. The pattern leaves those alone.
 match: ["{prefix}layers.{n}.mlp.experts.gate_up_proj"]
 
+config_keys:
+  [num_hidden_layers, intermediate_size, num_local_experts, layer_types, rope_scaling, rope_parameters, swiglu_alpha,
+   vision_config]
 defaults:
   hidden_size: 2880
   num_attention_heads: 64
@@ -22,46 +25,34 @@ defaults:
   num_experts_per_tok: 4
   swiglu_limit: 7
 settings:
-  head_dim: =head_dim or hidden_size // num_attention_heads
-  query_size: =num_attention_heads * head_dim
-  key_size: =(num_key_value_heads or num_attention_heads) * head_dim
+  head_size: =head_dim or hidden_size // num_attention_heads
+  query_size: =num_attention_heads * head_size
+  key_size: =(num_key_value_heads or num_attention_heads) * head_size
   slides: =layer_types[layer] == "sliding_attention" if layer_types else layer % 2 == 0
 # quick_gelu is x * sigmoid(1.702 x).
 unsupported_if: ["=swiglu_alpha not in (None, 1.702)"]
 
+blocks:
+  norm:
+    summary: vLLM does not read the epsilon from the config
+    requires: [module, from]
+    flow: [{rms_norm: $module, epsilon: =rms_norm_eps, engine_epsilon: 1.0e-5, engines: [vllm], from: $from, as: normed}]
+
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
   - each_layer: "{prefix}layers.{n}"
-    count: [num_hidden_layers]
+    count: =num_hidden_layers
     flow:
-      - &norm
-        rms_norm: "{layer}input_layernorm"
-        epsilon: =rms_norm_eps
-        # vLLM does not read it from the config.
-        engine_epsilon: 1.0e-5
-        engines: [vllm]
-        from: residual
-        as: normed
-      - {affine: "{layer}self_attn.q_proj", outputs: =query_size, needs_bias: =attention_bias, from: normed, as: q}
-      - {affine: "{layer}self_attn.k_proj", outputs: =key_size, needs_bias: =attention_bias, from: normed, as: k}
-      - {affine: "{layer}self_attn.v_proj", outputs: =key_size, needs_bias: =attention_bias, from: normed, as: v}
-      - &rotate
-        rope: q
-        head_size: =head_dim
+      - {use: norm, module: "{layer}input_layernorm", from: residual}
+      - {use: qkv, needs_bias: =attention_bias}
+      - use: rotary_attention
         parameters: =rope_scaling or rope_parameters or usual_rope
-        theta: =rope_theta
-        held_by: "{layer}self_attn"
-        as: rotated_q
-      - {<<: *rotate, rope: k, as: rotated_k}
-      - attention: [rotated_q, rotated_k, v]
-        head_size: =head_dim
         window: =sliding_window if slides else None
         sinks: "{layer}self_attn.sinks"
-        held_by: "{layer}self_attn"
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, needs_bias: =attention_bias, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
 
-      - {<<: *norm, rms_norm: "{layer}post_attention_layernorm", from: residual_after_attention}
+      - {use: norm, module: "{layer}post_attention_layernorm", from: residual_after_attention}
       - {affine: "{layer}mlp.router", outputs: =num_local_experts, needs_bias: true, as: router_logits}
       - {route: [normed, router_logits], top: =num_experts_per_tok, as: routed}
       - {affine: "{layer}mlp.experts.gate_up_proj", transposed: true, outputs: =2 * intermediate_size, needs_bias: true}
@@ -76,6 +67,5 @@ flow:
         as: expert_outputs
       - {mix: [expert_outputs, routed], as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {<<: *norm, rms_norm: "{prefix}norm"}
-  - {affine: "{outer}lm_head", tied_to: "{prefix}embed_tokens", optional: true, final: true, predicts: next_token}
-  - {affine: "{outer}score", from: normed, optional: true, final: true}
+  - {use: norm, module: "{prefix}norm", from: residual}
+  - use: decoder_heads

@@ -9,7 +9,8 @@ exact: true
 match: ["{prefix}h.{n}.attn.c_attn", "{prefix}h.{n}.mlp.c_fc"]
 unless: ["{prefix}h.{n}.ln_cross_attn"]
 
-defaults: {n_embd: 768, n_head: 12, layer_norm_epsilon: 1e-5, scale_attn_weights: true}
+config_keys: [n_layer, n_inner, scale_attn_by_inverse_layer_idx, add_cross_attention]
+defaults: {n_embd: 768, n_head: 12, activation_function: gelu_new, layer_norm_epsilon: 1e-5, scale_attn_weights: true}
 settings:
   head_dim: =n_embd // n_head
   score_scale: >-
@@ -22,7 +23,7 @@ flow:
   - {embedding: "{prefix}wpe", of: positions, outputs: =n_embd, as: position}
   - {add: [token, position], as: residual}
   - each_layer: "{prefix}h.{n}"
-    count: [n_layer]
+    count: =n_layer
     flow:
       - {layer_norm: "{layer}ln_1", needs_bias: true, epsilon: =layer_norm_epsilon, from: residual}
       - &conv1d {affine: "{layer}attn.c_attn", outputs: =3 * n_embd, transposed: true, needs_bias: true}
@@ -32,9 +33,8 @@ flow:
       - {add: [residual, branch], as: residual_after_attention}
       - {layer_norm: "{layer}ln_2", needs_bias: true, epsilon: =layer_norm_epsilon}
       - {<<: *conv1d, affine: "{layer}mlp.c_fc", outputs: =n_inner or 4 * n_embd}
-      - {activation: gelu_new, config: [activation_function]}
+      - activation: =activation_function
       - {<<: *conv1d, affine: "{layer}mlp.c_proj", outputs: =n_embd, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
   - {layer_norm: "{prefix}ln_f", needs_bias: true, epsilon: =layer_norm_epsilon, from: residual, as: normed}
-  - {affine: "{outer}lm_head", tied_to: "{prefix}wte", optional: true, final: true, predicts: next_token}
-  - {affine: "{outer}score", from: normed, optional: true, final: true}
+  - {use: decoder_heads, embedding: "{prefix}wte"}

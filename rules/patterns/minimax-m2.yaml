@@ -10,10 +10,14 @@ match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention
 # MLX stores the experts in a layout of its own.
 unless: ["{prefix}layers.{n}.block_sparse_moe.switch_mlp.gate_proj"]
 
+config_keys:
+  [hidden_size, num_hidden_layers, intermediate_size, num_local_experts, partial_rotary_factor, rotary_dim, use_qk_norm,
+   qk_norm_type, scoring_func, use_routing_bias, shared_intermediate_size, sliding_window, vision_config]
 defaults:
   num_attention_heads: 48
   num_key_value_heads: 8
   head_dim: 128
+  hidden_act: silu
   rms_norm_eps: 1.0e-6
   rope_theta: 5000000
   num_experts_per_tok: 8
@@ -29,7 +33,7 @@ unsupported_if:
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
   - each_layer: "{prefix}layers.{n}"
-    count: [num_hidden_layers]
+    count: =num_hidden_layers
     flow:
       - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
       - {affine: "{layer}self_attn.q_proj", outputs: =num_attention_heads * head_dim}
@@ -37,15 +41,9 @@ flow:
       - {affine: "{layer}self_attn.k_proj", outputs: =key_size, from: normed}
       - {rms_norm: "{layer}self_attn.k_norm", when: =use_qk_norm != False, epsilon: =rms_norm_eps, as: k}
       - {affine: "{layer}self_attn.v_proj", outputs: =key_size, from: normed, as: v}
-      - &rotate
-        rope: q
+      - use: rotary_attention
         head_size: =head_dim
-        theta: =rope_theta
         share: =partial_rotary_factor or (rotary_dim or head_dim) / head_dim
-        held_by: "{layer}self_attn"
-        as: rotated_q
-      - {<<: *rotate, rope: k, as: rotated_k}
-      - {attention: [rotated_q, rotated_k, v], head_size: =head_dim, held_by: "{layer}self_attn"}
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
       - {add: [residual, branch], as: residual_after_attention}
 
@@ -61,28 +59,12 @@ flow:
             as: routed
         else:
           - {<<: *route, choice_bias: "{layer}block_sparse_moe.e_score_correction_bias"}
-      - if_present: ["{layer}mlp.experts.gate_up_proj", "{layer}mlp.experts.down_proj"]
-        flow:
-          - {affine: "{layer}mlp.experts.gate_up_proj", outputs: =2 * intermediate_size}
-          - split: [gate, up]
-        else:
-          - affine: ["{layer}block_sparse_moe.experts.{expert}.w1", "{layer}mlp.experts.{expert}.gate_proj"]
-            outputs: =intermediate_size
-            as: gate
-          - affine: ["{layer}block_sparse_moe.experts.{expert}.w3", "{layer}mlp.experts.{expert}.up_proj"]
-            outputs: =intermediate_size
-            from: routed
-            as: up
-      - {activation: silu, config: [hidden_act], from: gate, as: gate}
-      - {multiply: [gate, up], as: expert_gate_times_up}
-      - affine:
-          - "{layer}block_sparse_moe.experts.{expert}.w2"
-          - "{layer}mlp.experts.{expert}.down_proj"
-          - "{layer}mlp.experts.down_proj"
-        outputs: =hidden_size
-        as: expert_outputs
-      - {mix: [expert_outputs, routed], as: branch}
+      - use: experts
+        size: =intermediate_size
+        gate: ["{layer}block_sparse_moe.experts.{expert}.w1", "{layer}mlp.experts.{expert}.gate_proj"]
+        up: ["{layer}block_sparse_moe.experts.{expert}.w3", "{layer}mlp.experts.{expert}.up_proj"]
+        down: ["{layer}block_sparse_moe.experts.{expert}.w2", "{layer}mlp.experts.{expert}.down_proj",
+               "{layer}mlp.experts.down_proj"]
       - {add: [residual_after_attention, branch], as: residual}
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
-  - {affine: "{outer}lm_head", tied_to: "{prefix}embed_tokens", optional: true, final: true, predicts: next_token}
-  - {affine: "{outer}score", from: normed, optional: true, final: true}
+  - use: decoder_heads

@@ -8,7 +8,8 @@ stock_code_only: true
 exact: true
 match: ["{prefix}encoder.layer.{n}.attention.LayerNorm", "{prefix}encoder.layer.{n}.output.LayerNorm"]
 
-defaults: {hidden_size: 768, num_attention_heads: 12, layer_norm_eps: 1e-12}
+config_keys: [num_hidden_layers, intermediate_size, relative_attention_num_buckets]
+defaults: {hidden_size: 768, num_attention_heads: 12, hidden_act: gelu, layer_norm_eps: 1e-12}
 settings:
   head_dim: =hidden_size // num_attention_heads
 unsupported_if:
@@ -22,7 +23,7 @@ flow:
   - &norm {layer_norm: "{prefix}embeddings.LayerNorm", needs_bias: true, epsilon: =layer_norm_eps, as: hidden}
   - {score_bias: "{prefix}encoder.relative_attention_bias", as: distance_bias}
   - each_layer: "{prefix}encoder.layer.{n}"
-    count: [num_hidden_layers]
+    count: =num_hidden_layers
     flow:
       - &linear {affine: "{layer}attention.attn.q", outputs: =hidden_size, needs_bias: true, from: hidden, as: q}
       - {<<: *linear, affine: "{layer}attention.attn.k", as: k}
@@ -37,22 +38,14 @@ flow:
       - {add: [hidden, branch], held_by: "{layer}attention", as: residual_after_attention}
       - {<<: *norm, layer_norm: "{layer}attention.LayerNorm"}
       - {affine: "{layer}intermediate.dense", outputs: =intermediate_size, needs_bias: true}
-      - {activation: gelu, config: [hidden_act]}
+      - activation: =hidden_act
       - {affine: "{layer}output.dense", outputs: =hidden_size, needs_bias: true, as: branch}
       - {add: [hidden, branch], held_by: "{layer}output", as: residual}
       - {<<: *norm, layer_norm: "{layer}output.LayerNorm"}
 
   - {affine: "{prefix}pooler.dense", needs_bias: true, first_token: true, from: hidden, optional: true}
   - {activation: tanh, as: pooled}
-  # Multiple-choice models read the first, and token classifiers the second.
-  - {either: [pooled, hidden], chosen: =int("TokenClassification" in str(architectures))}
-  - {affine: "{outer}classifier", needs_bias: true, optional: true, final: true}
-  - {affine: "{outer}qa_outputs", needs_bias: true, from: hidden, optional: true, final: true}
-  - if_present: "{outer}classifier.dense"
-    flow:
-      - {affine: "{outer}classifier.dense", needs_bias: true, first_token: true, from: hidden}
-      - activation: tanh
-      - {affine: "{outer}classifier.out_proj", needs_bias: true, final: true}
+  - use: encoder_heads
   - if_present: "{outer}lm_head.dense"
     flow:
       - {affine: "{outer}lm_head.dense", from: hidden}

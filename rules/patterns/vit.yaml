@@ -8,6 +8,10 @@ stock_code_only: true
 without_config: true
 exact: true
 match: ["{prefix}encoder.layer.{n}.layernorm_before", "{prefix}embeddings.patch_embeddings.projection"]
+
+config_keys: [hidden_size, num_hidden_layers, intermediate_size]
+defaults: {hidden_act: gelu}
+
 flow:
   - input: image
   - {affine: "{prefix}embeddings.patch_embeddings.projection", as: patch}
@@ -16,7 +20,7 @@ flow:
   - {embedding: "{prefix}embeddings.position_embeddings", as: position}
   - {add: [token, position], as: residual}
   - each_layer: "{prefix}encoder.layer.{n}"
-    count: [num_hidden_layers]
+    count: =num_hidden_layers
     flow:
       - {layer_norm: "{layer}layernorm_before", needs_bias: true, from: residual, as: normed}
       - {affine: "{layer}attention.attention.query", outputs: =hidden_size, as: q}
@@ -27,7 +31,7 @@ flow:
       - {add: [residual, branch], as: residual_after_attention}
       - {layer_norm: "{layer}layernorm_after", needs_bias: true}
       - {affine: "{layer}intermediate.dense", outputs: =intermediate_size}
-      - {activation: gelu, config: [hidden_act]}
+      - activation: =hidden_act
       - {affine: "{layer}output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
   - {layer_norm: "{prefix}layernorm", needs_bias: true, from: residual, as: normed}
