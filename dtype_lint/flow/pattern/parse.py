@@ -26,7 +26,7 @@ from dtype_lint.util.validation import Invalid, convert
 
 STEPS: dict[str, type[Step]] = dict(sorted((ops.OPS | CONTROL_STEPS).items()))
 _MAX_NESTING = 16
-_MAX_STEPS = 100_000
+_MAX_STEPS = 20_000
 # Any config has these.
 _COMMON_KEYS = ("model_type", "architectures")
 
