@@ -11,7 +11,7 @@ from dtype_lint.flow.draft_ends import draft_ends
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, Undoes
 from dtype_lint.flow.ops.linear import linear_shape
-from dtype_lint.flow.scaling import Group, Scaling
+from dtype_lint.flow.scaling import ScaleGroup, Scaling
 from dtype_lint.flow.towers import tower_outputs
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.repairs import Stripes
@@ -31,11 +31,11 @@ class Rescale:
     def __init__(self, instance: Instance, has_separate_rows: Callable[[Node], bool]) -> None:
         self.instance = instance
         self.scaling = Scaling(instance, _used_nodes(instance), has_separate_rows)
-        self.chosen: dict[Group, float] = {}
+        self.chosen: dict[ScaleGroup, float] = {}
         # The weights of towers whose features stand in for an embedding's rows.
         self.towers: dict[Node, list[Weight]] = {}
         # A tied head is divided along with its embedding, so its input is multiplied: that group, and the embedding's.
-        self.tied: dict[Group, Group] = {}
+        self.tied: dict[ScaleGroup, ScaleGroup] = {}
         embeddings = [node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)]
         for node in embeddings:
             found = tower_outputs(instance, node)

@@ -14,7 +14,7 @@ from dtype_lint.flow.ops.base import Absorbs, Blocks, Passes, Undoes
 
 
 @dataclass(eq=False)
-class Group:
+class ScaleGroup:
     nodes: list[Node]
     # Why its values must stay as they are.
     fixed_by: str | None = None
@@ -26,7 +26,7 @@ class Scaling:
         self.nodes = nodes
         # The linear layers whose output is split, each with its parts. The parts then belong to different groups.
         self.fused: dict[Node, list[Node]] = {}
-        self._groups = {node: Group([node]) for node in nodes}
+        self._groups = {node: ScaleGroup([node]) for node in nodes}
         self._first_users: dict[str, Node] = {}
         consumers = instance.consumers()
         for node in nodes:
@@ -43,7 +43,7 @@ class Scaling:
     def __contains__(self, node: Node) -> bool:
         return node in self._groups
 
-    def group(self, node: Node) -> Group:
+    def group(self, node: Node) -> ScaleGroup:
         return self._groups[node]
 
     def fix(self, node: Node | None, reason: str) -> None:

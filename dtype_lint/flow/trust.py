@@ -61,7 +61,8 @@ def _lack(instance: Instance) -> str | None:
 def _has_foreign_names(model: Model) -> bool:
     """A tool whose layout is not known may name a weight as it likes, so a name's absence shows nothing."""
     is_unknown = any(
-        weight.skip_reason and not weight.faults and weight.scheme and not weight.scheme.is_known for weight in model.weights
+        weight.skip_reason and not weight.faults and weight.scheme and not weight.scheme.is_known
+        for weight in model.weights
     )
     return bool(model.conventions.converter or is_unknown or model.quantization.unsupported)
 

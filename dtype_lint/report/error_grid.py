@@ -35,7 +35,7 @@ class ErrorGrid:
 
 
 def error_grids(report: Report) -> list[ErrorGrid]:
-    """One for weight stack of layers."""
+    """One for each stack of layers."""
     if not (report.reference and report.reference.weights):
         return []
     stacks: dict[str, dict[tuple[str, str], ModuleError]] = {}

@@ -114,7 +114,7 @@ def scan_together(pieces: Sequence[WeightPiece], plan: ScanPlan, held: MemoryRea
 
 
 def _stacked(held: MemoryReader, tensors: Sequence[Tensor]) -> Array:
-    """The bytes of tensors of one size, as a row for tensor."""
+    """The bytes of tensors of one size, as a row for each."""
     rows = [held.view(tensor.file, tensor.begin, tensor.end) for tensor in tensors]
     return np.concatenate(rows).reshape(len(rows), -1)
 

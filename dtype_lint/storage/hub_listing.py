@@ -16,6 +16,8 @@ from dtype_lint.storage.retries import Outage, with_retries
 from dtype_lint.version import __version__
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
+# So that a server which never stops naming a next page cannot hold up the check.
+_MAX_PAGES = 1000
 
 
 class ListedFile(NamedTuple):
@@ -59,7 +61,7 @@ def _list_tree(repo: str, commit: str) -> list[ListedFile]:
     """Not the library's `list_repo_tree`, which sends the token to whichever server a reply names for its next page."""
     client, files = HubClient(repo, commit), []
     url = httpx.URL(f"{constants.ENDPOINT}/api/models/{repo}/tree/{commit}?recursive=true")
-    while True:
+    for _ in range(_MAX_PAGES):
         with closing(client.open(str(url), {})) as response:
             response.read()
         hf_raise_for_status(response)
@@ -68,6 +70,7 @@ def _list_tree(repo: str, commit: str) -> list[ListedFile]:
         if "next" not in response.links:
             return files
         url = url.copy_with(query=httpx.URL(response.links["next"]["url"]).query)
+    raise SourceError(f"{repo}: its list of files has more than {_MAX_PAGES:,} pages")
 
 
 def _listed(path: str, size: int, lfs: BlobLfsInfo | None) -> ListedFile:

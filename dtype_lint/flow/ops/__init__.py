@@ -7,7 +7,7 @@ from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.activations import Activation
 from dtype_lint.flow.ops.attention import Attention
 from dtype_lint.flow.ops.base import Op
-from dtype_lint.flow.ops.elementwise import Add, Either, Multiply, Scale
+from dtype_lint.flow.ops.elementwise import Add, Either, ElementwiseProduct, ScaleBy
 from dtype_lint.flow.ops.experts import Mix
 from dtype_lint.flow.ops.linear import Affine
 from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
@@ -27,7 +27,7 @@ OPS: dict[str, type[Op]] = {
 def module_outputs(instance: Instance) -> set[Node]:
     """The nodes whose value is the output of a module of that name, whatever code implements the model."""
     # A gated norm multiplies its result by the gate before it returns it.
-    gated = {node.module for node in instance.nodes if isinstance(node.op, Multiply)}
+    gated = {node.module for node in instance.nodes if isinstance(node.op, ElementwiseProduct)}
     modules = (node for node in instance.nodes if isinstance(node.op, Affine | Norm) and node.op.has_weight)
     return {node for node in modules if node.module not in gated}
 
@@ -40,15 +40,15 @@ __all__ = [
     "Affine",
     "Attention",
     "Either",
+    "ElementwiseProduct",
     "Embedding",
     "Input",
     "Mix",
-    "Multiply",
     "Norm",
     "Op",
     "RmsNorm",
     "Rope",
-    "Scale",
+    "ScaleBy",
     "Split",
     "Standardize",
     "module_outputs",

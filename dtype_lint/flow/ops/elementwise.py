@@ -19,7 +19,7 @@ from dtype_lint.numerics.formats import Array
 _WIDTH_POWERS = {"sqrt_width": 0.5, "inverse_sqrt_width": -0.5}
 
 
-class Scale(Op):
+class ScaleBy(Op):
     """Multiply by a number, by `sqrt_width`, by `inverse_sqrt_width` or by a stored tensor."""
 
     placeholder = 1.0
@@ -90,7 +90,7 @@ class Add(_Combination):
         return Passes(node.inputs)
 
 
-class Multiply(_Combination):
+class ElementwiseProduct(_Combination):
     """The product of named values."""
 
     noun = "multiply"

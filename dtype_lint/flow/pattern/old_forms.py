@@ -35,7 +35,7 @@ def translate(written: dict[str, Any], kind: type[Step], key: str) -> tuple[dict
         if len(keys) != len(convert(item["split"], list[str], f"{key}.split")):
             raise Invalid(f"{key}.shares", "needs one config key for each part")
         return item | {"shares": f"=[{', '.join(_stated([name]) for name in keys)}]"}, _SplitByShares
-    if kind is ops.Scale and "by_largest" in item:
+    if kind is ops.ScaleBy and "by_largest" in item:
         return item, _ScaleByLargest
     if kind is ops.RmsNorm and "size_of" in item:
         return item, _NormWithSizeOf
@@ -59,7 +59,7 @@ class _SplitByShares(ops.Split):
         return [width // sum(self.shares) * share for share in self.shares]
 
 
-class _ScaleByLargest(ops.Scale):
+class _ScaleByLargest(ops.ScaleBy):
     """Every channel is multiplied by the largest factor, which gives a bound and no real value."""
 
     by_largest: bool = False

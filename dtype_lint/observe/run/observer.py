@@ -189,7 +189,7 @@ class Observer:
             expert = next(number for number, pairs in enumerate(rows.routing.by_expert) if row < pairs.stop)
             module = node.weights[expert].module if len(node.weights) > 1 else module
             row = int(rows.routing.token_rows[row])
-        if not node.op.has_weight and isinstance(node.op, ops.Scale) and node.inputs[0] and not node.op.held_by:
+        if not node.op.has_weight and isinstance(node.op, ops.ScaleBy) and node.inputs[0] and not node.op.held_by:
             module = node.inputs[0].module  # a constant factor belongs to the module before it
         token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
         return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
@@ -201,5 +201,5 @@ def _saturates(node: Node) -> bool:
 
 def _is_residual(node: Node) -> bool:
     """A sum that takes in an earlier sum or an embedding, as each step of the residual stream does."""
-    streams = ops.Add | ops.Embedding | ops.Scale
+    streams = ops.Add | ops.Embedding | ops.ScaleBy
     return isinstance(node.op, ops.Add) and any(source and isinstance(source.op, streams) for source in node.inputs)

@@ -15,7 +15,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.rescale import Factor, Rescale, output_axis
-from dtype_lint.flow.scaling import Group
+from dtype_lint.flow.scaling import ScaleGroup
 from dtype_lint.reference.weights.measure import Measurement
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.weights.weight import Weight
@@ -71,10 +71,10 @@ class RescaleFit:
         for rescale in self._rescales:
             yield from ((rescale, node) for node in rescale.scaling.nodes if isinstance(node.op, kind))
 
-    def _sizes(self, rescale: Rescale) -> dict[Group, list[float]]:
+    def _sizes(self, rescale: Rescale) -> dict[ScaleGroup, list[float]]:
         """For each group, how many times as large each of the steps that make it has made it."""
         scaling = rescale.scaling
-        sizes: dict[Group, list[float]] = {}
+        sizes: dict[ScaleGroup, list[float]] = {}
         for node in scaling.nodes:
             if factors := self._factors.get(node):
                 maker = node.inputs[0] if isinstance(node.op, ops.Split) else node

@@ -7,7 +7,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.rescale import Rescale, output_axis
-from dtype_lint.flow.scaling import Group
+from dtype_lint.flow.scaling import ScaleGroup
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.repair.plan.peaks import NodePeak
 from dtype_lint.repair.plan.weight_edits import weight_edits
@@ -23,7 +23,7 @@ class Divisors(Rescale):
     def __init__(self, instance: Instance) -> None:
         super().__init__(instance, _has_separate_rows)
 
-    def groups_of(self, peak: NodePeak) -> list[Group]:
+    def groups_of(self, peak: NodePeak) -> list[ScaleGroup]:
         if peak.node not in self.scaling.fused:
             return [self.scaling.group(peak.node)] if peak.node in self.scaling else []
         parts = self.parts(peak.node, 0)
@@ -59,7 +59,7 @@ class Divisors(Rescale):
                 further = min(_SMALLEST_WEIGHT / typical, given / _SMALLEST_PEAK)
                 self.divide(group, self.chosen[group] * 2.0 ** math.floor(math.log2(further)))
 
-    def divide(self, group: Group, divisor: float) -> None:
+    def divide(self, group: ScaleGroup, divisor: float) -> None:
         """By at least this much, if the group can be divided."""
         if not group.fixed_by and divisor > self.chosen.get(group, 1):
             self.chosen[group] = divisor

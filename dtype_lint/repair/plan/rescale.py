@@ -6,7 +6,7 @@ from dtype_lint.checkpoint.model import Component
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
-from dtype_lint.flow.scaling import Group
+from dtype_lint.flow.scaling import ScaleGroup
 from dtype_lint.judge.overflow.sites import bounded_sites
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.run.residual import residual_sums
@@ -175,7 +175,7 @@ def _loading_in_fp16(component: Component) -> list[SetJson]:
 def _places(divisors: Divisors) -> str:
     sums = residual_sums(divisors.scaling.nodes) if divisors.instance.pattern.exact else {}
 
-    def name(group: Group) -> str:
+    def name(group: ScaleGroup) -> str:
         if sum(node in sums for node in group.nodes) > 1:
             return "the residual stream"
         first = min(group.nodes, key=lambda node: node.index)

@@ -55,11 +55,13 @@ def test_no_measured_value_exceeds_its_bound(family):
     named = {node.module: value.peak for node, value in finite if node.op.has_weight}
     # Gemma's embedding module scales its own output, and a layer's last site is its output.
     for node, value in finite:
-        if isinstance(node.op, ops.Scale) and isinstance(node.inputs[0].op, ops.Embedding):
+        if isinstance(node.op, ops.ScaleBy) and isinstance(node.inputs[0].op, ops.Embedding):
             named[node.inputs[0].module] = value.peak
     # A gated norm's output is the product.
     named |= {
-        node.module: value.peak for node, value in finite if isinstance(node.op, ops.Multiply) and node.module in named
+        node.module: value.peak
+        for node, value in finite
+        if isinstance(node.op, ops.ElementwiseProduct) and node.module in named
     }
     layers = {node.layer: value.peak for node, value in finite if node.layer}
     measured = {}
@@ -91,7 +93,7 @@ def test_no_measured_value_exceeds_its_bound(family):
 def test_gated_products_and_sums_within_a_layer_stay_within_their_bound(family):
     """They are no module's output, so they are measured where the next module takes them."""
     _, reference, sites = family
-    bounds = {node: value.peak for node, value in sites if isinstance(node.op, ops.Add | ops.Multiply)}
+    bounds = {node: value.peak for node, value in sites if isinstance(node.op, ops.Add | ops.ElementwiseProduct)}
     taken = {
         node.module: bounds[node.inputs[0]]
         for node, _ in sites
