@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from dtype_lint.flow.ops import OPS
+from dtype_lint.flow.pattern.blocks import shipped_block, shipped_block_names
 from dtype_lint.report.json import dumps
 from dtype_lint.report.markdown import escape, table
 from dtype_lint.report.rule_text import KINDS, facts
@@ -45,6 +47,22 @@ def families_table():
     return "\n".join(table(["Pattern", "Models", "`model_type`", "Covers"], rows))
 
 
+def ops_table():
+    def cell(docstring):
+        return re.sub(r"([|*])", r"\\\1", " ".join(docstring.split()))
+
+    rows = ((f"`{name}`", cell(kind.__doc__), cell(kind.bound.__doc__)) for name, kind in sorted(OPS.items()))
+    return "\n".join(table(["Op", "Value and options", "Bound on each channel"], rows))
+
+
+def blocks_table():
+    rows = (
+        (f"[`{name}`](../rules/blocks/{name}.yaml)", escape(shipped_block(name).summary))
+        for name in shipped_block_names()
+    )
+    return "\n".join(table(["Block", "Steps"], rows))
+
+
 def with_regions(page, **regions):
     """A written page, with new text between each `<!-- generated: NAME -->` and the next `<!-- end generated -->`."""
     text = (ROOT / page).read_text()
@@ -61,6 +79,7 @@ def generated_files():
     return {
         "docs/models.md": with_regions("docs/models.md", families=families_table()),
         "docs/rules.md": rule_reference(),
+        "docs/writing-rules.md": with_regions("docs/writing-rules.md", ops=ops_table(), blocks=blocks_table()),
         "schemas/report.schema.json": dumps(report_schema()),
         "schemas/rules.schema.json": dumps(rules_schema()),
     }

@@ -55,20 +55,20 @@ def _configs_for(pattern: Pattern, model: Model) -> list[Config] | None:
         return configs
     if not model.component.model_types():
         return configs if pattern.without_config else None
-    own = [config for config in reversed(configs) if config.get("model_type") in pattern.model_types]
-    if own and pattern.exact:
-        return _text_model_configs(own, configs[0], pattern)
-    return [*own, configs[0]] if own else None
+    matching = [config for config in reversed(configs) if config.get("model_type") in pattern.model_types]
+    if matching and pattern.exact:
+        return _text_model_configs(matching, configs[0], pattern)
+    return [*matching, configs[0]] if matching else None
 
 
-def _text_model_configs(own: list[Config], outer: Config, pattern: Pattern) -> list[Config]:
+def _text_model_configs(matching: list[Config], outer: Config, pattern: Pattern) -> list[Config]:
     text = outer.get("text_config")
     if isinstance(text, dict) and text.get("model_type", outer.get("model_type")) in pattern.model_types:
         # A wrapper's own hidden_size need not be its text model's, which leaves the key out when it is the default.
         return [text, {key: value for key, value in outer.items() if key != "hidden_size"}]
     # Qwen-VL's vision_config repeats the model_type of the whole, and has sizes of its own.
     tower = outer.get("vision_config") if outer.get("model_type") in pattern.model_types else None
-    return [*(config for config in own if config is not tower), outer]
+    return [*(config for config in matching if config is not tower), outer]
 
 
 def _has_configured_width(instance: Instance) -> bool:

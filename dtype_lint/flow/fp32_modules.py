@@ -9,6 +9,8 @@ from dtype_lint.util.globs import ModuleGlobs
 
 def stay_in_fp32(keep: ModuleGlobs, instance: Instance, fits: Callable[[Node], bool]) -> set[Node]:
     """The nodes whose value is never cast to fp16. A value is cast when it leaves the modules that are kept."""
+    if not keep:
+        return set()
     staying: set[Node] = set()
     consumers = instance.consumers()
 
@@ -16,7 +18,7 @@ def stay_in_fp32(keep: ModuleGlobs, instance: Instance, fits: Callable[[Node], b
         # A step that is not a site hands the value on, so what takes it from there counts as well.
         return keep.match(taker.module) and (taker.is_site or fits(taker) or taker in staying)
 
-    for node in reversed(instance.nodes) if keep else ():
+    for node in reversed(instance.nodes):
         takers = consumers[node]
         taken = all(map(takes_in_fp32, takers)) if takers else keep.match(_receiver(node))
         if keep.match(node.module) and (taken or (isinstance(node.op, ops.Affine) and node.op.final)):

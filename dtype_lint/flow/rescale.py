@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dtype_lint.flow import ops
-from dtype_lint.flow.draft_ends import draft_ends
+from dtype_lint.flow.beyond_pattern import UnknownTower, draft_ends, tower_outputs
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, Undoes
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.scaling import ScaleGroup, Scaling
-from dtype_lint.flow.towers import tower_outputs
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.weights.ends import ends_of, has_language_head, is_tied
@@ -38,11 +37,11 @@ class Rescale:
         self.tied: dict[ScaleGroup, ScaleGroup] = {}
         embeddings = [node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)]
         for node in embeddings:
-            found = tower_outputs(instance, node)
-            if isinstance(found, str):
-                self.scaling.fix(node, found)
-            else:
-                self.towers[node] = found
+            assert isinstance(node.op, ops.Embedding)
+            try:
+                self.towers[node] = tower_outputs(instance) if node.op.can_be_replaced(instance) else []
+            except UnknownTower as reason:
+                self.scaling.fix(node, str(reason))
         self.heads = [node for node in self.scaling.nodes if _is_language_head(node)]
         has_tower = any(self.towers.get(node) != [] for node in embeddings)
         for head in self.heads:

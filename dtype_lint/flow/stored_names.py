@@ -40,7 +40,7 @@ class StoredNames:
         for name, weight in self._by_name.items():
             if match := _LAST_NUMBER.fullmatch(name):
                 groups[f"{match[1]}{{expert}}{match[3] or ''}"].append((int(match[2]), weight))
-        return {name: [weight for _, weight in sorted(own, key=itemgetter(0))] for name, own in groups.items()}
+        return {name: [weight for _, weight in sorted(group, key=itemgetter(0))] for name, group in groups.items()}
 
     def find(self, name: str, leaves: Sequence[str] = _WEIGHT_LEAVES) -> list[Weight]:
         for leaf in leaves:

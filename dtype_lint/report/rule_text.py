@@ -17,8 +17,9 @@ KINDS: dict[type, str] = {Check: "Checks", Pattern: "Patterns", Advisory: "Advis
 def facts(rule: Rule) -> Iterator[tuple[str, str]]:
     if isinstance(rule, Check):
         outcomes = rule.outcomes.values()
-        yield ("Severity", ", ".join(level for level in SEVERITIES if any(each.severity == level for each in outcomes)))
-        yield "Evidence", ", ".join(dict.fromkeys(each.evidence or rule.evidence for each in outcomes))
+        severities = {outcome.severity for outcome in outcomes}
+        yield "Severity", ", ".join(level for level in SEVERITIES if level in severities)
+        yield "Evidence", ", ".join(dict.fromkeys(outcome.evidence or rule.evidence for outcome in outcomes))
         if effect := _general_part(rule.effect):
             yield "Effect", effect
         for name, threshold in rule.thresholds.items():

@@ -44,8 +44,8 @@ class Writer:
         given |= {"target": self.target, "wider": self.wider}
         words = {name: _word(fact) for name, fact in {**given, "value": value, "limit": limit, **details}.items()}
         how, effect, fix = (
-            (default if own is None else own).format_map(words).strip()
-            for own, default in ((chosen.how, check.how), (chosen.effect, check.effect), (chosen.fix, check.fix))
+            (default if text is None else text).format_map(words).strip()
+            for text, default in ((chosen.how, check.how), (chosen.effect, check.effect), (chosen.fix, check.fix))
         )
         return Finding(
             rule=check.id,

@@ -77,6 +77,9 @@ class Embedding(Op):
     def tensor_names(self) -> list[str]:
         return listed(self.embedding)
 
+    def can_be_replaced(self, instance: Instance) -> bool:
+        return instance.settings.stated(*self.replaced_if) is not None
+
     def attach(self, node: Node, instance: Instance, find: Find) -> None:
         # Tied tables are sometimes stored under each of their names.
         tables = [weight for weights in find(self.tensor_names()) for weight in weights]
@@ -108,8 +111,7 @@ class Embedding(Op):
         if len(widths) > 1 or widths == {()}:
             return UNKNOWN
         peak, rows = context.measure(node, "columns", node.weights, lambda: ColumnPeaks(node.weights)).copy()
-        is_replaced = context.instance.settings.stated(*self.replaced_if) is not None
-        bound = np.full_like(peak, np.inf) if is_replaced else peak
+        bound = np.full_like(peak, np.inf) if self.can_be_replaced(context.instance) else peak
         return Value(bound, attained=peak, rows=rows if len(node.weights) == 1 else None)
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
