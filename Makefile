@@ -4,7 +4,6 @@ TORCH_WITH_VISION = torch==2.14.1 torchvision==0.29.1
 # The tests of --base compare with it. It needs torch, so it is not in the dev extra.
 PEFT = 'peft>=0.22'
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n auto --maxprocesses 4
-WITH_TORCH = tests/with_torch tests/rulebook/test_rule_cases.py
 
 .PHONY: demo kernels test test-lowest test-vision benchmark docs
 
@@ -25,7 +24,7 @@ test: kernels .venv-probe/ready
 	.venv-probe/bin/mypy
 	tests/sanitized.sh .venv/bin/python -n auto --maxprocesses 4
 	$(call PYTEST,.venv)
-	$(call PYTEST,.venv-probe) $(WITH_TORCH)
+	$(call PYTEST,.venv-probe) tests/with_torch
 
 # The tests again, with the lowest version that pyproject.toml allows for each dependency except torch.
 test-lowest: .venv-lowest/ready

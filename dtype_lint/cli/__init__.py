@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from dtype_lint.cli import card, check, fix, rules
+from dtype_lint.cli import card, cases, check, fix, rules
 from dtype_lint.cli.terminal import EXIT_ERROR, emit, flush_streams, prepare_streams, report_failure
 from dtype_lint.util.urls import with_urls_cleaned
 from dtype_lint.version import __version__
@@ -42,6 +42,7 @@ app.command()(fix.fix)
 app.command()(card.card)
 app.command("rules")(rules.list_rules)
 app.command()(rules.explain)
+app.command("test")(cases.run_cases)
 app.command()(rules.schema)
 
 

@@ -20,12 +20,12 @@ from dtype_lint.repair.write.contents import Contents, choose_contents, root_of,
 from dtype_lint.repair.write.output_folder import check_output, check_space, check_vacant
 from dtype_lint.repair.write.permissions import narrow_to
 from dtype_lint.repair.write.shards import EditedShard, copy_span
-from dtype_lint.repair.write.signals import signals_postponed, signals_raise
 from dtype_lint.results.repairs import Edit
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.storage.store import Span, Store
 from dtype_lint.util.files import cannot_write, real_path, same_file
 from dtype_lint.util.progress import Advance, Progress
+from dtype_lint.util.signals import signals_postponed, signals_raise
 
 _UNFINISHED_FILE = ".unfinished"
 _MAX_README_BYTES = 100_000_000
