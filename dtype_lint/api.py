@@ -38,7 +38,7 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
     If reading fails midway, it is an IncompleteCheckError, whose `report` holds what was found.
     """
     address = os.fspath(source)
-    reports = _check_source(address, _one_target(target), _setup([address], options), only_source=True)
+    reports = _check_source(address, _one_target(target), setup_for([address], options), only_source=True)
     worst = min(reports, key=lambda report: VERDICTS.index(report.verdict))
     if worst.incomplete is not None:
         error = IncompleteCheckError(worst.incomplete)
@@ -54,22 +54,8 @@ def check_all(sources: StrPath | Iterable[StrPath], targets: Strings = (), **opt
     If it failed midway, it also has reports of what was found, with `incomplete` set.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    names = list(dict.fromkeys(os.fspath(name) for name in given))
-    check_values({"target": targets})
-    parsed = list(dict.fromkeys(map(parse_target, parts_of("target", targets))))
-    setup = _setup(names, options)
-    run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
-    for address in names:
-        source = without_secrets(address)
-        try:
-            reports = _check_source(address, parsed, setup, only_source=len(names) == 1)
-        except SourceError as error:
-            run.errors.append(SourceFailure(source, str(error)))
-            continue
-        run.reports.extend(reports)
-        if (failure := reports[0].incomplete) is not None:
-            run.errors.append(SourceFailure(source, failure))
-    return run
+    addresses = [os.fspath(source) for source in given]
+    return check_with(setup_for(addresses, options), addresses, targets)
 
 
 def fix(
@@ -86,29 +72,57 @@ def fix(
     The source is never changed. The folder is written only if the result's `outcome` is "written".
     Raises DtypeLintError when the work cannot be done.
     """
-    from dtype_lint.repair.fix import fix_source
-
-    if not os.fspath(output_dir):
-        raise UsageError("the output folder's name is empty")
     check_values({"unsafe_fixes": unsafe_fixes, "dry_run": dry_run})
-    address, targets = os.fspath(source), _one_target(target)
-    output = Path(os.path.expanduser(output_dir))  # noqa: PTH111
-    return fix_source(address, output, targets, _setup([address], options), unsafe=unsafe_fixes, dry_run=dry_run)
+    address = os.fspath(source)
+    setup = setup_for([address], options)
+    return fix_with(setup, address, output_dir, target, unsafe_fixes=unsafe_fixes, dry_run=dry_run)
 
 
-def _one_target(name: str | None) -> list[Target]:
-    if name is not None and (not isinstance(name, str) or "," in name):
-        raise UsageError(f"target takes one name, not {name!r}; check_all takes several")
-    return [] if name is None else [parse_target(name)]
-
-
-def _setup(sources: list[str], options: Options) -> Setup:
+def setup_for(sources: list[str], options: Options) -> Setup:
+    """The command line calls this itself, because it needs the loaded rules for its report."""
     if not sources:
         raise UsageError("the list of sources is empty, so nothing would be checked")
     check_values({"sources": sources})
     setup = Setup(options)
     check_revision(setup.revision, sources)
     return setup
+
+
+def check_with(setup: Setup, sources: list[str], target_names: Strings) -> Run:
+    """`check_all`, with its options already parsed."""
+    check_values({"target": target_names})
+    targets = list(dict.fromkeys(map(parse_target, parts_of("target", target_names))))
+    addresses = list(dict.fromkeys(sources))
+    run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
+    for address in addresses:
+        source = without_secrets(address)
+        try:
+            reports = _check_source(address, targets, setup, only_source=len(addresses) == 1)
+        except SourceError as error:
+            run.errors.append(SourceFailure(source, str(error)))
+            continue
+        run.reports.extend(reports)
+        if (failure := reports[0].incomplete) is not None:
+            run.errors.append(SourceFailure(source, failure))
+    return run
+
+
+def fix_with(
+    setup: Setup, source: str, output_dir: StrPath, target: str | None, *, unsafe_fixes: bool, dry_run: bool
+) -> FixResult:
+    """`fix`, with its options already parsed."""
+    from dtype_lint.repair.fix import fix_source
+
+    if not os.fspath(output_dir):
+        raise UsageError("the output folder's name is empty")
+    output = Path(os.path.expanduser(output_dir))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    return fix_source(source, output, _one_target(target), setup, unsafe=unsafe_fixes, dry_run=dry_run)
+
+
+def _one_target(name: str | None) -> list[Target]:
+    if name is not None and (not isinstance(name, str) or "," in name):
+        raise UsageError(f"target takes one name, not {name!r}; check_all takes several")
+    return [] if name is None else [parse_target(name)]
 
 
 def _check_source(source: str, targets: list[Target], setup: Setup, *, only_source: bool) -> list[Report]:

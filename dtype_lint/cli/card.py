@@ -17,7 +17,7 @@ def card(
         str, Argument(metavar="SOURCE", help="A folder, a .safetensors file, an index file, a Hub repo id, or a URL.")
     ],
     check: Annotated[bool, Option("--check", help="Write nothing, and exit 1 if the table is out of date.")] = False,
-    **typed: Any,
+    **flags: Any,
 ) -> None:
     """Add a table of dtype verdicts to a model card.
 
@@ -26,7 +26,7 @@ def card(
     """
     from dtype_lint.card.build import staleness, update_card
 
-    options = cast(Options, typed | {"progress": progress_bar})
+    options = cast(Options, flags | {"progress": progress_bar})
     name = without_secrets(source)
     with exit_on_errors():
         check_revision(options.get("revision"), [source])
@@ -36,9 +36,9 @@ def card(
                 raise Exit(EXIT_FINDINGS)
             say(f"The card of {name} is up to date.")
             return
-        made = update_card(source, options)
-        emit(made.section)
-        if made.path:
-            say(f"Updated {made.path}" if made.changed else f"{made.path} is up to date.")
-        if made.moved:
-            say(f"The old section had {counted(len(made.moved), 'line')} that may be yours, now below the new one.")
+        update = update_card(source, options)
+        emit(update.section)
+        if update.path:
+            say(f"Updated {update.path}" if update.changed else f"{update.path} is up to date.")
+        if update.moved:
+            say(f"The old section had {counted(len(update.moved), 'line')} that may be yours, now below the new one.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dtype_lint.cli.options import ConfigFile, Isolated, chosen_config, with_options
+from dtype_lint.cli.options import ConfigFlag, IsolatedFlag, chosen_config, with_options
 from dtype_lint.cli.terminal import emit, exit_on_errors
 from dtype_lint.errors import UsageError
 from dtype_lint.report import rule_text
@@ -25,29 +25,29 @@ class SchemaKind(StrEnum):
 _with_user_rules = with_options(lambda option: option.name == "rules")
 
 
-def _rulebook(typed: dict[str, Any], config: list[str] | None, isolated: bool) -> Rulebook:
-    path = chosen_config(config, isolated)
-    settings = (load_config(path) if path else {}) | typed
+def _rulebook(flags: dict[str, Any], config: list[str] | None, *, isolated: bool) -> Rulebook:
+    path = chosen_config(config, isolated=isolated)
+    settings = (load_config(path) if path else {}) | flags
     return load_rulebook(listed_paths(settings.get("rules")))
 
 
 @_with_user_rules
-def list_rules(config: ConfigFile = None, isolated: Isolated = False, **typed: Any) -> None:
+def list_rules(config: ConfigFlag = None, isolated: IsolatedFlag = False, **flags: Any) -> None:
     """List every rule, with a one-line summary."""
     with exit_on_errors():
-        emit(rule_text.listing(_rulebook(typed, config, isolated)))
+        emit(rule_text.listing(_rulebook(flags, config, isolated=isolated)))
 
 
 @_with_user_rules
 def explain(
     rule: Annotated[str, typer.Argument(metavar="RULE", help="A name that `dtype-lint rules` lists.")],
-    config: ConfigFile = None,
-    isolated: Isolated = False,
-    **typed: Any,
+    config: ConfigFlag = None,
+    isolated: IsolatedFlag = False,
+    **flags: Any,
 ) -> None:
     """Explain one rule: what it finds, how, and its thresholds."""
     with exit_on_errors():
-        known = _rulebook(typed, config, isolated).all()
+        known = _rulebook(flags, config, isolated=isolated).all()
         if rule not in known:
             raise UsageError(f"no rule is called {rule!r}.{suggestion(rule, known)} `dtype-lint rules` lists them.")
         emit(rule_text.explanation(known[rule]))

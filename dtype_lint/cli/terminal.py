@@ -21,11 +21,13 @@ from dtype_lint.util.urls import with_urls_cleaned
 EXIT_FINDINGS = 1
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
+COLOUR_CHOICES = ("auto", "always", "never")
 # Reading less than this is too quick to need a progress bar.
 _PROGRESS_BYTES = 32 << 20
 
 
 def prepare_streams() -> None:
+    """Make stdout and stderr safe to write to, however the process was started."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:  # closed by the caller, who wants only the exit code
@@ -37,7 +39,7 @@ def prepare_streams() -> None:
 
 
 def flush_streams() -> None:
-    """What cannot be written is dropped, or else Python would try again as it exits, and then exit 120."""
+    """Drop any output that cannot be written. Otherwise Python tries again as it exits, fails, and exits 120."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -80,9 +82,9 @@ def text_width(*, to_file: bool) -> int:
     return max(min(shutil.get_terminal_size().columns, 100), 60) if sys.stdout.isatty() and not to_file else 80
 
 
-def wants_colour(choice: str, *, to_file: bool) -> bool:
-    if choice != "auto":
-        return choice == "always"
+def wants_colour(when: str, *, to_file: bool) -> bool:
+    if when != "auto":
+        return when == "always"
     if to_file or os.environ.get("NO_COLOR"):
         return False
     return bool(os.environ.get("FORCE_COLOR")) or (sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
@@ -96,7 +98,7 @@ def exit_on_errors() -> Iterator[None]:
             yield
     except Exit:
         raise
-    except BaseException as error:  # a panic in a Rust library is no Exception, and neither is a library's sys.exit
+    except BaseException as error:  # Exception would miss a Rust library's panic, and a library's sys.exit
         raise Exit(report_failure(error)) from None
 
 

@@ -18,14 +18,15 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 
-def probed(
+def probe_model(
     checkpoint: Checkpoint,
     model: Model,
     scans: Mapping[Weight, WeightScan],
     setup: Setup,
-    narrow: bool,
     runner: ModelRunner,
     pipelines: Pipelines,
+    *,
+    under_fp16: bool,
 ) -> Observation:
     from dtype_lint.observe.probe.diffusion.run import probe_diffusion
     from dtype_lint.observe.probe.run import probe
@@ -34,26 +35,33 @@ def probed(
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
         return Observation(skipped=[Skipped("probe", reason)])
     assert setup.probe is not None
-    headroom = setup.rules.check("low-headroom").threshold("headroom")
-    keep, deployment = kept_in_fp32(setup, [model], under_fp16=narrow), setup.deployment
-    settings = ProbeSettings(
-        setup.probe, keep, headroom, deployment.fp8_cache, narrow, deployment.eager_attention, deployment.fp16_norms
-    )
     shared = _shared_samples(checkpoint, model, runner) if runner.has_run or runner.judges_text else Samples()
-    settings = replace(
-        settings, shared_samples=shared.built_in, compares=runner.has_run, judges_text=runner.judges_text
+    settings = ProbeSettings(
+        request=setup.probe,
+        keep_fp32=kept_in_fp32(setup, [model], under_fp16=under_fp16),
+        headroom=setup.rules.check("low-headroom").threshold("headroom"),
+        fp8_cache=setup.deployment.fp8_cache,
+        narrow=under_fp16,
+        eager_attention=setup.deployment.eager_attention,
+        fp16_norms=setup.deployment.fp16_norms,
+        shared_samples=shared.built_in,
+        compares=runner.has_run,
+        judges_text=runner.judges_text,
     )
     with setup.progress(f"Probing {checkpoint.source}", sum(map(weight_bytes, model.weights))) as advance:
         if diffusers_class(model.component):
             return probe_diffusion(pipelines, model, scans, settings, advance)
-        result = probe(checkpoint.store, model, scans, settings, advance)
-    result.predictions = runner.spelled(result.predictions)
-    result.why_no_predictions = result.why_no_predictions or shared.text_test_gap
-    return result
+        observation = probe(checkpoint.store, model, scans, settings, advance)
+    observation.predictions = runner.spelled(observation.predictions)
+    observation.why_no_predictions = observation.why_no_predictions or shared.text_test_gap
+    return observation
 
 
 def _shared_samples(checkpoint: Checkpoint, model: Model, runner: ModelRunner) -> Samples:
-    """Those of the run. With no tokenizer.json they are random, and transformers adds texts from the older files."""
+    """The run's inputs, which the probe takes too.
+
+    Without a tokenizer.json they are random ids, so texts are added that transformers tokenizes from the older files.
+    """
     from dtype_lint.observe.probe.processors import open_processors
 
     samples, vocabulary = runner.samples(), model.vocabulary

@@ -13,7 +13,7 @@ from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
 from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.downloads import Downloads
-from dtype_lint.collect.probing import probed
+from dtype_lint.collect.probing import probe_model
 from dtype_lint.collect.reference import ReferenceOpener
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.collect.salvage import scan_readable_files
@@ -204,7 +204,9 @@ class _Reading:
         for model in in_feeding_order(self._unscanned.models):
             if setup.probe and self._chosen[model]:
                 runner = self._runners[model]
-                self._probes[model] = probed(checkpoint, model, self._scans(), setup, self._narrow, runner, pipelines)
+                self._probes[model] = probe_model(
+                    checkpoint, model, self._scans(), setup, runner, pipelines, under_fp16=self._narrow
+                )
 
     def confirm_unchanged(self) -> None:
         self._store.confirm_unchanged()

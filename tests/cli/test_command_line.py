@@ -94,7 +94,7 @@ def test_ctrl_c_exits_130(monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("dtype_lint.api.check_all", interrupt)
+    monkeypatch.setattr("dtype_lint.api.check_with", interrupt)
     assert cli("check", MODEL).exit_code == 130
 
 
@@ -119,7 +119,7 @@ def test_one_declaration_gives_a_flag_and_a_config_key(monkeypatch):
 
 def test_a_config_that_was_found_cannot_name_another_machines_scheduler(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dtype_lint.api.check_all", lambda *_, **__: pytest.fail("the check started"))
+    monkeypatch.setattr("dtype_lint.api.check_with", lambda *_, **__: pytest.fail("the check started"))
     (tmp_path / "dtype-lint.toml").write_text('scheduler = "tcp://head-node.invalid:8786"')
     result = cli("check", ".")
     assert result.exit_code == 2

@@ -96,7 +96,7 @@ def test_anything_unexpected_is_our_bug(error, monkeypatch):
     def crash(*_, **__):
         raise error
 
-    monkeypatch.setattr("dtype_lint.api.check_all", crash)
+    monkeypatch.setattr("dtype_lint.api.check_with", crash)
     result = cli("check", "sound")
     assert (result.exit_code, "a bug in dtype-lint" in result.stderr) == (2, True)
 
