@@ -18,7 +18,7 @@ from dtype_lint.version import __version__
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
-        """typer's own errors quote a misplaced argument, which may be a signed URL."""
+        """Remove secrets from typer's own errors. They quote a misplaced argument, which may be a signed URL."""
         try:
             return super().invoke(ctx)
         except Exception as error:
@@ -64,9 +64,9 @@ def _before_any_command(
 
 
 def main() -> None:
-    # A large model makes a million small objects that live until the end, and each collection would visit them all.
+    # Collect garbage rarely. A large model makes a million long-lived objects, and each collection visits them all.
     gc.set_threshold(200_000, 50, 100)
-    # So would the collection that Python makes as it exits.
+    # Freezing them also spares the collection that Python makes as it exits.
     atexit.register(gc.freeze)
     prepare_streams()
     try:
@@ -77,7 +77,7 @@ def main() -> None:
     except BaseException as error:
         code = report_failure(error)
     flush_streams()
-    # Python would wait for a worker that is stuck on the network, and it holds nothing worth saving.
+    # After an error, exit at once. A normal exit would wait for any thread that is stuck on the network.
     if code >= EXIT_ERROR and threading.active_count() > 1:
         os._exit(code)
     sys.exit(code)

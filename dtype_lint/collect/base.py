@@ -26,14 +26,14 @@ def open_merged(
     source: Checkpoint, name: str, downloads: Downloads, executor: Executor
 ) -> tuple[Checkpoint, Merge | None]:
     """An adapter that cannot be merged as PEFT would is checked alone, with the reason among its skipped parts."""
-    adapter = _the_adapter(source)
+    adapter = _only_adapter(source)
     settings, config_file = adapter.side_configs[CONFIG_FILE], posixpath.join(adapter.folder, CONFIG_FILE)
     revision = settings.get("revision") if name == settings.get("base_model_name_or_path") else None
     try:
         base = open_checkpoint(name, revision if isinstance(revision, str) else None, executor)
     except SourceError as error:
         raise SourceError(f"the base cannot be read: {error}") from None
-    model = _the_base(base)
+    model = _main_model(base)
     if reason := why_not_followed(settings):
         adapter.skipped.append(Skipped(f"merging into {without_secrets(name)}", reason))
         return source, None
@@ -41,33 +41,35 @@ def open_merged(
     store = _overlay(source, adapter, base, model)
     downloads.add_adapter(source, base, reads_base_twice=bool(lora.config.use_dora))
     merged = merge(resolve(adapter, source.store), lora, resolve(model, store), base.source, store, executor)
-    component = merged.model.component
-    if others := [each.weight_set.label for each in source.components if each is not adapter]:
-        component.remarks.append(f"Only one adapter is merged. Left out: {some(others)}.")
+    merged_model = merged.model.component
+    if others := [other.weight_set.label for other in source.components if other is not adapter]:
+        merged_model.remarks.append(f"Only one adapter is merged. Left out: {some(others)}.")
     reason = "it is a further model in the base, and only the main one is checked with the adapter"
-    component.skipped += [Skipped(each.weight_set.label, reason) for each in base.components if each is not model]
-    return Checkpoint(source.source, store, source.path, [component], [config_file, *base.config_files]), merged
+    merged_model.skipped += [Skipped(other.weight_set.label, reason) for other in base.components if other is not model]
+    return Checkpoint(source.source, store, source.path, [merged_model], [config_file, *base.config_files]), merged
 
 
-def _the_adapter(source: Checkpoint) -> Component:
-    """A trainer leaves earlier versions in folders below the final one."""
+def _only_adapter(source: Checkpoint) -> Component:
+    """The outermost one, because a trainer leaves earlier versions in folders below the final one."""
     adapters = [component for component in source.components if component.is_adapter]
     if not adapters:
         raise SourceError(f"{source.source}: --base is for an adapter, and this is not one")
-    outermost = [each for each in adapters if "/" not in each.prefix.removesuffix(f"{each.weight_set.stem}/")]
+    outermost = [
+        adapter for adapter in adapters if "/" not in adapter.prefix.removesuffix(f"{adapter.weight_set.stem}/")
+    ]
     if len(adapters) > 1 and len(outermost) != 1:
-        labels = [each.weight_set.label for each in adapters]
+        labels = [adapter.weight_set.label for adapter in adapters]
         raise SourceError(f"{source.source}: holds several adapters: {some(labels)}. With --base, name one of them.")
     return (outermost or adapters)[0]
 
 
-def _the_base(base: Checkpoint) -> Component:
+def _main_model(base: Checkpoint) -> Component:
     models = [component for component in base.components if not component.is_adapter]
     if not models:
         raise SourceError(f"the base {base.source} is an adapter itself. --base takes a whole model.")
     main = [component for component in models if not component.prefix]
     if len(main) != 1:
-        labels = [each.weight_set.label for each in models]
+        labels = [model.weight_set.label for model in models]
         raise SourceError(f"the base {base.source} holds several models: {some(labels)}. Name one of them.")
     return main[0]
 
@@ -76,10 +78,12 @@ def _overlay(source: Checkpoint, adapter: Component, base: Checkpoint, model: Co
     """A tokenizer beside the adapter takes the place of the base's, because training may have added tokens."""
     if shared := set(adapter.files) & set(model.files):
         raise SourceError(f"{source.store.describe(min(shared))}: the base has a file of this name too. Rename it.")
-    laid = {file: file for file in (*adapter.files, posixpath.join(adapter.folder, CONFIG_FILE))}
-    names = (*_VOCABULARY_FILES, *_TOKENIZER_SETTINGS)
-    own = [name for name in names if posixpath.join(adapter.folder, name) in source.store.files]
-    laid |= {posixpath.join(model.folder, name): posixpath.join(adapter.folder, name) for name in own}
-    is_whole_tokenizer = not set(own).isdisjoint(_VOCABULARY_FILES)
-    hidden = {posixpath.join(model.folder, name) for name in names} if is_whole_tokenizer else set()
-    return OverlayStore(base.store, source.store, laid, hidden)
+    from_adapter = {file: file for file in (*adapter.files, posixpath.join(adapter.folder, CONFIG_FILE))}
+    tokenizer_files = (*_VOCABULARY_FILES, *_TOKENIZER_SETTINGS)
+    beside_adapter = [name for name in tokenizer_files if posixpath.join(adapter.folder, name) in source.store.files]
+    from_adapter |= {
+        posixpath.join(model.folder, name): posixpath.join(adapter.folder, name) for name in beside_adapter
+    }
+    is_whole_tokenizer = not set(beside_adapter).isdisjoint(_VOCABULARY_FILES)
+    hidden = {posixpath.join(model.folder, name) for name in tokenizer_files} if is_whole_tokenizer else set()
+    return OverlayStore(base.store, source.store, from_adapter, hidden)

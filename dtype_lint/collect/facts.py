@@ -46,15 +46,16 @@ class Facts:
     scans: Mapping[Weight, WeightScan]
     # The error that stopped the reading, if one did. Bounds, runs, probes and comparisons may then be missing.
     failure: str | None
-    # The weights that have no scan because of it. A check must conclude nothing from what it does not know of them.
+    # The weights that have no scan because of that error. A check must not take them to be absent or sound.
     unread: frozenset[Weight]
-    # Only under fp16.
+    # Empty unless the target is fp16.
     bounds: tuple[Evaluation, ...]
     # False with --no-run.
     runs_models: bool
     runs: Mapping[Instance, Observation]
-    # For each model that has no run, and each whose run left out some of the user's prompts: why.
+    # Why a model has no run.
     not_run: Mapping[Model, str]
+    # Why a model's run left out some of the user's prompts.
     prompts_not_run: Mapping[Model, str]
     probes: Mapping[Model, Observation]
     reference: OpenReference | None
@@ -64,24 +65,26 @@ class Facts:
 
     @cached_property
     def partial(self) -> bool:
+        """Whether some weight has no scan."""
         return len(self.scans) < sum(len(model.weights) for model in self.models)
 
     @cached_property
     def comparisons(self) -> dict[Instance, Comparison]:
-        """Each pattern of a probed model against transformers."""
+        """How each pattern of a probed model compares with what transformers computed."""
         tolerance = self.rule("pattern-mismatch").threshold("tolerance")
         sketches = {instance: run.sketches for instance, run in self.runs.items()}
         bounds = {evaluation.instance: evaluation for evaluation in self.bounds}
         return {
-            each: compare(sketches.get(each, {}), bounds.get(each), self.probes[each.model], tolerance)
-            for each in self.instances
-            if each.model in self.probes
+            instance: compare(sketches.get(instance, {}), bounds.get(instance), self.probes[instance.model], tolerance)
+            for instance in self.instances
+            if instance.model in self.probes
         }
 
     def miswiring(self, instance: Instance) -> str | None:
+        """Why the pattern cannot be trusted, if the probe showed that the model computes something else."""
         comparison = self.comparisons.get(instance)
-        found = comparison and comparison.mismatch
-        return f"it differs from transformers at {found.module}" if found else None
+        mismatch = comparison and comparison.mismatch
+        return f"it differs from transformers at {mismatch.module}" if mismatch else None
 
     @cached_property
     def trusted_runs(self) -> dict[Instance, Observation]:
@@ -89,7 +92,7 @@ class Facts:
 
     @cached_property
     def observations(self) -> dict[Model, Observation]:
-        """All that was seen of each model. In a module that both engines reached, the probe's word counts."""
+        """All that was seen of each model. Where both the run and the probe reached a module, the probe wins."""
         seen = {model: [probe] for model, probe in self.probes.items()}
         for instance, run in self.trusted_runs.items():
             seen.setdefault(instance.model, []).append(run)
@@ -101,7 +104,9 @@ class Facts:
     @cached_property
     def _scanned(self) -> dict[Model, list[tuple[Weight, WeightScan]]]:
         scans = self.scans
-        return {model: [(each, scan) for each in model.weights if (scan := scans.get(each))] for model in self.models}
+        return {
+            model: [(weight, scan) for weight in model.weights if (scan := scans.get(weight))] for model in self.models
+        }
 
     def is_used(self, weight: Weight, scale: Scale) -> bool:
         if scale.role == "kv":

@@ -1,51 +1,45 @@
-"""Opening a source and reading it into a `Survey`."""
+"""Reading the weights of a source, to complete its `Survey`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 
-from dtype_lint.checkpoint.assemble import read_variants
-from dtype_lint.checkpoint.folder import Folder
-from dtype_lint.checkpoint.source import local_path, open_checkpoint
-from dtype_lint.collect.base import open_merged
+from dtype_lint.checkpoint.source import local_path
 from dtype_lint.collect.downloads import Downloads
+from dtype_lint.collect.opening import chosen_weights, open_source
 from dtype_lint.collect.probing import probe_model
 from dtype_lint.collect.reference import ReferenceOpener
 from dtype_lint.collect.running import ModelRunner
-from dtype_lint.collect.salvage import scan_readable_files
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.collect.tied_heads import compare_tied_head
 from dtype_lint.collect.tokenizer_trial import try_tokenizer
-from dtype_lint.errors import SourceError, UsageError
-from dtype_lint.flow.bind import bind
+from dtype_lint.errors import SourceError
 from dtype_lint.flow.bounds.evaluation import Evaluation, vectors_needed, wanted_measures
 from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.targets import Target
-from dtype_lint.observe.chat import ChatTemplate
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, can_be_probed, in_feeding_order
+from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, in_feeding_order
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
-from dtype_lint.settings.implied_targets import as_served, implied_targets
 from dtype_lint.settings.options import Setup
-from dtype_lint.storage.store import Store
-from dtype_lint.util.text import install_command
 from dtype_lint.util.threads import workers
 from dtype_lint.weights.reader import read_vectors
-from dtype_lint.weights.resolve import Model, resolve
+from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
-# A download waits on the network, not on a core.
+# A download waits on the network, so it pays to have this many threads even with fewer cores.
 _MIN_CONNECTIONS = 4
+# When this many files in a row fail, the whole source is probably out of reach.
+_MAX_FAILED_FILES = 3
 
 
 def survey(
@@ -68,7 +62,7 @@ def survey(
         make_scanner = cleanup.enter_context(setup.cluster.scanners(source, setup.base)) if setup.cluster else Scanner
         try:
             with workers(threads) as executor:
-                unscanned = _open(source, targets, setup, open_reference, downloads, executor)
+                unscanned = open_source(source, targets, setup, open_reference, downloads, executor)
                 reading = _Reading(unscanned, threads, make_scanner)
                 reading.scan(executor, before_scan)
             reading.probe()
@@ -83,61 +77,6 @@ def survey(
     return reading.finish()
 
 
-def _check_template(model: Model, store: Store) -> None:
-    """Only Jinja can tell that a template is cut short."""
-    folder = Folder(store, model.component.folder)
-    with ChatTemplate(model.vocabulary) as template:
-        if error := template.syntax_error():
-            folder.report(
-                "template", "chat_template.jinja" if "chat_template.jinja" in folder else "tokenizer_config.json", error
-            )
-    model.component.file_faults += folder.faults
-
-
-def _open(
-    source: str,
-    targets: list[Target],
-    setup: Setup,
-    open_reference: ReferenceOpener,
-    downloads: Downloads,
-    executor: Executor,
-) -> Survey:
-    """What the headers and the small files show."""
-    checkpoint = open_checkpoint(source, setup.revision, executor)
-    checkpoint, merge = open_merged(checkpoint, setup.base, downloads, executor) if setup.base else (checkpoint, None)
-    store = checkpoint.store
-    if setup.probe and any(map(can_be_probed, checkpoint.components)) and find_spec("diffusers") is None:
-        raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
-    reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
-    targets = as_served(targets or reasons, checkpoint, setup.deployment)
-    checkpoint = read_variants(checkpoint, [target.name for target in targets], executor, setup.deployment.engine)
-    if merge is None:
-        downloads.add_source(checkpoint)
-    models = [merge.model] if merge else [resolve(component, store) for component in checkpoint.components]
-    for model in (model for model in models if model.vocabulary.chat_template):
-        _check_template(model, store)
-    chosen = {model: _chosen(model, setup) for model in models}
-    if not any(chosen.values()):
-        raise SourceError(f"{checkpoint.source}: --include and --exclude leave no tensor to check")
-    reference = open_reference(setup, store, models, downloads, executor) if setup.reference else None
-    bound = [bind(setup.rules.patterns_for(model.component.model_types()), model, chosen[model]) for model in models]
-    return Survey(
-        setup=setup,
-        checkpoint=checkpoint,
-        models=models,
-        targets=targets,
-        target_reasons=reasons,
-        instances=list(chain.from_iterable(bound)),
-        tied_heads={},
-        scans={},
-        bounds=[],
-        runs={},
-        probes={},
-        reference=reference,
-        merge=merge,
-    )
-
-
 class _Reading:
     """Reading the weights. Each result is kept as it arrives, so that a failure does not lose the earlier ones."""
 
@@ -147,12 +86,14 @@ class _Reading:
         self._make_scanner = make_scanner
         self._setup = setup = unscanned.setup
         self._store = unscanned.checkpoint.store
-        self._narrow = any(target.is_narrow for target in unscanned.targets)
+        self._under_fp16 = any(target.is_narrow for target in unscanned.targets)
         models = unscanned.models
-        self._chosen = {model: _chosen(model, setup) for model in models}
+        self._chosen = {model: chosen_weights(model, setup) for model in models}
         self._weights = list(chain.from_iterable(self._chosen.values()))
-        self._bound = {model: [each for each in unscanned.instances if each.model is model] for model in models}
-        self._runners = {model: ModelRunner(model, self._bound[model], setup) for model in models}
+        self._instances = {
+            model: [instance for instance in unscanned.instances if instance.model is model] for model in models
+        }
+        self._runners = {model: ModelRunner(model, self._instances[model], setup) for model in models}
         self._plan = _scan_plan(unscanned.targets, self._weights, setup)
         self._bounded: list[Instance] = []
         self._vectors: Mapping[Weight, Array] = {}
@@ -167,7 +108,7 @@ class _Reading:
         before_scan(self._unscanned)
         if self._unscanned.merge:
             self._scan_adapter(self._unscanned.merge.adapter.weights, executor)
-        bounded = [instance for instance in self._unscanned.instances if self._narrow and instance.weights]
+        bounded = [instance for instance in self._unscanned.instances if self._under_fp16 and instance.weights]
         small = [*map(vectors_needed, bounded), *(runner.small_weights() for runner in self._runners.values())]
         self._vectors = read_vectors(store, chain.from_iterable(small))
         self._bounded, self._wanted = bounded, wanted_measures(bounded, self._vectors)
@@ -185,7 +126,7 @@ class _Reading:
                 try_tokenizer(model)
         if reference:
             for model, weights in chosen.items():
-                reference.compare(model, weights, self._bound[model], scanner)
+                reference.compare(model, weights, self._instances[model], scanner)
 
     def _scan_adapter(self, weights: list[Weight], executor: Executor) -> None:
         plan = ScanPlan(limits=self._plan.limits)
@@ -205,7 +146,7 @@ class _Reading:
             if setup.probe and self._chosen[model]:
                 runner = self._runners[model]
                 self._probes[model] = probe_model(
-                    checkpoint, model, self._scans(), setup, runner, pipelines, under_fp16=self._narrow
+                    checkpoint, model, self._scans(), setup, runner, pipelines, under_fp16=self._under_fp16
                 )
 
     def confirm_unchanged(self) -> None:
@@ -214,9 +155,11 @@ class _Reading:
             reference.confirm_unchanged()
 
     def salvage(self) -> None:
+        """After a read has failed, scan the files that can still be read."""
         unread = self._unread()
         if self._setup.cluster:
-            # Workers do not know that another gave up on the Hub, so they would wait five minutes for each file.
+            # Remote files are left out. A worker cannot know that another gave up on the server,
+            # so it would wait five minutes for each file.
             unread = [weight for weight in unread if not self._store.is_remote(weight.tensor.file)]
         if not unread:
             return
@@ -227,7 +170,7 @@ class _Reading:
             new_scanner = partial(
                 self._make_scanner, self._store, self._plan, self._wanted, executor, self._threads, advance
             )
-            scan_readable_files(unread, new_scanner, self._scanned)
+            _scan_readable_files(unread, new_scanner, self._scanned)
 
     def finish(self, failure: str | None = None) -> Survey:
         unread = frozenset(self._unread())
@@ -257,6 +200,24 @@ class _Reading:
         return [weight for weight in self._weights if weight.key not in self._scanned.scans]
 
 
+def _scan_readable_files(weights: Sequence[Weight], new_scanner: Callable[[], Scanner], into: ScanResult) -> None:
+    by_file = defaultdict(list)
+    for weight in weights:
+        by_file[weight.tensor.file].append(weight)
+    failures = 0
+    for file in sorted(by_file):
+        with new_scanner() as scanner:
+            try:
+                scanner.scan(by_file[file])
+                failures = 0
+            except SourceError:
+                failures += 1
+        # Only whole weights are taken: the first reading may have left other pieces of the same rows.
+        into.merge(ScanResult(scans=scanner.result.scans, measured=scanner.result.measured))
+        if failures == _MAX_FAILED_FILES:
+            return
+
+
 def _scan_plan(targets: list[Target], weights: list[Weight], setup: Setup) -> ScanPlan:
     targets = list(dict.fromkeys(part for target in targets for part in target.parts))
     quantize_to = tuple(target for target in targets if target.element)
@@ -273,14 +234,3 @@ def _scan_plan(targets: list[Target], weights: list[Weight], setup: Setup) -> Sc
             untrained=setup.rules.check("untrained-token").threshold("largest-value"),
         ),
     )
-
-
-def _chosen(model: Model, setup: Setup) -> list[Weight]:
-    return [weight for weight in model.weights if _is_chosen(weight, setup)]
-
-
-def _is_chosen(weight: Weight, setup: Setup) -> bool:
-    """A quantized weight and its scales are chosen together."""
-    if setup.include and not any(setup.include.match(tensor.name) for tensor in weight.parts):
-        return False
-    return not (setup.exclude and setup.exclude.match(weight.tensor.name))

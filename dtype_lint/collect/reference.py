@@ -38,5 +38,5 @@ class OpenReference(Protocol):
     def remarks(self) -> Iterable[str]: ...
 
 
-# It is given the source's store and models.
+# The store and the models that it takes are those of the source, and not of the reference.
 ReferenceOpener = Callable[[Setup, Store, list[Model], Downloads, Executor], OpenReference]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
+from dtype_lint.collect.engine import kept_in_fp32
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.numerics.formats import Array

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from dtype_lint.checkpoint.model import Checkpoint
-from dtype_lint.collect.engine_scaling import as_engine_holds
+from dtype_lint.collect.engine import as_engine_holds, kept_in_fp32
 from dtype_lint.collect.facts import Facts
-from dtype_lint.collect.kept_in_fp32 import kept_in_fp32
 from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead
 from dtype_lint.errors import SourceError
@@ -73,7 +72,7 @@ class Survey:
             adapter_scans=self.adapter_scans,
             failure=self.failure,
             unread=self.unread,
-            bounds=tuple(each for each in self.bounds if target.is_narrow and each.instance.model in models),
+            bounds=tuple(bound for bound in self.bounds if target.is_narrow and bound.instance.model in models),
             runs_models=setup.run,
             runs={
                 instance: as_engine_holds(run, instance.model, setup)
@@ -83,13 +82,13 @@ class Survey:
             not_run={model: reason for model, reason in self.not_run.items() if model in models},
             prompts_not_run=self.prompts_not_run,
             probes={
-                model: as_engine_holds(result, model, setup) for model, result in self.probes.items() if model in models
+                model: as_engine_holds(probe, model, setup) for model, probe in self.probes.items() if model in models
             },
             reference=self.reference,
         )
 
 
 class IncompleteSurvey(SourceError):
-    """Reading failed midway. Only a caller that catches this sees the partial survey, so no other can act on one."""
+    """Reading failed midway. The partial survey is raised, not returned, so that no caller takes it for a whole one."""
 
     survey: Survey

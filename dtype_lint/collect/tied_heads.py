@@ -19,7 +19,7 @@ _ROWS_PER_SAMPLE = 8
 class TiedHead(NamedTuple):
     head: Weight
     embedding: Weight
-    # The length of the difference between the sampled rows, relative to the length of the rows.
+    # The norm of the difference between their sampled rows, relative to the norm of those rows.
     difference: float
 
 
@@ -31,20 +31,25 @@ def compare_tied_head(store: Store, model: Model, chosen: Sequence[Weight]) -> T
     if len(heads) != 1 or not (heads[0].has_values and heads[0].rows_are_contiguous):
         return None
     head = heads[0]
-    alike = [each for each in embeddings if each.shape == head.shape and each.has_values and each.rows_are_contiguous]
-    if not alike or any(weight not in chosen for weight in (head, *alike)):
+    candidates = [
+        weight
+        for weight in embeddings
+        if weight.shape == head.shape and weight.has_values and weight.rows_are_contiguous
+    ]
+    if not candidates or any(weight not in chosen for weight in (head, *candidates)):
         return None
     rows = head.shape[0]
     starts = sorted({max(rows - _ROWS_PER_SAMPLE, 0) * step // (_SAMPLES - 1) for step in range(_SAMPLES)})
     with store.reader() as reader, np.errstate(all="ignore"):
         read = TensorReader(reader)
-        ours, *others = (
+        head_rows, *embedding_rows = (
             np.concatenate([weight.dense(read, start, min(start + _ROWS_PER_SAMPLE, rows)) for start in starts])
-            for weight in (head, *alike)
+            for weight in (head, *candidates)
         )
         differences = [
-            float(np.linalg.norm(ours - other) / max(np.linalg.norm(ours), np.linalg.norm(other))) for other in others
+            float(np.linalg.norm(head_rows - other) / max(np.linalg.norm(head_rows), np.linalg.norm(other)))
+            for other in embedding_rows
         ]
-    # An encoder and a decoder can each have an embedding, and the head is tied to one of them.
+    # An encoder and a decoder can weight have an embedding, and the head is tied to one of them.
     closest = int(np.argmin(differences))
-    return TiedHead(head, alike[closest], differences[closest])
+    return TiedHead(head, candidates[closest], differences[closest])

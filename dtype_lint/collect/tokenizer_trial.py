@@ -1,16 +1,31 @@
-"""Whether the tokenizers library takes a tokenizer.json, for a model whose run did not show that."""
+"""Finding the damage in a tokenizer or a chat template that only its own library can see."""
 
 import posixpath
 from dataclasses import replace
 
+from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.model import FileFault
+from dtype_lint.observe.chat import ChatTemplate
 from dtype_lint.observe.confined import Confined, PastLimit, Refused
 from dtype_lint.observe.tokenizer import LIMITS
+from dtype_lint.storage.store import Store
 from dtype_lint.weights.resolve import Model
 
 
+def try_chat_template(model: Model, store: Store) -> None:
+    """Only Jinja can tell that a template is cut short. A fault is recorded in the model's component."""
+    if not model.vocabulary.chat_template:
+        return
+    folder = Folder(store, model.component.folder)
+    with ChatTemplate(model.vocabulary) as template:
+        if error := template.syntax_error():
+            file = "chat_template.jinja" if "chat_template.jinja" in folder else "tokenizer_config.json"
+            folder.report("template", file, error)
+    model.component.file_faults += folder.faults
+
+
 def try_tokenizer(model: Model) -> None:
-    """The model's vocabulary gets the fault, or the problem if the file is only past our limits."""
+    """Load tokenizer.json, for a model whose run did not. What goes wrong is recorded in the model's vocabulary."""
     vocabulary, file = model.vocabulary, posixpath.join(model.component.folder, "tokenizer.json")
     if not vocabulary.definition:
         return

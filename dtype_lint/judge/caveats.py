@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from dtype_lint.collect.engine import kept_by_engine
 from dtype_lint.collect.facts import Facts
-from dtype_lint.collect.kept_in_fp32 import kept_by_engine
 from dtype_lint.flow.bind import why_unmatched
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.judge.deployment.hardware import fp16_caveats

@@ -38,19 +38,19 @@ class _Fault(msgspec.Struct, frozen=True, omit_defaults=True):
         magnitude: float | Literal["inf"] | None = None
         if finding.value is not None:
             magnitude = float(f"{abs(finding.value):.4g}") if math.isfinite(finding.value) else "inf"
-        # What a run counts is tokens or later findings, and not the extent of this one.
+        # A run's finding counts tokens or later findings. That says nothing of the fault's size, so it is left out.
         count = None if finding.evidence == "reproduced" and magnitude is not None else finding.count
         return cls(finding.outcome, _encodable(finding.subject), magnitude, count)
 
     def covers(self, finding: Finding, *, is_milder: bool) -> bool:
-        found = self.of(finding)
-        if found.subject != self.subject:
+        fault = self.of(finding)
+        if fault.subject != self.subject:
             return False
-        if found.count is not None and self.count is not None and found.count / _GROWTH > self.count:
+        if fault.count is not None and self.count is not None and fault.count / _GROWTH > self.count:
             return False
-        if found.magnitude is None or self.magnitude is None:
-            return is_milder or found.outcome == self.outcome
-        now, then = float(found.magnitude), float(self.magnitude)
+        if fault.magnitude is None or self.magnitude is None:
+            return is_milder or fault.outcome == self.outcome
+        now, then = float(fault.magnitude), float(self.magnitude)
         # A value that has no limit is a scale, which is wrong by being too small as much as too large.
         return now <= then * _GROWTH and (finding.limit is not None or now >= then / _GROWTH)
 
@@ -65,7 +65,7 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     severity: Severity
     # Earlier releases did not record it. Their entries accept a fault of any size.
     fault: _Fault | None = None
-    # It comes from a file that named only causes, so it stands for its effects too.
+    # Older files listed only causes, so their entries also accept the findings that follow from them.
     with_effects: bool = False
 
     @property
@@ -124,7 +124,7 @@ class Baseline(msgspec.Struct, frozen=True):
         return Baseline(self.path, {source: self._entries(source, only_source=True)})
 
     def accepted(self, causes: Causes, source: str, target: str, *, only_source: bool) -> set[int]:
-        """The numbers of the findings that it accepts."""
+        """The positions in `causes.findings` of the findings that it accepts."""
         entries: dict[_Place, list[_Entry]] = defaultdict(list)
         for entry in self._entries(source, only_source=only_source):
             entries[entry.place].append(entry)
@@ -133,14 +133,17 @@ class Baseline(msgspec.Struct, frozen=True):
             [entry for entry in entries[place] if entry.covers(finding)]
             for place, finding in zip(places, causes.findings, strict=True)
         ]
-        # Each entry stands for one finding. Where more findings look the same, we cannot tell which is the new one.
-        alike = Counter(
-            tuple(found) for found, finding in zip(covering, causes.findings, strict=True) if finding.severity != "note"
+        # Each entry accepts one finding. If more findings match than there are entries, one of them is new,
+        # and since we cannot tell which, none is accepted.
+        claims = Counter(
+            tuple(matches)
+            for matches, finding in zip(covering, causes.findings, strict=True)
+            if finding.severity != "note"
         )
         listed = {
             number
-            for number, found in enumerate(covering)
-            if found and (alike[tuple(found)] <= len(found) or any(entry.fault is None for entry in found))
+            for number, matches in enumerate(covering)
+            if matches and (claims[tuple(matches)] <= len(matches) or any(entry.fault is None for entry in matches))
         }
         with_effects = {number for number in listed if any(entry.with_effects for entry in covering[number])}
         return listed | {number for number in range(len(places)) if not with_effects.isdisjoint(causes.of(number))}
@@ -149,22 +152,23 @@ class Baseline(msgspec.Struct, frozen=True):
         """A baseline of one model applies at any path."""
         if only_source and len(self.sources) == 1:
             return next(iter(self.sources.values()))
-        # It may have been written in the baseline's folder, or by a release that knew only the current one.
+        # A source is named relative to the baseline's folder, or in older files relative to the current folder.
         folders = real_path(self.path.parent), Path.cwd()
         keys = self.key_of(source), *(_relative(Path(source).absolute(), folder) for folder in folders)
         return next((self.sources[key] for key in keys if key in self.sources), [])
 
     def key_of(self, source: str) -> str:
+        """The name under which the file holds this source's entries, or will hold them."""
         if not os.path.lexists(source):
             return _encodable(source)
         path = Path(os.path.abspath(source))  # noqa: PTH100 - Path.absolute keeps `..`
         folder = real_path(self.path.parent)
-        # It may have been written with the whole path, or in any folder above the baseline's.
+        # An existing key may be the absolute path, or be relative to any folder above the baseline's.
         above = folder.parents if path.is_relative_to(folder) else ()
         for key in map(_encodable, (path.as_posix(), *(_relative(path, parent) for parent in above))):
             if key in self.sources:
                 return key
-        # In a folder below the baseline's, `out` is another model than the `out` beside the baseline.
+        # A new key is relative to the baseline's folder, so that `out` and `sub/out` cannot get the same one.
         return _encodable(_relative(path, folder if Path.cwd().is_relative_to(folder) else Path.cwd()))
 
 

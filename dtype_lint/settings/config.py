@@ -45,7 +45,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _our_table(path: Path, document: dict[str, Any]) -> Any:
-    """None if there is none. Settings that were meant for it and stand elsewhere are an error."""
+    """The [tool.dtype-lint] table, if there is one. Our settings anywhere else would be ignored, so they are errors."""
     parents = {"": document} | {f"{name}.": document.get(name) for name in ("tool", "tools")}
     tables = {
         prefix + name: table
@@ -55,8 +55,8 @@ def _our_table(path: Path, document: dict[str, Any]) -> Any:
         if re.fullmatch(r"dtype.?lint", name, re.IGNORECASE)
     }
     ours = next((name for name in ("tool.dtype-lint", "tool.dtype_lint") if name in tables), None)
-    for name in sorted(tables.keys() - {ours}):
-        raise UsageError(f"{path}: [{name}] would not be read; put its keys in [tool.dtype-lint]")
+    if misplaced := min(tables.keys() - {ours}, default=None):
+        raise UsageError(f"{path}: [{misplaced}] would not be read; put its keys in [tool.dtype-lint]")
     if ours is None:
         return None
     for key, value in document.items():

@@ -73,7 +73,7 @@ class Deployment:
         return self.engine in engines and self.version_in(engines[self.engine or ""]) is not False
 
     def assumed_version_in(self, versions: str) -> bool:
-        """Takes an engine with no version to be the newest release that we know."""
+        """Like `version_in`, but an engine with no version is taken to be the newest release that we know."""
         assert self.engine_facts is not None
         version = self.version or self.engine_facts.newest
         return not versions or _is_within(version, versions)
@@ -94,6 +94,7 @@ class Deployment:
         return next((fact.minimum for fact in self.current(engine.oldest_gpu) if capability < fact.minimum), None)
 
     def runs_weight_only(self, scheme: str | None) -> bool:
+        """Whether the GPU lacks kernels for this scheme's activations, so that only the weights stay quantized."""
         if self.gpu is None or self.gpu.facts.capability is None or scheme in self.gpu.facts.native:
             return False
         return scheme in hardware().quantize_activations

@@ -23,7 +23,7 @@ class Flag:
     envvar: str | None = None
     # A boolean that also has a `--no-` form.
     negatable: bool = False
-    # It decides no result, so a later value may replace an earlier one. Any other single value is given only once.
+    # It may be repeated, and the last value counts. This is only for options that cannot change a verdict.
     last_wins: bool = False
     # Given without a flag, as the command's arguments.
     positional: bool = False
@@ -31,7 +31,7 @@ class Flag:
     for_card: bool = False
     # It names a checkpoint, which is either a path or something remote.
     is_source: bool = False
-    # Whether `fix` needs it too, to find what `check` found.
+    # Whether a command that a report suggests must repeat it, to find the same faults.
     affects_findings: bool = True
 
 
@@ -57,7 +57,7 @@ class Option:
         return os.PathLike[str] in self.types
 
     def check(self, value: object) -> None:
-        """Refuse a value that would be dropped, or be taken for another."""
+        """Refuse a value that would be ignored or misread, such as an empty text, or "false" for a boolean."""
         if self.types == (bool,) and isinstance(value, str):
             raise UsageError(f"{self.key} is True or False, not {value!r}")
         if isinstance(value, Mapping):
@@ -77,8 +77,8 @@ class Option:
         if isinstance(value, Mapping):
             value = [f"{glob}:{rules if isinstance(rules, str) else ','.join(rules)}" for glob, rules in value.items()]
         values = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-        shown = [without_secrets(str(each)) if self.flag.is_source else str(each) for each in values]
-        return [word for each in shown for word in (f"--{self.key}", each)]
+        texts = [without_secrets(str(entry)) if self.flag.is_source else str(entry) for entry in values]
+        return [word for text in texts for word in (f"--{self.key}", text)]
 
     @property
     def config_type(self) -> Any:
@@ -95,5 +95,5 @@ def options_of(*tables: type) -> list[Option]:
             if get_origin(hint) is Annotated:
                 kind, flag = get_args(hint)
                 types = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-                options.append(Option(name, tuple(each for each in types if each is not NoneType), flag))
+                options.append(Option(name, tuple(member for member in types if member is not NoneType), flag))
     return options

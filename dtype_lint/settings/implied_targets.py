@@ -22,8 +22,8 @@ def implied_targets(checkpoint: Checkpoint, deployment: Deployment) -> dict[Targ
         target, steps = _engine_choice(checkpoint, deployment)
         return {target: "; ".join(steps)}
     if deployment.gpu is None:
-        own = _own_dtype(checkpoint)
-        return {own: f"the checkpoint is {own.name}"}
+        stored = _own_dtype(checkpoint)
+        return {stored: f"the checkpoint is {stored.name}"}
     reasons: dict[Target, list[str]] = defaultdict(list)
     capability = deployment.gpu.facts.capability
     for name, engine in hardware().engines.items():
@@ -36,10 +36,10 @@ def implied_targets(checkpoint: Checkpoint, deployment: Deployment) -> dict[Targ
 
 
 def as_served(chosen: Iterable[Target], checkpoint: Checkpoint, deployment: Deployment) -> list[Target]:
-    """Quantizing a model does not change the dtype that it computes in, so under fp16 that has to fit as well."""
+    """A quantized model still computes in its own dtype. Where that is fp16, a format for weights also checks fp16."""
     reason = implied_targets(checkpoint, deployment).get(targets.FP16)
     served = [target if target.computes else replace(target, fp16_reason=reason) for target in chosen]
-    if deployment.cache_dtype == "fp16" and (wide := next((each for each in served if not each.is_narrow), None)):
+    if deployment.cache_dtype == "fp16" and (wide := next((target for target in served if not target.is_narrow), None)):
         raise UsageError(
             f"kv-cache-dtype float16 can be checked only for a model that computes in fp16, and not under {wide.name}"
         )
@@ -47,6 +47,7 @@ def as_served(chosen: Iterable[Target], checkpoint: Checkpoint, deployment: Depl
 
 
 def _engine_choice(checkpoint: Checkpoint, deployment: Deployment) -> tuple[Target, list[str]]:
+    """The dtype that the engine would run the model in, and the reasons that lead to it."""
     gpu, engine = deployment.gpu, deployment.engine_facts
     assert engine is not None
     target, first_reason = _starting_dtype(checkpoint, deployment, engine)
@@ -74,29 +75,35 @@ def _engine_choice(checkpoint: Checkpoint, deployment: Deployment) -> tuple[Targ
 
 def type_refused_in_fp16(model_types: Iterable[str], deployment: Deployment) -> str | None:
     engine = deployment.engine_facts
-    refused = {name for fact in deployment.current(engine.refuses_fp16 if engine else ()) for name in fact.model_types}
+    if engine is None:
+        return None
+    refused = {name for fact in deployment.current(engine.refuses_fp16) for name in fact.model_types}
     return next((name for name in model_types if name in refused), None)
 
 
 def _starting_dtype(checkpoint: Checkpoint, deployment: Deployment, engine: Engine) -> tuple[Target, str]:
     """The dtype that the engine takes the checkpoint to have."""
-    config, own = checkpoint.components[0].config, _own_dtype(checkpoint)
-    plainly = own, f"the checkpoint is {own.name}"
+    config, stored = checkpoint.components[0].config, _own_dtype(checkpoint)
+    as_stored = stored, f"the checkpoint is {stored.name}"
     if "model_type" not in config:
-        return plainly  # The rules below are about transformers configs.
+        return as_stored  # The rules below are about transformers configs.
     text = next((config[key] for key in _TEXT_CONFIGS if isinstance(config.get(key), dict)), None)
     if engine.prefers_text_dtype and text is not None:
         if named := _named_dtype([text]):
-            return plainly if named == own else (named, f"{engine.name} takes {named.name} from the text config")
+            return as_stored if named == stored else (named, f"{engine.name} takes {named.name} from the text config")
         if engine.reads_only_text_dtype and deployment.assumed_version_in(engine.reads_only_text_dtype):
             return targets.FP32, f"the text config names no dtype, so {engine.name} assumes fp32"
     if _named_dtype(_configs(checkpoint)) is None:
         if engine.unnamed_dtype == "fp32":
             return targets.FP32, f"the config names no dtype, so {engine.name} assumes fp32"
         tensors = (tensor for component in checkpoint.components for tensor in component.tensors.values())
-        if engine.unnamed_dtype == "widest" and own != targets.FP32 and any(each.dtype == "F32" for each in tensors):
+        if (
+            engine.unnamed_dtype == "widest"
+            and stored != targets.FP32
+            and any(tensor.dtype == "F32" for tensor in tensors)
+        ):
             return targets.FP32, f"the config names no dtype and some tensors are fp32, so {engine.name} assumes fp32"
-    return plainly
+    return as_stored
 
 
 def _forced_dtype(checkpoint: Checkpoint, deployment: Deployment, engine: Engine) -> Target | None:
@@ -111,7 +118,7 @@ def _forced_dtype(checkpoint: Checkpoint, deployment: Deployment, engine: Engine
 
 
 def _instead_of_fp32(checkpoint: Checkpoint, engine: Engine) -> tuple[Target, str]:
-    """The dtype, and a word for the kind of model if that decided it."""
+    """The dtype in which the engine runs an fp32 model, and the words for the kind of model, if that decided it."""
     for prefix, dtype in engine.fp32_becomes_by_type_prefix.items():
         if any(name.startswith(prefix) for name in checkpoint.components[0].model_types()):
             return parse_target(dtype), f"{prefix} "
@@ -134,8 +141,8 @@ def _own_dtype(checkpoint: Checkpoint) -> Target:
 
 def _named_dtype(configs: Iterable[Config]) -> Target | None:
     names = (config.get(key) for config in configs for key in ("dtype", "torch_dtype"))
-    found = (find_target(name) for name in names if isinstance(name, str))
-    return next((target for target in found if target and target.computes), None)
+    named = (find_target(name) for name in names if isinstance(name, str))
+    return next((target for target in named if target and target.computes), None)
 
 
 def _configs(checkpoint: Checkpoint) -> Iterator[Config]:

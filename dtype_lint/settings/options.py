@@ -213,7 +213,7 @@ def comma_listed(given: Strings | None) -> list[str]:
 
 
 def parts_of(key: str, given: Strings | None) -> list[str]:
-    """The entries of an option that takes lists with commas. `"$A,$B"` must not lose an unset variable."""
+    """The entries of a list with commas. An empty one is an error, since it may be an unset variable in `"$A,$B"`."""
     for entry in listed(given):
         if not all(part.strip() for part in entry.split(",")):
             raise UsageError(f"the {key} {entry!r} has an empty entry")
@@ -230,7 +230,7 @@ def any_on_hub(sources: Iterable[str]) -> bool:
 
 
 def check_revision(revision: str | None, sources: Iterable[str]) -> None:
-    """`main` is what no revision means, so a script can give it for any source."""
+    """Only a source on the Hub has revisions. `main` is the default, so a script may give it for any source."""
     if revision and revision != "main" and not any_on_hub(sources):
         raise UsageError(
             f"--revision {revision} applies only to a source on the Hub, and there is none. A path that exists wins "
@@ -242,7 +242,7 @@ class Setup:
     """Options, parsed and validated before any checkpoint is opened."""
 
     def __init__(self, options: Options) -> None:
-        for name in options.keys() - Options.__annotations__.keys():
+        if name := min(options.keys() - Options.__annotations__.keys(), default=None):
             raise TypeError(f"unknown option {name!r}.{suggestion(name, Options.__annotations__)}")
         check_values(options)
         self.given: Mapping[str, object] = options
@@ -343,7 +343,7 @@ def _cluster(options: Options, jobs: int) -> "Cluster | None":
 
 
 def _activation_limits(given: float | str | Iterable[float | str]) -> list[tuple[ModuleGlobs, float]]:
-    """`8` or `q_proj=8`. Those that name modules come first, so they win."""
+    """Parse entries such as `8` and `q_proj=8`. Those that name modules are put first, because the first match wins."""
     limits: dict[str, float] = {}
     for entry in [given] if isinstance(given, str | int | float) else given:
         globs, has_globs, text = str(entry).rpartition("=")

@@ -23,15 +23,15 @@ _FORMS = (
 
 
 def labelled_prompts(prompts: list[str], files: list[Path]) -> dict[str, Prompt]:
-    """Each under the label that reports give it."""
+    """The prompts of --prompt and --prompts, by the label that reports give them."""
     if not all(prompt.strip() for prompt in prompts):
         raise UsageError("--prompt is empty")
     labelled: dict[str, Prompt] = {f"your --prompt number {number}": text for number, text in enumerate(prompts, 1)}
     for path in files:
-        for number, made in enumerate(_read_entries(path), 1):
+        for number, entry in enumerate(_read_entries(path), 1):
             label = f"prompt {number} of {path}"
-            for place, prompt in enumerate(made, 1):
-                labelled[f"document {place} of {label}" if len(made) > 1 else label] = prompt
+            for place, prompt in enumerate(entry, 1):
+                labelled[f"document {place} of {label}" if len(entry) > 1 else label] = prompt
     return labelled
 
 
@@ -102,7 +102,7 @@ def _is_too_deep(level: list[Any]) -> bool:
 
 
 def _message(turn: Any, where: str) -> Message:
-    """In the form that engines give to a template."""
+    """One turn of a chat, in the form in which engines pass it to a chat template."""
     match turn:
         case {"from": str(speaker), "value": str(content)}:
             return {"role": _ROLES.get(speaker, speaker), "content": content}

@@ -1,4 +1,7 @@
-"""Letting clean-up run when the process is told to stop."""
+"""Letting clean-up run when the process is told to stop.
+
+The code that makes a temporary folder sets these handlers, so that Python callers are covered as well as the command.
+"""
 
 import signal
 import threading

@@ -420,6 +420,6 @@ def test_a_released_unet_passes_with_the_peaks_of_float32(batches):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     folder = saved(tiny.build("vae"), tmp_path)
-    monkeypatch.setattr("dtype_lint.collect.reading.find_spec", lambda name: None)
+    monkeypatch.setattr("dtype_lint.collect.opening.find_spec", lambda name: None)
     with pytest.raises(dtype_lint.UsageError, match=r"\[diffusers\]"):
         check(folder)

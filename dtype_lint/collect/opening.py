@@ -1,0 +1,79 @@
+"""Opening a source: what its headers and its small files show."""
+
+from concurrent.futures import Executor
+from importlib.util import find_spec
+from itertools import chain
+
+from dtype_lint.checkpoint.assemble import read_variants
+from dtype_lint.checkpoint.source import open_checkpoint
+from dtype_lint.collect.base import open_merged
+from dtype_lint.collect.downloads import Downloads
+from dtype_lint.collect.reference import ReferenceOpener
+from dtype_lint.collect.survey import Survey
+from dtype_lint.collect.tokenizer_trial import try_chat_template
+from dtype_lint.errors import SourceError, UsageError
+from dtype_lint.flow.bind import bind
+from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.probe.diffusion.pipeline import can_be_probed
+from dtype_lint.settings.implied_targets import as_served, implied_targets
+from dtype_lint.settings.options import Setup
+from dtype_lint.util.text import install_command
+from dtype_lint.weights.resolve import Model, resolve
+from dtype_lint.weights.weight import Weight
+
+
+def open_source(
+    source: str,
+    targets: list[Target],
+    setup: Setup,
+    open_reference: ReferenceOpener,
+    downloads: Downloads,
+    executor: Executor,
+) -> Survey:
+    """A survey with no weight scanned yet."""
+    checkpoint = open_checkpoint(source, setup.revision, executor)
+    checkpoint, merge = open_merged(checkpoint, setup.base, downloads, executor) if setup.base else (checkpoint, None)
+    store = checkpoint.store
+    if setup.probe and any(map(can_be_probed, checkpoint.components)) and find_spec("diffusers") is None:
+        raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
+    reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
+    targets = as_served(targets or reasons, checkpoint, setup.deployment)
+    checkpoint = read_variants(checkpoint, [target.name for target in targets], executor, setup.deployment.engine)
+    if merge is None:
+        downloads.add_source(checkpoint)
+    models = [merge.model] if merge else [resolve(component, store) for component in checkpoint.components]
+    for model in models:
+        try_chat_template(model, store)
+    chosen = {model: chosen_weights(model, setup) for model in models}
+    if not any(chosen.values()):
+        raise SourceError(f"{checkpoint.source}: --include and --exclude leave no tensor to check")
+    reference = open_reference(setup, store, models, downloads, executor) if setup.reference else None
+    instances = [
+        bind(setup.rules.patterns_for(model.component.model_types()), model, chosen[model]) for model in models
+    ]
+    return Survey(
+        setup=setup,
+        checkpoint=checkpoint,
+        models=models,
+        targets=targets,
+        target_reasons=reasons,
+        instances=list(chain.from_iterable(instances)),
+        tied_heads={},
+        scans={},
+        bounds=[],
+        runs={},
+        probes={},
+        reference=reference,
+        merge=merge,
+    )
+
+
+def chosen_weights(model: Model, setup: Setup) -> list[Weight]:
+    return [weight for weight in model.weights if _is_chosen(weight, setup)]
+
+
+def _is_chosen(weight: Weight, setup: Setup) -> bool:
+    """A quantized weight and its scales are chosen together."""
+    if setup.include and not any(setup.include.match(tensor.name) for tensor in weight.parts):
+        return False
+    return not (setup.exclude and setup.exclude.match(weight.tensor.name))
