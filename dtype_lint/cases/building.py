@@ -59,7 +59,10 @@ def _copy_base(base: Path, folder: Path) -> None:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.glob("[!.]*")):
+    """Hidden files are left out, since a clone's .git holds all of its weights again."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
         if path.is_file():
             yield path
         elif path.is_dir() and not path.is_symlink():
