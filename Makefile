@@ -5,7 +5,7 @@ TORCH_WITH_VISION = torch==2.14.1 torchvision==0.29.1
 PEFT = 'peft>=0.22'
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo kernels test test-lowest test-vision benchmark docs
+.PHONY: demo kernels lint quick test test-lowest test-vision benchmark docs
 
 # The fixture is meant to fail, so exit code 1 is success here.
 demo: .venv-demo/ready
@@ -16,15 +16,21 @@ kernels: .venv/ready
 	.venv/bin/python setup.py -q build_ext --inplace
 	.venv/bin/python -c 'from dtype_lint.numerics.kernels import backend as b; assert b.available()[1:], b.describe()'
 
-# The core's tests run where there is no torch, which shows that it needs none.
-test: kernels .venv-probe/ready
+lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/lint-imports --no-cache
+
+# A sample of the tests that need no download, server or torch. tests/quick.py chooses them.
+quick: kernels lint
+	$(call PYTEST,.venv) -p tests.quick
+
+# The core's tests run where there is no torch, which shows that it needs none. mypy needs torch's types.
+test: kernels lint .venv-probe/ready
 	.venv-probe/bin/mypy
 	tests/sanitized.sh .venv/bin/python -n auto --maxprocesses 4
-	$(call PYTEST,.venv)
-	$(call PYTEST,.venv-probe) tests/with_torch
+	$(call PYTEST,.venv) --durations=20
+	$(call PYTEST,.venv-probe) --durations=20 tests/with_torch
 
 # The tests again, with the lowest version that pyproject.toml allows for each dependency except torch.
 test-lowest: .venv-lowest/ready
