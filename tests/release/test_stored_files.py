@@ -17,10 +17,11 @@ FIRST = FIXTURES / "release-0.1.0"
 SECOND = FIXTURES / "release-0.1.0-8f1251b"
 SCALE = "model.layers.0.mlp.down_proj.weight_scale"
 START, END = "<!-- dtype-lint:start -->", "<!-- dtype-lint:end -->"
+# Each card, with its model, the rules that it was made with, and the dtypes that passed then and are unproven now.
 CARDS = [
-    (FIRST / "card.md", QUANTIZED / "llama-bf16"),
-    (SECOND / "cards/failing.md", SECOND / "model"),
-    (SECOND / "cards/with-options.md", QUANTIZED / "ct-nvfp4"),
+    (FIRST / "card.md", QUANTIZED / "llama-bf16", (), ("fp16", "bf16", "FP8", "NVFP4")),
+    (SECOND / "cards/failing.md", SECOND / "model", ("--rules", SECOND / "rules.yaml"), ("bf16", "FP8", "NVFP4")),
+    (SECOND / "cards/with-options.md", QUANTIZED / "ct-nvfp4", (), ("bf16", "NVFP4")),
 ]
 
 
@@ -132,20 +133,21 @@ def test_a_second_repair_keeps_the_whole_stored_record(second_project):
     assert record["record_of_source"] == json.loads((SECOND / "repaired/dtype-lint-fix.json").read_text())
 
 
-@pytest.mark.parametrize(("card", "model"), CARDS)
-def test_a_card_is_read_and_is_replaced_in_place(card, model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("card", "model", "rules", "unproven"), CARDS)
+def test_a_card_is_read_and_is_replaced_in_place(card, model, rules, unproven, tmp_path, monkeypatch):
     monkeypatch.chdir(QUANTIZED)
     folder = shutil.copytree(model, tmp_path / "model")
     readme, stored = shutil.copy(card, folder / "README.md"), card.read_text()
-    checked = cli("card", folder, "--check")
-    assert checked.exit_code in (0, 1)
-    assert ("have changed" in checked.stderr, "absent" in checked.stderr) == (False, False)
+    checked = cli("card", folder, "--check", *rules)
+    changes = "; ".join(f"{dtype} was pass and is now unproven" for dtype in unproven)
+    assert (checked.exit_code, f"is out of date: {changes}. " in checked.stderr) == (1, True), checked.stderr
 
     edited(model, folder, lambda tensors: tensors.update(extra=np.float32([np.nan])))
     assert "the weights or the config have changed" in cli("card", folder, "--check").stderr
     made = cli("card", folder)
     assert (made.exit_code, "| bf16 | **fail** |" in made.stdout) == (0, True)
     assert readme.read_text() == stored.partition(START)[0] + made.stdout.strip() + stored.partition(END)[2]
+    assert cli("card", folder, "--check").exit_code == 0
 
 
 @pytest.mark.parametrize("card", [FIRST / "card.md", *sorted(SECOND.glob("cards/*"))], ids=lambda card: card.name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dtype_lint.flow import ops
+from dtype_lint.flow.ops import module_outputs
 from dtype_lint.rulebook.load import Rulebook
 from tests.support import tiny_models
 from tests.support.pattern_run import compared_rows, pattern_run, reference_run
@@ -27,11 +27,18 @@ def lively(model):
 
 
 def is_close(ours, theirs):
-    return (
-        theirs is not None
-        and theirs.numel() == ours.size
-        and np.abs(ours - theirs.numpy().reshape(ours.shape)).max() <= TOLERANCE * np.abs(ours).max()
+    # Gemma 3 puts heads before tokens, and only then applies its norms of queries and keys.
+    layouts = [theirs, theirs.transpose(1, 2)] if theirs.dim() == 4 else [theirs]
+    return theirs.numel() == ours.size and any(
+        np.abs(ours - layout.numpy().reshape(ours.shape)).max() <= TOLERANCE * np.abs(ours).max() for layout in layouts
     )
+
+
+def values_of(step):
+    """A classifier's head gets one row in transformers. The run gives it a row for each token."""
+    is_pooled = any(np.ptp(compared_rows(given), axis=0).max() == 0 for given in step.inputs[:1])
+    rows = compared_rows(step.output)
+    return rows[:1] if is_pooled or getattr(step.node.op, "first_token", False) else rows
 
 
 @pytest.mark.parametrize("name", TEXT_MODELS)
@@ -44,23 +51,22 @@ def test_each_site_and_the_output_match(name, tmp_path, monkeypatch):
     assert {step.node for step in computed} >= {node for node in instance.nodes if node.is_site}
     calls, peaks, output = reference_run(Reference(folder), IDS)
 
-    by_module = 0
-    for step in (step for step in computed if step.node.is_site):
-        node, ours = step.node, compared_rows(step.output)
-        if getattr(node.op, "first_token", False) or any(
-            np.ptp(compared_rows(each), axis=0).max() == 0 for each in step.inputs[:1]
-        ):
-            ours = ours[:1]
-        has_module = isinstance(node.op, ops.Affine | ops.Norm) and node.op.has_weight and not step.output.routing
-        if has_module and any(is_close(ours, theirs) for _, theirs in calls.get(node.module, ())):
-            by_module += 1
-        else:
+    def is_output_of_its_module(step):
+        return any(is_close(values_of(step), theirs) for _, theirs in calls.get(step.node.module, ()))
+
+    matched = {step.node for step in computed if is_output_of_its_module(step)}
+    must_match = {node for node in module_outputs(instance) if node.module in calls}
+    assert {step.node.label for step in computed if step.node in must_match - matched} == set()
+    # No linear layer or norm that transformers ran may be missing from the run. A lookup table takes integers.
+    computing = {module for module, [(given, _), *_] in calls.items() if given.is_floating_point()}
+    assert computing - {node.module for node in matched} == set()
+    for step in computed:
+        if step.node.is_site and step.node not in matched:
             # Sums, products, rotations and experts are no module's output, so their peak is sought among the ops.
-            assert np.isclose(np.abs(ours).max(), peaks, rtol=2e-5, atol=0).any(), node.label
-    assert by_module >= 12
-    assert (
-        any(is_close(compared_rows(step.output), torch.tensor(output)) for step in computed[-12:]) or output.ndim == 1
-    )
+            assert np.isclose(np.abs(values_of(step)).max(), peaks, rtol=2e-5, atol=0).any(), step.node.label
+    # A model that answers questions returns its start logits first, and they are one column of its head's output.
+    columns = slice(1) if output.shape == (len(IDS),) else slice(None)
+    assert any(is_close(values_of(step)[:, columns], torch.tensor(output)) for step in computed[-12:])
 
 
 def test_every_model_type_of_a_pattern_that_runs_has_a_tiny_model():
