@@ -50,7 +50,12 @@ def run_case(file: CasesFile, case: Case) -> CaseResult:
         except (DtypeLintError, OSError) as error:
             raise Invalid("", str(error).replace(temporary + os.sep, "")) from None
     findings = [finding for finding in report.findings if {finding.rule, finding.pattern} & {*file.rule_ids}]
-    reasons = list(_differences(case, " or ".join(file.rule_ids), findings, report))
+    rule = " or ".join(file.rule_ids)
+    if case.fires and "rule" in case.fires:
+        # What a pattern's run measures does not carry the pattern's name, so a case asks for it by its check.
+        rule = case.fires["rule"]
+        findings = _of_rule(rule, findings) or _of_rule(rule, report.findings)
+    reasons = list(_differences(case, rule, findings, report))
     return CaseResult("failed" if reasons else "passed", reasons, findings)
 
 
@@ -78,6 +83,10 @@ def _with_paths_beside(cases_path: Path, options: dict[str, Any]) -> dict[str, A
             paths = [cases_path.parent.absolute() / path for path in listed_paths(options[option.name])]
             anchored[option.name] = paths if option.takes_several else paths[0]
     return anchored
+
+
+def _of_rule(rule: str, findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.rule == rule]
 
 
 def _why_no_probe() -> str | None:

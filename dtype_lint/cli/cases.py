@@ -17,7 +17,7 @@ from dtype_lint.util.text import printable
 @with_options(lambda option: option.name == "rules")
 def run_cases(
     paths: Annotated[
-        list[str], Argument(metavar="PATH...", help="A rule file, its .cases.yaml file, or a folder of them.")
+        list[str], Argument(metavar="PATH", help="A rule file, its .cases.yaml file, or a folder of them.")
     ],
     fixtures: Annotated[
         list[str] | None,

@@ -79,6 +79,14 @@ def test_other_rules_come_from_the_given_folder_or_from_the_flag():
     assert cli("test", "rules/absurd-value.cases.yaml", "--rules", "rules/tuning.yaml").exit_code == 0
 
 
+def test_a_case_names_the_check_that_a_patterns_run_should_trip():
+    stored = FIXTURES / "release-0.1.0-8f1251b"
+    shutil.copy(stored / "rules.yaml", "mine.yaml")
+    for check, exit_code in (("activation-overflow", 0), ("norm-overflow", 1)):
+        keys = f"base: model, options: {{target: fp16}}, fires: {{rule: {check}, module: model.blocks.0.mlp_out}}"
+        assert one_case(keys, "--fixtures", stored, rule="mine").exit_code == exit_code
+
+
 def test_the_shipped_cases_find_their_bases_through_the_flag():
     rule = ROOT / "rules/checks/non-finite-value.yaml"
     assert cli("test", rule, "--fixtures", FIXTURES).exit_code == 0
