@@ -9,7 +9,7 @@ SAMPLE_SIZE = 5
 UNSAMPLED = ("tests/rulebook/test_rule_cases.py",)
 SERVER_FIXTURES = {"hub", "s3", "site", "address_of"}
 # Parts of the names of tests that start a cluster, build a wheel, or take many seconds.
-SLOW = ("tests/cluster/test_dask.py", "::test_the_wheel_", "::test_no_local_path_is_published")
+SLOW = ("tests/cluster/test_dask.py", "_with_a_cluster_", "::test_the_wheel_", "::test_no_local_path_is_published")
 
 
 def pytest_ignore_collect(collection_path):

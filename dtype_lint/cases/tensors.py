@@ -5,29 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401  It gives numpy the names of the narrow floats.
 import numpy as np
 
 from dtype_lint.cases.schema import Recipe, parse_index
 from dtype_lint.checkpoint.header import read_header
 from dtype_lint.numerics.formats import Array
+from dtype_lint.repair.write.values import WRITABLE_FLOATS
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import Invalid
 
 _NOISE_SCALE = 0.02
-_NUMPY_TYPES: dict[str, Any] = {
-    "BOOL": np.bool_,
-    **{f"U{bits}": f"<u{bits // 8}" for bits in (8, 16, 32, 64)},
-    **{f"I{bits}": f"<i{bits // 8}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
-    "C64": "<c8",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+_NUMPY_TYPES = {
+    "BOOL": "bool",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **WRITABLE_FLOATS,
+    "C64": "complex64",
 }
 
 
