@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 
 # How many of a parametrized test's cases are run.
-SAMPLE_SIZE = 5
+SAMPLE_SIZE = 4
 # These are never sampled. They are cheap, and each is the only test of its rule.
 UNSAMPLED = ("tests/rulebook/test_rule_cases.py",)
 SERVER_FIXTURES = {"hub", "s3", "site", "address_of"}
