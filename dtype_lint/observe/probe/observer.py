@@ -56,6 +56,8 @@ class SharedState:
     epsilons: EpsilonShadows = field(default_factory=EpsilonShadows)
     # For each stack of experts, by the name of its parameter: those that an input was routed to.
     experts_reached: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    # The largest value between two ops of one module. On a tie, a module's input or output names the place better.
+    inner_peak: Peak | None = None
 
     @property
     def all_shadows(self) -> list[Shadows]:
@@ -118,6 +120,7 @@ class Observer:
             self._flush(call.outputs[0], call.op.rstrip("_"), call.epsilon)
         if call.op in _SOFTMAXES and self._places.frame.scoring:
             self._end_scores(call.outputs[0])
+        self._see_inner_values(call)
         if limits and call.is_narrow and (call.op not in _NEVER_GROW or any(shadowed)):
             # A norm's further outputs are its statistics.
             for output in call.outputs[:1] if "norm" in call.op else call.outputs:
@@ -288,12 +291,30 @@ class Observer:
             if peak_of(largest) >= to_beat:
                 self._result.score_overflows[name] = self._places.locate(largest, "attention scores")[0]
 
+    def _see_inner_values(self, call: Call) -> None:
+        """Values that are neither a module's output nor a matmul's input, such as the sum that a LayerNorm takes."""
+        frame, shared = self._places.frame, self._shared
+        # Fused kernels hold the scores in fp32, and an activation function absorbs an Inf of its own, as GELU does.
+        if frame.scoring or frame.is_activation:
+            return
+        # An op on one tensor and a constant may be making a mask, such as one of -10,000.
+        outputs = call.outputs[:1] if call.is_narrow and (len(call.inputs) > 1 or call.weight) else []
+        norm_inputs = call.narrow_inputs if frame.is_norm or "norm" in call.op else []
+        for tensors, op in ((norm_inputs, "input to norm"), (outputs, call.op.rstrip("_"))):
+            for tensor in tensors:
+                if self._beats(shared.inner_peak, peak_of(tensor)):
+                    shared.inner_peak = self._places.locate(tensor, op, call.weight)[0]
+
     def _consider_peak(self, values: torch.Tensor, peak: float, op: str) -> None:
-        # A value past the lower limit is reported as an excess if it does harm, and does not matter otherwise.
-        limits, best = self._shared.limits, self._result.peak
-        counts = not (limits and peak >= limits[-1].edge) and not self._places.frame.kept_in_fp32
-        if counts and peak > (best.value if best else 0):
+        if self._beats(self._result.peak, peak):
             self._result.peak = self._places.locate(values, op)[0]
+
+    def _beats(self, best: Peak | None, value: float) -> bool:
+        # A value past the lower limit is reported as an excess if it does harm, and does not matter otherwise.
+        limits = self._shared.limits
+        if self._places.frame.kept_in_fp32 or (limits and value >= limits[-1].edge):
+            return False
+        return value > (best.value if best else 0)
 
 
 def _condemn(shadow: Shadow) -> None:

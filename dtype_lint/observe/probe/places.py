@@ -36,6 +36,11 @@ class Frame:
     def is_norm(self) -> bool:
         return "Norm" in type(self.module).__name__
 
+    @property
+    def is_activation(self) -> bool:
+        """Activation functions have no common class, so any module with no weights and no children counts."""
+        return not (self.module._parameters or self.module._modules or self.is_norm)
+
 
 class Places:
     def __init__(self, batch: Batch) -> None:

@@ -146,6 +146,7 @@ def keeping_findings(result: Observation, shared: SharedState) -> Iterator[None]
     try:
         yield
     finally:
+        result.peak = max(filter(None, (result.peak, shared.inner_peak)), key=lambda peak: peak.value, default=None)
         if shared.limits:
             result.overflows, result.near_misses = (shadows.harmful() for shadows in shared.limits)
         result.epsilon_failures = {excess.peak.module: excess.peak for excess in shared.epsilons.harmful()}

@@ -4,8 +4,10 @@ import math
 
 import pytest
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.models.llama import modeling_llama
 
+import dtype_lint
 from tests.support import tiny_models
 from tests.support.reference_run import Reference, probe_result
 
@@ -75,6 +77,38 @@ def test_a_mask_is_no_overflow_and_no_peak(make, llama, monkeypatch):
     assert (result.overflows, result.near_misses, result.skipped) == ([], [], [])
     assert result.peak.value < 100
     assert is_finite_in_fp16(llama)
+
+
+def test_the_sum_that_a_norm_takes_counts_towards_the_headroom(tmp_path):
+    model = tiny_models.build("bert")
+    layer = model.base_model.encoder.layer[0]
+    layer.attention.output.LayerNorm.bias.data[3] = 400
+    layer.output.dense.bias.data[3] = 600
+    report = dtype_lint.check(tiny_models.save("bert", model, tmp_path), "fp16", probe=True)
+    assert report.run.peak.value == pytest.approx(1000, rel=0.05)
+    assert report.probe.peak.value >= report.run.peak.value * 0.999
+    assert report.probe.peak.module.endswith("layer.0.output")
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda x, large: (x + large) / 1000,
+        lambda x, large: x * large / 1000,
+        lambda x, _: torch.nn.functional.layer_norm(x + 1000, x.shape[-1:]),
+    ],
+)
+def test_a_value_that_shrinks_before_it_leaves_its_module_is_a_peak(hide, llama, monkeypatch):
+    with_mlp(monkeypatch, lambda x: hide(x, torch.full_like(x, 1000)))
+    assert probe_result(llama).peak.value > 999
+
+
+def test_the_cube_inside_a_gelu_is_no_peak(tmp_path):
+    model = tiny_models.build("gpt2")
+    mlp = model.base_model.h[0].mlp
+    assert isinstance(mlp.act, NewGELUActivation)
+    mlp.c_fc.bias.data[3] = 60
+    assert probe_result(tiny_models.save("gpt2", model, tmp_path)).peak.value < 100
 
 
 def test_an_inf_in_a_float32_output_is_not_a_clean_run(llama, monkeypatch):
