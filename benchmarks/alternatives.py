@@ -20,10 +20,10 @@ def float32_forward(folder):
     """Load the whole model and run the token ids that the probe runs on a model with no tokenizer."""
     from transformers import AutoModelForCausalLM
 
-    from dtype_lint.observe.probe import samples
+    from dtype_lint.observe.probe.inputs import built_in
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    ids = torch.tensor(list(samples.token_ids(model.config.vocab_size, samples.TEXT_TOKENS).values()))
+    ids = torch.tensor(list(built_in.token_ids(model.config.vocab_size, built_in.TEXT_TOKENS).values()))
     with torch.inference_mode():
         print(model(input_ids=ids, use_cache=False).logits.shape)
 

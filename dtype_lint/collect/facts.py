@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 from dtype_lint.checkpoint.model import IndexFault
-from dtype_lint.collect.pattern_comparison import Comparison, compare
+from dtype_lint.collect.pattern_comparison import PatternComparison, compare
 from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead
 from dtype_lint.flow.bounds.evaluation import Evaluation
@@ -69,7 +69,7 @@ class Facts:
         return len(self.scans) < sum(len(model.weights) for model in self.models)
 
     @cached_property
-    def comparisons(self) -> dict[Instance, Comparison]:
+    def comparisons(self) -> dict[Instance, PatternComparison]:
         """How each pattern of a probed model compares with what transformers computed."""
         tolerance = self.rule("pattern-mismatch").threshold("tolerance")
         sketches = {instance: run.sketches for instance, run in self.runs.items()}

@@ -9,42 +9,41 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Node
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.sketch import Sketches, difference
+from dtype_lint.observe.sketch import Side, Sketches, difference
 
 
-class Mismatch(NamedTuple):
+class PatternMismatch(NamedTuple):
     module: str
-    # "input" or "output".
-    side: str
-    # The relative difference, or else the measured peak that passed `bound`.
+    side: Side
+    # Without a bound, the relative difference between the two engines. With one, the probe's peak that passed it.
     value: float
     bound: float | None = None
 
 
-class Comparison(NamedTuple):
+class PatternComparison(NamedTuple):
     # What was compared: the values of a run, or only the bounds. None if nothing could be.
     of: Literal["values", "bounds"] | None
     modules: int = 0
-    mismatch: Mismatch | None = None
+    mismatch: PatternMismatch | None = None
 
 
-def compare(run: Sketches, bounds: Evaluation | None, probe: Observation, tolerance: float) -> Comparison:
+def compare(run: Sketches, bounds: Evaluation | None, probe: Observation, tolerance: float) -> PatternComparison:
     if probe.is_stand_in:
-        return Comparison(None)
+        return PatternComparison(None)
     differences = dict(_differences(run, probe.sketches))
     limits = _bounds_at_modules(bounds) if bounds else {}
     peaks = {key: probe.step_peaks[key] for key in limits if key in probe.step_peaks}
-    mismatches = [Mismatch(*key, apart) for key, apart in differences.items() if apart > tolerance]
+    mismatches = [PatternMismatch(*key, apart) for key, apart in differences.items() if apart > tolerance]
     mismatches += [
-        Mismatch(*key, peak, limits[key]) for key, peak in peaks.items() if peak > limits[key] * (1 + tolerance)
+        PatternMismatch(*key, peak, limits[key]) for key, peak in peaks.items() if peak > limits[key] * (1 + tolerance)
     ]
     modules = {module for module, _ in differences or peaks}
-    return Comparison(
-        "values" if differences else "bounds" if peaks else None, len(modules), next(iter(mismatches), None)
-    )
+    if not modules:
+        return PatternComparison(None)
+    return PatternComparison("values" if differences else "bounds", len(modules), next(iter(mismatches), None))
 
 
-def _differences(run: Sketches, reference: Sketches) -> Iterator[tuple[tuple[str, str], float]]:
+def _differences(run: Sketches, reference: Sketches) -> Iterator[tuple[tuple[str, Side], float]]:
     for key, ours in run.items():
         theirs = reference.get(key)
         if theirs is not None and theirs.shape == ours.shape:
@@ -53,14 +52,15 @@ def _differences(run: Sketches, reference: Sketches) -> Iterator[tuple[tuple[str
             yield key, difference(ours.astype(np.float64), theirs.astype(np.float64))
 
 
-def _bounds_at_modules(evaluation: Evaluation) -> dict[tuple[str, str], float]:
+def _bounds_at_modules(evaluation: Evaluation) -> dict[tuple[str, Side], float]:
     """Inputs count too, because a norm hides from its output any factor that the pattern left out before it."""
     peaks: dict[Node | None, float] = {}
-    bounds: dict[tuple[str, str], float] = {}
+    bounds: dict[tuple[str, Side], float] = {}
     for node, value in evaluation.values():
-        is_bounded = value.peak is not None and value.statistics is None
-        peaks[node] = float(value.peak.max()) if value.peak is not None and is_bounded else np.inf
+        # A value with statistics has only an estimate, which a measured peak may pass.
+        peaks[node] = float(value.peak.max()) if value.peak is not None and value.statistics is None else np.inf
         if isinstance(node.op, ops.Affine | ops.Norm) and node.op.has_weight:
-            for side, peak in (("input", peaks.get(node.inputs[0], np.inf)), ("output", peaks[node])):
+            sides: dict[Side, float] = {"input": peaks.get(node.inputs[0], np.inf), "output": peaks[node]}
+            for side, peak in sides.items():
                 bounds[node.module, side] = max(peak, bounds.get((node.module, side), 0))
     return {key: bound for key, bound in bounds.items() if bound < np.inf}

@@ -28,8 +28,8 @@ def probe_model(
     *,
     under_fp16: bool,
 ) -> Observation:
-    from dtype_lint.observe.probe.diffusion.run import probe_diffusion
-    from dtype_lint.observe.probe.run import probe
+    from dtype_lint.observe.probe.diffusion.probe_model import probe_diffusion
+    from dtype_lint.observe.probe.probe_model import probe
 
     if not all(weight in scans for weight in model.weights):
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
@@ -41,7 +41,7 @@ def probe_model(
         keep_fp32=kept_in_fp32(setup, [model], under_fp16=under_fp16),
         headroom=setup.rules.check("low-headroom").threshold("headroom"),
         fp8_cache=setup.deployment.fp8_cache,
-        narrow=under_fp16,
+        has_fp16_target=under_fp16,
         eager_attention=setup.deployment.eager_attention,
         fp16_norms=setup.deployment.fp16_norms,
         shared_samples=shared.built_in,
@@ -62,7 +62,7 @@ def _shared_samples(checkpoint: Checkpoint, model: Model, runner: ModelRunner) -
 
     Without a tokenizer.json they are random ids, so texts are added that transformers tokenizes from the older files.
     """
-    from dtype_lint.observe.probe.processors import open_processors
+    from dtype_lint.observe.probe.inputs.processors import open_processors
 
     samples, vocabulary = runner.samples(), model.vocabulary
     if vocabulary.definition or not (vocabulary.has_files and runner.judges_text):

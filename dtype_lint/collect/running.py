@@ -11,7 +11,7 @@ from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Prompt, Samples, make_samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.prediction import Prediction
-from dtype_lint.observe.run.observer import Limits, Observer
+from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
 from dtype_lint.observe.run.runner import MAX_TOKENS, RunPlan, run
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.scan.scanner import Scanner
@@ -20,12 +20,14 @@ from dtype_lint.weights.ends import has_language_head
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
-# A prediction from this rank on may end up in a finding, and spelling it means loading the tokenizer again.
+# Spelling a mistake loads the tokenizer again, so it is done only from this rank on, where a finding may show it.
 _WORTH_SPELLING = 2
 _CONTEXT_TOKENS = 8
 
 
 class ModelRunner:
+    """Plans and makes the runs of one model: one for each pattern that can run a part of it."""
+
     def __init__(self, model: Model, instances: Sequence[Instance], setup: Setup) -> None:
         self._model = model
         self._setup = setup
@@ -40,7 +42,7 @@ class ModelRunner:
         )
         self._plans = [plan for plan in plans if plan]
         self._samples: Samples | None = None
-        self._observers: dict[Instance, Observer] = {}
+        self._observers: dict[Instance, RunObserver] = {}
 
     def small_weights(self) -> Iterator[Weight]:
         return (weight for plan in self._plans for weight in plan.small_weights())
@@ -52,14 +54,14 @@ class ModelRunner:
 
     def make_samples(self, prompts: Mapping[str, Prompt], older_files: Path | None = None) -> Samples:
         vocabulary = self._model.vocabulary
-        everything = max([vocabulary.learnt, 1, *(id + 1 for id in vocabulary.added.values())])
-        rows = min((plan.vocabulary for plan in self._plans), default=everything)
+        token_count = max([vocabulary.learnt, 1, *(id + 1 for id in vocabulary.added.values())])
+        rows = min((plan.vocabulary for plan in self._plans), default=token_count)
         longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
         return make_samples(vocabulary, rows, longest, prompts, older_files)
 
     @property
     def main_plan(self) -> RunPlan | None:
-        """That of the model itself, and not of a tower or a draft layer."""
+        """The plan of the model itself, and not of a tower or a draft layer."""
         return max(self._plans, key=lambda plan: len(plan.nodes), default=None)
 
     @property
@@ -89,13 +91,13 @@ class ModelRunner:
     def run(self, vectors: Mapping[Weight, Array], scanner: Scanner) -> None:
         setup = self._setup
         for plan in self._plans:
-            limits = Limits(
+            limits = OverflowLimits(
                 keep_fp32=kept_in_fp32(setup, [self._model], under_fp16=True),
                 headroom=setup.rules.check("low-headroom").threshold("headroom"),
                 eager_attention=setup.deployment.eager_attention,
                 fp16_norms=setup.deployment.fp16_norms,
             )
-            observer = self._observers[plan.instance] = Observer(
+            observer = self._observers[plan.instance] = RunObserver(
                 plan.instance, self.samples(), limits, judges_text=plan.judges_text, sketches=bool(setup.probe)
             )
             run(plan, self.samples(), vectors, scanner, observer)
@@ -108,18 +110,17 @@ class ModelRunner:
         return observations
 
     def spelled(self, predictions: list[Prediction]) -> list[Prediction]:
-        """With the typical mistake of each in words, unless the model predicted one of the texts well."""
+        """Puts each typical mistake into words, unless the model predicted one of the texts well."""
         if min((prediction.rank for prediction in predictions), default=0) < _WORTH_SPELLING:
             return predictions
         try:
             spell = Tokenizer(self._model.vocabulary).decode
         except NoTokenizer:
             return predictions
-        return [
-            replace(
-                each,
-                mistake=f"After {spell(each.context[-_CONTEXT_TOKENS:])!r} it predicts "
-                f"{spell([each.predicted]) or f'token {each.predicted}'!r} in place of {spell([each.expected])!r}",
-            )
-            for each in predictions
-        ]
+
+        def mistake(prediction: Prediction) -> str:
+            context = spell(prediction.context[-_CONTEXT_TOKENS:])
+            predicted = spell([prediction.predicted]) or f"token {prediction.predicted}"
+            return f"After {context!r} it predicts {predicted!r} in place of {spell([prediction.expected])!r}"
+
+        return [replace(prediction, mistake=mistake(prediction)) for prediction in predictions]

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
-from dtype_lint.observe.confined import Confined, Limits, PastLimit, Refused
+from dtype_lint.observe.confined import Confined, PastLimit, Refused, ResourceLimits
 from dtype_lint.observe.tokenizer import special_tokens
 
-LIMITS = Limits(seconds=10, mebibytes=512)
+LIMITS = ResourceLimits(seconds=10, mebibytes=512)
 # A message is looked for by its end, since templates drop the reasoning at the start of earlier answers.
-_ENDING = 20
+_ENDING_CHARACTERS = 20
 
 Message = dict[str, Any]
 
@@ -31,12 +31,12 @@ class TemplateError(Exception):
 
 
 class TemplatePastLimit(TemplateError):
-    """It ran out of time or memory."""
+    """The template ran out of time or memory."""
 
 
 class ChatTemplate:
     def __init__(self, vocabulary: Vocabulary, template: str | None = None) -> None:
-        """`template` takes the place of the vocabulary's own."""
+        """`template`, if given, is used in place of the vocabulary's template."""
         self._template = template or vocabulary.chat_template
         self._job = Confined("template", LIMITS) if self._template else None
         self._is_loaded = False
@@ -50,11 +50,12 @@ class ChatTemplate:
             self._job.close()
 
     def render(self, chat: Chat, **options: object) -> str:
-        """It ends with the opening of an answer, unless it ends with an answer. The template is given `options` too."""
+        """Unless the last message is an answer, the text ends by opening one. `options` go to the template."""
         is_answered = chat.messages[-1]["role"] == "assistant"
-        # Undefined is not none, and templates test for `tools is not none`.
+        # These are passed even as None: templates test `tools is not none`, which is true of an undefined name.
         values = {"tools": chat.tools, "documents": chat.documents, "add_generation_prompt": not is_answered}
         texts, problem = _texts(chat.messages), ""
+        # By how many of the messages each shows.
         renderings: dict[int, str] = {}
         # The templates of some vision models take only a list of parts, and print nothing of a plain string.
         for messages in (chat.messages, list(map(_in_parts, chat.messages))):
@@ -78,7 +79,7 @@ class ChatTemplate:
         try:
             self._load()
         except Refused as refusal:
-            return str(refusal) if str(refusal).startswith("TemplateSyntaxError") else None
+            return str(refusal) if refusal.error_type == "TemplateSyntaxError" else None
         return None
 
     def _render(self, values: dict[str, object]) -> str:
@@ -103,8 +104,9 @@ def _in_parts(message: Message) -> Message:
 
 
 def _count_shown(texts: list[str], rendered: str) -> int:
+    """How many of the texts appear in the rendering, in their order."""
     count = start = 0
-    for ending in (text.strip()[-_ENDING:] for text in texts):
-        if (found := rendered.find(ending, start)) >= 0:
-            count, start = count + 1, found + len(ending)
+    for ending in (text.strip()[-_ENDING_CHARACTERS:] for text in texts):
+        if (position := rendered.find(ending, start)) >= 0:
+            count, start = count + 1, position + len(ending)
     return count

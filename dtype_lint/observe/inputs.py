@@ -107,14 +107,15 @@ DIFFUSION_PROMPTS = {
 }
 
 _MAX_CHAT_TOKENS = 768
-# A tokenizer for English has whole words. With one for DNA or for bytes, these texts say nothing of the model.
+# A tokenizer for English has tokens for whole words. One for DNA or for bytes has shorter tokens than this, and its
+# model cannot be expected to predict English.
 _MIN_CHARACTERS_PER_TOKEN = 2.2
-# So much of a text is enough to look for overflow.
+# A text whose prediction is not scored is only run to look for overflow, and this many tokens are enough for that.
 _UNSCORED_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Pair:
+class TextPair:
     """Two texts that a model reads as one input, as a reranker does."""
 
     query: str
@@ -124,21 +125,24 @@ class Pair:
         return f"{self.query}\n{self.document}"
 
 
-Prompt = str | Chat | Pair
+Prompt = str | Chat | TextPair
 
 
 @dataclass
 class Samples:
+    """The inputs of one model as tokens, and what went wrong in making them."""
+
     built_in: list[Sample] = field(default_factory=list)
     prompts: list[Sample] = field(default_factory=list)
-    # The text of each token in them. Empty if they are random ids.
+    # The text of each token in the samples. Empty if the samples are random ids.
     spellings: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     # Why the user's prompts, or some of them, could not be run.
     prompts_problem: str | None = None
     # The labels of the prompts that were too long.
     cut_prompts: list[str] = field(default_factory=list)
-    # Why they cannot show whether the model predicts text. If the cause is the template, plain text is still scored.
+    # Why the samples cannot show whether the model predicts text. If only the chat template is at fault, the plain
+    # texts are still scored.
     text_test_gap: str | None = None
 
     def spell(self, token: int) -> str:
@@ -149,7 +153,9 @@ def encode_prompt(prompt: Prompt, most: int, tokenizer: Tokenizer, template: Cha
     """As an engine would give it to the model: a chat through the template, and any other prompt as it is written."""
     if isinstance(prompt, Chat):
         return tokenizer.encode_within(most, template.render(prompt), framed=False)
-    return tokenizer.encode_within(most, *((prompt.query, prompt.document) if isinstance(prompt, Pair) else (prompt,)))
+    return tokenizer.encode_within(
+        most, *((prompt.query, prompt.document) if isinstance(prompt, TextPair) else (prompt,))
+    )
 
 
 def make_samples(
@@ -160,7 +166,7 @@ def make_samples(
     with ChatTemplate(vocabulary) as template:
         try:
             with Tokenizer(vocabulary, older_files) as tokenizer:
-                ours = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
+                built_in = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
                 users = encode_prompts(prompts, tokenizer, template, rows, longest)
         except NoTokenizer as problem:
             ids = np.random.default_rng(0).integers(max(rows, 1), size=_UNSCORED_TOKENS + 4).tolist()
@@ -173,10 +179,10 @@ def make_samples(
             )
     return replace(
         users,
-        built_in=ours.built_in,
-        spellings=ours.spellings | users.spellings,
-        remarks=ours.remarks + users.remarks,
-        text_test_gap=ours.text_test_gap,
+        built_in=built_in.built_in,
+        spellings=built_in.spellings | users.spellings,
+        remarks=built_in.remarks + users.remarks,
+        text_test_gap=built_in.text_test_gap,
     )
 
 
@@ -187,7 +193,8 @@ def _built_in(tokenizer: Tokenizer, template: ChatTemplate | None, rows: int, lo
     if any(token >= rows for sample in texts for token in sample.ids):
         raise NoTokenizer("the tokenizer gives ids that the embedding has no row for")
     try:
-        texts += [_chat(tokenizer, template, rows, min(longest, _MAX_CHAT_TOKENS))] if template else []
+        if template:
+            texts.append(_chat(tokenizer, template, rows, min(longest, _MAX_CHAT_TOKENS)))
     except TemplateError as problem:
         samples.remarks.append(f"The chat template was not tried: {problem}.")
         samples.text_test_gap = f"the chat template could not be tried: {problem}"
@@ -216,7 +223,7 @@ def _why_unfit_for_english(tokenizer: Tokenizer) -> str | None:
 def encode_prompts(
     prompts: Mapping[str, Prompt], tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int
 ) -> Samples:
-    """One that cannot be run leaves the others as they are."""
+    """A prompt that cannot be encoded is left out, and the others are still run."""
     samples, problems = Samples(), []
     for label, prompt in prompts.items():
         try:
@@ -229,7 +236,8 @@ def encode_prompts(
             problems.append(f"{label} has {'a token that the embedding has no row for' if ids else 'no tokens'}")
             continue
         samples.prompts.append(Sample(label, ids, segments=segments))
-        samples.cut_prompts += [label] * is_cut
+        if is_cut:
+            samples.cut_prompts.append(label)
     samples.prompts_problem = next(iter(problems), None)
     if samples.cut_prompts:
         samples.remarks.append(f"Only the first {longest:,} tokens of {some(samples.cut_prompts)} were run.")
@@ -245,10 +253,11 @@ def _texts(tokenizer: Tokenizer) -> Iterator[Sample]:
 
 
 def _scored(label: str, tokenizer: Tokenizer, text: str, skipped: float) -> Sample:
-    """The text's own tokens are scored, after the share that nothing could predict."""
-    ids, own = tokenizer.encode(text), tokenizer.encode(text, framed=False)
-    start = next((index for index in range(len(ids)) if ids[index : index + len(own)] == own), 0)
-    return Sample(label, tuple(ids), range(start + max(round(skipped * len(own)), 1), min(start + len(own), len(ids))))
+    """Special tokens are not scored, and neither is the first `skipped` share, which no model could predict."""
+    ids, unframed = tokenizer.encode(text), tokenizer.encode(text, framed=False)
+    start = next((index for index in range(len(ids)) if ids[index : index + len(unframed)] == unframed), 0)
+    first_scored = start + max(round(skipped * len(unframed)), 1)
+    return Sample(label, tuple(ids), range(first_scored, min(start + len(unframed), len(ids))))
 
 
 def _chat(tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int) -> Sample:
@@ -262,5 +271,5 @@ def _chat(tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int)
         raise TemplateError("it has a token that the embedding has no row for")
     if is_cut:
         raise TemplateError(f"it adds more than {longest} tokens")
-    answer = len(tokenizer.encode(_PHRASE, framed=False)) - 1
-    return Sample("the built-in chat", ids, range(max(len(ids) - answer, 1), len(ids)), is_chat=True)
+    answer_tokens = len(tokenizer.encode(_PHRASE, framed=False)) - 1
+    return Sample("the built-in chat", ids, range(max(len(ids) - answer_tokens, 1), len(ids)), is_chat=True)

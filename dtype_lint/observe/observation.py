@@ -6,7 +6,7 @@ from typing import Literal
 
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.prediction import Prediction
-from dtype_lint.observe.sketch import Sketches
+from dtype_lint.observe.sketch import Side, Sketches
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.place import lineage
@@ -22,11 +22,13 @@ class Excess:
 
     peak: Peak
     profile: ChannelProfile | None
-    # A sort key for the earliest point in the forward pass at which it did. The run's starts with its node's index.
+    # Sorts by the earliest point in the forward pass at which the op passed the limit. The run gives its node's index
+    # and 0. The probe gives the number of weights read so far, and the number of ops since the last of them.
     order: tuple[int, int]
     # The module whose code ran the op, and those that took its output.
     holders: dict[str, None] = field(default_factory=dict)
     is_residual: bool = False
+    # Set by the probe once it has seen that an Inf here would change a later value.
     harmful: bool = False
     kind: ExcessKind = "value"
     # For a model whose parts are also used alone, as a VAE's decoder is: the one that holds the op.
@@ -49,10 +51,12 @@ class ScaleFit:
     module: str
     # The scale's name, or None for a KV cache that has no scales.
     tensor: str | None
+    # "input", "k" or "v".
     role: str
     stored: float
     implied_amax: float
     amax: float = 0.0
+    # Sums of squares: of all the values, of what clipping removes, and of the values that round to zero.
     energy: float = 0.0
     clipped: float = 0.0
     vanished: float = 0.0
@@ -77,22 +81,22 @@ class Exposure:
 
 @dataclass
 class Observation:
-    # What was run.
+    # The labels of the inputs that were run.
     inputs: list[str] = field(default_factory=list)
     # The weights that an input went through.
     used: set[Weight] = field(default_factory=set)
-    # Those of them that are stacks of experts, of which no input reached some.
+    # The used weights that are stacks of experts, where some expert got no input.
     partly_used: set[Weight] = field(default_factory=set)
     unreached_experts: list[str] = field(default_factory=list)
-    # What was to be run, and was not, or not to its end. What was measured before that stays valid.
+    # What could not be run, or stopped early. What was measured before a stop stays valid.
     skipped: list[Skipped] = field(default_factory=list)
 
-    # The harmful overflows in forward order, and the values that would be such under a slightly lower limit.
+    # The harmful overflows in forward order, and the values that leave less than the wanted headroom.
     overflows: list[Excess] = field(default_factory=list)
     near_misses: list[Excess] = field(default_factory=list)
     # The largest attention score of each module where it passes the limit, but is taken to be held in fp32.
     score_overflows: dict[str, Peak] = field(default_factory=dict)
-    # The largest 16-bit value, apart from the above and from overflows that were harmless.
+    # The largest 16-bit value that leaves the wanted headroom. `highest` also counts the larger ones.
     peak: Peak | None = None
     module_peaks: dict[str, float] = field(default_factory=dict)
     # For each input or KV scale, by its tensor's name: the largest value that reached it.
@@ -123,13 +127,14 @@ class Observation:
     # The weights that the library's own loader has a place for, if it would load a whole model from them.
     loaded: set[Weight] = field(default_factory=set)
     misfits: list[Misfit] = field(default_factory=list)
-    # The weights that no input went through, and those of them that cannot give rise to any intermediate value.
+    # The weights that no input went through.
     unused: list[Weight] = field(default_factory=list)
+    # The unused weights that no runtime computes with, such as the second copy of a tied table.
     inert: set[Weight] = field(default_factory=set)
     # True if the class that ran was never meant to continue a text, as a speech model is not.
     writes_no_text: bool = False
     # For each module that is just one linear layer or norm, by "input" and "output": its largest value.
-    step_peaks: dict[tuple[str, str], float] = field(default_factory=dict)
+    step_peaks: dict[tuple[str, Side], float] = field(default_factory=dict)
     range_errors: list[ScaleFit] = field(default_factory=list)
     # Ends of module names that transformers keeps in fp32 by itself.
     upcast_by_transformers: list[str] = field(default_factory=list)
@@ -137,7 +142,7 @@ class Observation:
     unused_options: list[str] = field(default_factory=list)
     # For each module whose own code adds, in 16 bits, an epsilon that is zero in fp16: that epsilon.
     flushed_epsilons: dict[str, float] = field(default_factory=dict)
-    # For those of them where an input then gave NaN or Inf: where that happened. Its value is the epsilon.
+    # For each module where such an epsilon led to NaN or Inf: where that happened. The peak's value is the epsilon.
     epsilon_failures: dict[str, Peak] = field(default_factory=dict)
     # True if the checkpoint was made for its own code, and a class of transformers ran in its place.
     # What such a run finds is worth reporting, but a clean run shows nothing.
@@ -177,7 +182,7 @@ class Observation:
 
         peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
         scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}
-        own_predictions = [] if self.is_stand_in else self.predictions
+        predictions = [] if self.is_stand_in else self.predictions
         return replace(
             self,
             inputs=list(dict.fromkeys([*self.inputs, *other.inputs])),
@@ -192,6 +197,6 @@ class Observation:
                 for name in self.scaled_peaks | other.scaled_peaks
             },
             non_finite=other.non_finite or self.non_finite,
-            predictions=own_predictions or other.predictions,
+            predictions=predictions or other.predictions,
             why_no_predictions=self.why_no_predictions or other.why_no_predictions,
         )

@@ -12,7 +12,7 @@ from dtype_lint.numerics.formats import Array
 class Prediction:
     label: str
     is_chat: bool
-    # The median place of the true token among the model's candidates, where 1 is its first choice.
+    # The median rank of the true token among the model's candidates, where 1 is its first choice.
     rank: float
     vocabulary: int
     # The standard deviation of the logits.
@@ -28,7 +28,8 @@ class Prediction:
 def judge_prediction(sample: Sample, logits: Array, *, predicts_next: bool) -> Prediction:
     """`logits` is [tokens of the sample, vocabulary]."""
     positions = list(sample.scored)
-    rows = [logits[position - predicts_next] for position in positions]
+    shift = 1 if predicts_next else 0
+    rows = [logits[position - shift] for position in positions]
     # Ties count against the token, so that logits of all zeros predict nothing.
     ranks = [
         int(np.count_nonzero(row >= row[sample.ids[position]])) for row, position in zip(rows, positions, strict=True)

@@ -1,6 +1,7 @@
 """A few numbers that stand for a large array, so that two forward passes can be compared without keeping either."""
 
 from functools import cache
+from typing import Literal
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from dtype_lint.numerics.formats import Array
 
 _DIRECTIONS = 8
 
-# By module, and by "input" or "output". In the order of the forward pass.
-Sketches = dict[tuple[str, str], Array]
+Side = Literal["input", "output"]
+# By module and side, in the order of the forward pass.
+Sketches = dict[tuple[str, Side], Array]
 
 
 @cache

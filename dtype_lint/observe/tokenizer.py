@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
-from dtype_lint.observe.confined import Confined, Limits, Refused
+from dtype_lint.observe.confined import Confined, Refused, ResourceLimits
 
-LIMITS = Limits(seconds=10, mebibytes=2048)
+LIMITS = ResourceLimits(seconds=10, mebibytes=2048)
 # transformers converts the older files first.
 _OLDER_LIMITS = LIMITS._replace(seconds=60)
 _MAX_TOKENS = 8192
-# No text has longer tokens on average, so the rest of a huge one need not be read.
+# No text averages more characters per token than this, so a huge text can be cut before it is tokenized.
 _CHARACTERS_PER_TOKEN = 32
 _MAX_SPELLING = 200
 # The library cannot cut a text to less than the tokens that frame it.
@@ -56,7 +56,7 @@ class Tokenizer:
     def encode_within(self, most: int, *texts: str, framed: bool = True) -> Encoding:
         """One text or a pair. What is too long is cut at its end, and keeps the tokens that frame it."""
         room = max(most, _SHORTEST_CUT)
-        # Encoding replaces half of a surrogate pair, as a cut emoji leaves.
+        # The round trip through bytes replaces a lone surrogate, such as half of an emoji, which tokenizers refuse.
         starts = [text[: room * _CHARACTERS_PER_TOKEN].encode(errors="replace").decode() for text in texts]
         ids, segments = self._call("encode", starts, framed, room + 1)
         is_cut = len(ids) > most or max(map(len, texts)) > room * _CHARACTERS_PER_TOKEN
@@ -65,7 +65,7 @@ class Tokenizer:
         return Encoding(tuple(ids[:most]), tuple(segments[:most]) if len(texts) > 1 else (), is_cut)
 
     def decode(self, ids: Sequence[int], *, strict: bool = False) -> str:
-        """If it cannot, the text is empty, or with `strict` it raises."""
+        """A failure gives an empty text, or raises if `strict` is set."""
         try:
             return str(self._call("decode", list(map(int, ids)), _MAX_SPELLING * len(ids)))
         except NoTokenizer:
@@ -84,7 +84,7 @@ class Tokenizer:
         return self.spellings([token]).get(token, "")
 
     def special_id(self, role: str) -> int | None:
-        """That of `pad_token` and the like."""
+        """The id of the token with this role, such as `pad_token`."""
         token = special_tokens(self.settings).get(role)
         return self._call("id_of", token) if token else None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dtype_lint.errors import UsageError
 from dtype_lint.observe.chat import Chat, Message
-from dtype_lint.observe.inputs import Pair, Prompt
+from dtype_lint.observe.inputs import Prompt, TextPair
 from dtype_lint.util.files import read_text
 
 _PROMPT_KEYS = ("prompt", "text", "content", "messages", "conversations")
@@ -70,13 +70,13 @@ def _prompts_of(entry: Any, where: str) -> list[Prompt]:
         case str(text), _, _ if text.strip():
             return [text]
         case [str(query), str(document)], _, _:
-            return [Pair(query, document)]
+            return [TextPair(query, document)]
         case [dict(), *_], _, _:
             return [_chat(given, fields, where)]
         case None, str(query), str(document):
-            return [Pair(query, document)]
+            return [TextPair(query, document)]
         case None, str(query), [_, *_] as documents if all(isinstance(document, str) for document in documents):
-            return [Pair(query, document) for document in documents]
+            return [TextPair(query, document) for document in documents]
     raise UsageError(f"{where}: {'the text is empty' if isinstance(given, str) else f'expected {_FORMS}'}")
 
 

@@ -9,7 +9,7 @@ import dtype_lint
 from dtype_lint.checkpoint.vocabulary import Vocabulary
 from dtype_lint.observe import tokenizer
 from dtype_lint.observe.chat import Chat, ChatTemplate, TemplatePastLimit
-from dtype_lint.observe.confined import Confined, Limits
+from dtype_lint.observe.confined import Confined, ResourceLimits
 from dtype_lint.observe.inputs import make_samples
 from tests.support import small_language_model as small
 
@@ -41,7 +41,7 @@ def model_of(tokens):
 
 @pytest.fixture
 def _low_limits(monkeypatch):
-    monkeypatch.setattr(tokenizer, "LIMITS", Limits(seconds=3, mebibytes=128))
+    monkeypatch.setattr(tokenizer, "LIMITS", ResourceLimits(seconds=3, mebibytes=128))
 
 
 @pytest.mark.usefixtures("_low_limits")
@@ -75,7 +75,7 @@ def test_a_prompt_that_stops_the_tokenizer_leaves_the_text_test_as_it_is(tmp_pat
 def test_a_template_past_its_limit_is_not_waited_for_again():
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dtype_lint.observe.chat.LIMITS", Limits(seconds=0.2, mebibytes=512))
+        patch.setattr("dtype_lint.observe.chat.LIMITS", ResourceLimits(seconds=0.2, mebibytes=512))
         template = ChatTemplate(Vocabulary(chat_template=endless))
     for _ in range(1000):
         with pytest.raises(TemplatePastLimit, match=r"more than 0\.2 s"):
@@ -86,7 +86,7 @@ def test_a_broken_installation_is_not_blamed_on_the_checkpoint(tmp_path, monkeyp
     (tmp_path / "jinja2.py").write_text("raise ImportError('no wheel for this machine')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(dtype_lint.DtypeLintError, match="could not start: ImportError: no wheel"):
-        Confined("template", Limits(10, 512)).call("load", "")
+        Confined("template", ResourceLimits(10, 512)).call("load", "")
 
 
 def test_code_beside_a_checkpoint_is_not_imported(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.observe.chat import Chat
-from dtype_lint.observe.inputs import Pair
+from dtype_lint.observe.inputs import TextPair
 from dtype_lint.settings.prompts import labelled_prompts
 from tests.observe.test_run import with_peak
 from tests.support import small_language_model as small
@@ -35,9 +35,9 @@ def jsonl(folder, *entries):
         ({"model": "m", "messages": [HELLO, CALL], "tools": [{}]}, [Chat([HELLO, CALLED], tools=[{}])]),
         ({"messages": [HELLO | {"content": [{"type": "text", "text": "one bell"}], "name": None}]}, [Chat([HELLO])]),
         ({"conversations": [{"from": "human", "value": "one bell"}]}, [Chat([HELLO])]),
-        (["q", "d"], [Pair("q", "d")]),
-        ({"query": "q", "document": "d"}, [Pair("q", "d")]),
-        ({"query": "q", "documents": ["d", "e"]}, [Pair("q", "d"), Pair("q", "e")]),
+        (["q", "d"], [TextPair("q", "d")]),
+        ({"query": "q", "document": "d"}, [TextPair("q", "d")]),
+        ({"query": "q", "documents": ["d", "e"]}, [TextPair("q", "d"), TextPair("q", "e")]),
     ],
 )
 def test_each_form_is_read_alike_from_json_and_from_json_lines(entry, prompts, tmp_path):

@@ -18,10 +18,10 @@ from tests.support.reference_run import first_tensor
 
 def pattern_run(folder, ids, monkeypatch):
     """The facts, and each step of a run on these tokens. Another input comes first, as it does in a real run."""
-    computed, see = [], observer.Observer.see
+    computed, see = [], observer.RunObserver.see
     inputs = [Sample("another", tuple(ids[:5][::-1])), Sample("compared", tuple(ids))]
     monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: Samples(inputs))
-    monkeypatch.setattr(observer.Observer, "see", lambda self, step: computed.append(step) or see(self, step))
+    monkeypatch.setattr(observer.RunObserver, "see", lambda self, step: computed.append(step) or see(self, step))
     return survey(str(folder), [FP16], Setup({}), open_reference).facts(FP16), computed
 
 

@@ -9,11 +9,11 @@ import transformers
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.observe.inputs import make_samples
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.batches import Encoder
-from dtype_lint.observe.probe.model import build
-from dtype_lint.observe.probe.processors import open_processors
+from dtype_lint.observe.probe.inputs.batches import InputEncoder
+from dtype_lint.observe.probe.inputs.processors import open_processors
+from dtype_lint.observe.probe.loading.model import build
+from dtype_lint.observe.probe.probe_model import probe
 from dtype_lint.observe.probe.request import ProbeRequest, ProbeSettings, make_request
-from dtype_lint.observe.probe.run import probe
 from dtype_lint.settings.prompts import labelled_prompts
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.weights.resolve import resolve
@@ -28,7 +28,9 @@ def _open(source):
 def probe_result(source, prompts=(), images=(), keep_fp32=(), **more):
     """The probe's own result under fp16, before any check reads it."""
     request = make_request(labelled_prompts(list(prompts), []), list(images), [])
-    settings = ProbeSettings(request, KeptInFp32(keep_fp32), headroom=1.5, fp8_cache=False, narrow=True, **more)
+    settings = ProbeSettings(
+        request, KeptInFp32(keep_fp32), headroom=1.5, fp8_cache=False, has_fp16_target=True, **more
+    )
     return probe(*_open(source), {}, settings, lambda _: None)
 
 
@@ -62,7 +64,7 @@ class Reference:
     @cached_property
     def batches(self):
         with open_processors(self._store, "") as processors:
-            [batches] = Encoder(
+            [batches] = InputEncoder(
                 self._lazy.module, processors, ProbeRequest({}, {}, {}), Observation(), self._shared
             ).waves()
         return batches

@@ -19,11 +19,11 @@ from dtype_lint.errors import DtypeLintError
 
 # Each request adds to the time that is allowed, so that neither a large vocabulary nor many prompts use it up.
 _SECONDS_PER_MEGABYTE = 1
-# The stacks of a thread for each core would count against the memory.
+# Libraries start a thread for each core, and the stacks of those would count against the memory limit.
 _ONE_THREAD = dict.fromkeys(("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-class Limits(NamedTuple):
+class ResourceLimits(NamedTuple):
     seconds: float
     mebibytes: int
     seconds_per_request: float = 0.02
@@ -32,14 +32,19 @@ class Limits(NamedTuple):
 class Refused(Exception):
     """The job could not do what was asked. The message says why."""
 
+    def __init__(self, message: str, error_type: str | None = None) -> None:
+        """`error_type` names the class of the exception that the job raised, if it raised one."""
+        super().__init__(message)
+        self.error_type = error_type
+
 
 class PastLimit(Refused):
     """The job ran out of time or memory, or crashed. It refuses every later request for the same reason."""
 
 
 class Confined:
-    def __init__(self, job: str, limits: Limits) -> None:
-        """Starts the script named `job`, and does not wait for it. It ends with `close`, or with this object."""
+    def __init__(self, job: str, limits: ResourceLimits) -> None:
+        """Starts the script named `job`, and does not wait for it. It ends on `close`, or when this is collected."""
         self._job, self._limits, self._seconds_left = job, limits, limits.seconds
         self._has_started = False
         self._stopped: str | None = None
@@ -56,7 +61,7 @@ class Confined:
         self.close = weakref.finalize(self, _end, self._process)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of the script's `Job`. The arguments and the result are plain data."""
+        """Calls a method of the script's `job`. The arguments and the result are plain data."""
         if self._stopped:
             raise PastLimit(self._stopped)
         self._wait_for_start()
@@ -73,7 +78,8 @@ class Confined:
         if outcome == "memory":
             raise self._stop(self._too_large)
         if outcome == "error":
-            raise Refused(value[0][:250]) from Exception(*value)
+            error_type, messages = value
+            raise Refused(messages[0][:250], error_type) from Exception(*messages)
         return value
 
     def _wait_for_start(self) -> None:

@@ -9,7 +9,7 @@ sys.modules["torch"] = None  # type: ignore[assignment]
 from transformers import AutoTokenizer  # noqa: E402
 
 
-class Job:
+class OlderTokenizerJob:
     def load(self, folder: str) -> dict[str, Any]:
         """Returns the settings, which the tokenizer's class fills in where the files leave them out."""
         self._tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
@@ -30,3 +30,6 @@ class Job:
 
     def id_of(self, token: str) -> Any:
         return self._tokenizer.convert_tokens_to_ids(token)
+
+
+job = OlderTokenizerJob()

@@ -11,7 +11,7 @@ from transformers import AutoProcessor
 _AUTO_PROCESSOR: Any = AutoProcessor
 
 
-class Job:
+class ProcessorJob:
     def load(self, folder: str) -> dict[str, Any]:
         """Returns what is needed to write a prompt for it."""
         processor = _AUTO_PROCESSOR.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
@@ -40,3 +40,6 @@ class Job:
         names = [name for name, value in encoded.items() if torch.is_tensor(value)]
         tensors = {name: encoded.pop(name).clone(memory_format=torch.contiguous_format) for name in names}
         return safetensors.torch.save(tensors), encoded
+
+
+job = ProcessorJob()

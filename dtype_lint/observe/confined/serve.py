@@ -40,7 +40,7 @@ def _load(script: str) -> Any:
     spec: Any = importlib.util.spec_from_file_location("job", script)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return module.Job()
+    return module.job
 
 
 def _answer(job: Any) -> tuple[str, Any]:
@@ -50,11 +50,11 @@ def _answer(job: Any) -> tuple[str, Any]:
     except MemoryError:
         return "memory", None
     except BaseException as error:  # a panic in a library's Rust is not an Exception
-        return "error", list(_messages(error))
+        return "error", (type(error).__name__, list(_messages(error)))
 
 
 def _messages(error: BaseException) -> Iterator[str]:
-    """That of the error, and that of its cause."""
+    """The error's message, and then that of its cause."""
     for link in filter(None, (error, error.__cause__ or error.__context__)):
         words = " ".join(str(link)[:2000].split())
         yield words if type(link) is Exception else f"{type(link).__name__}: {words}"

@@ -31,7 +31,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-class Job:
+class TemplateJob:
     def load(self, template: str) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
@@ -43,3 +43,6 @@ class Job:
 
     def render(self, values: dict[str, Any]) -> str:
         return self._template.render(values)[: _MAX_CHARACTERS + len(str(values))]
+
+
+job = TemplateJob()

@@ -8,7 +8,7 @@ _LIBRARY: Any = tokenizers
 _IS_COMPILED = hasattr(tokenizers, "CompiledTokenizer")  # from version 1.0
 
 
-class Job:
+class TokenizerJob:
     def load(self, definition: bytes, added: list[str]) -> None:
         """transformers adds the tokens that only the other files name, so `added` is added here too."""
         editable = _LIBRARY.Tokenizer.from_str(definition.decode())
@@ -39,3 +39,6 @@ class Job:
 
     def id_of(self, token: str) -> Any:
         return self._tokenizer.token_to_id(token)
+
+
+job = TokenizerJob()

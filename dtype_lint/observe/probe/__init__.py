@@ -1,4 +1,7 @@
-"""The probe: running real inputs through the real weights, which are read one at a time.
+"""The probe: running real inputs through the model's class in torch, with its weights read one at a time.
 
-Only this package imports torch and transformers. `request` and `result` can be imported without them.
+`probe_model` is the way in, and `outputs` is the one for comparing two checkpoints. `loading/` builds the model,
+`inputs/` makes its batches, `forward`, `lockstep` and `dispatch` run them, and `watching/` records what they compute.
+
+Only this package imports torch and transformers. `request` and `failures` can be imported without them.
 """

@@ -8,14 +8,14 @@ import torch
 from torch.nn.functional import linear
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dtype_lint.observe.probe import masks
-from dtype_lint.observe.probe.epsilons import flushed_epsilon
-from dtype_lint.observe.probe.lockstep import Fetch, Request
-from dtype_lint.observe.probe.observer import MATMULS, Call, Observer
-from dtype_lint.observe.probe.places import Places
-from dtype_lint.observe.probe.sketcher import Sketcher
-from dtype_lint.observe.probe.sources import Source
-from dtype_lint.observe.probe.tensors import NARROW_DTYPES, Lazy, Narrow
+from dtype_lint.observe.probe.loading.sources import Source
+from dtype_lint.observe.probe.loading.tensors import NARROW_DTYPES, LazyWeight, NarrowTensor
+from dtype_lint.observe.probe.lockstep import Fetch, WeightRequest
+from dtype_lint.observe.probe.watching import masks
+from dtype_lint.observe.probe.watching.epsilons import flushed_epsilon
+from dtype_lint.observe.probe.watching.observer import MATMULS, OpCall, ProbeObserver
+from dtype_lint.observe.probe.watching.places import Places
+from dtype_lint.observe.probe.watching.sketcher import Sketcher
 
 _CASTS = ("to", "type_as", "_to_copy")
 # How many logits are computed at a time.
@@ -23,20 +23,20 @@ _LOGIT_VALUES = 1 << 19
 
 
 def _map(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return (
-            [_map(item, change) for item in value]
-            if isinstance(value, list)
-            else tuple(_map(item, change) for item in value)
-        )
+    if isinstance(value, list):
+        return [_map(item, change) for item in value]
+    if isinstance(value, tuple):
+        return tuple(_map(item, change) for item in value)
     if isinstance(value, dict):
         return {key: _map(item, change) for key, item in value.items()}
     return change(value)
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
             yield from leaves(item)
     else:
         yield value
@@ -65,8 +65,8 @@ def _declared_dtype(op: str, arguments: list[Any]) -> torch.dtype | None:
     return dtypes.pop() if len(dtypes) == 1 else None
 
 
-class _Op:
-    """One op as the model called it, with its Narrow and Lazy arguments."""
+class _DispatchedOp:
+    """One op as the model called it, with its arguments still wrapped."""
 
     def __init__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         self.func, self.args, self.kwargs = func, args, kwargs
@@ -75,7 +75,7 @@ class _Op:
         self.dtype = _declared_dtype(self.name, self._arguments)
         matrix = args[1] if self.name == "linear" else args[0] if self.name == "embedding" else None
         # The weight that is read a few rows at a time, and never whole.
-        self.piecewise = matrix if isinstance(matrix, Lazy) and matrix.dim() == 2 else None
+        self.piecewise = matrix if isinstance(matrix, LazyWeight) and matrix.dim() == 2 else None
         target = kwargs.get("out", args[0] if args else None) if func._schema.is_mutable else None
         # The tensor that an in-place op writes to.
         self.target = target if isinstance(target, torch.Tensor) else None
@@ -83,12 +83,12 @@ class _Op:
 
     @property
     def narrow_inputs(self) -> list[torch.Tensor]:
-        return [leaf.held for leaf in self._arguments if isinstance(leaf, Narrow)]
+        return [leaf.held for leaf in self._arguments if isinstance(leaf, NarrowTensor)]
 
     @property
     def weight(self) -> Source | None:
         """The weight matrix, if the op multiplies by one."""
-        weights = (leaf.source for leaf in self._arguments if isinstance(leaf, Lazy) and leaf.dim() > 1)
+        weights = (leaf.source for leaf in self._arguments if isinstance(leaf, LazyWeight) and leaf.dim() > 1)
         return next(weights, None) if self.name in MATMULS else None
 
     def wrap(self, result: Any) -> Any:
@@ -96,10 +96,10 @@ class _Op:
         dtype = self.dtype
         if not self.is_narrow or dtype is None:
             return result
-        return _map(result, lambda leaf: Narrow(leaf, dtype) if _is_float(leaf) else leaf)
+        return _map(result, lambda leaf: NarrowTensor(leaf, dtype) if _is_float(leaf) else leaf)
 
 
-def _has_new_values(op: _Op, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
+def _has_new_values(op: _DispatchedOp, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
     """A view holds the values of its input, and `empty` holds whatever was in memory."""
     is_view = bool(outputs) and any(outputs[0].untyped_storage() is tensor.untyped_storage() for tensor in inputs)
     return not is_view and not op.name.startswith(("empty", "new_empty"))
@@ -114,7 +114,12 @@ class Float32Mode(TorchDispatchMode):
     """Needs inference mode, in which ops such as `linear` and attention are not split into smaller ones."""
 
     def __init__(
-        self, fetch: Fetch, places: Places, observer: Observer, head: torch.nn.Module | None, sketcher: Sketcher | None
+        self,
+        fetch: Fetch,
+        places: Places,
+        observer: ProbeObserver,
+        head: torch.nn.Module | None,
+        sketcher: Sketcher | None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._fetch = fetch
@@ -124,7 +129,7 @@ class Float32Mode(TorchDispatchMode):
         self._sketcher = sketcher
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        op = _Op(func, args, kwargs or {})
+        op = _DispatchedOp(func, args, kwargs or {})
         if (still_lazy := self._keep_lazy(op)) is not None:
             return still_lazy
         args, kwargs = _map((op.args, op.kwargs), lambda leaf: leaf if leaf is op.piecewise else self._unwrap(leaf))
@@ -147,7 +152,7 @@ class Float32Mode(TorchDispatchMode):
             rerun = partial(_rerun, func, args, kwargs)
             in_fp16 = op.is_narrow or self._observer.is_in_fp16_norm
             epsilon = flushed_epsilon(op.name, leaves((args[1:], kwargs))) if in_fp16 and outputs else None
-            call = Call(op.name, inputs, op.narrow_inputs, outputs, op.is_narrow, op.weight, epsilon, rerun)
+            call = OpCall(op.name, inputs, op.narrow_inputs, outputs, op.is_narrow, op.weight, epsilon, rerun)
             self._observer.after(call, in_place=written is not None)
         return op.target if written is not None and result is written else op.wrap(result)
 
@@ -158,12 +163,12 @@ class Float32Mode(TorchDispatchMode):
         if len(source.weights) != 1 or source.is_converted or source.expert_number is not None:
             return
         module = frame.name if frame.module is self._head else source.weights[0].module
-        sketcher.see(module, "input", args[op == "addmm"])
+        sketcher.see(module, "input", args[1] if op == "addmm" else args[0])
         has_bias = op == "addmm" or (len(args) > 2 and args[2] is not None)
         if has_bias or getattr(frame.module, "bias", None) is None:
             sketcher.see(module, "output", output)
 
-    def _compute(self, op: _Op, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _compute(self, op: _DispatchedOp, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.piecewise is not None:
             return self._linear(*args) if op.name == "linear" else self._embedding(*args[:2])
         result = op.func(*args, **kwargs)
@@ -174,43 +179,44 @@ class Float32Mode(TorchDispatchMode):
         return result
 
     def _unwrap(self, value: Any) -> Any:
-        if isinstance(value, Narrow):
+        if isinstance(value, NarrowTensor):
             return value.held
-        if isinstance(value, Lazy):
-            values = self._fetch(Request(value.source, None))
+        if isinstance(value, LazyWeight):
+            values = self._fetch(WeightRequest(value.source, None))
             return values if value.dtype in NARROW_DTYPES else values.to(value.dtype)
         if isinstance(value, torch.Tensor):
             # No op returns a real 16-bit tensor here, so this one is a constant of the model's code.
             return masks.mark(value.float()) if value.dtype in NARROW_DTYPES else value
         return torch.float32 if isinstance(value, torch.dtype) and value in NARROW_DTYPES else value
 
-    def _keep_lazy(self, op: _Op) -> Lazy | None:
+    def _keep_lazy(self, op: _DispatchedOp) -> LazyWeight | None:
         """Casting a weight, or selecting one expert from it, does not need its values yet."""
-        if not (op.args and isinstance(weight := op.args[0], Lazy)):
+        if not (op.args and isinstance(weight := op.args[0], LazyWeight)):
             return None
         if op.name in (*_CASTS, "detach", "alias", "contiguous") and op.dtype in (*NARROW_DTYPES, torch.float32):
-            return Lazy(weight.source, op.dtype)
+            return LazyWeight(weight.source, op.dtype)
         if op.name == "select" and op.args[1] == 0 and weight.source.expert:
-            return Lazy(weight.source.expert(int(op.args[2]) % len(weight)), weight.dtype)
+            return LazyWeight(weight.source.expert(int(op.args[2]) % len(weight)), weight.dtype)
         return None
 
-    def _linear(self, values: torch.Tensor, weight: Lazy, bias: torch.Tensor | None = None) -> torch.Tensor:
+    def _linear(self, values: torch.Tensor, weight: LazyWeight, bias: torch.Tensor | None = None) -> torch.Tensor:
         if self._places.frame.module is self._head and values.dim() == 3 and self._places.whole_logits_from != 0:
             return self._extreme_logits(values.flatten(0, 1), weight.source, bias)
         source = weight.source
         pieces = source.pieces()
         if len(pieces) == 1:
-            return linear(values, self._fetch(Request(source, pieces[0])), bias)
+            return linear(values, self._fetch(WeightRequest(source, pieces[0])), bias)
         output = torch.empty(*values.shape[:-1], len(weight))
         for start, stop in pieces:
-            rows = self._fetch(Request(source, (start, stop)))
+            rows = self._fetch(WeightRequest(source, (start, stop)))
             output[..., start:stop] = linear(values, rows, None if bias is None else bias[start:stop])
         return output
 
     def _extreme_logits(self, values: torch.Tensor, source: Source, bias: torch.Tensor | None) -> torch.Tensor:
-        """All logits can take more memory than everything else, so each entry keeps only its highest and lowest.
+        """The logits of all tokens can take more memory than everything else, so most are dropped.
 
-        The whole logits of the few last tokens whose predictions are judged follow those two rows.
+        Rows 0 and 1 hold the highest and the lowest logit of each vocabulary entry, over all tokens. Then come the
+        whole logits of the last few tokens, whose predictions are judged.
         """
         whole = torch.arange(min(self._places.whole_logits_from or len(values), len(values)), len(values))
         output = torch.empty(2 + len(whole), source.shape[0])
@@ -218,22 +224,24 @@ class Float32Mode(TorchDispatchMode):
         tokens[2:] = whole[:, None]
         step = max(1, _LOGIT_VALUES // len(values))
         for start, stop in source.pieces():
-            rows = self._fetch(Request(source, (start, stop)))
+            rows = self._fetch(WeightRequest(source, (start, stop)))
             for first in range(start, stop, step):
-                own = slice(first, min(first + step, stop))
-                part = linear(values, rows[first - start :][:step], None if bias is None else bias[own])
-                output[0, own], tokens[0, own] = part.max(0)
-                output[1, own], tokens[1, own] = part.min(0)
-                output[2:, own] = part[whole]
+                columns = slice(first, min(first + step, stop))
+                part = linear(values, rows[first - start :][:step], None if bias is None else bias[columns])
+                output[0, columns], tokens[0, columns] = part.max(0)
+                output[1, columns], tokens[1, columns] = part.min(0)
+                output[2:, columns] = part[whole]
         self._places.logit_tokens = tokens
         return output[None]
 
-    def _embedding(self, table: Lazy, ids: torch.Tensor) -> torch.Tensor:
+    def _embedding(self, table: LazyWeight, ids: torch.Tensor) -> torch.Tensor:
         if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < len(table):
             raise IndexError(f"{table.source.name} has no row {int(ids.max())}")
         output = torch.empty(*ids.shape, table.shape[1])
         for start, stop in table.source.pieces():
             wanted = (ids >= start) & (ids < stop)
             if wanted.any():
-                output[wanted] = self._fetch(Request(table.source, (start, stop), is_lookup=True))[ids[wanted] - start]
+                output[wanted] = self._fetch(WeightRequest(table.source, (start, stop), is_lookup=True))[
+                    ids[wanted] - start
+                ]
         return output

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from traceback import walk_tb
 
 from dtype_lint.errors import DtypeLintError
-from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.results.findings import Peak
 from dtype_lint.util.text import install_command
 
-_ONLOOKERS = ("dtype_lint.observe.probe.observer", "dtype_lint.reference.outputs.distance")
+# These only look at values that the model has already computed, so an error in them is a bug of ours.
+_WATCHING_MODULES = ("dtype_lint.observe.probe.watching.observer", "dtype_lint.reference.outputs.distance")
 _MACHINE_ERRNOS = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.EIO)
 # torch, Python's threads and the dynamic loader raise general error types, so only their words tell the cause.
 _OUT_OF_RESOURCES = re.compile(
@@ -18,6 +19,17 @@ _OUT_OF_RESOURCES = re.compile(
     r"|not enough memory|out of memory|bad_alloc|resource temporarily unavailable|too many open files",
     re.IGNORECASE,
 )
+
+
+class CannotProbe(Exception):
+    """The model, or one kind of input, cannot be run. The message says why."""
+
+
+class NonFiniteOutput(Exception):
+    """The model ran, and its output holds NaN or Inf even in float32."""
+
+    def __init__(self, first: Peak) -> None:
+        self.first = first
 
 
 class ProbeDied(DtypeLintError):
@@ -43,10 +55,15 @@ def reason_to_skip(error: BaseException) -> str:
     raise_if_fatal(error)
     if isinstance(error, CannotProbe):
         return str(error)
+    return torchvision_advice(error) or _one_line(error)
+
+
+def torchvision_advice(error: BaseException) -> str | None:
+    """None unless the error is that torchvision is missing."""
     needs_torchvision = any("torchvision" in str(cause).lower() for cause in _causes(error))
     if needs_torchvision and importlib.util.find_spec("torchvision") is None:
         return f"its processor needs torchvision; {install_command('vision')}"
-    return _one_line(error)
+    return None
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -60,9 +77,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_ours(error: BaseException) -> bool:
-    """Whether it was raised in code that only looks at what the model has already computed."""
     frames = walk_tb(error.__traceback__)
-    return any(frame.f_globals.get("__name__") in _ONLOOKERS for frame, _ in frames)
+    return any(frame.f_globals.get("__name__") in _WATCHING_MODULES for frame, _ in frames)
 
 
 def _is_fatal(error: BaseException) -> bool:

@@ -13,17 +13,18 @@ from transformers.pytorch_utils import Conv1D
 
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.prediction import Prediction, judge_prediction
-from dtype_lint.observe.probe import masks
-from dtype_lint.observe.probe.batches import Batch
 from dtype_lint.observe.probe.dispatch import Float32Mode, leaves
-from dtype_lint.observe.probe.heads import Predicts
-from dtype_lint.observe.probe.lockstep import Fetch, Lockstep, Request
-from dtype_lint.observe.probe.model import LazyModel
-from dtype_lint.observe.probe.observer import Observer, SharedState
-from dtype_lint.observe.probe.places import Frame, Places
-from dtype_lint.observe.probe.result import NonFiniteOutput
-from dtype_lint.observe.probe.sketcher import Sketcher
-from dtype_lint.observe.probe.tensors import Lazy, Narrow
+from dtype_lint.observe.probe.failures import NonFiniteOutput
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.loading.heads import Predicts
+from dtype_lint.observe.probe.loading.model import LazyModel
+from dtype_lint.observe.probe.loading.tensors import LazyWeight, NarrowTensor
+from dtype_lint.observe.probe.lockstep import Fetch, Lockstep, WeightRequest
+from dtype_lint.observe.probe.watching import masks
+from dtype_lint.observe.probe.watching.observer import ProbeObserver, SharedState
+from dtype_lint.observe.probe.watching.places import Frame, Places
+from dtype_lint.observe.probe.watching.sketcher import Sketcher
+from dtype_lint.observe.sketch import Side
 from dtype_lint.util.globs import KeptInFp32
 
 _TOWER_WORDS = ("vis", "audio", "image", "modal", "project")
@@ -31,7 +32,7 @@ _TOWER_WORDS = ("vis", "audio", "image", "modal", "project")
 _LOOKUP, _TOWER, _EXPERT, _COMMON = range(4)
 
 
-class Forward:
+class ProbeForward:
     def __init__(
         self,
         model: LazyModel,
@@ -48,7 +49,8 @@ class Forward:
         self._kept = {module: keep.match(name) for module, name in model.names.items()}
         self._kept_with_contents = {module: keep.match_with_contents(name) for module, name in model.names.items()}
         self._current = threading.local()
-        self._positions = {name: position for position, name in enumerate(model.sources)}
+        # A model declares its parameters in about the order of use: an expert's down projection comes last.
+        self._positions = {name: position for position, name in enumerate(model.module.state_dict(keep_vars=True))}
         self._towers = tuple(
             f"{path}."
             for path, _ in model.module.named_modules()
@@ -60,7 +62,7 @@ class Forward:
         with self._hooks():
             return Lockstep(read, self._urgency).run([partial(self._run_batch, batch) for batch in batches])
 
-    def _kind(self, request: Request) -> int:
+    def _kind(self, request: WeightRequest) -> int:
         source = request.source
         if request.is_lookup:
             return _LOOKUP
@@ -68,12 +70,10 @@ class Forward:
             return _TOWER
         return _EXPERT if source.expert_number is not None or ".experts." in source.name else _COMMON
 
-    def _urgency(self, request: Request) -> Any:
+    def _urgency(self, request: WeightRequest) -> Any:
         """Reads that only some batches make are served first, so that those batches catch up with the others."""
         source = request.source
-        # Within an expert, the gate and up projections come before the down projection.
-        within_layer = source.expert_number or 0, "down" in source.name
-        return self._kind(request), within_layer, self._positions.get(source.name, 0), request.rows or ()
+        return self._kind(request), source.expert_number or 0, self._positions.get(source.name, 0), request.rows or ()
 
     @contextmanager
     def _hooks(self) -> Iterator[None]:
@@ -91,7 +91,7 @@ class Forward:
 
     def _leave(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         first = next((leaf for leaf in leaves(output) if isinstance(leaf, torch.Tensor)), None)
-        if isinstance(first, Narrow) and module is not self._model.module:
+        if isinstance(first, NarrowTensor) and module is not self._model.module:
             with _disable_current_modes():
                 self._current.observer.module_output(first.held)
         self._see_step("output", args, kwargs, output)
@@ -100,28 +100,31 @@ class Forward:
                 self._on_output(self._current.batch, module, output)
         self._current.places.frames.pop()
 
-    def _see_step(self, side: str, args: Any, kwargs: dict[str, Any], output: Any = None) -> None:
-        """Only for a module that is one step of a pattern. A norm that takes a second tensor also gates or adds."""
+    def _see_step(self, side: Side, args: Any, kwargs: dict[str, Any], output: Any = None) -> None:
+        """Records a value to compare with a pattern, if the module is a plain linear layer or norm.
+
+        A norm that takes a second tensor also gates or adds, so no single step of a pattern matches it.
+        """
         frame = self._current.places.frame
         if not (frame.is_norm or type(frame.module) in (torch.nn.Linear, Conv1D)):
             return
         given = plain_tensors((args, kwargs))
         values = given if side == "input" else plain_tensors(output)
-        if len(given) == len(values) == 1 and not isinstance(values[0], Lazy):
+        if len(given) == len(values) == 1 and not isinstance(values[0], LazyWeight):
             with _disable_current_modes():
                 self._current.observer.step_value(side, values[0])
                 if frame.is_norm and self._current.sketcher:
                     self._current.sketcher.see(frame.name, side, values[0])
 
     def _run_batch(self, batch: Batch, fetch: Fetch) -> None:
-        result, sample = self._shared.result, batch.sample
+        observation, sample = self._shared.observation, batch.sample
         self._current.batch = batch
         places = self._current.places = Places(batch)
-        observer = self._current.observer = Observer(places, self._shared)
-        sketcher = Sketcher(result.sketches, len(sample.ids)) if sample and batch.is_compared else None
+        observer = self._current.observer = ProbeObserver(places, self._shared)
+        sketcher = Sketcher(observation.sketches, len(sample.ids)) if sample and batch.is_compared else None
         self._current.sketcher = sketcher
 
-        def counting_fetch(request: Request) -> torch.Tensor:
+        def counting_fetch(request: WeightRequest) -> torch.Tensor:
             if self._kind(request) == _COMMON:
                 observer.common_read()
             return fetch(request)
@@ -130,9 +133,9 @@ class Forward:
         with torch.inference_mode():
             arguments = {key: _as_narrow(value) for key, value in batch.arguments.items()}
             head = module.get_output_embeddings() if hasattr(module, "get_output_embeddings") else None
-            # `call` can run ops outside the model's own forward.
             root = self._model.names[module]
-            places.frames += [Frame(module, root, self._kept[module])] if batch.call else []
+            if batch.call:  # It can run ops outside the model's `forward`, where no hook has opened a frame.
+                places.frames.append(Frame(module, root, self._kept[module]))
             with Float32Mode(counting_fetch, places, observer, head, sketcher):
                 output = batch.call() if batch.call else module(**arguments)
             tensors = plain_tensors(output)
@@ -142,11 +145,11 @@ class Forward:
             if last := next(filter(None, map(observer.locate_non_finite, tensors)), None):
                 raise NonFiniteOutput(observer.non_finite or last)
             if sample and sample.scored and self._predicts:
-                result.predictions += _predictions(output, sample, batch.whole_logits_from or 0, self._predicts)
+                observation.predictions += _predictions(output, sample, batch.whole_logits_from or 0, self._predicts)
 
 
 def plain_tensors(value: Any) -> list[torch.Tensor]:
-    held = (leaf.held if isinstance(leaf, Narrow) else leaf for leaf in leaves(value))
+    held = (leaf.held if isinstance(leaf, NarrowTensor) else leaf for leaf in leaves(value))
     return [leaf for leaf in held if isinstance(leaf, torch.Tensor)]
 
 
@@ -165,4 +168,4 @@ def _predictions(output: Any, sample: Sample, start: int, predicts: Predicts) ->
 def _as_narrow(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
-    return Narrow(value.to(torch.float32, copy=True)) if value.is_floating_point() else value.clone()
+    return NarrowTensor(value.to(torch.float32, copy=True)) if value.is_floating_point() else value.clone()

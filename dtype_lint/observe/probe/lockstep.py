@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 
 from dtype_lint.observe.probe.failures import raise_if_fatal
-from dtype_lint.observe.probe.sources import Source
+from dtype_lint.observe.probe.loading.sources import Source
 
 
-class Request(NamedTuple):
+class WeightRequest(NamedTuple):
     source: Source
     rows: tuple[int, int] | None
     # A batch looks up only the pieces of a table that hold its tokens.
@@ -27,7 +27,7 @@ class Request(NamedTuple):
         return self.source.name, self.source.expert_number, self.rows
 
 
-Fetch = Callable[[Request], torch.Tensor]
+Fetch = Callable[[WeightRequest], torch.Tensor]
 
 
 class _Runner(threading.Thread):
@@ -35,7 +35,7 @@ class _Runner(threading.Thread):
         super().__init__(daemon=True)
         self.error: BaseException | None = None
         self._work = work
-        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[WeightRequest | None] = queue.SimpleQueue()
         self.replies: queue.SimpleQueue[torch.Tensor | BaseException] = queue.SimpleQueue()
 
     def run(self) -> None:
@@ -45,14 +45,14 @@ class _Runner(threading.Thread):
             self.error = error
         self._requests.put(None)
 
-    def _fetch(self, request: Request) -> torch.Tensor:
+    def _fetch(self, request: WeightRequest) -> torch.Tensor:
         self._requests.put(request)
         reply = self.replies.get()
         if isinstance(reply, BaseException):
             raise reply
         return reply
 
-    def next_request(self) -> Request | None:
+    def next_request(self) -> WeightRequest | None:
         """None when the pass has ended. An error that is not the model's fault is raised, to stop the others."""
         request = self._requests.get()
         if request is None and self.error is not None:
@@ -61,7 +61,7 @@ class _Runner(threading.Thread):
 
 
 class Lockstep:
-    def __init__(self, read: Fetch, urgency: Callable[[Request], Any]) -> None:
+    def __init__(self, read: Fetch, urgency: Callable[[WeightRequest], Any]) -> None:
         """`urgency` is a sort key that puts the requests of the batches that are furthest behind first."""
         self._read = read
         self._urgency = urgency
@@ -69,7 +69,7 @@ class Lockstep:
     def run(self, passes: Sequence[Callable[[Fetch], None]]) -> list[BaseException | None]:
         """The error of each pass, if it had one."""
         runners = [_Runner(work) for work in passes]
-        waiting: dict[_Runner, Request] = {}
+        waiting: dict[_Runner, WeightRequest] = {}
         last = None
         try:
             for runner in runners:
@@ -87,7 +87,7 @@ class Lockstep:
                 runner.replies.put(CancelledError())
         return [runner.error for runner in runners]
 
-    def _serve(self, chosen: Request, waiting: dict[_Runner, Request]) -> None:
+    def _serve(self, chosen: WeightRequest, waiting: dict[_Runner, WeightRequest]) -> None:
         reply: torch.Tensor | BaseException
         try:
             reply = self._read(chosen)

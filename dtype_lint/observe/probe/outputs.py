@@ -10,18 +10,16 @@ import torch
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.batches import Batch, ChooseTexts, Encoder
-from dtype_lint.observe.probe.calibration import Calibration
-from dtype_lint.observe.probe.failures import reason_to_skip
-from dtype_lint.observe.probe.forward import Forward, plain_tensors
-from dtype_lint.observe.probe.masks import without_mask
-from dtype_lint.observe.probe.model import LazyModel
-from dtype_lint.observe.probe.observer import SharedState
-from dtype_lint.observe.probe.processors import Processors, open_processors
+from dtype_lint.observe.probe.failures import CannotProbe, NonFiniteOutput, reason_to_skip
+from dtype_lint.observe.probe.forward import ProbeForward, plain_tensors
+from dtype_lint.observe.probe.inputs.batches import Batch, ChooseTexts, InputEncoder, Modality
+from dtype_lint.observe.probe.inputs.processors import Processors, open_processors
+from dtype_lint.observe.probe.loading.model import LazyModel, build_from
+from dtype_lint.observe.probe.loading.sources import WeightFile
+from dtype_lint.observe.probe.probe_model import quiet
 from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.observe.probe.result import CannotProbe, NonFiniteOutput
-from dtype_lint.observe.probe.run import build_from, quiet
-from dtype_lint.observe.probe.sources import WeightFile
+from dtype_lint.observe.probe.watching.masks import without_mask
+from dtype_lint.observe.probe.watching.observer import SharedState
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.storage.store import Store
 from dtype_lint.util.globs import KeptInFp32
@@ -40,7 +38,7 @@ class Output:
     """What one model gave for one input."""
 
     label: str
-    modality: str
+    modality: Modality
     # `logits` are over a vocabulary, `scores` are those of a classifier, and `vectors` are anything else.
     kind: Literal["logits", "scores", "vectors"] = "vectors"
     # Logits have a row for each token, and other outputs are flat.
@@ -48,7 +46,7 @@ class Output:
     rows: int = 0
     # Whether these are the logits of only the last tokens of a text.
     is_end: bool = False
-    # Only the last input of each modality in a wave holds these. For text they cover all of its inputs.
+    # Each layer's reduced output. Only a wave's last input of each modality has these, and the last text's cover all.
     layers: dict[str, Array] = field(default_factory=dict)
     # Why the model could not be run on it.
     failure: str | None = None
@@ -67,7 +65,7 @@ def outputs_of_both(
     progress: Progress,
     take: Callable[[list[Output], list[Output]], None],
 ) -> None:
-    """`take` is given each side's outputs for one wave of inputs at a time, and `reduce_layer` of each layer's rows."""
+    """Calls `take` with both sides' outputs, once for each wave. `reduce_layer` shrinks what is kept of a layer."""
     (ours, our_store), (theirs, their_store) = sides
     with (
         quiet(),
@@ -78,7 +76,7 @@ def outputs_of_both(
         their_model = _built(theirs, their_store, CannotProbe)
         models = _built(ours, our_store, CannotBuildFirst), their_model
         # The inputs are encoded once, by the first side's tokenizer and processors unless the second has more of them.
-        processors = max(our_processors, their_processors, key=lambda each: each.has_vocabulary + each.has_preprocessor)
+        processors = max(our_processors, their_processors, key=lambda side: side.has_vocabulary + side.has_preprocessor)
         vocabulary = getattr(their_model.module.config.get_text_config(), "vocab_size", None) or 1
         for wave in _waves(_batches(models[0], processors, request, choose_texts), max(max_logits // vocabulary, 1)):
             outputs = []
@@ -104,14 +102,13 @@ def _built(model: Model, store: Store, refusal: type[CannotProbe]) -> LazyModel:
 def _batches(
     lazy: LazyModel, processors: Processors, request: ProbeRequest, choose_texts: ChooseTexts
 ) -> Iterator[Batch]:
-    result, is_empty = Observation(), True
-    for batch in Encoder(lazy.module, processors, request, result, text_only=lazy.is_text_only).few_inputs(
-        choose_texts
-    ):
+    observation, is_empty = Observation(), True
+    encoder = InputEncoder(lazy.module, processors, request, observation, text_only=lazy.is_text_only)
+    for batch in encoder.few_inputs(choose_texts):
         is_empty = False
         yield batch
     if is_empty:
-        raise CannotProbe(result.skipped[0].reason if result.skipped else "no input could be made for it")
+        raise CannotProbe(observation.skipped[0].reason if observation.skipped else "no input could be made for it")
 
 
 def _waves(batches: Iterable[Batch], logit_rows: int) -> Iterator[list[Batch]]:
@@ -122,8 +119,8 @@ def _waves(batches: Iterable[Batch], logit_rows: int) -> Iterator[list[Batch]]:
         joined = [*wave, batch]
         if wave and (
             len(joined) > _WAVE_INPUTS
-            or sum(each.modality != "text" for each in joined) > _WAVE_MEDIA
-            or sum(each.last_logits or 0 for each in joined) > min(logit_rows, _WAVE_TOKENS)
+            or sum(member.modality != "text" for member in joined) > _WAVE_MEDIA
+            or sum(member.last_logits or 0 for member in joined) > min(logit_rows, _WAVE_TOKENS)
         ):
             yield wave
             wave = []
@@ -150,12 +147,11 @@ def _run(
             waiting.setdefault(key, {})[id(batch)] = _layer_rows(tensors[0])
             if len(waiting[key]) == len(group):
                 rows = waiting.pop(key)
-                if len({each.shape[1] for each in rows.values()}) == 1:
+                if len({values.shape[1] for values in rows.values()}) == 1:
                     joined = np.concatenate([rows[member] for member in group])
                     outputs[group[-1]].layers[lazy.names[module]] = reduce_layer(joined)
 
-    unobserved = SharedState(Observation(), [], Calibration(model, {}, fp8_cache=False))
-    forward = Forward(lazy, unobserved, KeptInFp32(()), on_output=see)
+    forward = ProbeForward(lazy, SharedState.discarded(model), KeptInFp32(()), on_output=see)
     # Some models draw random numbers even in evaluation, and both sides must draw the same.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -167,7 +163,7 @@ def _run(
 
 
 def _floats(value: Any) -> list[torch.Tensor]:
-    return [without_mask(each) for each in plain_tensors(value) if each.is_floating_point() and each.numel()]
+    return [without_mask(tensor) for tensor in plain_tensors(value) if tensor.is_floating_point() and tensor.numel()]
 
 
 def _layer_rows(tensor: torch.Tensor) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from dtype_lint.errors import UsageError
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.inputs import Prompt
-from dtype_lint.observe.probe.audio import Piece, pieces_of
+from dtype_lint.observe.probe.inputs.audio_files import AudioPiece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
 
@@ -25,7 +25,7 @@ class ProbeRequest:
     prompts: dict[str, Prompt]
     # Images are decoded when their turn comes, as all of them at once could fill the memory.
     images: dict[str, Path]
-    sounds: dict[str, Piece]
+    sounds: dict[str, AudioPiece]
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -40,12 +40,13 @@ class ProbeSettings:
     # How many times below the limit a value must stay.
     headroom: float
     fp8_cache: bool
-    # Whether any target is fp16, so that overflows matter.
-    narrow: bool
+    # Overflows are looked for only if a target is fp16.
+    has_fp16_target: bool
     eager_attention: bool = False
     fp16_norms: bool = False
-    # The built-in inputs of the numpy run. The first is compared with that run, module by module.
+    # The built-in inputs of the numpy run.
     shared_samples: Sequence[Sample] = ()
+    # Whether the first of them is compared with that run, module by module.
     compares: bool = False
     judges_text: bool = False
 

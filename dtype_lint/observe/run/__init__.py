@@ -1,1 +1,4 @@
-"""The real value of each step of a flow on a little text, in numpy, while the scan reads the weights."""
+"""The run: a little text goes through a pattern's graph in numpy, while the scan reads the weights.
+
+`runner` drives it, and `observer` records what it computes. The arithmetic of each op is in `flow/ops/`.
+"""

@@ -18,7 +18,7 @@ from dtype_lint.observe.run.residual import residual_sums
 _MAX_ROWS = 128
 
 
-class _Inputs(NamedTuple):
+class _InputEnergies(NamedTuple):
     """Sums of squares, for each of the rows that were tried."""
 
     rows: Array
@@ -27,8 +27,8 @@ class _Inputs(NamedTuple):
     peak_over_rms: float
 
 
-class _Linear(NamedTuple):
-    inputs: _Inputs
+class _WaitingLinear(NamedTuple):
+    inputs: _InputEnergies
     tokens: Array
     output_energy: Array
     outputs: int
@@ -42,8 +42,8 @@ class ExposureMeter:
         self._targets = targets
         self._sums = residual_sums(nodes)
         self._wanted = {linear for branch in self._sums.values() for linear in branch.linears}
-        self._waiting: dict[Node, _Linear] = {}
-        self._inputs: dict[Node | None, _Inputs] = {}
+        self._waiting: dict[Node, _WaitingLinear] = {}
+        self._inputs: dict[Node | None, _InputEnergies] = {}
 
     def see(self, computed: Computed) -> None:
         node, output = computed.node, computed.output
@@ -52,7 +52,9 @@ class ExposureMeter:
                 self._inputs[node.inputs[0]] = self._measure(computed.inputs[0].values)
             inputs = self._inputs[node.inputs[0]]
             tokens = output.routing.token_rows[inputs.rows] if output.routing else inputs.rows
-            self._waiting[node] = _Linear(inputs, tokens, _energy(output.values[inputs.rows]), output.values.shape[1])
+            self._waiting[node] = _WaitingLinear(
+                inputs, tokens, _energy(output.values[inputs.rows]), output.values.shape[1]
+            )
         elif branch := self._sums.get(node):
             before, after = computed.inputs[branch.stream].values, output.values
             share = _energy(after - before) / np.maximum(_energy(after), _energy(before))
@@ -60,17 +62,17 @@ class ExposureMeter:
                 self.exposures[linear.index] = _exposure(self._waiting.pop(linear), share)
             self._inputs.clear()
 
-    def _measure(self, values: Array) -> _Inputs:
+    def _measure(self, values: Array) -> _InputEnergies:
         # The largest input of the run stands in for the one that calibration would find.
         peak = float(np.abs(values).max())
         rows = np.sort(np.random.default_rng(0).permutation(len(values))[:_MAX_ROWS])
         tried, amax = values[rows], np.full(rows.size, peak)
         energy = _energy(tried)
         rounding = {target: _energy(fake_quantize(tried, target, amax) - tried) for target in self._targets}
-        return _Inputs(rows, energy, rounding, _finite(peak / np.sqrt(np.median(energy) / values.shape[1])))
+        return _InputEnergies(rows, energy, rounding, _finite(peak / np.sqrt(np.median(energy) / values.shape[1])))
 
 
-def _exposure(linear: _Linear, branch_share: Array) -> Exposure:
+def _exposure(linear: _WaitingLinear, branch_share: Array) -> Exposure:
     inputs = linear.inputs
     reach = np.nan_to_num(branch_share[linear.tokens] * linear.outputs / linear.output_energy, posinf=0)
     return Exposure(

@@ -32,7 +32,7 @@ class InputFlow:
         for node in instance.nodes:
             if _can_run(node) and node.inputs and all(source in nodes for source in node.inputs):
                 nodes.append(node)
-        # Before a norm, a value can honestly be rescaled together with whatever is added to it later.
+        # Stop at a norm. A correct repair may rescale a value before one, so such a value cannot be compared.
         while nodes and nodes[-1] is not instance.nodes[-1] and not isinstance(nodes[-1].op, ops.Norm):
             nodes.pop()
         width = _input_width(nodes)

@@ -1,6 +1,6 @@
 """What a run keeps of each value: its peak and where that is, and at the language head how well it predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,18 +14,18 @@ from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Excess, ExcessKind, Exposure, Observation
 from dtype_lint.observe.prediction import judge_prediction
-from dtype_lint.observe.run.scaled_values import scaled_peaks
 from dtype_lint.observe.sketch import sketch
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
 from dtype_lint.scan.values import channel_profile
 from dtype_lint.util.globs import ModuleGlobs
+from dtype_lint.weights.resolve import Model
 
-# A finding may want a chart of the channels from this peak up.
-_PROFILED = FP16.max / 16
+# Only a peak of this size or more can end up in a finding, which shows a chart of the channels.
+_MIN_PROFILED_PEAK = FP16.max / 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class OverflowLimits:
     """What decides whether a value is too large."""
 
     keep_fp32: ModuleGlobs
@@ -36,7 +36,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class _ProfiledPeak:
     """The largest value of one step that would do harm as an Inf."""
 
     peak: Peak
@@ -44,9 +44,9 @@ class Measurement:
     profile: ChannelProfile | None
 
 
-class Observer:
+class RunObserver:
     def __init__(
-        self, instance: Instance, samples: Samples, limits: Limits, *, judges_text: bool, sketches: bool
+        self, instance: Instance, samples: Samples, limits: OverflowLimits, *, judges_text: bool, sketches: bool
     ) -> None:
         self._instance = instance
         self._samples = samples
@@ -56,7 +56,7 @@ class Observer:
         self._consumers = instance.consumers()
         self._module_outputs = ops.module_outputs(instance)
         self._seen = Observation(remarks=list(samples.remarks), why_no_predictions=samples.text_test_gap)
-        self._measured: dict[ExcessKind, dict[int, Measurement]] = {"squares": {}, "scores": {}, "value": {}}
+        self._measured: dict[ExcessKind, dict[int, _ProfiledPeak]] = {"squares": {}, "scores": {}, "value": {}}
         self._last: Node | None = None
 
     @property
@@ -87,7 +87,8 @@ class Observer:
                 name = peak.module if node.op.has_weight else node.label
                 seen.module_peaks[name] = max(peak.value, seen.module_peaks.get(name, 0))
                 seen.node_peaks[index] = peak
-            if node in in_fp32 if kind == "value" else limits.keep_fp32.match(node.module):
+            is_exempt = node in in_fp32 if kind == "value" else limits.keep_fp32.match(node.module)
+            if is_exempt:
                 continue
             if not is_in_fp16[kind]:
                 if kind == "scores" and peak.value >= FP16.overflow_edge:
@@ -101,18 +102,18 @@ class Observer:
         return seen
 
     def see(self, computed: Computed) -> None:
-        node, output, result = computed.node, computed.output, self._seen
+        node, output, seen = computed.node, computed.output, self._seen
         self._last = node
-        result.used.update(node.all_weights)
+        seen.used.update(node.all_weights)
         if not node.op.gives_token_rows or not output.values.size:
             return
-        for name, value in scaled_peaks(self._instance.model, computed):
-            result.scaled_peaks[name] = max(value, result.scaled_peaks.get(name, 0))
+        for name, value in _scaled_peaks(self._instance.model, computed):
+            seen.scaled_peaks[name] = max(value, seen.scaled_peaks.get(name, 0))
         if node.is_site:
             highest, lowest = output.values.max(axis=0), output.values.min(axis=0)
             if not np.isfinite([highest, lowest]).all():
                 row, channel = np.argwhere(~np.isfinite(output.values))[0].tolist()
-                result.non_finite = self._peak(node, output, row, channel, node.operation)
+                seen.non_finite = self._peak(node, output, row, channel, node.operation)
                 return
             upwards, downwards = (self._is_harmful(node, highest.size, sign) for sign in (1, -1))
             self._keep(self._measured["value"], node, output, highest * upwards, lowest * downwards, node.operation)
@@ -123,15 +124,13 @@ class Observer:
             mean = given.values.mean(axis=1, keepdims=True) if node.op.centres else 0
             squares = np.square(given.values - mean)
             self._keep_magnitudes(self._measured["squares"], node, given.holding(squares), "square")
-            smallest = result.smallest_mean_squares.get(node.index, np.inf)
-            result.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
+            smallest = seen.smallest_mean_squares.get(node.index, np.inf)
+            seen.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
         if isinstance(node.op, ops.Affine) and node.op.predicts and self._judges_text:
+            predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
             for sample, span in zip(output.tokens.samples, output.tokens.spans, strict=True):
                 if sample.scored and max(sample.ids) < output.values.shape[1]:
-                    predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
-                    result.predictions.append(
-                        judge_prediction(sample, output.values[span], predicts_next=predicts_next)
-                    )
+                    seen.predictions.append(judge_prediction(sample, output.values[span], predicts_next=predicts_next))
         if self._sketches and output.tokens.samples[0] == self._samples.built_in[0]:
             self._sketch(computed)
 
@@ -140,51 +139,51 @@ class Observer:
         if computed.output.routing or node not in self._module_outputs:
             return
         first = computed.output.tokens.spans[0]
-        for side, rows in (("input", computed.inputs[0]), ("output", computed.output)):
-            sketches.setdefault((node.module, side), sketch(rows.values[first]))
+        sketches.setdefault((node.module, "input"), sketch(computed.inputs[0].values[first]))
+        sketches.setdefault((node.module, "output"), sketch(computed.output.values[first]))
 
     def _is_harmful(self, node: Node, width: int, sign: int) -> Array:
         """For each channel, whether an Inf of this sign would reach anything. tanh, ReLU and clamps absorb some."""
-        takers = self._consumers[node]
-        harmful = np.full(width, not takers)
-        for taker in takers:
-            sizes = taker.op.part_sizes(width) if isinstance(taker.op, ops.Split) else None
+        consumers = self._consumers[node]
+        harmful = np.full(width, not consumers)
+        for consumer in consumers:
+            sizes = consumer.op.part_sizes(width) if isinstance(consumer.op, ops.Split) else None
             if sizes:
-                start = sum(sizes[: taker.part])
-                part = harmful.reshape(-1, sum(sizes))[:, start : start + sizes[taker.part]]
-                if part.size and self._consumers[taker]:
-                    part |= self._is_harmful(taker, part.size, sign).reshape(part.shape)
-            elif not taker.op.absorbs_infinity(sign):
+                start = sum(sizes[: consumer.part])
+                part = harmful.reshape(-1, sum(sizes))[:, start : start + sizes[consumer.part]]
+                if part.size and self._consumers[consumer]:
+                    part |= self._is_harmful(consumer, part.size, sign).reshape(part.shape)
+            elif not consumer.op.absorbs_infinity(sign):
                 harmful[:] = True
         return harmful
 
-    def _keep_magnitudes(self, kept: dict[int, Measurement], node: Node, rows: Rows, op: str) -> None:
+    def _keep_magnitudes(self, peaks: dict[int, _ProfiledPeak], node: Node, rows: Rows, op: str) -> None:
         highest = rows.values.max(axis=0)
-        self._keep(kept, node, rows, highest, np.zeros_like(highest), op)
+        self._keep(peaks, node, rows, highest, np.zeros_like(highest), op)
 
     def _keep(
-        self, kept: dict[int, Measurement], node: Node, rows: Rows, highest: Array, lowest: Array, op: str
+        self, peaks: dict[int, _ProfiledPeak], node: Node, rows: Rows, highest: Array, lowest: Array, op: str
     ) -> None:
         magnitudes = np.maximum(highest, -lowest)
         channel = int(magnitudes.argmax())
-        if not magnitudes[channel] > (kept[node.index].peak.value if node.index in kept else 0):
+        if not magnitudes[channel] > (peaks[node.index].peak.value if node.index in peaks else 0):
             return
         column = rows.values[:, channel]
         row = int(column.argmax() if highest[channel] >= -lowest[channel] else column.argmin())
-        profile = channel_profile(magnitudes) if magnitudes[channel] >= _PROFILED else None
-        kept[node.index] = Measurement(self._peak(node, rows, row, channel, op), profile)
+        profile = channel_profile(magnitudes) if magnitudes[channel] >= _MIN_PROFILED_PEAK else None
+        peaks[node.index] = _ProfiledPeak(self._peak(node, rows, row, channel, op), profile)
 
     def _peak(self, node: Node, rows: Rows, row: int, channel: int, op: str) -> Peak:
         value, module, tokens = abs(float(rows.values[row, channel])), node.module, rows.tokens
         if rows.whole_rows is not None and row >= rows.whole_rows:
+            # This row holds the extreme logits of many tokens, so the very token is not known.
             others = [
                 sample.label
                 for sample, span in zip(tokens.samples, tokens.spans, strict=True)
                 if span.stop > rows.whole_rows
             ]
-            return Peak(
-                value, module, op, channel, " or ".join(others[:3]) + " or a later input" * (len(others) > 3), None
-            )
+            label = " or ".join(others[:3]) + (" or a later input" if len(others) > 3 else "")
+            return Peak(value, module, op, channel, label, None)
         if rows.routing:
             expert = next(number for number, pairs in enumerate(rows.routing.by_expert) if row < pairs.stop)
             module = node.weights[expert].module if len(node.weights) > 1 else module
@@ -193,6 +192,24 @@ class Observer:
             module = node.inputs[0].module  # a constant factor belongs to the module before it
         token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
         return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
+
+
+def _scaled_peaks(model: Model, computed: Computed) -> Iterator[tuple[str, float]]:
+    """The name of each input scale or KV scale of this step, with the largest value that reached it."""
+    node = computed.node
+    if isinstance(node.op, ops.Affine):
+        given = computed.inputs[0]
+        for number, weight in enumerate(node.weights):
+            if scale := weight.scale("input"):
+                routing = given.routing if len(node.weights) > 1 else None
+                values = given.values[routing.by_expert[number]] if routing else given.values
+                if values.size:
+                    yield scale.tensor.name, float(np.abs(values).max())
+    elif isinstance(node.op, ops.Attention):
+        for kind, given in zip("kv", computed.inputs[1:3], strict=False):
+            for ending in (f"{kind}_scale", f"{kind}_proj.{kind}_scale", "kv_scale"):
+                if (name := f"{node.module}.{ending}") in model.by_name:
+                    yield name, float(np.abs(given.values).max())
 
 
 def _saturates(node: Node) -> bool:

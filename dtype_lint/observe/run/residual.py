@@ -18,6 +18,7 @@ def residual_sums(nodes: Sequence[Node]) -> dict[Node, Branch]:
     """The sums in which one input was computed from another, as a branch is from the stream."""
     # For each node, one bit for itself and for each node that it was computed from.
     origins: dict[Node | None, int] = {}
+    # The linear layers whose outputs have not reached the stream yet.
     waiting: list[Node] = []
     sums = {}
     for node in nodes:
@@ -27,10 +28,11 @@ def residual_sums(nodes: Sequence[Node]) -> dict[Node, Branch]:
         if isinstance(node.op, ops.Affine):
             waiting.append(node)
         elif isinstance(node.op, ops.Add):
-            for place, stream in enumerate(node.inputs):
+            for position, stream in enumerate(node.inputs):
                 others = (origins[other] for other in node.inputs if other != stream)
                 if stream and any(other >> stream.index & 1 for other in others):
-                    sums[node] = Branch(place, [each for each in waiting if origins[node] >> each.index & 1])
-                    waiting = [each for each in waiting if each not in sums[node].linears]
+                    linears = [linear for linear in waiting if origins[node] >> linear.index & 1]
+                    sums[node] = Branch(position, linears)
+                    waiting = [linear for linear in waiting if linear not in linears]
                     break
     return sums

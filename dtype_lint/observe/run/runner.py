@@ -16,13 +16,13 @@ from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.run.exposure import ExposureMeter
-from dtype_lint.observe.run.observer import Observer
+from dtype_lint.observe.run.observer import RunObserver
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.weight import Undecodable, Weight
 
 MAX_TOKENS = 4096
-# The inputs of one pass over the weights. Memory follows this, and not the number of prompts.
+# A wave is the inputs of one pass over the weights. Its size, and not the number of prompts, sets the memory used.
 _WAVE_TOKENS = 512
 _MAX_VECTOR = 1 << 22
 
@@ -63,29 +63,33 @@ class RunPlan:
         limits = [settings.stated(key) for key in ("max_position_embeddings", "original_max_position_embeddings")]
         limits += [rows - step.first for step, rows in self._tables("positions")]
         try:
-            limits += [settings.evaluate(formula)[0]] if formula else []
+            if formula:
+                limits.append(settings.evaluate(formula)[0])
         except FormulaError:
-            limits += [1]
+            limits.append(1)
         return min([MAX_TOKENS, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
 
 
-def run(plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, observer: Observer) -> None:
-    """The weights that it does not reach are left to the scan."""
+def run(
+    plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, observer: RunObserver
+) -> None:
+    """Weights that the run does not read are scanned afterwards."""
     order = reading_order(plan.nodes)
-    narrow = {weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors}
+    small_weights = {weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors}
     targets = () if any(weight.scheme for weight in plan.instance.weights) else scanner.plan.quantize_to
     meter = ExposureMeter(plan.nodes, targets) if targets else None
     try:
         with np.errstate(all="ignore"), one_blas_thread():
             for wave in waves(samples.built_in, samples.prompts):
                 tokens = Tokens(wave)
+                # Only the built-in inputs, which come first, need all of their logits.
                 whole_logits = max(
                     (span.stop for sample, span in zip(wave, tokens.spans, strict=True) if sample in samples.built_in),
                     default=0,
                 )
                 observer.start(wave)
                 with scanner.stream(order) as stream:
-                    for computed in Forward(plan.instance, plan.nodes, narrow, stream, tokens, whole_logits):
+                    for computed in Forward(plan.instance, plan.nodes, small_weights, stream, tokens, whole_logits):
                         observer.see(computed)
                         if observer.saw_non_finite:
                             return

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from dtype_lint.observe.probe.batches import ChooseTexts
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.inputs.batches import ChooseTexts
 from dtype_lint.observe.probe.outputs import CannotBuildFirst, Output, outputs_of_both
 from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.observe.probe.result import CannotProbe
 from dtype_lint.reference.outputs.distance import (
     MAX_LOGITS,
     CannotStart,

@@ -9,7 +9,7 @@ from transformers.models.auto import modeling_auto
 
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.hardware import hardware
-from dtype_lint.observe.probe.conversion import as_saved
+from dtype_lint.observe.probe.loading.conversion import as_saved
 from tests.support.headers import header_findings, of_shapes
 
 

@@ -11,9 +11,9 @@ import dtype_lint
 from dtype_lint.checkpoint.vocabulary import vocabulary_in
 from dtype_lint.observe import chat, tokenizer
 from dtype_lint.observe.chat import Chat, ChatTemplate
-from dtype_lint.observe.confined import Limits
+from dtype_lint.observe.confined import ResourceLimits
 from dtype_lint.observe.inputs import TEXTS
-from dtype_lint.observe.probe.processors import open_processors
+from dtype_lint.observe.probe.inputs.processors import open_processors
 from dtype_lint.observe.tokenizer import Tokenizer
 from dtype_lint.storage.local import LocalStore
 from tests.support import small_language_model as small
@@ -111,7 +111,7 @@ def test_the_probe_runs_a_chat_and_compares_on_it(tmp_path):
 
 
 def test_the_probe_does_not_wait_for_an_endless_template(tmp_path, monkeypatch):
-    monkeypatch.setattr(chat, "LIMITS", Limits(seconds=0.5, mebibytes=512))
+    monkeypatch.setattr(chat, "LIMITS", ResourceLimits(seconds=0.5, mebibytes=512))
     folder = tiny_models.save("gemma3-vision", tiny_models.build("gemma3-vision"), tmp_path)
     (folder / "chat_template.jinja").write_text(ENDLESS)
     report = dtype_lint.check(folder, "fp16", probe=True)
@@ -120,7 +120,7 @@ def test_the_probe_does_not_wait_for_an_endless_template(tmp_path, monkeypatch):
 
 
 def test_the_probe_does_not_run_a_growing_tokenizer_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokenizer, "LIMITS", Limits(seconds=3, mebibytes=128))
+    monkeypatch.setattr(tokenizer, "LIMITS", ResourceLimits(seconds=3, mebibytes=128))
     folder = tiny_models.save("gemma3-vision", tiny_models.build("gemma3-vision"), tmp_path)
     change(folder / "tokenizer.json", normalizer=GROWING)
     report = dtype_lint.check(folder, "fp16", probe=True)

@@ -9,7 +9,7 @@ import transformers as tf
 
 import dtype_lint
 from dtype_lint.observe.inputs import PARAGRAPH
-from dtype_lint.observe.probe import samples
+from dtype_lint.observe.probe.inputs import built_in
 from tests.support import small_language_model as small
 from tests.support import tiny_models
 from tests.support.checkpoints import FIXTURES
@@ -88,7 +88,7 @@ def test_an_image_model_is_compared_on_the_probes_images(tmp_path):
     broken.save_pretrained(tmp_path / "out")
     original.save_pretrained(tmp_path / "source")
     outputs = outputs_of(tmp_path / "out", tmp_path / "source")
-    images = np.stack([samples.images()[label] for label in outputs.inputs])
+    images = np.stack([built_in.images()[label] for label in outputs.inputs])
     pixels = torch.tensor(images / 127.5 - 1).float().permute(0, 3, 1, 2)
     with torch.no_grad():
         expected = relative_error(*(each(pixels).last_hidden_state for each in (broken, original)))
@@ -104,7 +104,7 @@ def test_an_audio_model_is_compared_on_the_probes_sounds(tmp_path):
     broken.save_pretrained(tmp_path / "out")
     original.save_pretrained(tmp_path / "source")
     outputs = outputs_of(tmp_path / "out", tmp_path / "source")
-    waves = torch.tensor(np.stack([samples.sounds(16_000)[label] for label in outputs.inputs]))
+    waves = torch.tensor(np.stack([built_in.sounds(16_000)[label] for label in outputs.inputs]))
     with torch.no_grad():
         assert_matches_logits(outputs, broken(waves).logits, original(waves).logits)
     assert outputs.parts_at == "wav2vec2.encoder.layers.1"

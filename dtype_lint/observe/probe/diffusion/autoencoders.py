@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.observe.probe.batches import Batch
 from dtype_lint.observe.probe.diffusion.inputs import IMAGES_PER_BATCH, LATENT_SIDE, batch_of, images, narrow, noise
+from dtype_lint.observe.probe.inputs.batches import Batch
 from dtype_lint.observe.probe.request import ProbeRequest
 
 _MAX_SIDE = 128

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import pixel_unshuffle
 
-from dtype_lint.observe.probe.diffusion import text
+from dtype_lint.observe.probe.diffusion import text_encoders
 from dtype_lint.observe.probe.diffusion.inputs import LATENT_SIDE, narrow, noise
-from dtype_lint.observe.probe.diffusion.text import Text, TextEncoders
-from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.observe.probe.diffusion.text_encoders import TextEmbedding, TextEncoders
+from dtype_lint.observe.probe.failures import CannotProbe
 
 # The size that SDXL is told that the image has, and the guidance scale of models that take one as an input.
 _NOMINAL_SIDE = 1024.0
@@ -21,7 +21,7 @@ _WAN_IMAGE_TOKENS = 257
 _WAN_TEXT_TOKENS = 512
 
 
-class Step(NamedTuple):
+class DenoiserInput(NamedTuple):
     """One prompt at several timesteps. Each tensor has a row for each timestep."""
 
     latents: torch.Tensor
@@ -32,11 +32,11 @@ class Step(NamedTuple):
 
 
 class Denoiser(NamedTuple):
-    arguments: Callable[[Step], dict[str, Any]]
+    arguments: Callable[[DenoiserInput], dict[str, Any]]
     # Of one input: its channels, its frames if it is a video, its height and its width.
     shape: tuple[int, ...]
     # None if it takes no text.
-    encode: Callable[[TextEncoders], list[Text]] | None = None
+    encode: Callable[[TextEncoders], list[TextEmbedding]] | None = None
     text_width: int = 1
     pooled_width: int | None = None
     is_unet: bool = False
@@ -49,7 +49,7 @@ def _unet_shape(config: Any) -> tuple[int, ...]:
     return config.in_channels, side, side
 
 
-def _class_labels(config: Any, step: Step) -> dict[str, Any]:
+def _class_labels(config: Any, step: DenoiserInput) -> dict[str, Any]:
     if config.class_embed_type not in (None, "timestep"):
         raise CannotProbe(f"the probe has no input for a class_embed_type of {config.class_embed_type!r}")
     classes = config.num_class_embeds or (config.class_embed_type and 1000)
@@ -57,7 +57,7 @@ def _class_labels(config: Any, step: Step) -> dict[str, Any]:
 
 
 def _plain_unet(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         return {"sample": narrow(step.latents), "timestep": step.timesteps.long(), **_class_labels(config, step)}
 
     return Denoiser(arguments, _unet_shape(config), is_unet=True)
@@ -70,7 +70,7 @@ def _conditioned_unet(config: Any) -> Denoiser:
     is_sdxl = config.addition_embed_type == "text_time"
     added, per_size = config.projection_class_embeddings_input_dim, config.addition_time_embed_dim
 
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         given = _plain_unet(config).arguments(step) | {"encoder_hidden_states": narrow(step.tokens)}
         if is_sdxl:
             # The original size, the corner of the crop, and the wanted size. The refiner has a score for the last.
@@ -86,7 +86,7 @@ def _conditioned_unet(config: Any) -> Denoiser:
     return Denoiser(
         arguments,
         _unet_shape(config),
-        text.for_sdxl if is_sdxl else text.for_stable_diffusion,
+        text_encoders.for_sdxl if is_sdxl else text_encoders.for_stable_diffusion,
         width if isinstance(width, int) else width[0],
         added - _SDXL_SIZES * per_size if is_sdxl else None,
         is_unet=True,
@@ -99,12 +99,12 @@ def _patches(latents: torch.Tensor) -> torch.Tensor:
     return narrow(pixel_unshuffle(latents, 2).flatten(2).mT)
 
 
-def _guidance(config: Any, step: Step) -> torch.Tensor | None:
+def _guidance(config: Any, step: DenoiserInput) -> torch.Tensor | None:
     return torch.full((len(step.latents),), _GUIDANCE) if config.guidance_embeds else None
 
 
 def _flux(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         line = torch.arange(LATENT_SIDE // 2)
         return {
             "hidden_states": _patches(step.latents),
@@ -117,11 +117,11 @@ def _flux(config: Any) -> Denoiser:
         }
 
     shape = config.in_channels // 4, LATENT_SIDE, LATENT_SIDE
-    return Denoiser(arguments, shape, text.for_flux, config.joint_attention_dim, config.pooled_projection_dim)
+    return Denoiser(arguments, shape, text_encoders.for_flux, config.joint_attention_dim, config.pooled_projection_dim)
 
 
 def _sd3(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         return {
             "hidden_states": narrow(step.latents),
             "timestep": step.timesteps,
@@ -132,11 +132,11 @@ def _sd3(config: Any) -> Denoiser:
     side = min(LATENT_SIDE, (config.pos_embed_max_size or LATENT_SIDE) * config.patch_size)
     width = config.joint_attention_dim
     shape = config.in_channels, side, side
-    return Denoiser(arguments, shape, partial(text.for_sd3, width), width, config.pooled_projection_dim)
+    return Denoiser(arguments, shape, partial(text_encoders.for_sd3, width), width, config.pooled_projection_dim)
 
 
 def _z_image(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         return {
             "x": [narrow(latents) for latents in step.latents],
             "t": 1 - step.timesteps / 1000,
@@ -146,11 +146,11 @@ def _z_image(config: Any) -> Denoiser:
         }
 
     shape = config.in_channels, config.all_f_patch_size[0], LATENT_SIDE, LATENT_SIDE
-    return Denoiser(arguments, shape, text.for_z_image, config.cap_feat_dim)
+    return Denoiser(arguments, shape, text_encoders.for_z_image, config.cap_feat_dim)
 
 
 def _qwen_image(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         count = len(step.latents)
         return {
             "hidden_states": _patches(step.latents),
@@ -161,11 +161,11 @@ def _qwen_image(config: Any) -> Denoiser:
         } | ({"additional_t_cond": torch.arange(count) % 2} if config.get("use_additional_t_cond") else {})
 
     shape = config.in_channels // 4, LATENT_SIDE, LATENT_SIDE
-    return Denoiser(arguments, shape, text.for_qwen_image, config.joint_attention_dim)
+    return Denoiser(arguments, shape, text_encoders.for_qwen_image, config.joint_attention_dim)
 
 
 def _wan(config: Any) -> Denoiser:
-    def arguments(step: Step) -> dict[str, Any]:
+    def arguments(step: DenoiserInput) -> dict[str, Any]:
         given = {"hidden_states": narrow(step.latents), "timestep": step.timesteps}
         if not config.image_dim:
             return given | {"encoder_hidden_states": narrow(step.tokens)}
@@ -178,7 +178,7 @@ def _wan(config: Any) -> Denoiser:
 
     shape = config.in_channels, 2 * config.patch_size[0], LATENT_SIDE, LATENT_SIDE
     made_up = "the image encoder's output" if config.image_dim else None
-    return Denoiser(arguments, shape, text.for_wan, config.text_dim, made_up=made_up)
+    return Denoiser(arguments, shape, text_encoders.for_wan, config.text_dim, made_up=made_up)
 
 
 FAMILIES: dict[str, Callable[[Any], Denoiser]] = {

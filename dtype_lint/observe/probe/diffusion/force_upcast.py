@@ -12,24 +12,24 @@ UPCASTING_PIPELINES = re.compile(
 _SDXL_SCALING_FACTOR = 0.13025
 
 
-def honour_force_upcast(result: Observation, config: Config, name: str, pipeline: object) -> None:
+def honour_force_upcast(observation: Observation, config: Config, name: str, pipeline: object) -> None:
     """Whether the setting does anything depends on the pipeline. A VAE that is alone may go into any."""
-    firsts = [*{excess.part: excess for excess in reversed(result.overflows)}.values()]
+    firsts = [*{excess.part: excess for excess in reversed(observation.overflows)}.values()]
     firsts.sort(key=lambda excess: excess.order)
     if isinstance(pipeline, str) and UPCASTING_PIPELINES.fullmatch(pipeline):
-        result.fp16_assumptions.append(
+        observation.fp16_assumptions.append(
             f"{pipeline} runs {name} in fp32, because its config has force_upcast. Other programs may run it in fp16."
         )
-        result.upcasts = [Upcast(first, is_certain=True) for first in firsts]
+        observation.upcasts = [Upcast(first, is_certain=True) for first in firsts]
     elif firsts and pipeline is None and config.get("scaling_factor") == _SDXL_SCALING_FACTOR:
-        result.upcasts = [Upcast(first, is_certain=False) for first in firsts]
+        observation.upcasts = [Upcast(first, is_certain=False) for first in firsts]
     else:
         if firsts:
             who = f"{pipeline} does not" if pipeline else "the VAE itself and most pipelines do not"
-            result.fp16_remarks.append(
+            observation.fp16_remarks.append(
                 f"The config of {name} has force_upcast. The SDXL pipelines of diffusers and a few others act on that, "
                 f"but {who}, so it was checked in fp16."
             )
         return
-    result.overflows, result.near_misses, result.peak = [], [], None
-    result.score_overflows, result.flushed_epsilons, result.epsilon_failures = {}, {}, {}
+    observation.overflows, observation.near_misses, observation.peak = [], [], None
+    observation.score_overflows, observation.flushed_epsilons, observation.epsilon_failures = {}, {}, {}

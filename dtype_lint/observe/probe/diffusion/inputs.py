@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dtype_lint.observe.probe import samples
-from dtype_lint.observe.probe.batches import Batch
+from dtype_lint.observe.probe.inputs import built_in
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.loading.tensors import NarrowTensor
 from dtype_lint.observe.probe.request import ProbeRequest, read_image
-from dtype_lint.observe.probe.tensors import Narrow
 
 # Out of 1,000, from pure noise to an almost finished image.
 TIMESTEPS = (999, 750, 400, 50)
@@ -27,7 +27,7 @@ def images(request: ProbeRequest, side: int, channels: int = 3) -> Iterator[tupl
         return values.permute(2, 0, 1)[torch.arange(channels) % 3]
 
     yield from ((label, pixels(read_image(path))) for label, path in request.images.items())
-    yield from ((label, pixels(Image.fromarray(array))) for label, array in samples.images().items())
+    yield from ((label, pixels(Image.fromarray(array))) for label, array in built_in.images().items())
 
 
 def noise(*shape: int, seed: int) -> torch.Tensor:
@@ -36,7 +36,7 @@ def noise(*shape: int, seed: int) -> torch.Tensor:
 
 def narrow(values: torch.Tensor) -> torch.Tensor:
     """An input that a pipeline in fp16 would pass in fp16."""
-    return Narrow(values.to(torch.float32, memory_format=torch.contiguous_format, copy=True))
+    return NarrowTensor(values.to(torch.float32, memory_format=torch.contiguous_format, copy=True))
 
 
 def batch_of(labels: list[str], call: Callable[[], Any], *, has_feature_maps: bool) -> Batch:

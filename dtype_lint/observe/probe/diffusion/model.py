@@ -9,10 +9,10 @@ from typing import Any
 import diffusers
 import torch
 
-from dtype_lint.observe.probe import counts
-from dtype_lint.observe.probe.model import LazyModel, stored_names
-from dtype_lint.observe.probe.sources import Source, absent, stored
-from dtype_lint.observe.probe.tensors import Lazy
+from dtype_lint.observe.probe.loading import size_limits
+from dtype_lint.observe.probe.loading.model import LazyModel, stored_names
+from dtype_lint.observe.probe.loading.sources import Source, absent, stored
+from dtype_lint.observe.probe.loading.tensors import LazyWeight
 from dtype_lint.weights.resolve import Model
 
 # Older VAEs and UNets have these names in their attention blocks, and diffusers renames them as it loads.
@@ -22,24 +22,24 @@ _OLD_NAME = re.compile(rf"(?<=\.)({'|'.join(_OLD_NAMES)})(?=\.(weight|bias)$)")
 
 def build(model: Model, class_name: str, own_code: str | None) -> LazyModel:
     """`class_name` must be one of those that the probe knows."""
-    counts.check_counts(model)
+    size_limits.check_counts(model)
     model_class, config = getattr(diffusers, class_name), model.component.config
-    with counts.limited_modules(model), torch.device("meta"):
+    with size_limits.limited_modules(model), torch.device("meta"):
         module = model_class.from_config(dict(config))
-    counts.check_sizes(module, model)
+    size_limits.check_sizes(module, model)
     if _computes_tables(module):
         with _parameters_on_meta():
             module = model_class.from_config(dict(config))
     state = module.state_dict()
     sources = _find_sources(state, model)
-    kept = set(kept_in_fp32(module))
+    fp32_parts = set(kept_in_fp32(module))
     for name, tensor in state.items():
         path, _, key = name.rpartition(".")
         holder = module.get_submodule(path)
-        is_narrow = tensor.is_floating_point() and kept.isdisjoint(name.split("."))
+        is_narrow = tensor.is_floating_point() and fp32_parts.isdisjoint(name.split("."))
         source = sources.get(name) or absent(name, tuple(tensor.shape))
         table = holder._parameters if key in holder._parameters else holder._buffers
-        table[key] = Lazy(source, torch.bfloat16 if is_narrow else tensor.dtype)
+        table[key] = LazyWeight(source, torch.bfloat16 if is_narrow else tensor.dtype)
     return LazyModel(module.eval(), sources, stored_names(module, sources, model.component.prefix), [], None, own_code)
 
 

@@ -65,11 +65,11 @@ class Pipelines:
         """The component in the folder `name` beside this one, of the same variant if there is one."""
         component = model.component
         folder = posixpath.join(posixpath.dirname(component.folder), name)
-        found = [
+        candidates = [
             other
             for other in self.models
             if other.component.folder == folder
             and other.component.config
             and other.component.variant in ("", component.variant)
         ]
-        return max(found, key=lambda other: bool(other.component.variant), default=None)
+        return max(candidates, key=lambda other: bool(other.component.variant), default=None)

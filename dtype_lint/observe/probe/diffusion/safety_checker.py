@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from dtype_lint.observe.probe import model as transformers_model
-from dtype_lint.observe.probe.batches import Batch
 from dtype_lint.observe.probe.diffusion.inputs import IMAGES_PER_BATCH, batch_of, images, narrow
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.loading import model as transformers_model
 from dtype_lint.observe.probe.request import ProbeRequest
 from dtype_lint.weights.resolve import Model
 
@@ -22,7 +22,7 @@ def build(model: Model, *, eager_attention: bool) -> transformers_model.LazyMode
 
 
 def waves(module: Any, request: ProbeRequest) -> Iterator[list[Batch]]:
-    mean, deviation = (torch.tensor(each).view(3, 1, 1) for each in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
+    mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
     pictures = images(request, module.config.vision_config.image_size)
     while group := dict(islice(pictures, IMAGES_PER_BATCH)):
         pixels = ((torch.stack(list(group.values())) + 1) / 2 - mean) / deviation

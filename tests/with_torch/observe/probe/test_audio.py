@@ -8,7 +8,7 @@ import transformers
 
 import dtype_lint
 from dtype_lint.errors import UsageError
-from dtype_lint.observe.probe.audio import pieces_of
+from dtype_lint.observe.probe.inputs.audio_files import pieces_of
 from tests.support import tiny_models
 from tests.support.running import cli, only, serious, verdict_but_for_text
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import dtype_lint
-from dtype_lint.observe.probe import sources
+from dtype_lint.observe.probe.loading import sources
 from tests.support import tiny_models
 from tests.support.checkpoints import QUANTIZED, config_of, edited, load, noise, save
 from tests.support.reference_run import Reference, assert_peaks_match

@@ -11,7 +11,8 @@ import torch
 
 import dtype_lint
 from dtype_lint.flow.forward import Forward
-from dtype_lint.observe.probe import batches, observer
+from dtype_lint.observe.probe.inputs import batches
+from dtype_lint.observe.probe.watching import observer
 from tests.support import small_language_model as small
 from tests.support import tiny_models
 from tests.support.checkpoints import FIXTURES, config_of, load, noise, save
@@ -115,13 +116,13 @@ def test_a_probe_that_stops_late_keeps_its_overflows(tmp_path, monkeypatch):
     model = tiny_models.build("bart")
     rows = model.model.encoder.layers[0].fc1.weight.data
     rows[5] = 60_000 * rows[5].sign()
-    folder, waves = tiny_models.save("bart", model, tmp_path), batches.Encoder.waves
+    folder, waves = tiny_models.save("bart", model, tmp_path), batches.InputEncoder.waves
 
     def stopping(self):
         yield from waves(self)
         raise RuntimeError("a later input")
 
-    monkeypatch.setattr(batches.Encoder, "waves", stopping)
+    monkeypatch.setattr(batches.InputEncoder, "waves", stopping)
     report = probe(folder)
     assert ("activation-overflow", "model.encoder.layers.0.fc1") in errors(report)
     assert "a later input" in report.coverage.skipped[0].reason
@@ -138,7 +139,7 @@ def test_the_suggested_command_closes_what_no_pattern_could(tmp_path):
 
 def test_the_loader_closes_files_even_if_the_model_cannot_be_run(tmp_path, monkeypatch):
     folder = saved("bart", tmp_path)
-    fail_at(monkeypatch, batches.Encoder, "waves", 0, RuntimeError("no inputs"))
+    fail_at(monkeypatch, batches.InputEncoder, "waves", 0, RuntimeError("no inputs"))
     report = probe(folder, "bf16")
     assert (report.verdict, report.questions["files"].state) == ("unproven", "closed")
     save(folder, {name: values for name, values in load(folder).items() if ".fc1." not in name})

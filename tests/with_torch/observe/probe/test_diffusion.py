@@ -16,12 +16,12 @@ from safetensors.torch import load_file, save_file
 import dtype_lint
 from dtype_lint.observe.inputs import DIFFUSION_PROMPTS
 from dtype_lint.observe.probe.diffusion import pipeline as known
+from dtype_lint.observe.probe.diffusion.denoiser_batches import DenoiserBatches
 from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
 from dtype_lint.observe.probe.diffusion.force_upcast import UPCASTING_PIPELINES
-from dtype_lint.observe.probe.diffusion.steps import Steps
 from dtype_lint.observe.probe.dispatch import _map
-from dtype_lint.observe.probe.forward import Forward, plain_tensors
-from dtype_lint.observe.probe.tensors import Narrow
+from dtype_lint.observe.probe.forward import ProbeForward, plain_tensors
+from dtype_lint.observe.probe.loading.tensors import NarrowTensor
 from tests.support.downloads import downloaded_or_skip
 from tests.support.running import cli, only, serious
 
@@ -58,8 +58,8 @@ def first_error(report):
 
 @pytest.fixture
 def batches(monkeypatch):
-    seen, run = [], Forward.run
-    monkeypatch.setattr(Forward, "run", lambda self, wave, read: seen.extend(wave) or run(self, wave, read))
+    seen, run = [], ProbeForward.run
+    monkeypatch.setattr(ProbeForward, "run", lambda self, wave, read: seen.extend(wave) or run(self, wave, read))
     return seen
 
 
@@ -71,7 +71,7 @@ def replay(folder, batches, dtype, see):
         module.register_forward_hook(partial(lambda name, module, _, output: see(name, module, output), name))
     for batch in batches:
         args, kwargs = _map(
-            (batch.call.args, batch.call.keywords), lambda x: x.held.to(dtype) if isinstance(x, Narrow) else x
+            (batch.call.args, batch.call.keywords), lambda x: x.held.to(dtype) if isinstance(x, NarrowTensor) else x
         )
         with torch.inference_mode():
             if kwargs:
@@ -199,9 +199,9 @@ def expected_text(name, pipe, prompt):
 
 @pytest.mark.parametrize("name", tiny.PIPELINES)
 def test_a_pipeline_feeds_its_denoiser_as_diffusers_does(name, tmp_path, monkeypatch):
-    pipe, texts, make = tiny.pipeline(name), {}, Steps._batch
+    pipe, texts, make = tiny.pipeline(name), {}, DenoiserBatches._batch
     monkeypatch.setattr(
-        Steps, "_batch", lambda self, label, text: texts.update({label: text}) or make(self, label, text)
+        DenoiserBatches, "_batch", lambda self, label, text: texts.update({label: text}) or make(self, label, text)
     )
     report = check(saved(pipe, tmp_path), prompt=["a green door"])
     not_passed = {part for part, verdict in verdicts(report).items() if verdict != "pass"}

@@ -12,8 +12,10 @@ from PIL import Image
 
 import dtype_lint
 from dtype_lint.errors import DtypeLintError
-from dtype_lint.observe.probe import batches, conversion, lockstep, media_inputs, sources
-from dtype_lint.observe.probe.forward import Forward
+from dtype_lint.observe.probe import lockstep
+from dtype_lint.observe.probe.forward import ProbeForward
+from dtype_lint.observe.probe.inputs import batches, media
+from dtype_lint.observe.probe.loading import conversion, sources
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
 from tests.support.reference_run import probe_result
@@ -27,8 +29,8 @@ def llama(tmp_path):
 
 @pytest.fixture
 def waves(monkeypatch):
-    seen, run = [], Forward.run
-    monkeypatch.setattr(Forward, "run", lambda self, wave, read: seen.append(wave) or run(self, wave, read))
+    seen, run = [], ProbeForward.run
+    monkeypatch.setattr(ProbeForward, "run", lambda self, wave, read: seen.append(wave) or run(self, wave, read))
     return seen
 
 
@@ -78,8 +80,8 @@ def test_images_are_decoded_only_when_their_wave_is_near(tmp_path, monkeypatch, 
     paths = [tmp_path / f"{number}.png" for number in range(12)]
     for path in paths:
         Image.new("RGB", (20, 20)).save(path)
-    waves_before, read = [], media_inputs.read_image
-    monkeypatch.setattr(media_inputs, "read_image", lambda path: waves_before.append(len(waves)) or read(path))
+    waves_before, read = [], media.read_image
+    monkeypatch.setattr(media, "read_image", lambda path: waves_before.append(len(waves)) or read(path))
     assert probe_result(folder, images=paths).inputs[-12:] == [f"the image {path}" for path in paths]
     assert np.bincount(waves_before).max() <= 5
 
@@ -109,7 +111,7 @@ def disk_full(*_, **__):
     [
         (conversion, "build_on_meta", no_memory),
         (conversion, "build_on_meta", wrapped),
-        (batches.Encoder, "_complete", allocator_refuses),
+        (batches.InputEncoder, "_complete", allocator_refuses),
         (sources.WeightFile, "rows", no_memory),
         (transformers.models.llama.modeling_llama.LlamaMLP, "forward", allocator_refuses),
         (lockstep._Runner, "start", no_threads),

@@ -10,10 +10,10 @@ from transformers.models.auto import modeling_auto
 from dtype_lint.flow.pattern.settings import arithmetic_keys
 from dtype_lint.flow.trust import own_code
 from dtype_lint.knowledge.names import names
-from dtype_lint.observe.probe import conversion
-from dtype_lint.observe.probe.counts import limited_modules
-from dtype_lint.observe.probe.result import CannotProbe
-from dtype_lint.observe.probe.sources import Source
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.loading import conversion
+from dtype_lint.observe.probe.loading.size_limits import limited_modules
+from dtype_lint.observe.probe.loading.sources import Source
 from dtype_lint.weights.resolve import Model
 
 _HEADS = (
@@ -26,22 +26,24 @@ _HEADS = (
 )
 
 
-class Choice(NamedTuple):
+class ClassChoice(NamedTuple):
     module: Any
     sources: dict[str, Source]
     # The class that the config names, if only its base model is run.
     headless_class: str | None = None
 
 
-def choose(config: Any, model: Model, *, is_embedder: bool, eager_attention: bool, model_class: Any = None) -> Choice:
+def choose(
+    config: Any, model: Model, *, is_embedder: bool, eager_attention: bool, model_class: Any = None
+) -> ClassChoice:
     """`is_embedder` says that the repo is a sentence-transformers one, whose users never run a head."""
 
     def built(model_class: Any, config: Any) -> Any:
         with limited_modules(model):
             return conversion.build_on_meta(model_class, config, eager_attention=eager_attention)
 
-    def best(modules: list[Any]) -> Choice:
-        return max((Choice(module, conversion.find_sources(module, model)) for module in modules), key=_fit)
+    def best(modules: list[Any]) -> ClassChoice:
+        return max((ClassChoice(module, conversion.find_sources(module, model)) for module in modules), key=_fit)
 
     if model_class:
         return best([built(model_class, config)])
@@ -71,7 +73,7 @@ def why_stand_in(config: Any, model: Model) -> str | None:
 
 def _ignored_arithmetic(config: Any, stored: dict[str, Any]) -> Iterator[str]:
     """Keys that seem to change the arithmetic, and that the config's class keeps without knowing them."""
-    known = {*names().harmless_settings, *dir(type(config)), *(each.name for each in fields(config))}
+    known = {*names().harmless_settings, *dir(type(config)), *(field.name for field in fields(config))}
     yield from (key for key in arithmetic_keys(stored) if key in vars(config) and key not in known)
     for key, value in stored.items():
         if isinstance(value, dict) and isinstance(nested := vars(config).get(key), transformers.PreTrainedConfig):
@@ -82,9 +84,10 @@ def _package(cls: type) -> str:
     return cls.__module__.rpartition(".")[0]
 
 
-def _existing(classes: list[Any]) -> list[Any]:
-    found = (getattr(transformers, name, None) for name in dict.fromkeys(classes) if isinstance(name, str))
-    return [each for each in found if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)]
+def _existing(class_names: list[Any]) -> list[Any]:
+    """The model classes that transformers has under these names."""
+    values = (getattr(transformers, name, None) for name in dict.fromkeys(class_names) if isinstance(name, str))
+    return [value for value in values if isinstance(value, type) and issubclass(value, transformers.PreTrainedModel)]
 
 
 def _candidates(config: Any) -> list[Any]:
@@ -98,12 +101,12 @@ def _candidates(config: Any) -> list[Any]:
     return classes
 
 
-def _fit(choice: Choice) -> int:
+def _fit(choice: ClassChoice) -> int:
     """Higher for a class whose parameters the checkpoint supplies better."""
     return len(choice.sources) - 2 * len(choice.module.state_dict().keys() - choice.sources.keys())
 
 
-def _is_base_model(choice: Choice, model: Model, is_embedder: bool) -> bool:
+def _is_base_model(choice: ClassChoice, model: Model, is_embedder: bool) -> bool:
     """Whether the checkpoint was meant to have no head, as opposed to having lost it."""
     module, sources = choice.module, choice.sources
     if module.base_model is module or not isinstance(module.base_model, transformers.PreTrainedModel):

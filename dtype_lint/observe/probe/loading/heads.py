@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from transformers.models.auto import modeling_auto
 
-from dtype_lint.observe.probe.model import LazyModel
+from dtype_lint.observe.probe.loading.model import LazyModel
 
-# An encoder-decoder predicts its own token too, because its decoder reads the text shifted by one.
+# Which token the logits at a position are for. An encoder-decoder has "own_token": its decoder's input is shifted.
 Predicts = Literal["next_token", "own_token"]
 
 _CROSS_ATTENTION = re.compile(r"cross_?att|encoder_attn")

@@ -10,10 +10,10 @@ from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.chat import TemplateError
 from dtype_lint.observe.inputs import CHAT, CHAT_LABEL, TEXTS, Prompt, Samples, encode_prompt, encode_prompts
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe import samples
-from dtype_lint.observe.probe.processors import CombinedProcessor, Processors
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.inputs import built_in
+from dtype_lint.observe.probe.inputs.processors import CombinedProcessor, Processors
 from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.observe.probe.result import CannotProbe
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.results.findings import Skipped
 
@@ -27,12 +27,12 @@ _PLACEHOLDER_KEYS = [f"{kind}_token_{end}" for kind in ("image", "video", "audio
 
 
 class TextInputs:
-    def __init__(self, config: Any, processors: Processors, request: ProbeRequest, result: Observation) -> None:
+    def __init__(self, config: Any, processors: Processors, request: ProbeRequest, observation: Observation) -> None:
         self._config = config
         self._text_config = config.get_text_config()
         self._processors = processors
         self._request = request
-        self._result = result
+        self._observation = observation
         self._spellings: dict[int, str] = {}
         self._tokenizer_problem = ""
         # RoBERTa's positions start after its padding index.
@@ -57,14 +57,14 @@ class TextInputs:
                 raise NoTokenizer("the tokenizer has more tokens than the model")
         except NoTokenizer as problem:
             self._tokenizer_problem = str(problem)
-            self._result.remarks.append(
+            self._observation.remarks.append(
                 f"The probe used token ids in place of text, so its evidence is weaker: {problem}."
             )
             return None
         return tokenizer
 
     def combined(self) -> CombinedProcessor:
-        """It would only fail again, and more slowly, on a tokenizer that has failed."""
+        """Refused if the tokenizer failed: the processor would load it again, and fail more slowly."""
         if self._tokenizer is None:
             raise CannotProbe(self._tokenizer_problem)
         return self._processors.combined
@@ -101,10 +101,10 @@ class TextInputs:
 
     def built_in(self) -> Encoded:
         if self._tokenizer is None:
-            drawn = samples.token_ids(self.vocabulary, min(samples.TEXT_TOKENS, self.max_tokens))
+            drawn = built_in.token_ids(self.vocabulary, min(built_in.TEXT_TOKENS, self.max_tokens))
             rows = {label: self.plain(ids) for label, ids in drawn.items()}
         else:
-            rows = {label: self.tokens(text, samples.TEXT_TOKENS) for label, text in TEXTS.items()} | self._chat()
+            rows = {label: self.tokens(text, built_in.TEXT_TOKENS) for label, text in TEXTS.items()} | self._chat()
         return ((label, {"input_ids": torch.tensor([ids])}) for label, ids in rows.items() if ids)
 
     def shared(self, given: Sequence[Sample]) -> Encoded:
@@ -117,13 +117,13 @@ class TextInputs:
         prompts, tokenizer = self._request.prompts, self._tokenizer
         if tokenizer is None:
             made = Samples(prompts=[Sample(label, tuple(self.tokens(prompt))) for label, prompt in prompts.items()])
-            # Their bytes can still find an overflow, but they are not what the model will be given.
+            # The prompts' bytes stand in for tokens. They can find an overflow, but cannot rule one out.
             made.prompts_problem = self._tokenizer_problem if prompts else None
         else:
             made = encode_prompts(prompts, tokenizer, self._processors.template, self.vocabulary, self.max_tokens)
-        self._result.remarks += made.remarks
+        self._observation.remarks += made.remarks
         if made.prompts_problem:
-            self._result.skipped.append(Skipped("your prompts", f"not all were run: {made.prompts_problem}"))
+            self._observation.skipped.append(Skipped("your prompts", f"not all were run: {made.prompts_problem}"))
         for sample in sorted(made.prompts, key=lambda sample: len(sample.ids)):
             yield sample.label, self.arguments(sample)
 
@@ -131,5 +131,5 @@ class TextInputs:
         try:
             return {CHAT_LABEL: self.tokens(CHAT, _MAX_CHAT_TOKENS)} if self._processors.has_template else {}
         except CannotProbe as problem:
-            self._result.remarks.append(f"The chat template was not probed: {problem}.")
+            self._observation.remarks.append(f"The chat template was not probed: {problem}.")
             return {}

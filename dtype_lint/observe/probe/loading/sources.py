@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.observe.probe.failures import CannotProbe
 from dtype_lint.storage.store import Reader, Span, Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.weights.reader import TensorReader
@@ -96,7 +96,7 @@ class Source:
     def owner(self, channel: int) -> tuple[Weight, int]:
         """The stored weight that an output channel belongs to, and its number there."""
         for weight in self.weights[:-1]:
-            outputs = weight.shape[bool(weight.experts)]
+            outputs = weight.shape[1 if weight.experts else 0]
             if channel < outputs:
                 return weight, channel
             channel -= outputs

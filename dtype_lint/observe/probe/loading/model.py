@@ -1,6 +1,7 @@
 """transformers' implementation of the architecture, with lazy weights. A repo's own code is never run."""
 
 import os
+import posixpath
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,10 +10,12 @@ from typing import Any
 import torch
 import transformers
 
-from dtype_lint.observe.probe import classes, conversion, counts, masks
-from dtype_lint.observe.probe.result import CannotProbe
-from dtype_lint.observe.probe.sources import Source, absent
-from dtype_lint.observe.probe.tensors import NARROW_DTYPES, Lazy, Narrow
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.loading import class_choice, conversion, size_limits
+from dtype_lint.observe.probe.loading.sources import Source, absent
+from dtype_lint.observe.probe.loading.tensors import NARROW_DTYPES, LazyWeight, NarrowTensor
+from dtype_lint.observe.probe.watching import masks
+from dtype_lint.storage.store import Store
 from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 
@@ -43,10 +46,10 @@ def build(
 ) -> LazyModel:
     """`model_class` is for a class that another library has built on transformers."""
     config = _config(model)
-    module, sources, headless_class = classes.choose(
+    module, sources, headless_class = class_choice.choose(
         config, model, is_embedder=is_embedder, eager_attention=eager_attention, model_class=model_class
     )
-    counts.check_sizes(module, model)
+    size_limits.check_sizes(module, model)
     made = _initialize_unstored(module, sources)
     filled = [name for name, _ in module.named_parameters() if name in made]
     for path, holder in module.named_modules():
@@ -56,11 +59,17 @@ def build(
                 if tensor is not None and name not in made:
                     # torch.FloatTensor(...) ignores the default device and dtype, and some models use it.
                     dtype = tensor.dtype if tensor.is_meta or not tensor.is_floating_point() else torch.bfloat16
-                    table[key] = Lazy(sources.get(name) or absent(name, tuple(tensor.shape)), dtype)
+                    table[key] = LazyWeight(sources.get(name) or absent(name, tuple(tensor.shape)), dtype)
     names = stored_names(module, sources, model.component.prefix)
-    own_code = classes.why_stand_in(config, model)
+    own_code = class_choice.why_stand_in(config, model)
     is_text_only = model.conventions.is_text_only
     return LazyModel(module.eval(), sources, names, filled, headless_class, own_code, is_text_only, made)
+
+
+def build_from(model: Model, store: Store, *, eager_attention: bool = False) -> LazyModel:
+    # sentence-transformers writes a modules.json.
+    is_embedder = posixpath.join(model.component.folder, "modules.json") in store.files
+    return build(model, is_embedder=is_embedder, eager_attention=eager_attention)
 
 
 def _config(model: Model) -> Any:
@@ -73,7 +82,7 @@ def _config(model: Model) -> Any:
     if kind not in transformers.CONFIG_MAPPING:
         own_code = ", and a repo's own code is never run" if "auto_map" in settings else ""
         raise CannotProbe(f"transformers {transformers.__version__} does not implement {kind!r}{own_code}")
-    counts.check_counts(model)
+    size_limits.check_counts(model)
     return transformers.CONFIG_MAPPING[kind].from_dict(_cleaned(settings))
 
 
@@ -106,13 +115,14 @@ def _initialize_unstored(module: Any, sources: dict[str, Source]) -> set[str]:
         module.initialize_weights()
     for table, key, dtype in made.values():
         if dtype in NARROW_DTYPES:
-            table[key] = Narrow(masks.mark(table[key].detach().float()), dtype)
+            table[key] = NarrowTensor(masks.mark(table[key].detach().float()), dtype)
         elif dtype.is_floating_point:
             masks.mark(table[key])
     return set(made)
 
 
 def stored_names(module: Any, sources: dict[str, Source], prefix: str) -> dict[torch.nn.Module, str]:
+    """Each submodule's name in the checkpoint, worked out from the stored names of its parameters."""
     within: dict[str, list[tuple[list[str], list[str]]]] = defaultdict(list)
     for name, source in sources.items():
         if source.name == name and source.weights:  # A tied parameter has another module's name.
@@ -125,8 +135,8 @@ def stored_names(module: Any, sources: dict[str, Source], prefix: str) -> dict[t
     names = {}
     for path, holder in module.named_modules():
         if path:
-            parent, _, own = path.rpartition(".")
-            inherited = f"{by_path[parent]}.{own}" if parent and by_path[parent] else prefix + path
+            parent, _, leaf = path.rpartition(".")
+            inherited = f"{by_path[parent]}.{leaf}" if parent and by_path[parent] else prefix + path
             by_path[path] = _common_name(within[path]) or inherited
         names[holder] = by_path[path]
     return names

@@ -4,21 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import torch
 from msgspec.structs import replace
 
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Excess, Observation
-from dtype_lint.observe.probe.calibration import Calibration
-from dtype_lint.observe.probe.epsilons import EpsilonShadows, flushes
-from dtype_lint.observe.probe.masks import peak_of, without_mask
-from dtype_lint.observe.probe.norms import squares_of
-from dtype_lint.observe.probe.places import Places
-from dtype_lint.observe.probe.shadows import OverflowShadows, Shadow, Shadows
-from dtype_lint.observe.probe.sources import Source
+from dtype_lint.observe.probe.loading.sources import Source
+from dtype_lint.observe.probe.watching.calibration import Calibration
+from dtype_lint.observe.probe.watching.epsilons import EpsilonShadows, flushes
+from dtype_lint.observe.probe.watching.masks import peak_of, without_mask
+from dtype_lint.observe.probe.watching.norms import squares_of
+from dtype_lint.observe.probe.watching.places import Places
+from dtype_lint.observe.probe.watching.shadows import OverflowShadows, Shadow, Shadows
+from dtype_lint.observe.sketch import Side
 from dtype_lint.results.findings import Peak
+from dtype_lint.weights.resolve import Model
 
 MATMULS = frozenset({"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"})
 ATTENTION = "scaled_dot_product_attention"
@@ -47,7 +50,7 @@ _NEVER_GROW = frozenset(
 class SharedState:
     """What all the batches of a probe add to."""
 
-    result: Observation
+    observation: Observation
     # One for the fp16 limit, and one for the lower limit that leaves the wanted headroom. Empty if no target is fp16.
     limits: list[OverflowShadows]
     calibration: Calibration
@@ -59,13 +62,18 @@ class SharedState:
     # The largest value between two ops of one module. On a tie, a module's input or output names the place better.
     inner_peak: Peak | None = None
 
+    @classmethod
+    def discarded(cls, model: Model) -> Self:
+        """For a forward pass whose findings nobody will read."""
+        return cls(Observation(), [], Calibration(model, {}, fp8_cache=False))
+
     @property
     def all_shadows(self) -> list[Shadows]:
         return [*self.limits, self.epsilons]
 
 
 @dataclass
-class Call:
+class OpCall:
     """One op that has run on float32 values."""
 
     op: str
@@ -85,18 +93,18 @@ class Call:
         return self.op in MATMULS or self.op in (ATTENTION, "view_as_complex") or self.op.startswith("conv")
 
 
-class Observer:
+class ProbeObserver:
     def __init__(self, places: Places, shared: SharedState) -> None:
         self._places = places
         self._shared = shared
-        self._result = shared.result
+        self._observation = shared.observation
         self._common_reads = 0
         self._ops = 0
         # The first module output that held NaN or Inf. It matters only if the model's output does too.
         self.non_finite: Peak | None = None
 
     def common_read(self) -> None:
-        """All batches read these weights in the same order, so their count compares places across batches and waves."""
+        """Counts the weights that every batch reads in the same order. The count puts findings in forward order."""
         self._common_reads += 1
         self._ops = 0
 
@@ -108,7 +116,7 @@ class Observer:
             elif shadows:
                 shadows.drop(target)
 
-    def after(self, call: Call, *, in_place: bool) -> None:
+    def after(self, call: OpCall, *, in_place: bool) -> None:
         self._ops += 1
         if call.is_sink:
             self._see_sink(call)
@@ -123,7 +131,8 @@ class Observer:
         self._see_inner_values(call)
         if limits and call.is_narrow and (call.op not in _NEVER_GROW or any(shadowed)):
             # A norm's further outputs are its statistics.
-            for output in call.outputs[:1] if "norm" in call.op else call.outputs:
+            outputs = call.outputs[:1] if "norm" in call.op else call.outputs
+            for output in outputs:
                 peak = peak_of(output)
                 if self._shared.eager_attention and self._places.frame.scoring:
                     self._consider_peak(output, peak, "attention scores")
@@ -153,7 +162,7 @@ class Observer:
                 excess = Excess(place, profile, earliest, {frame.name: None}, harmful=True, kind="squares")
                 shadows.excesses[frame.name, "square"] = excess
         if squares.variances is not None and squares.epsilon and flushes(torch.tensor(squares.epsilon)):
-            self._result.flushed_epsilons.setdefault(frame.name, squares.epsilon)
+            self._observation.flushed_epsilons.setdefault(frame.name, squares.epsilon)
             zeroed = flushes(squares.variances + squares.epsilon)
             if zeroed.any():
                 rows = zeroed.repeat_interleave(squares.values.numel() // len(zeroed)).reshape(squares.values.shape)
@@ -161,7 +170,7 @@ class Observer:
                 self._shared.epsilons.excesses.setdefault((frame.name, op), Excess(place, None, order, harmful=True))
 
     def module_output(self, values: torch.Tensor) -> None:
-        name, peaks = self._places.frame.name, self._result.module_peaks
+        name, peaks = self._places.frame.name, self._observation.module_peaks
         peak = peak_of(values)
         peaks[name] = max(peak, peaks.get(name, 0.0))
         self._consider_peak(values, peak, "output")
@@ -172,21 +181,26 @@ class Observer:
         broken = ~without_mask(values).isfinite()
         return self._places.locate(broken.float(), "output")[0] if broken.any() else None
 
-    def step_value(self, side: str, values: torch.Tensor) -> None:
-        key, peaks = (self._places.frame.name, side), self._result.step_peaks
+    def step_value(self, side: Side, values: torch.Tensor) -> None:
+        key, peaks = (self._places.frame.name, side), self._observation.step_peaks
         peaks[key] = max(peak_of(values), peaks.get(key, 0.0))
 
     def model_output(self, values: torch.Tensor) -> None:
         for shadows in self._shared.all_shadows:
             shadow = shadows.get(values)
             if shadow and not shadow.latent and shadows.does_harm(shadow, values):
-                _condemn(shadow)
+                _mark_harmful(shadow)
 
     def _live(self, shadows: Shadows, tensor: torch.Tensor) -> Shadow | None:
+        """A latent shadow does not count while the value stays in a module that runs in fp32."""
         shadow = shadows.get(tensor)
         return None if shadow is None or (shadow.latent and self._places.frame.kept_in_fp32) else shadow
 
-    def _follow(self, shadows: Shadows, call: Call, in_place: bool) -> bool:
+    def _shadow_values(self, shadows: Shadows, tensor: torch.Tensor) -> torch.Tensor:
+        shadow = self._live(shadows, tensor)
+        return shadow.of(tensor) if shadow else tensor
+
+    def _follow(self, shadows: Shadows, call: OpCall, in_place: bool) -> bool:
         """Carry shadows from the inputs to the outputs. Returns whether any input has one, latent or not."""
         present = [shadow for tensor in call.inputs if (shadow := shadows.get(tensor))]
         for shadow in present:
@@ -196,20 +210,20 @@ class Observer:
         if live and call.is_sink:
             for tensor, shadow in live:
                 if shadows.does_harm(shadow, tensor):
-                    _condemn(shadow)
+                    _mark_harmful(shadow)
         elif live and call.outputs:
             origins = set().union(*(shadow.origins for _, shadow in live))
-            results = call.rerun(lambda tensor: own.of(tensor) if (own := self._live(shadows, tensor)) else tensor)
-            for output, result in zip(call.outputs, results, strict=True):
+            shadow_outputs = call.rerun(partial(self._shadow_values, shadows))
+            for output, shadow_output in zip(call.outputs, shadow_outputs, strict=True):
                 shadow = shadows.ensure(output)
                 shadow.origins |= origins
                 if not in_place:
-                    shadow.of(output).copy_(result)
+                    shadow.of(output).copy_(shadow_output)
                     if not shadows.differs(shadow, output):
                         shadows.drop(output)
         return bool(present)
 
-    def _overflow(self, shadows: OverflowShadows, output: torch.Tensor, call: Call, value: float) -> None:
+    def _overflow(self, shadows: OverflowShadows, output: torch.Tensor, call: OpCall, value: float) -> None:
         frame, weight = self._places.frame, call.weight
         op = call.op.rstrip("_")
         key = (frame.name, f"{op} {weight.name} {weight.expert_number}" if weight else op)
@@ -232,7 +246,7 @@ class Observer:
 
     def _flush(self, output: torch.Tensor, op: str, epsilon: float) -> None:
         name, shadows = self._places.frame.name, self._shared.epsilons
-        self._result.flushed_epsilons.setdefault(name, epsilon)
+        self._observation.flushed_epsilons.setdefault(name, epsilon)
         zeroed = flushes(output)
         if zeroed.any():
             excess = shadows.excesses.get((name, op))
@@ -242,7 +256,7 @@ class Observer:
                 excess.peak = place
             shadows.flush(output, excess)
 
-    def _see_sink(self, call: Call) -> None:
+    def _see_sink(self, call: OpCall) -> None:
         frame, calibration = self._places.frame, self._shared.calibration
         for tensor in call.narrow_inputs:
             self._consider_peak(tensor, peak_of(tensor), f"input to {call.op}")
@@ -260,6 +274,7 @@ class Observer:
             if call.is_narrow and self._shared.limits:
                 self._check_fused_scores(queries, keys)
         elif call.weight is None and call.op in MATMULS and frame.is_attention and not frame.scoring:
+            # Eager attention has two matmuls: by the keys before the softmax, and by the values after it.
             calibration.see_cache(frame.name, "v" if frame.scored else "k", call.inputs[-1], is_cached=is_cached)
             frame.scoring = not frame.scored
 
@@ -267,13 +282,15 @@ class Observer:
         """Fused kernels hold attention scores in fp32, so what overflowed among them does not count."""
         frame = self._places.frame
         frame.scoring, frame.scored = False, True
-        for shadows in () if self._shared.eager_attention else self._shared.limits:
+        if self._shared.eager_attention:
+            return
+        for shadows in self._shared.limits:
             shadow = shadows.get(probabilities)
             if shadow is None:
                 continue
             among_scores = shadow.origins & frame.score_excesses
             if among_scores and shadows is self._shared.limits[0]:
-                self._result.score_overflows[frame.name] = min(among_scores, key=lambda excess: excess.order).peak
+                self._observation.score_overflows[frame.name] = min(among_scores, key=lambda excess: excess.order).peak
             shadow.origins -= among_scores
             if not shadow.origins:
                 shadows.drop(probabilities)
@@ -282,16 +299,17 @@ class Observer:
         name = self._places.frame.name
         if queries.dim() != 4 or self._places.frame.kept_in_fp32:
             return
-        known = self._result.score_overflows.get(name)
+        known = self._observation.score_overflows.get(name)
         to_beat = known.value if known else FP16.overflow_edge
+        # No score is larger than the product of the norms, so most layers need not compute them.
         if float(queries.norm(dim=-1).max() * keys.norm(dim=-1).max()) >= to_beat:
             group = queries.shape[1] // keys.shape[1]
             heads = (queries[:, head] @ keys[:, head // group].mT for head in range(queries.shape[1]))
             largest = torch.stack([scores.abs().amax(-1) for scores in heads], dim=-1)
             if peak_of(largest) >= to_beat:
-                self._result.score_overflows[name] = self._places.locate(largest, "attention scores")[0]
+                self._observation.score_overflows[name] = self._places.locate(largest, "attention scores")[0]
 
-    def _see_inner_values(self, call: Call) -> None:
+    def _see_inner_values(self, call: OpCall) -> None:
         """Values that are neither a module's output nor a matmul's input, such as the sum that a LayerNorm takes."""
         frame, shared = self._places.frame, self._shared
         # Fused kernels hold the scores in fp32, and an activation function absorbs an Inf of its own, as GELU does.
@@ -306,8 +324,8 @@ class Observer:
                     shared.inner_peak = self._places.locate(tensor, op, call.weight)[0]
 
     def _consider_peak(self, values: torch.Tensor, peak: float, op: str) -> None:
-        if self._beats(self._result.peak, peak):
-            self._result.peak = self._places.locate(values, op)[0]
+        if self._beats(self._observation.peak, peak):
+            self._observation.peak = self._places.locate(values, op)[0]
 
     def _beats(self, best: Peak | None, value: float) -> bool:
         # A value past the lower limit is reported as an excess if it does harm, and does not matter otherwise.
@@ -317,6 +335,6 @@ class Observer:
         return value > (best.value if best else 0)
 
 
-def _condemn(shadow: Shadow) -> None:
+def _mark_harmful(shadow: Shadow) -> None:
     for excess in shadow.origins:
         excess.harmful = True

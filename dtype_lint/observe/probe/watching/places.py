@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from dtype_lint.observe.observation import Excess
-from dtype_lint.observe.probe.batches import Batch
-from dtype_lint.observe.probe.masks import real_magnitudes
-from dtype_lint.observe.probe.sources import Source
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.loading.sources import Source
+from dtype_lint.observe.probe.watching.masks import real_magnitudes
 from dtype_lint.results.findings import ChannelProfile, Peak
 from dtype_lint.scan.values import channel_profile
 
@@ -43,6 +43,8 @@ class Frame:
 
 
 class Places:
+    """The stack of modules that one batch is in, from which a value's place is worked out."""
+
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self.whole_logits_from = batch.whole_logits_from
@@ -60,6 +62,7 @@ class Places:
         return arguments.get("decoder_input_ids" if in_decoder and "decoder_input_ids" in arguments else "input_ids")
 
     def note_gather(self, values: torch.Tensor, index: torch.Tensor) -> None:
+        """An expert picks its tokens by indexing. Keeping the index lets a value be traced back to its token."""
         ids = self._ids()
         if (
             ids is not None
@@ -78,10 +81,10 @@ class Places:
         channels = magnitudes.movedim(axis, 0).flatten(1).amax(1).numpy()
         module, channel = self.frame.name, index[axis]
         if weight is not None and weight.expert_number is not None:
-            owner, own_channel = weight.owner(channel)
+            owner, stored_channel = weight.owner(channel)
             if len(weight.weights) > 1 or not owner.experts:
-                channels = channels[channel - own_channel :][: owner.shape[-2]]
-            module, channel = owner.module, own_channel
+                channels = channels[channel - stored_channel :][: owner.shape[-2]]
+            module, channel = owner.module, stored_channel
         label, token = self._cause(index, tuple(magnitudes.shape))
         return Peak(float(magnitudes[tuple(index)]), module, op, channel, label, token), channel_profile(channels)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from dtype_lint.observe.probe.sources import Source, WeightFile, absent, stored
+from dtype_lint.observe.probe.loading.sources import Source, WeightFile, absent, stored
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.tools import mixture_names
 from dtype_lint.weights.weight import Weight

@@ -16,9 +16,8 @@ from PIL.Image import Image
 from dtype_lint.checkpoint.vocabulary import Vocabulary, vocabulary_in
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.chat import Chat, ChatTemplate, TemplateError
-from dtype_lint.observe.confined import Confined, Limits, Refused
-from dtype_lint.observe.probe.failures import reason_to_skip
-from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.observe.confined import Confined, Refused, ResourceLimits
+from dtype_lint.observe.probe.failures import CannotProbe, raise_if_fatal, torchvision_advice
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
 from dtype_lint.storage.store import Store
 
@@ -28,7 +27,7 @@ _SETTINGS = re.compile(
 )
 _MAX_FILE_BYTES = 200 << 20
 # This process also holds torch, and the patches of a large image.
-_PROCESSOR_LIMITS = Limits(seconds=120, mebibytes=8192, seconds_per_request=10)
+_PROCESSOR_LIMITS = ResourceLimits(seconds=120, mebibytes=8192, seconds_per_request=10)
 
 
 class Processors:
@@ -71,7 +70,7 @@ class Processors:
 
 
 class CombinedProcessor:
-    """It puts an image or a sound into a prompt. It runs the tokenizer by itself, so it too runs within limits."""
+    """Puts an image or a sound into a prompt. That calls the checkpoint's tokenizer, so it runs within limits too."""
 
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self._job = Confined("processor", _PROCESSOR_LIMITS)
@@ -107,7 +106,8 @@ class CombinedProcessor:
         try:
             return self._job.call(method, *arguments)
         except Refused as refusal:
-            reason = reason_to_skip(refusal).replace(f"{type(refusal).__name__}:", "its processor cannot be used:", 1)
+            raise_if_fatal(refusal)
+            reason = torchvision_advice(refusal) or f"its processor cannot be used: {refusal}".rstrip()
             raise CannotProbe(reason) from None
 
 
@@ -115,7 +115,7 @@ class CombinedProcessor:
 def open_processors(store: Store, folder: str) -> Iterator[Processors]:
     """transformers sees a copy of the data files only, so there is no code or pickle for it to find."""
     # A diffusers pipeline keeps the tokenizer of text_encoder_2 in tokenizer_2.
-    folders, home = (folder, folder.replace("text_encoder", "tokenizer")), folder
+    folders, tokenizer_folder = (folder, folder.replace("text_encoder", "tokenizer")), folder
     with TemporaryDirectory(prefix="dtype-lint-") as scratch, ExitStack() as cleanup:
         for file, size in store.files.items():
             parent, name = posixpath.split(file)
@@ -125,5 +125,6 @@ def open_processors(store: Store, folder: str) -> Iterator[Processors]:
                 and (_VOCABULARY.fullmatch(name) or _SETTINGS.fullmatch(name))
             ):
                 Path(scratch, name).write_bytes(store.read_bytes(file))
-                home = parent if _VOCABULARY.fullmatch(name) else home
-        yield Processors(Path(scratch), vocabulary_in(store, home), cleanup)
+                if _VOCABULARY.fullmatch(name):
+                    tokenizer_folder = parent
+        yield Processors(Path(scratch), vocabulary_in(store, tokenizer_folder), cleanup)

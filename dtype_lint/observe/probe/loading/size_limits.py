@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dtype_lint.observe.probe.result import CannotProbe
+from dtype_lint.observe.probe.failures import CannotProbe
 from dtype_lint.weights.resolve import Model
 
 _LAYER_COUNT = re.compile(r"(?!max_)(\w+_)?(layers|n_layer|depths?|blocks)")
@@ -31,8 +31,14 @@ def check_counts(model: Model) -> None:
     most_rows = max(_FEW_ROWS, len(tensors), *(size for tensor in tensors if tensor.nbytes for size in tensor.shape))
     for section in model.component.sub_configs():
         for key, value in section.items():
-            most = most_layers if _LAYER_COUNT.fullmatch(key) else most_rows if _ROW_COUNT.fullmatch(key) else math.inf
-            for count in value if isinstance(value, list) else [value]:
+            if _LAYER_COUNT.fullmatch(key):
+                most = most_layers
+            elif _ROW_COUNT.fullmatch(key):
+                most = most_rows
+            else:
+                continue
+            counts = value if isinstance(value, list) else [value]
+            for count in counts:
                 if isinstance(count, int) and count > most:
                     raise CannotProbe(
                         f"the config sets {key} to {count:,}, far more than the {len(tensors):,} stored tensors supply"

@@ -9,11 +9,9 @@ from dataclasses import replace
 import torch
 
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.accounting import account_for_the_rest, loaded_without_running
-from dtype_lint.observe.probe.batches import Batch
-from dtype_lint.observe.probe.calibration import Calibration
 from dtype_lint.observe.probe.diffusion import safety_checker
 from dtype_lint.observe.probe.diffusion.autoencoders import Autoencoder, half_of
+from dtype_lint.observe.probe.diffusion.denoiser_batches import DenoiserBatches
 from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
 from dtype_lint.observe.probe.diffusion.force_upcast import honour_force_upcast
 from dtype_lint.observe.probe.diffusion.inputs import TIMESTEPS
@@ -25,14 +23,15 @@ from dtype_lint.observe.probe.diffusion.pipeline import (
     diffusers_class,
     name_in_reports,
 )
-from dtype_lint.observe.probe.diffusion.steps import Steps
-from dtype_lint.observe.probe.failures import reason_to_skip
-from dtype_lint.observe.probe.forward import Forward
-from dtype_lint.observe.probe.model import LazyModel
+from dtype_lint.observe.probe.failures import CannotProbe, NonFiniteOutput, reason_to_skip
+from dtype_lint.observe.probe.forward import ProbeForward
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.loading.model import LazyModel
+from dtype_lint.observe.probe.loading.sources import WeightFile
+from dtype_lint.observe.probe.loading.weight_use import loaded_without_running, record_unused_weights
+from dtype_lint.observe.probe.probe_model import keeping_findings, probe_name, quiet, record_stop, shared_state
 from dtype_lint.observe.probe.request import ProbeSettings
-from dtype_lint.observe.probe.result import CannotProbe, NonFiniteOutput
-from dtype_lint.observe.probe.run import keeping_findings, probe_name, quiet, record_stop, shared_state
-from dtype_lint.observe.probe.sources import WeightFile
+from dtype_lint.observe.probe.watching.calibration import Calibration
 from dtype_lint.results.findings import Skipped
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.util.progress import Advance
@@ -47,17 +46,17 @@ def probe_diffusion(
 ) -> Observation:
     """What stops the model is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
     class_name = str(diffusers_class(model.component))
-    result = Observation(makes_images=class_name != SAFETY_CHECKER)
+    observation = Observation(makes_images=class_name != SAFETY_CHECKER)
     try:
         if not can_be_probed(model.component):
             raise CannotProbe(f"the probe has no inputs for the class {class_name!r}")
         with quiet():
             importlib.import_module("diffusers")  # This sets up its logger, which can be silenced only afterwards.
         with quiet(), quiet("diffusers"), torch.inference_mode(), closing(WeightFile(pipelines.store, advance)) as file:
-            _probe(file, pipelines, model, class_name, scans, settings, result)
+            _probe(file, pipelines, model, class_name, scans, settings, observation)
     except Exception as error:
-        record_stop(result, model, error)
-    return result
+        record_stop(observation, model, error)
+    return observation
 
 
 def _probe(
@@ -67,59 +66,66 @@ def _probe(
     class_name: str,
     scans: Mapping[Weight, WeightScan],
     settings: ProbeSettings,
-    result: Observation,
+    observation: Observation,
 ) -> None:
     from dtype_lint.observe.probe.diffusion.model import build
 
     name = name_in_reports(model.component)
     if settings.request.sounds:
-        result.unused_options.append("--audio")
+        observation.unused_options.append("--audio")
     if settings.request.prompts and class_name not in FAMILIES:
-        result.unused_options.append("--prompt")
+        observation.unused_options.append("--prompt")
     own_code = _own_code(pipelines, model)
     if class_name == SAFETY_CHECKER:
         lazy = replace(safety_checker.build(model, eager_attention=settings.eager_attention), own_code=own_code)
     else:
         lazy = build(model, class_name, own_code)
-    result.loaded = loaded_without_running(lazy, model)
-    shared = shared_state(result, Calibration(model, scans, fp8_cache=False), settings)
-    forward, size = Forward(lazy, shared, settings.keep_fp32), None
-    with keeping_findings(result, shared):
+    observation.loaded = loaded_without_running(lazy, model)
+    shared = shared_state(observation, Calibration(model, scans, fp8_cache=False), settings)
+    forward, size = ProbeForward(lazy, shared, settings.keep_fp32), None
+    with keeping_findings(observation, shared):
         if class_name == SAFETY_CHECKER:
-            _run(forward, safety_checker.waves(lazy.module, settings.request), file, result)
+            _run(forward, safety_checker.waves(lazy.module, settings.request), file, observation)
         elif class_name in FAMILIES:
             denoiser = FAMILIES[class_name](lazy.module.config)
-            _run(forward, Steps(lazy.module, denoiser, model, pipelines, result).waves(settings.request), file, result)
+            _run(
+                forward,
+                DenoiserBatches(lazy.module, denoiser, model, pipelines, observation).waves(settings.request),
+                file,
+                observation,
+            )
             size = f"inputs of {denoiser.shape[-2]}x{denoiser.shape[-1]}, at {len(TIMESTEPS)} timesteps"
         else:
             autoencoder = Autoencoder(lazy.module, class_name)
-            _run(forward, autoencoder.waves(settings.request), file, result)
+            _run(forward, autoencoder.waves(settings.request), file, observation)
             size = f"images of {autoencoder.side}x{autoencoder.side} pixels"
             if (latents := autoencoder.latents()) is not None:
                 pipelines.latents[model] = latents
     if class_name in AUTOENCODERS:
-        for excess in (*result.overflows, *result.near_misses):
+        for excess in (*observation.overflows, *observation.near_misses):
             excess.part = half_of(model.local(excess.peak.module))
-    result.used = file.used
+    observation.used = file.used
     if size:
-        result.fp16_assumptions.append(f"The probe ran {name} only on {size}. Larger images can give larger peaks.")
-        _note_fp16_behaviour(result, lazy, name, pipelines.index(model).get("_class_name"))
-    _note_gaps(result, lazy, model, settings)
-    account_for_the_rest(lazy, model, result, {})
+        observation.fp16_assumptions.append(
+            f"The probe ran {name} only on {size}. Larger images can give larger peaks."
+        )
+        _note_fp16_behaviour(observation, lazy, name, pipelines.index(model).get("_class_name"))
+    _note_gaps(observation, lazy, model, settings)
+    record_unused_weights(lazy, model, observation, {})
 
 
-def _run(forward: Forward, waves: Iterable[list[Batch]], file: WeightFile, result: Observation) -> None:
+def _run(forward: ProbeForward, waves: Iterable[list[Batch]], file: WeightFile, observation: Observation) -> None:
     for wave in waves:
         errors = forward.run(wave, lambda request: request.source.read(file, request.rows))
         for batch, error in zip(wave, errors, strict=True):
             if isinstance(error, NonFiniteOutput):
-                result.non_finite = result.non_finite or error.first
+                observation.non_finite = observation.non_finite or error.first
             elif error is None:
-                result.inputs += batch.labels
-            elif not (result.inputs or result.non_finite):
+                observation.inputs += batch.labels
+            elif not (observation.inputs or observation.non_finite):
                 raise error
             else:
-                result.skipped.append(Skipped(f"probe on {batch.labels[0]}", reason_to_skip(error)))
+                observation.skipped.append(Skipped(f"probe on {batch.labels[0]}", reason_to_skip(error)))
 
 
 def _own_code(pipelines: Pipelines, model: Model) -> str | None:
@@ -132,26 +138,26 @@ def _own_code(pipelines: Pipelines, model: Model) -> str | None:
     return None
 
 
-def _note_gaps(result: Observation, lazy: LazyModel, model: Model, settings: ProbeSettings) -> None:
+def _note_gaps(observation: Observation, lazy: LazyModel, model: Model, settings: ProbeSettings) -> None:
     if lazy.own_code:
-        result.mark_as_stand_in(probe_name(model), lazy.own_code, f"diffusers' {type(lazy.module).__name__}")
-    if settings.eager_attention and result.score_overflows:
+        observation.mark_as_stand_in(probe_name(model), lazy.own_code, f"diffusers' {type(lazy.module).__name__}")
+    if settings.eager_attention and observation.score_overflows:
         reason = "its attention scores pass the fp16 limit before they are scaled, and it ran only with fused attention"
-        result.skipped.append(Skipped(f"{probe_name(model)} with --attention eager", reason))
+        observation.skipped.append(Skipped(f"{probe_name(model)} with --attention eager", reason))
 
 
-def _note_fp16_behaviour(result: Observation, lazy: LazyModel, name: str, pipeline: object) -> None:
+def _note_fp16_behaviour(observation: Observation, lazy: LazyModel, name: str, pipeline: object) -> None:
     """What diffusers itself does about fp16."""
     from dtype_lint.observe.probe.diffusion.model import kept_in_fp32
 
     if kept := kept_in_fp32(lazy.module):
-        result.fp16_assumptions.append(
+        observation.fp16_assumptions.append(
             f"In {name}, {', '.join(kept)} stay in fp32, as diffusers loads them. model.half() would cast them to fp16."
         )
     if lazy.module.config.get("force_upcast"):
-        honour_force_upcast(result, lazy.module.config, name, pipeline)
-    if result.overflows and type(lazy.module).__name__ in _CLAMPING_CLASSES:
-        result.fp16_remarks.append(
+        honour_force_upcast(observation, lazy.module.config, name, pipeline)
+    if observation.overflows and type(lazy.module).__name__ in _CLAMPING_CLASSES:
+        observation.fp16_remarks.append(
             f"In fp16, diffusers clamps the output of some blocks of {name} to the limit. "
             "Where that removes an Inf, the image is changed and not black."
         )

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 
-from dtype_lint.observe.probe.sources import Source
+from dtype_lint.observe.probe.loading.sources import Source
 
 NARROW_DTYPES = (torch.bfloat16, torch.float16)
 _CPU = torch.device("cpu")
@@ -26,8 +26,8 @@ class _Facade(torch.Tensor):
         return f"{type(self).__name__}({list(self.shape)}, {self.dtype})"
 
 
-class Narrow(_Facade):
-    """An activation."""
+class NarrowTensor(_Facade):
+    """An activation that claims a 16-bit dtype, and holds float32 values."""
 
     held: torch.Tensor
 
@@ -45,7 +45,7 @@ class Narrow(_Facade):
         return self.held.tolist()
 
 
-class Lazy(_Facade):
+class LazyWeight(_Facade):
     """A weight, which is read when an op takes it.
 
     Hooks that load a module's weights on entry would miss the models that use a child's weight directly.

@@ -7,7 +7,7 @@ import transformers
 
 from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.model import LazyModel
+from dtype_lint.observe.probe.loading.model import LazyModel
 from dtype_lint.results.findings import Skipped
 from dtype_lint.weights.ends import ends_of, is_tied
 from dtype_lint.weights.resolve import Model
@@ -17,7 +17,7 @@ _EXPERT = re.compile(r"(.*experts\.\d+)\.", re.DOTALL)
 
 
 def loaded_without_running(lazy: LazyModel, model: Model) -> set[Weight]:
-    """The weights that the loader takes. Empty if it lacks a parameter, which only a run can show to be needless."""
+    """The weights that the loader takes. Empty if a parameter is missing: only running shows whether it is needed."""
     sources = lazy.sources.values()
     lacking = lazy.module.state_dict(keep_vars=True).keys() - lazy.sources.keys() - lazy.made
     if lazy.own_code or lacking or any(source.unusable for source in sources):
@@ -27,38 +27,40 @@ def loaded_without_running(lazy: LazyModel, model: Model) -> set[Weight]:
     return taken | _inert(lazy, model, set(model.weights) - _taken(lazy))
 
 
-def account_for_the_rest(
-    lazy: LazyModel, model: Model, result: Observation, experts_reached: Mapping[str, set[int]]
+def record_unused_weights(
+    lazy: LazyModel, model: Model, observation: Observation, experts_reached: Mapping[str, set[int]]
 ) -> None:
-    """`experts_reached` is by parameter, for the stacks of experts of which an input takes only some."""
-    if not (result.skipped or result.non_finite):
-        result.skipped += [
-            Skipped(tower, "no input of the probe reaches this part") for tower in _idle_towers(lazy, result)
+    """Records the towers, experts and weights that no input reached. `experts_reached` is by parameter name."""
+    if not (observation.skipped or observation.non_finite):
+        observation.skipped += [
+            Skipped(tower, "no input of the probe reaches this part") for tower in _idle_towers(lazy, observation)
         ]
-    spare = [weight for weight in model.weights if weight.has_values and weight not in result.used]
-    experts = {weight: match[1] for weight in spare if (match := _EXPERT.match(weight.name))}
+    unused = [weight for weight in model.weights if weight.has_values and weight not in observation.used]
+    experts = {weight: match[1] for weight in unused if (match := _EXPERT.match(weight.name))}
     unreached = dict.fromkeys(experts.values())
     for name, numbers in experts_reached.items():
         source = lazy.sources.get(name)
-        missed = [number for number in range(source.shape[0]) if number not in numbers] if source else []
-        for weight in source.weights if source and missed else []:
-            if weight.experts:
-                result.partly_used.add(weight)
+        if source is None:
+            continue
+        missed = [number for number in range(source.shape[0]) if number not in numbers]
+        for weight in source.weights:
+            if weight.experts and missed:
+                observation.partly_used.add(weight)
                 unreached |= dict.fromkeys(f"{weight.module.rpartition('.')[0]}.{number}" for number in missed)
-    result.unreached_experts = list(unreached)
-    if result.skipped or result.non_finite:
-        result.unused = list(experts)  # The other weights may belong to a part that did not run.
+    observation.unreached_experts = list(unreached)
+    if observation.skipped or observation.non_finite:
+        observation.unused = list(experts)  # The other weights may belong to a part that did not run.
         return
-    result.unused, result.inert = spare, _inert(lazy, model, spare)
-    result.loaded = _taken(lazy) | result.inert
+    observation.unused, observation.inert = unused, _inert(lazy, model, unused)
+    observation.loaded = _taken(lazy) | observation.inert
 
 
 def _taken(lazy: LazyModel) -> set[Weight]:
     return {weight for source in lazy.sources.values() for weight in source.weights}
 
 
-def _inert(lazy: LazyModel, model: Model, spare: Iterable[Weight]) -> set[Weight]:
-    """Those that no runtime computes with: second copies of tied tables, and vectors that only training uses.
+def _inert(lazy: LazyModel, model: Model, unused: Iterable[Weight]) -> set[Weight]:
+    """The weights that no runtime computes with: second copies of tied tables, and vectors that only training uses.
 
     Any other, such as a draft layer or a further head, may be run by an engine although the probe's class does not.
     """
@@ -72,12 +74,12 @@ def _inert(lazy: LazyModel, model: Model, spare: Iterable[Weight]) -> set[Weight
             return weight in taken and not weight.place.is_routed and is_vector
         return is_vector or weight in tied_heads or names().is_lookup_table(weight.module)
 
-    return {weight for weight in spare if weight not in misshapen and is_inert(weight)}
+    return {weight for weight in unused if weight not in misshapen and is_inert(weight)}
 
 
-def _idle_towers(lazy: LazyModel, result: Observation) -> Iterator[str]:
+def _idle_towers(lazy: LazyModel, observation: Observation) -> Iterator[str]:
     for path, module in lazy.module.named_modules():
         if path and isinstance(module, transformers.PreTrainedModel):
-            own = [source for name, source in lazy.sources.items() if name.startswith(f"{path}.")]
-            if own and not any(result.used.intersection(source.weights) for source in own):
+            sources = [source for name, source in lazy.sources.items() if name.startswith(f"{path}.")]
+            if sources and not any(observation.used.intersection(source.weights) for source in sources):
                 yield lazy.names[module]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from dtype_lint.observe.sketch import Sketches, sketch
+from dtype_lint.observe.sketch import Side, Sketches, sketch
 
 
 class Sketcher:
@@ -14,7 +14,7 @@ class Sketcher:
         self._tokens = tokens
         self._has_heads_first: dict[str, bool] = {}
 
-    def see(self, module: str, side: str, values: torch.Tensor) -> None:
+    def see(self, module: str, side: Side, values: torch.Tensor) -> None:
         """Only a module's first call counts, and only if it takes every token."""
         if (module, side) in self._sketches or not values.numel() or math.prod(values.shape[:-1]) % self._tokens:
             return

@@ -11,37 +11,40 @@ from PIL import Image
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import AUDIO_PROMPT, IMAGE_PROMPT, TEXTS
 from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe import samples
-from dtype_lint.observe.probe.processors import Processors
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.inputs import built_in
+from dtype_lint.observe.probe.inputs.processors import Processors
+from dtype_lint.observe.probe.inputs.text import Encoded, TextInputs
 from dtype_lint.observe.probe.request import ProbeRequest, read_image
-from dtype_lint.observe.probe.result import CannotProbe
-from dtype_lint.observe.probe.text_inputs import Encoded, TextInputs
 
 _AUDIO_RATE = 16_000
 
 
 class MediaInputs:
     def __init__(
-        self, model: Any, text: TextInputs, processors: Processors, request: ProbeRequest, result: Observation
+        self, model: Any, text: TextInputs, processors: Processors, request: ProbeRequest, observation: Observation
     ) -> None:
         self._config = model.config
         self._text = text
         self._processors = processors
         self._request = request
-        self._result = result
+        self._observation = observation
         self._parameters = inspect.signature(model.forward).parameters
         self._takes_text = "input_ids" in self._parameters
 
     def built_in_images(self) -> Encoded:
         if not self._processors.has_preprocessor:
-            self._result.remarks.append("With no image processor in the checkpoint, pixels were scaled to [-1, 1].")
-        return self._images((label, Image.fromarray(array)) for label, array in samples.images().items())
+            self._observation.remarks.append(
+                "With no image processor in the checkpoint, pixels were scaled to [-1, 1]."
+            )
+        return self._images((label, Image.fromarray(array)) for label, array in built_in.images().items())
 
     def users_images(self) -> Encoded:
         return self._images((label, read_image(path)) for label, path in self._request.images.items())
 
     def _images(self, pictures: Iterator[tuple[str, Image.Image]]) -> Encoded:
         placeholder = self._text.placeholder("image") if self._takes_text else None
+        # For a model such as CLIP, which needs some text with each image. The user's prompts are taken first.
         texts = [*TEXTS.values(), *map(str, self._request.prompts.values())][::-1]
         for position, (label, picture) in enumerate(pictures):
             if placeholder is not None and self._processors.has_preprocessor and self._processors.has_vocabulary:
@@ -53,7 +56,7 @@ class MediaInputs:
                 encoded["input_ids"] = torch.tensor([ids])
             elif self._takes_text:
                 encoded["input_ids"] = torch.tensor(
-                    [self._text.tokens(texts[position % len(texts)], samples.TEXT_TOKENS)]
+                    [self._text.tokens(texts[position % len(texts)], built_in.TEXT_TOKENS)]
                 )
             yield label, encoded
 
@@ -74,7 +77,7 @@ class MediaInputs:
         raise CannotProbe("the checkpoint has no processor that puts an image into a prompt")
 
     def built_in_sounds(self) -> Encoded:
-        return self._sounds(lambda rate: samples.sounds(rate).items())
+        return self._sounds(lambda rate: built_in.sounds(rate).items())
 
     def users_sounds(self) -> Encoded:
         return self._sounds(lambda rate: ((label, piece.wave(rate)) for label, piece in self._request.sounds.items()))

@@ -12,16 +12,14 @@ from torch.nn.functional import pad
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.chat import Chat, TemplateError
 from dtype_lint.observe.inputs import Prompt
-from dtype_lint.observe.observation import Observation
-from dtype_lint.observe.probe.batches import Batch
-from dtype_lint.observe.probe.calibration import Calibration
 from dtype_lint.observe.probe.diffusion.pipeline import Pipelines
-from dtype_lint.observe.probe.forward import Forward
-from dtype_lint.observe.probe.observer import SharedState
-from dtype_lint.observe.probe.processors import Processors, open_processors
-from dtype_lint.observe.probe.result import CannotProbe
-from dtype_lint.observe.probe.run import build_from
-from dtype_lint.observe.probe.sources import WeightFile
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.forward import ProbeForward
+from dtype_lint.observe.probe.inputs.batches import Batch
+from dtype_lint.observe.probe.inputs.processors import Processors, open_processors
+from dtype_lint.observe.probe.loading.model import build_from
+from dtype_lint.observe.probe.loading.sources import WeightFile
+from dtype_lint.observe.probe.watching.observer import SharedState
 from dtype_lint.observe.tokenizer import NoTokenizer
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.weights.resolve import Model
@@ -38,7 +36,7 @@ _QWEN_BEFORE = (
 _QWEN_AFTER = "<|im_end|>\n<|im_start|>assistant\n"
 
 
-class Text(NamedTuple):
+class TextEmbedding(NamedTuple):
     # A row for each token, and for some models one more vector for the whole prompt.
     tokens: torch.Tensor
     pooled: torch.Tensor | None = None
@@ -86,7 +84,7 @@ class TextEncoders:
     def has(self, name: str) -> bool:
         return self.pipelines.sibling(self.denoiser, name) is not None
 
-    def encode(self, name: str, tokenize: _Tokenize, layer: int | None = None) -> list[Text]:
+    def encode(self, name: str, tokenize: _Tokenize, layer: int | None = None) -> list[TextEmbedding]:
         """One pass over the weights. `layer` chooses among the hidden states, and None is the final output."""
         model, store = self.pipelines.sibling(self.denoiser, name), self.pipelines.store
         if model is None:
@@ -94,7 +92,7 @@ class TextEncoders:
         lazy = build_from(model, store)
         if lazy.own_code:
             raise CannotProbe(f"{name} needs the repo's own code")
-        texts: dict[int, Text] = {}
+        texts: dict[int, TextEmbedding] = {}
 
         def call(number: int, ids: list[int], dropped: int) -> None:
             if not ids:  # Some tokenizers give no token for the empty prompt, and a model cannot run on none.
@@ -102,7 +100,7 @@ class TextEncoders:
             output = lazy.module(input_ids=torch.tensor([ids]), output_hidden_states=layer is not None)
             tokens = output.last_hidden_state if layer is None else output.hidden_states[layer]
             pooled = output.get("text_embeds", output.get("pooler_output"))
-            texts[number] = Text(tokens[0, dropped:].float(), None if pooled is None else pooled[0].float())
+            texts[number] = TextEmbedding(tokens[0, dropped:].float(), None if pooled is None else pooled[0].float())
 
         with open_processors(store, model.component.folder) as processors:
             try:
@@ -112,10 +110,9 @@ class TextEncoders:
             except TemplateError as problem:
                 raise CannotProbe(f"the chat template of {name} cannot be used: {problem}") from None
         # The encoder has a probe of its own, so nothing is watched here.
-        unobserved = SharedState(Observation(), [], Calibration(model, {}, fp8_cache=False))
         with closing(WeightFile(store, lambda _: None)) as file:
-            errors = Forward(lazy, unobserved, KeptInFp32(())).run(
-                [Batch("text", ["a prompt"], {}, str, call=each) for each in calls],
+            errors = ProbeForward(lazy, SharedState.discarded(model), KeptInFp32(())).run(
+                [Batch("text", ["a prompt"], {}, str, call=encode) for encode in calls],
                 lambda request: request.source.read(file, request.rows),
             )
         if error := next(filter(None, errors), None):
@@ -127,45 +124,47 @@ class TextEncoders:
         return [texts[number] for number in range(len(calls))]
 
 
-def for_stable_diffusion(encoders: TextEncoders) -> list[Text]:
-    return [Text(text.tokens) for text in encoders.encode("text_encoder", _for_clip)]
+def for_stable_diffusion(encoders: TextEncoders) -> list[TextEmbedding]:
+    return [TextEmbedding(text.tokens) for text in encoders.encode("text_encoder", _for_clip)]
 
 
-def for_sdxl(encoders: TextEncoders) -> list[Text]:
+def for_sdxl(encoders: TextEncoders) -> list[TextEmbedding]:
     """The refiner has only the second encoder."""
-    names = ["text_encoder"] * encoders.has("text_encoder") + ["text_encoder_2"]
+    names = ["text_encoder", "text_encoder_2"] if encoders.has("text_encoder") else ["text_encoder_2"]
     outputs = zip(*(encoders.encode(name, _for_clip, -2) for name in names), strict=True)
-    return [Text(torch.cat([part.tokens for part in parts], -1), parts[-1].pooled) for parts in outputs]
+    return [TextEmbedding(torch.cat([part.tokens for part in parts], -1), parts[-1].pooled) for parts in outputs]
 
 
-def for_flux(encoders: TextEncoders) -> list[Text]:
+def for_flux(encoders: TextEncoders) -> list[TextEmbedding]:
     outputs = zip(encoders.encode("text_encoder", _for_clip), encoders.encode("text_encoder_2", _for_t5), strict=True)
-    return [Text(t5.tokens, clip.pooled) for clip, t5 in outputs]
+    return [TextEmbedding(t5.tokens, clip.pooled) for clip, t5 in outputs]
 
 
-def for_sd3(width: int, encoders: TextEncoders) -> list[Text]:
+def for_sd3(width: int, encoders: TextEncoders) -> list[TextEmbedding]:
     """The pipeline can run without T5, and then puts zeros in its place."""
     clips = [encoders.encode(name, _for_clip, -2) for name in ("text_encoder", "text_encoder_2")]
     if encoders.has("text_encoder_3"):
         t5s = encoders.encode("text_encoder_3", _for_t5)
     else:
-        t5s = [Text(torch.zeros(_PADDED_TOKENS, width))] * len(encoders.prompts)
+        t5s = [TextEmbedding(torch.zeros(_PADDED_TOKENS, width))] * len(encoders.prompts)
     texts = []
     for first, second, t5 in zip(*clips, t5s, strict=True):
         clip = torch.cat([first.tokens, second.tokens], -1)
         tokens = torch.cat([pad(clip, (0, t5.tokens.shape[-1] - clip.shape[-1])), t5.tokens])
-        texts.append(Text(tokens, torch.cat([text.pooled for text in (first, second) if text.pooled is not None])))
+        texts.append(
+            TextEmbedding(tokens, torch.cat([text.pooled for text in (first, second) if text.pooled is not None]))
+        )
     return texts
 
 
-def for_z_image(encoders: TextEncoders) -> list[Text]:
+def for_z_image(encoders: TextEncoders) -> list[TextEmbedding]:
     return encoders.encode("text_encoder", _as_chat, -2)
 
 
-def for_qwen_image(encoders: TextEncoders) -> list[Text]:
+def for_qwen_image(encoders: TextEncoders) -> list[TextEmbedding]:
     return encoders.encode("text_encoder", _as_qwen_request, -1)
 
 
-def for_wan(encoders: TextEncoders) -> list[Text]:
+def for_wan(encoders: TextEncoders) -> list[TextEmbedding]:
     texts = encoders.encode("text_encoder", _unpadded)
-    return [Text(pad(text.tokens, (0, 0, 0, max(_PADDED_TOKENS - len(text.tokens), 0)))) for text in texts]
+    return [TextEmbedding(pad(text.tokens, (0, 0, 0, max(_PADDED_TOKENS - len(text.tokens), 0)))) for text in texts]

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from dtype_lint.observe.observation import Excess
-from dtype_lint.observe.probe.shadows import Shadow, Shadows
+from dtype_lint.observe.probe.watching.shadows import Shadow, Shadows
 
 # Half of the smallest fp16 value. Up to here, a number rounds to zero.
 _LARGEST_FLUSHED = 2.0**-25
 _GUARDS = frozenset({"add", "clamp", "clamp_min", "clip", "maximum", "max"})
-# Code that asks for its dtype's smallest normal value gets fp16's own in an fp16 run.
+# This epsilon comes from `finfo(dtype).tiny`. In fp16 the same code would get a value that fp16 can hold.
 _FROM_FINFO = torch.finfo(torch.bfloat16).tiny
 
 
@@ -33,7 +33,7 @@ def flushes(values: torch.Tensor) -> torch.Tensor:
 
 
 class EpsilonShadows(Shadows):
-    """Shadows that hold zero where only an epsilon kept a value from it. They do harm once they hold NaN or Inf."""
+    """Shadows that hold zero where only an epsilon kept a value above zero. They do harm once they hold NaN or Inf."""
 
     def flush(self, tensor: torch.Tensor, excess: Excess) -> None:
         shadow = self.ensure(tensor)

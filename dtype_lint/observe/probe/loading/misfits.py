@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from dtype_lint.observe.probe import conversion
 from dtype_lint.observe.probe.failures import raise_if_fatal
-from dtype_lint.observe.probe.model import LazyModel
-from dtype_lint.observe.probe.sources import fits
+from dtype_lint.observe.probe.loading import conversion
+from dtype_lint.observe.probe.loading.model import LazyModel
+from dtype_lint.observe.probe.loading.sources import fits
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -18,13 +18,13 @@ _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
 def find_misfits(lazy: LazyModel, model: Model, needed: set[str]) -> list[Misfit]:
     """`needed` names the parameters that a forward pass reads. Doubtful cases are left out."""
-    if model.conventions.converter:  # It has its own names and its own order of axes.
+    if model.conventions.converter:  # A converter such as MLX has other names and another order of axes.
         return []
     tied = lazy.module.all_tied_weights_keys
     needed = {name if name in lazy.sources else tied.get(name, name) for name in needed}
     state = lazy.module.state_dict(keep_vars=True)
     shapes = {name: tuple(tensor.shape) for name, tensor in state.items() if name in needed}
-    stored = _StoredNames(lazy, model)
+    stored = _NameSpelling(lazy, model)
     wanted: dict[str, tuple[int, ...]] = {}
     renamed = {}
     for name, shape in shapes.items():
@@ -71,7 +71,7 @@ def _may_stand_for(stray: Weight, name: str, shape: tuple[int, ...]) -> bool:
     return same_module or is_matrix_of_layer or math.prod(stray.shape) == math.prod(shape)
 
 
-class _StoredNames:
+class _NameSpelling:
     """How this checkpoint spells names: with or without the base model's prefix, such as `model.`."""
 
     def __init__(self, lazy: LazyModel, model: Model) -> None:

@@ -8,19 +8,24 @@ from dtype_lint.observe.inputs import TEXTS
 
 # Each text is cut to this many tokens, so that they run as one batch with no padding.
 TEXT_TOKENS = 48
+# Two checkpoints are compared on these images, and on every sound but silence.
+COMPARED_IMAGES = ("the built-in solid red image", "the built-in horizontal gradient", "the built-in noise image")
+SILENCE = "the built-in silent audio"
 
 _IMAGE_SIDE = 224
-_IMAGES = ("solid red", "solid green", "solid blue", "solid white", "solid black", "horizontal", "fine", "noise")
+_IMAGES = (
+    *(f"solid {colour} image" for colour in ("red", "green", "blue", "white", "black")),
+    "horizontal gradient",
+    "fine checkerboard",
+    "noise image",
+)
 _AUDIO_SECONDS = 2
 
 
 def images() -> dict[str, Array]:
-    """8-bit RGB."""
-    everything = ordinary_images(_IMAGE_SIDE, _IMAGE_SIDE)
-    chosen = (name for name in everything if any(kind in name for kind in _IMAGES))
-    return {
-        f"the built-in {name.removeprefix('a ')}": np.rint(everything[name] * 255).astype(np.uint8) for name in chosen
-    }
+    """8-bit RGB, by label. Noise comes last, because a comparison looks at the layers only on the last image."""
+    ordinary = ordinary_images(_IMAGE_SIDE, _IMAGE_SIDE)
+    return {f"the built-in {name}": np.rint(ordinary[f"a {name}"] * 255).astype(np.uint8) for name in _IMAGES}
 
 
 def sounds(rate: int) -> dict[str, Array]:
@@ -29,7 +34,7 @@ def sounds(rate: int) -> dict[str, Array]:
         "the built-in 440 Hz tone": 0.5 * np.sin(2 * np.pi * 440 * time),
         "the built-in rising tone": np.sin(2 * np.pi * (50 + 1500 * time) * time),
         "the built-in white noise": np.random.default_rng(0).uniform(-0.5, 0.5, time.size),
-        "the built-in silent audio": np.zeros(time.size),
+        SILENCE: np.zeros(time.size),
     }
     return {name: wave.astype(np.float32) for name, wave in waves.items()}
 

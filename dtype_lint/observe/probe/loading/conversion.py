@@ -19,8 +19,8 @@ from transformers.core_model_loading import (
 )
 from transformers.pytorch_utils import Conv1D
 
-from dtype_lint.observe.probe.conventions import restored_experts, restored_source
-from dtype_lint.observe.probe.sources import Source, WeightFile, absent, stored
+from dtype_lint.observe.probe.loading.conventions import restored_experts, restored_source
+from dtype_lint.observe.probe.loading.sources import Source, WeightFile, absent, stored
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -63,9 +63,9 @@ class _Conversion:
             return replace(absent(name, shape, "its stored experts differ in shape", weights), is_converted=True)
 
         def expert(number: int) -> Source:
-            own = {pattern: [members[number]] for pattern, members in lists.items()}
-            members = [weight for [weight] in own.values()]
-            return Source(name, shape[1:], members, lambda file: self._convert(file, own)[name][0], None, number)
+            of_expert = {pattern: [members[number]] for pattern, members in lists.items()}
+            members = [weight for [weight] in of_expert.values()]
+            return Source(name, shape[1:], members, lambda file: self._convert(file, of_expert)[name][0], None, number)
 
         whole.expert = expert
         return whole
@@ -95,13 +95,12 @@ def find_sources(module: Any, model: Model) -> dict[str, Source]:
         if name not in state and key in state:
             name, pattern = key, None
         if name not in state and (spellings := model.conventions.names_in_transformers(key, module.base_model_prefix)):
-            name, pattern = next((each for each in spellings if each in state), name), None
+            name, pattern = next((spelling for spelling in spellings if spelling in state), name), None
         if name in state and pattern is None:
             sources[name] = restored_source(model, name, shapes[name], weight) or stored(name, shapes[name], weight)
         elif name in state and pattern is not None:
-            conversions.setdefault(name, _Conversion(module, by_pattern[pattern], name)).by_pattern[pattern].append(
-                weight
-            )
+            conversion = conversions.setdefault(name, _Conversion(module, by_pattern[pattern], name))
+            conversion.by_pattern[pattern].append(weight)
     sources |= {source.name: source for conversion in conversions.values() for source in conversion.sources(shapes)}
     sources |= {source.name: source for source in _turned_conv1d(module, model, sources)}
     sources |= {source.name: source for source in restored_experts(model, shapes)}
@@ -127,8 +126,9 @@ def _turned_conv1d(module: Any, model: Model, sources: dict[str, Source]) -> Ite
     ]
     converted = [(source, weight) for source, weight in stored_as if weight.scheme or model.conventions.converter]
     # A square weight does not show which way round it is, so the others decide.
-    is_kept = any(weight.shape == source.shape != source.shape[::-1] for source, weight in converted)
-    for source, weight in () if is_kept else converted:
+    if any(weight.shape == source.shape != source.shape[::-1] for source, weight in converted):
+        return
+    for source, weight in converted:
         if weight.has_values and weight.shape == source.shape[::-1]:
             yield Source(source.name, source.shape, [weight], partial(_transposed, weight))
 
@@ -154,7 +154,7 @@ def kept_in_fp32(module: Any) -> list[str]:
 
 def build_on_meta(model_class: Any, config: Any, *, eager_attention: bool = False) -> Any:
     """The architecture in bf16, with no memory behind it."""
-    # Fused attention is what engines run, and the eager experts read one expert at a time.
+    # Fused attention is tried first, since engines run that. Eager experts let us load one expert at a time.
     failure = None
     for attention in ("eager",) if eager_attention else ("sdpa", "eager"):
         try:

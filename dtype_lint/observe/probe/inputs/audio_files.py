@@ -14,9 +14,9 @@ from dtype_lint.util.text import install_command
 _PIECE_SECONDS = 30
 
 
-class Piece(NamedTuple):
+class AudioPiece(NamedTuple):
     path: Path
-    # Counted in the file's own samples.
+    # Counted in samples, at the rate of the file.
     start: int
     stop: int
 
@@ -26,16 +26,18 @@ class Piece(NamedTuple):
         import soxr
 
         with self.path.open("rb") as file:
-            channels, own_rate = soundfile.read(file, start=self.start, stop=self.stop, dtype="float32", always_2d=True)
+            channels, file_rate = soundfile.read(
+                file, start=self.start, stop=self.stop, dtype="float32", always_2d=True
+            )
         if not np.isfinite(channels).all():
             raise ValueError("it holds NaN or Inf")
         # A file of floats may be on any scale, and models expect values within [-1, 1].
         channels /= np.abs(channels).max(initial=1)
-        wave: Array = soxr.resample(channels.mean(axis=1), own_rate, rate)
+        wave: Array = soxr.resample(channels.mean(axis=1), file_rate, rate)
         return wave
 
 
-def pieces_of(path: Path) -> dict[str, Piece]:
+def pieces_of(path: Path) -> dict[str, AudioPiece]:
     """Each under the label that reports give it. All are decoded once, so that a bad file is refused at the start."""
     for package in ("soundfile", "soxr"):
         if importlib.util.find_spec(package) is None:
@@ -53,7 +55,7 @@ def pieces_of(path: Path) -> dict[str, Piece]:
         for next_start in range(0, length, size):
             # The last piece overlaps the one before it, since a few samples alone would be too short to run.
             start = min(next_start, length - size)
-            piece = Piece(path, start, start + size)
+            piece = AudioPiece(path, start, start + size)
             piece.wave(rate)
             pieces[f"the audio {path}" + (f" from {start / rate:.1f} s" if start else "")] = piece
     except (OSError, ValueError, soundfile.SoundFileError) as cause:

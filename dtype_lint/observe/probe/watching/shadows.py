@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 
 from dtype_lint.observe.observation import Excess
-from dtype_lint.observe.probe.masks import is_masked, real_magnitudes
+from dtype_lint.observe.probe.watching.masks import is_masked, real_magnitudes
 
 _TOLERANCE = 0.01
 
@@ -22,6 +22,7 @@ _TOLERANCE = 0.01
 class Shadow:
     # A copy of the tensor's whole storage, so that views and in-place ops need no bookkeeping.
     storage: torch.Tensor
+    # The events that made the copy differ.
     origins: set[Excess]
     # Set if this very tensor is past the limit: the op that made it.
     excess: Excess | None = None
@@ -59,9 +60,9 @@ class Shadows:
         """A true value that is itself Inf or NaN never counts as agreeing, unless it is a mask."""
         if not tensor.numel():
             return False
-        own, true = shadow.of(tensor)[None], tensor[None]
+        shadowed, true = shadow.of(tensor)[None], tensor[None]
         tolerance = _TOLERANCE * real_magnitudes(true).amax(-1, keepdim=True)
-        return not bool((((own - true).abs() <= tolerance) | is_masked(true)).all())
+        return not bool((((shadowed - true).abs() <= tolerance) | is_masked(true)).all())
 
     def does_harm(self, shadow: Shadow, tensor: torch.Tensor) -> bool:
         """Asked where nothing can absorb a difference any more."""
@@ -83,5 +84,5 @@ class OverflowShadows(Shadows):
         shadow.latent = latent and (shadow.latent or not shadow.origins)
         shadow.origins.add(excess)
         shadow.excess = excess
-        own = shadow.of(tensor)
-        own.copy_(own.where(real_magnitudes(tensor) < self.edge, tensor.sign() * math.inf))
+        shadowed = shadow.of(tensor)
+        shadowed.copy_(shadowed.where(real_magnitudes(tensor) < self.edge, tensor.sign() * math.inf))

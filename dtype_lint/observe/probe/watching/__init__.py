@@ -1,0 +1,1 @@
+"""Looking at the values that a forward pass computes, without changing them. `observer` calls the rest."""
