@@ -304,3 +304,12 @@ def test_a_tensor_in_two_shards_is_left_alone(sharded, tmp_path):
     shutil.move(tmp_path / "extra.safetensors", sharded / "extra.safetensors")
     edit_json(sharded / INDEX, lambda index: index["weight_map"].update(extra="extra.safetensors"))
     assert "two copies" in refusal(sharded, "index-mismatch")
+
+
+def test_the_block_scales_of_mlx_nvfp4_are_not_inverted_with_the_rest(tmp_path):
+    def change(tensors):
+        for name in [name for name in tensors if "scale" in name and tensors[name].dtype != np.uint8]:
+            invert(name)(tensors)
+
+    output, _ = repaired(planted("mlx-nvfp4-moe", tmp_path, change), reference=QUANTIZED / "qwen3moe-bf16")
+    assert_restored(output, "mlx-nvfp4-moe", rtol=2**-6)

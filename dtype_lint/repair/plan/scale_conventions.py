@@ -20,6 +20,7 @@ from dtype_lint.results.repairs import Edit, Invert, Rename, Repair
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import counted, printable, some
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
 
 RULES = ("scale-convention", "scale-inverted")
@@ -195,7 +196,7 @@ class _Reading:
 
 def _is_nvfp4_block(stored: _Stored) -> bool:
     """These are the same under both conventions."""
-    return stored.tally.scale.role == "weight" and stored.weight.scheme_name == "nvfp4"
+    return stored.tally.scale.role == "weight" and stored.weight.format is Format.NVFP4
 
 
 def _damage(stored: _Stored) -> str | None:
