@@ -1,4 +1,8 @@
-"""Comparing a checkpoint with the model that it was made from (`--reference`)."""
+"""Comparing a checkpoint with the model that it was made from (`--reference`).
+
+pairing.py finds each model's partner in the reference, and compare.py leads the comparison. weights/, outputs/ and
+files/ measure the differences, which result.py gathers. checks/ turns them into findings.
+"""
 
 from concurrent.futures import Executor
 

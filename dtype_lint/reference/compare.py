@@ -11,16 +11,16 @@ from dtype_lint.flow.graph import Instance
 from dtype_lint.reference.checks import outputs as output_checks
 from dtype_lint.reference.checks import weights as weight_checks
 from dtype_lint.reference.checks.summary import reference_summary
-from dtype_lint.reference.files.compare import compare_files, compare_pipeline_files
 from dtype_lint.reference.files.config import Flows
-from dtype_lint.reference.files.result import FileComparison, Folders
-from dtype_lint.reference.outputs.compare import Side, compared_outputs
+from dtype_lint.reference.files.folder_pair import FileComparison, FolderPair
+from dtype_lint.reference.files.model_folder import compare_files, compare_pipeline_files
+from dtype_lint.reference.outputs.run_both import Side, compared_outputs
 from dtype_lint.reference.result import Reference, ReferenceComparison
-from dtype_lint.reference.weights.compare import Sides, compare_weights, pairs_to_read
 from dtype_lint.reference.weights.conventions import allow_for_conventions
-from dtype_lint.reference.weights.limits import Limits
+from dtype_lint.reference.weights.differences import WeightComparison
+from dtype_lint.reference.weights.limits import ErrorLimits
 from dtype_lint.reference.weights.matching import match
-from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.reference.weights.whole_model import WeightReading, compare_weights, pairs_to_read
 from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.scan.scanner import Scanner
@@ -66,7 +66,7 @@ class Comparer(OpenReference):
 
 
 def reference_behind(opened: OpenReference | None) -> Reference | None:
-    """For the folders above this one, which may see more than the core does."""
+    """The core sees a reference only through `OpenReference`. This gives repair/ the details."""
     return opened.reference if isinstance(opened, Comparer) else None
 
 
@@ -88,7 +88,7 @@ def _compared_model(
     weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
     ours, is_whole = Side(model, scanner.store), len(chosen) == len(model.weights)
     outputs = compared_outputs(ours, reference, weights, setup, scanner.executor, is_whole=is_whole)
-    folders = Folders(
+    folders = FolderPair(
         Folder(scanner.store, model.component.folder),
         Folder(reference.checkpoint.store, other.component.folder),
         FileComparison(),
@@ -97,7 +97,7 @@ def _compared_model(
         compare_files(folders, model, other, flows, weights)
         # The parts of a pipeline that have no weights are reported once, with its first model.
         root = posixpath.dirname(model.component.folder)
-        beside = [each for each in reference.models if posixpath.dirname(each.component.folder) == root]
+        beside = [paired for paired in reference.models if posixpath.dirname(paired.component.folder) == root]
         if len(beside) > 1 and model is beside[0]:
             compare_pipeline_files(folders)
     return ReferenceComparison(reference=other, weights=weights, outputs=outputs, files=folders.result)
@@ -107,12 +107,14 @@ def _compared_weights(
     model: Model, chosen: Sequence[Weight], flows: Flows, reference: Reference, scanner: Scanner, setup: Setup
 ) -> WeightComparison:
     other = reference.models[model]
-    transposed = {weight for each in flows[1] for node in each.nodes if node.transposed for weight in node.weights}
+    transposed = {
+        weight for instance in flows[1] for node in instance.nodes if node.transposed for weight in node.weights
+    }
     matching = match(model, other, transposed)
     allow_for_conventions(matching, model, other)
     pairs = pairs_to_read(matching, set(chosen))
     size = sum(span.end - span.begin for pair in pairs for part in (pair.ours, pair.theirs) for span in part.spans())
-    limits = Limits(setup.rules.check("weight-differs").threshold)
+    limits = ErrorLimits(setup.rules.check("weight-differs").threshold)
     with setup.progress(f"Comparing with {reference.checkpoint.source}", size) as advance:
-        sides = Sides(scanner.store, reference.checkpoint.store, scanner.executor, advance)
-        return compare_weights(model, flows[0], matching, pairs, limits, sides)
+        reading = WeightReading(scanner.store, reference.checkpoint.store, scanner.executor, advance)
+        return compare_weights(model, flows[0], matching, pairs, limits, reading)

@@ -33,19 +33,19 @@ def _files(store: Store, models: Iterable[Model]) -> set[str]:
 
 def _partner(model: Model, models: Sequence[Model], candidates: Sequence[Model], store: Store) -> Model | None:
     """The model in the same folder, or else the one whose tensors fit."""
-    if alike := [each for each in candidates if each.component.prefix == model.component.prefix]:
+    if alike := [candidate for candidate in candidates if candidate.component.prefix == model.component.prefix]:
         return alike[0]
     if len(models) == 1:
-        shared = {each: _shared_names(model, each) for each in candidates}
-        best = [each for each in candidates if shared[each] == max(shared.values())]
-        folders = list(dict.fromkeys(each.component.location for each in best))
+        shared = {candidate: _shared_names(model, candidate) for candidate in candidates}
+        best = [candidate for candidate in candidates if shared[candidate] == max(shared.values())]
+        folders = list(dict.fromkeys(candidate.component.location for candidate in best))
         if len(folders) > 1 and shared[best[0]]:
             raise SourceError(f"the reference holds several models that fit: {some(folders)}. Name one of them.")
         return best[0]
-    if fitting := [each for each in candidates if _is_export_of(model, each, store)]:
-        return max(fitting, key=lambda each: len(each.component.prefix))
+    if fitting := [candidate for candidate in candidates if _is_export_of(model, candidate, store)]:
+        return max(fitting, key=lambda candidate: len(candidate.component.prefix))
     if len(candidates) == 1:
-        closest = max(models, key=lambda each: _shared_names(each, candidates[0]))
+        closest = max(models, key=lambda other: _shared_names(other, candidates[0]))
         return candidates[0] if closest.component.prefix == model.component.prefix else None
     return None
 

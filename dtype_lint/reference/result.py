@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dtype_lint.checkpoint.model import Checkpoint
-from dtype_lint.reference.files.result import FileComparison
-from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.reference.files.folder_pair import FileComparison
+from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.results.findings import Skipped
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.util.text import some
@@ -21,7 +21,7 @@ class ReferenceComparison:
 
     @property
     def gaps(self) -> list[Skipped]:
-        """All that was not compared, but for outputs that were not compared at all."""
+        """What was not compared. If no outputs were compared at all, `outputs` says so and this list does not."""
         left_out = self.outputs.left_out
         reason = f"the outputs were not compared with the reference's on {some(left_out)}" if left_out else None
         return [*self.weights.gaps, *self.files.gaps, *([Skipped("your prompts", reason)] if reason else [])]

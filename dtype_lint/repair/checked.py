@@ -42,7 +42,7 @@ class Checked:
         return sorted({weight.place.stack or weight.module for weight in left})
 
     def original_of(self, copied: Model) -> Model | None:
-        """The model here that a draft's model was made from. Two of them can come from one, through a link."""
+        """The model here that a draft's model was copied from. Through a symlink, two can have one original."""
         checkpoint = self.survey.checkpoint
         identity, root = checkpoint.store.identity, root_of(checkpoint)
         files = {identity(posixpath.join(root, file)) for file in copied.component.files}

@@ -15,14 +15,14 @@ from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.numerics.targets import Target
 from dtype_lint.reference import open_reference
 from dtype_lint.repair.checked import Checked
-from dtype_lint.repair.estimate.edits import resolved
+from dtype_lint.repair.concrete_edits import with_concrete_edits
 from dtype_lint.repair.plan.rescale import TOO_LARGE
 from dtype_lint.repair.verify.confirm import confirm_corrections
 from dtype_lint.repair.verify.dependents import broken_dependent
-from dtype_lint.repair.verify.outcome import Outcome
 from dtype_lint.repair.verify.same_outputs import new_fault, verify_outputs
+from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.repair.write.draft import Draft
-from dtype_lint.repair.write.record import Record
+from dtype_lint.repair.write.record import RecordBuilder
 from dtype_lint.results.findings import VERDICTS, Finding, Report
 from dtype_lint.results.fix import FixResult
 from dtype_lint.results.repairs import Repair
@@ -31,7 +31,7 @@ from dtype_lint.version import __version__
 
 # One repair can uncover the need for another, as when a fused layer overflows in two of its parts.
 _MAX_ROUNDS = 3
-# Repairs by their places in the report that offers them.
+# Repairs, by their positions in the report's list of repairs. A finding refers to its repair by that position.
 _Plan = dict[int, Repair]
 
 
@@ -51,7 +51,7 @@ def fix_source(
 
 def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, dry_run: bool) -> FixResult:
     checked = (Checked.of(surveyed, target) for target in surveyed.targets)
-    before = min(checked, key=lambda one: (VERDICTS.index(one.report.verdict), not one.target.is_narrow))
+    before = min(checked, key=_worst_first)
     result = partial(
         FixResult,
         schema_version=1,
@@ -73,59 +73,63 @@ def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, 
         return result(outcome="planned", repairs=list(planned.values()), remaining=_remaining(before.report, planned))
 
     with ExitStack() as drafts:
-        job = _Job(before, output, downloads, drafts)
+        repairer = _Repairer(before, output, downloads, drafts)
         # Corrections come first, because a rescale is planned on the values that they put right.
-        job.correct(corrections, unsafe=unsafe)
-        if not job.outcome.rejection:
-            job.rescale()
-        outcome, contents = job.outcome, job.drafts[0].contents
-        done = partial(result, after=job.current.report, repairs=job.repairs, output_checks=outcome.output_checks)
-        if outcome.rejection:
-            return done(outcome="rejected", rejected_because=outcome.rejection, remaining=unrepaired)
+        repairer.correct(corrections, unsafe=unsafe)
+        if not repairer.verification.rejection:
+            repairer.rescale()
+        verification, contents = repairer.verification, repairer.drafts[0].contents
+        done = partial(
+            result, after=repairer.current.report, repairs=repairer.repairs, output_checks=verification.output_checks
+        )
+        if verification.rejection:
+            return done(outcome="rejected", rejected_because=verification.rejection, remaining=unrepaired)
         surveyed.checkpoint.store.confirm_unchanged()
-        job.drafts[-1].keep()
+        repairer.drafts[-1].keep()
         return done(
             outcome="written",
-            remaining=_remaining(job.current.report),
+            remaining=_remaining(repairer.current.report),
             left_out=list(contents.left_out),
             left_out_because=contents.left_out,
             unchecked_files=[contents.names[file] for file in contents.unchecked],
-            removed_cards=job.drafts[0].removed_cards,
-            confirmed=outcome.confirmed,
-            unverified=outcome.unverified,
+            removed_cards=repairer.drafts[0].removed_cards,
+            confirmed=verification.confirmed,
+            unverified=verification.unverified,
         )
 
 
-class _Job:
+class _Repairer:
+    """Writes a draft for the corrections and another for the rescales. `current` is the latest, once checked."""
+
     def __init__(self, source: Checked, output: Path, downloads: Downloads, cleanup: ExitStack) -> None:
         self.current = source
         self.repairs: list[Repair] = []
-        self.outcome = Outcome()
+        self.verification = Verification()
         self.drafts: list[Draft] = []
         self._source = source.survey.checkpoint.source
         self._setup = source.survey.setup.for_a_copy(self._source)
         self._output = output
         self._downloads = downloads
         self._cleanup = cleanup
-        self._record = Record(source.survey, source.target)
+        self._record = RecordBuilder(source.survey, source.target)
 
     def correct(self, plan: _Plan, *, unsafe: bool) -> None:
         if plan:
             start = self.current
             made, modules = self._write(plan, partial(_corrections, unsafe=unsafe))
-            verify_outputs(start, self.current, made, self.outcome)
-            confirm_corrections(start, self.current, made, modules, self.outcome)
+            verify_outputs(start, self.current, made, self.verification)
+            confirm_corrections(start, self.current, made, modules, self.verification)
 
     def rescale(self) -> None:
         if plan := _rescales(self.current):
             start = self.current
             made, _ = self._write(plan, _rescales)
-            self.outcome.reject(broken_dependent(start.survey, made))
-            verify_outputs(start, self.current, made, self.outcome)
-            self.outcome.reject(new_fault(start, self.current))
+            self.verification.reject(broken_dependent(start.survey, made))
+            verify_outputs(start, self.current, made, self.verification)
+            self.verification.reject(new_fault(start, self.current))
 
     def _write(self, plan: _Plan, further: Callable[[Checked], _Plan]) -> tuple[list[Repair], set[str]]:
-        """Write a new draft, and give the repairs that it got and the modules of the findings that they remove."""
+        """Write a new draft. Returns the repairs that were made, and the modules of the findings that they remove."""
         made, modules = list[Repair](), set[str]()
         draft = self._cleanup.enter_context(Draft(self._output, self._source))
         self.drafts.append(draft)
@@ -149,31 +153,37 @@ class _Job:
         return replace(Checked.of(named, target), survey=surveyed)
 
 
+def _worst_first(checked: Checked) -> tuple[int, bool]:
+    """Of several targets, `fix` repairs for the one with the worst verdict, and then prefers one that runs in fp16."""
+    return VERDICTS.index(checked.report.verdict), not checked.target.is_narrow
+
+
 def _corrections(checked: Checked, *, unsafe: bool) -> _Plan:
     kinds = ("correction", "estimate") if unsafe else ("correction",)
-    plan = {place: repair for place, repair in enumerate(checked.report.repairs) if repair.kind in kinds}
-    return resolved(plan, checked.survey)
+    plan = {position: repair for position, repair in enumerate(checked.report.repairs) if repair.kind in kinds}
+    return with_concrete_edits(plan, checked.survey)
 
 
 def _rescales(checked: Checked) -> _Plan:
-    return {place: repair for place, repair in enumerate(checked.report.repairs) if repair.kind == "rescale"}
+    return {position: repair for position, repair in enumerate(checked.report.repairs) if repair.kind == "rescale"}
 
 
-def _remaining(report: Report, places: Collection[int] = ()) -> list[Finding]:
-    """What is left after the repairs at these places. An effect takes the place of a cause that is repaired.
+def _remaining(report: Report, repaired: Collection[int] = ()) -> list[Finding]:
+    """The errors and warnings that the repairs at these positions will leave.
 
-    Values that were measured on damaged scales say nothing of the repaired model, so their findings are left out.
+    When a finding is repaired, those that were folded under it are listed in its place. But an overflow that was
+    measured with damaged scales says nothing of the repaired model, so it is left out.
     """
     left: list[Finding] = []
     is_measured_again = False
     for finding in report.findings:
-        if finding.repair not in places:
+        if finding.repair not in repaired:
             left.append(finding)
         elif finding.rule in repair_facts().damage:
             is_measured_again = True
-            left += (each for each in finding.folded if each.not_repairable and each.rule not in TOO_LARGE)
+            left += (effect for effect in finding.folded if effect.not_repairable and effect.rule not in TOO_LARGE)
         else:
             left += finding.folded
     if is_measured_again:
         left = [finding for finding in left if finding.rule not in TOO_LARGE or finding.not_repairable]
-    return [finding for finding in left if finding.severity != "note" and finding.repair not in places]
+    return [finding for finding in left if finding.severity != "note" and finding.repair not in repaired]

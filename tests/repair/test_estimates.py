@@ -211,6 +211,17 @@ def test_inverted_scales_are_corrected_before_anything_is_estimated_from_them(tm
     assert load(output)[tensor] == pytest.approx(load(QUANTIZED / name)[tensor], rel=1)
 
 
+def test_nothing_is_estimated_from_inverted_scales_whose_finding_is_silenced(tmp_path):
+    def change(tensors):
+        for name in fnmatch.filter(tensors, "*.input_scale"):
+            tensors[name] = 1 / tensors[name]
+        del tensors[f"{EXPERT}.down_proj.input_scale"]
+
+    report = dtype_lint.check(planted("modelopt-nvfp4-moe", tmp_path, change), "bf16", ignore="scale-inverted")
+    assert "scale-missing" in {finding.rule for finding in report.findings}
+    assert not report.repairs
+
+
 def test_many_experts_share_one_repair(tmp_path):
     tensors, config = nvfp4_moe(layers=2, experts=150)
     for name in fnmatch.filter(list(tensors), "*.experts.??.*.input_scale"):

@@ -1,1 +1,1 @@
-"""The findings and the summary that a comparison gives."""
+"""Turning a finished comparison into findings, and into the summary of the report. Nothing here reads a file."""

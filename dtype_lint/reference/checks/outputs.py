@@ -6,7 +6,6 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.reference.result import Reference
 from dtype_lint.results.causes import ANY_SUBJECT, WHOLE_MODEL
 from dtype_lint.results.findings import Finding
-from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.weights.resolve import Model
 
 
@@ -26,12 +25,6 @@ def check(facts: Facts, reference: Reference) -> Iterator[Finding]:
 
 def outputs_differ(facts: Facts, reference: Reference, model: Model) -> bool:
     return _finding(facts, reference, model) is not None
-
-
-def output_summary(reference: Reference) -> OutputSummary | None:
-    """Of a source with several models, that of the one whose outputs are furthest off."""
-    summaries = (comparison.outputs for comparison in reference.comparisons.values())
-    return max(summaries, key=lambda each: (not each.not_compared, each.distance), default=None)
 
 
 def _finding(facts: Facts, reference: Reference, model: Model) -> Finding | None:
@@ -66,4 +59,7 @@ def _possible_causes(reference: Reference, model: Model) -> list[str]:
     if len(reference.comparisons) == 1:
         return [ANY_SUBJECT]
     differences = reference.comparisons[model].weights.differences
-    return [model.component.prefix.rstrip("/") or WHOLE_MODEL, *(each.part.weight.module for each in differences[:1])]
+    return [
+        model.component.prefix.rstrip("/") or WHOLE_MODEL,
+        *(difference.part.weight.module for difference in differences[:1]),
+    ]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.reference.weights.matching import Matching
-from dtype_lint.reference.weights.result import WeightComparison
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.ends import ends_of
@@ -38,7 +38,7 @@ def _reshaped(facts: Facts, matching: Matching) -> Iterator[Finding]:
 
 
 def _resized(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding]:
-    # 0 where there is no tokenizer to say which rows are in use.
+    # The number of rows that tokens use. It is 0 if there is no tokenizer.
     tokens = max([model.vocabulary.learnt, *(number + 1 for number in model.vocabulary.added.values())])
     for pair in matching.resized:
         weight, rows, before = pair.ours.weight, pair.ours.stop, pair.theirs.stop
@@ -56,25 +56,29 @@ def _resized(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding
 def _lost(facts: Facts, model: Model, reference: Model, matching: Matching) -> Iterator[Finding]:
     paired = {pair.theirs.weight for pair in (*matching.pairs, *matching.reshaped, *matching.undecodable)}
     stacks = {weight.place.stack for weight in paired if weight.place.layer is not None}
-    classes = [each.component.config.get("architectures") for each in (model, reference)]
+    classes = [side.component.config.get("architectures") for side in (model, reference)]
     is_other_class = all(classes) and classes[0] != classes[1]
     for container, group in _by_container((part.weight for part in matching.lost), paired):
         first, outcome = group[0], "lost"
         # A stack of draft layers has a few tensors beside its layers.
-        layered = [each for each in group if each.place.layer is not None]
+        layered = [weight for weight in group if weight.place.layer is not None]
         if layered and all(map(reference.is_draft, layered)):
             outcome = "lost-draft"
         elif model.conventions.is_text_only and all(weight.is_in_tower for weight in group):
             outcome = "lost-in-mlx"
         elif is_other_class and first.place.stack not in stacks and first not in ends_of(reference).embeddings:
             outcome = "lost-with-class"
-        holders = (name for each in group for name in (each.module, each.place.expert_name, each.place.layer_name))
-        name, tensor = (model.component.prefix + reference.local(each) for each in (container, first.name))
+        holders = (
+            name for weight in group for name in (weight.module, weight.place.expert_name, weight.place.layer_name)
+        )
+        name, tensor = (model.component.prefix + reference.local(theirs) for theirs in (container, first.name))
         yield facts.rule("tensors-differ").finding(
             outcome,
             name,
             tensor=tensor,
-            derived_from=dict.fromkeys(model.component.prefix + reference.local(each) for each in holders if each),
+            derived_from=dict.fromkeys(
+                model.component.prefix + reference.local(holder) for holder in holders if holder
+            ),
             count=len(group),
             what=_described(name, tensor, group),
         )
@@ -93,7 +97,7 @@ def _by_container(weights: Iterable[Weight], others: Iterable[Weight]) -> Iterat
     """Grouped by the largest module that holds none of the others, so that a whole tower or layer is named once."""
     shared = {name for weight in others if not weight.is_buffer for name in _holders(weight)}
     groups = defaultdict(list)
-    for weight in sorted(set(weights), key=lambda each: natural_key(each.name)):
+    for weight in sorted(set(weights), key=lambda weight: natural_key(weight.name)):
         groups[next((name for name in _holders(weight) if name not in shared), weight.module)].append(weight)
     for container, group in groups.items():
         yield group[0].module if len(group) == 1 else container, group

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.reference.checks.files import changed_files
 from dtype_lint.reference.checks.outputs import outputs_differ
-from dtype_lint.reference.checks.settings import changed_files
 from dtype_lint.reference.checks.tensors import unpaired_tensors
 from dtype_lint.reference.result import Reference
-from dtype_lint.reference.weights.result import Difference, WeightComparison
+from dtype_lint.reference.weights.differences import Difference, WeightComparison
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import some
 from dtype_lint.weights.resolve import Model

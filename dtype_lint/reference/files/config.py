@@ -12,7 +12,7 @@ from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.flow.pattern.step import Step, walk
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.reference_names import reference_names
-from dtype_lint.reference.files.result import Folders
+from dtype_lint.reference.files.folder_pair import FolderPair
 from dtype_lint.reference.files.settings import (
     RULE,
     changed_keys,
@@ -21,7 +21,7 @@ from dtype_lint.reference.files.settings import (
     is_same,
     report_dropped,
 )
-from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 
@@ -36,18 +36,23 @@ _ROPE_OPTIONS = ("parameters", "theta", "share")
 Flows = tuple[Sequence[Instance], Sequence[Instance]]
 
 
-def compare_config(folders: Folders, model: Model, reference: Model, flows: Flows, weights: WeightComparison) -> None:
+def compare_config(
+    folders: FolderPair, model: Model, reference: Model, flows: Flows, weights: WeightComparison
+) -> None:
     ours, theirs = _sections(model.component), _sections(reference.component)
     # Where tensors were lost, the comparison of the weights says that the class changed.
-    for key in () if weights.matching.lost else _CLASS_KEYS:
-        ours[""][key], theirs[""][key] = model.component.config.get(key), reference.component.config.get(key)
+    if not weights.matching.lost:
+        for key in _CLASS_KEYS:
+            ours[""][key], theirs[""][key] = model.component.config.get(key), reference.component.config.get(key)
     _allow_for_rescaling(ours, theirs, weights.norm_input_factors)
     their_flows = {instance.pattern.id: instance for instance in flows[1] if _describes_the_model(instance)}
     described = [
         instance for instance in flows[0] if _describes_the_model(instance) and instance.pattern.id in their_flows
     ]
     known_to_patterns = {key for instance in their_flows.values() if described for key in _keys_read(instance)}
-    for section in (section for section in theirs if section in ours):
+    for section in theirs:
+        if section not in ours:
+            continue
         compare_settings(folders, _FILE, ours[section], theirs[section], section)
         dropped = {key: value for key, value in theirs[section].items() if section or key not in known_to_patterns}
         report_dropped(folders, _FILE, ours[section], dropped, section)
@@ -63,7 +68,7 @@ def _describes_the_model(instance: Instance) -> bool:
 
 
 def _sections(component: Component) -> dict[str, Config]:
-    """By path. The text model's settings count as the outermost, because versions differ in where they put them."""
+    """The sections of the config, by path. The text model's count as outermost, since versions move them around."""
     text, sections = text_config(component), {}
     outer = {key: value for key, value in component.config.items() if value is not text}
     pending = [("", reference_names().config_defaults | outer | text)]
@@ -140,7 +145,7 @@ def _keys_read(instance: Instance) -> Iterator[str]:
 
 
 def _options(instance: Instance) -> Iterator[tuple[Step, str, int]]:
-    """Those that the config gives: of the steps that the model takes, and the conditions of all steps."""
+    """Each step, option and layer that the config decides: the options of steps that run, and every condition."""
     used = {formula for node in instance.nodes for formula in node.op.formulas.values()}
     layers = {weight.place.layer or 0 for weight in instance.weights}
     for step, _ in walk(instance.pattern.flow, branches=True):

@@ -7,21 +7,21 @@ from typing import Any
 
 from dtype_lint.checkpoint.model import Config
 from dtype_lint.knowledge.reference_names import reference_names
-from dtype_lint.reference.files.result import Folders
+from dtype_lint.reference.files.folder_pair import FolderPair
 
 RULE = "settings-differ"
 # A number that went through float32 is still the same setting.
 _TOLERANCE = 1e-6
 
 
-def compare_settings(folders: Folders, file: str, ours: Config, theirs: Config, section: str = "") -> None:
+def compare_settings(folders: FolderPair, file: str, ours: Config, theirs: Config, section: str = "") -> None:
     """A library that saves a file again writes out its defaults, so a key that only we have is no difference."""
     for key in changed_keys(ours, theirs):
         folders.report(RULE, "changed", file, section + key, ours[key], theirs[key])
 
 
-def report_dropped(folders: Folders, file: str, ours: Config, theirs: Config, section: str = "") -> None:
-    """For settings whose defaults are not known. One whose value is now under a new key was only renamed."""
+def report_dropped(folders: FolderPair, file: str, ours: Config, theirs: Config, section: str = "") -> None:
+    """Report the keys that only the reference has. A key whose value is now under a new key was only renamed."""
     new_values = [value for key, value in ours.items() if theirs.get(key) is None]
     dropped = [
         section + key
@@ -65,7 +65,7 @@ def is_same(ours: Any, theirs: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    # transformers 5 writes infinity so.
+    # transformers 5 writes infinity and NaN as objects.
     if isinstance(value, dict) and value.get("__float__") in ("Infinity", "-Infinity", "NaN"):
         return float(value["__float__"])
     return reference_names().same_values.get(value, value) if isinstance(value, str) else value

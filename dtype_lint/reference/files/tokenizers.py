@@ -15,7 +15,7 @@ from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.observe.chat import Chat, ChatTemplate, TemplateError, TemplatePastLimit
 from dtype_lint.observe.inputs import CHAT, PARAGRAPH, TEXTS
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer, special_tokens
-from dtype_lint.reference.files.result import Folders
+from dtype_lint.reference.files.folder_pair import FolderPair
 from dtype_lint.reference.files.settings import changed_keys
 
 _RULE = "tokenizer-differs"
@@ -41,16 +41,16 @@ _BEFORE, _AFTER = 15, 45
 _TOKENS_SHOWN = 6
 
 
-class _Model(msgspec.Struct):
+class _TokenizerModel(msgspec.Struct):
     vocab: dict[str, int] | list[tuple[str, Any]] = {}
     merges: list[str | tuple[str, str]] = []
 
 
-class _Definition(msgspec.Struct):
-    model: _Model
+class _TokenizerFile(msgspec.Struct):
+    model: _TokenizerModel
 
 
-def compare_tokenizers(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -> None:
+def compare_tokenizers(folders: FolderPair, ours: Vocabulary, theirs: Vocabulary) -> None:
     if problem := ours.problem or theirs.problem:
         folders.skip(_DEFINITION, problem if ours.problem else f"the reference's {problem}")
     elif theirs.has_files and not ours.has_files:
@@ -69,9 +69,11 @@ def _vocabulary_files(folder: Folder) -> list[str]:
     return sorted(names, key=lambda name: (name != _DEFINITION, name))
 
 
-def _compare_settings(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -> None:
+def _compare_settings(folders: FolderPair, ours: Vocabulary, theirs: Vocabulary) -> None:
     our_tokens, their_tokens = special_tokens(ours.settings), special_tokens(theirs.settings)
-    for role in (role for role in _ROLES if role in their_tokens):
+    for role in _ROLES:
+        if role not in their_tokens:
+            continue
         # A tokenizer's class has defaults for most roles. Engines stop at the end token, so that must be stated.
         if our_tokens.get(role) != their_tokens[role] and (role in our_tokens or role == "eos_token"):
             folders.report(_RULE, "setting", _SETTINGS, role, our_tokens.get(role), their_tokens[role])
@@ -89,7 +91,7 @@ def _compare_settings(folders: Folders, ours: Vocabulary, theirs: Vocabulary) ->
             folders.report(_RULE, "class", _SETTINGS, "tokenizer_class", *classes)
 
 
-def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -> None:
+def _compare_vocabularies(folders: FolderPair, ours: Vocabulary, theirs: Vocabulary) -> None:
     if not (ours.definition and theirs.definition):
         our_files, their_files = (
             {name: _content(folder, name) for name in _vocabulary_files(folder)} for folder in folders
@@ -104,7 +106,7 @@ def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary
             (our_ids, our_merges), (their_ids, their_merges) = _tables(ours), _tables(theirs)
             if _compare_ids(folders, our_ids, their_ids, _DEFINITION):
                 with Tokenizer(ours) as our_tokenizer, Tokenizer(theirs) as their_tokenizer:
-                    with folders.standing_for(ours.definition):
+                    with folders.with_digest_of(ours.definition):
                         is_alike = _compare_texts(folders, our_tokenizer, their_tokenizer)
                     _compare_frames(folders, our_tokenizer, their_tokenizer)
                 if is_alike and (changed := len(our_merges ^ their_merges)):
@@ -114,7 +116,7 @@ def _compare_vocabularies(folders: Folders, ours: Vocabulary, theirs: Vocabulary
 
 
 def _content(folder: Folder, name: str) -> object:
-    """Without what saving it again can change: the order of keys, white space, and the header of the merges."""
+    """The content, less what saving it again can change: the order of keys, white space and the merges' header."""
     if name.endswith(".json"):
         return folder.json(name, dict)
     content = folder.read(name)
@@ -127,14 +129,14 @@ def _content(folder: Folder, name: str) -> object:
 
 def _tables(vocabulary: Vocabulary) -> tuple[dict[str, int], set[int]]:
     """The id of each token, and a hash of each merge, which newer versions write as a pair."""
-    model = msgspec.json.decode(vocabulary.definition, type=_Definition).model
+    model = msgspec.json.decode(vocabulary.definition, type=_TokenizerFile).model
     ids = model.vocab if isinstance(model.vocab, dict) else {entry[0]: id for id, entry in enumerate(model.vocab)}
     return ids | vocabulary.added, {
         hash(merge if isinstance(merge, str) else " ".join(merge)) for merge in model.merges
     }
 
 
-def _compare_ids(folders: Folders, ours: dict[str, int], theirs: dict[str, int], file: str) -> bool:
+def _compare_ids(folders: FolderPair, ours: dict[str, int], theirs: dict[str, int], file: str) -> bool:
     """Whether every token of the reference has kept its id."""
     moved = [token for token, id in theirs.items() if ours.get(token) != id]
     if moved:
@@ -142,7 +144,7 @@ def _compare_ids(folders: Folders, ours: dict[str, int], theirs: dict[str, int],
     return not moved
 
 
-def _compare_texts(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> bool:
+def _compare_texts(folders: FolderPair, ours: Tokenizer, theirs: Tokenizer) -> bool:
     """Whether both cut each text into the same tokens, and give the same text back."""
     # Versions of transformers build a class's rules for white space in different ways.
     texts = {label: " ".join(text.split()) for label, text in TEXTS.items()}
@@ -161,7 +163,7 @@ def _compare_texts(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> bool
     return True
 
 
-def _compare_frames(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> None:
+def _compare_frames(folders: FolderPair, ours: Tokenizer, theirs: Tokenizer) -> None:
     """The tokens that are put around a text, and around a pair."""
     (our_frame, our_older), (their_frame, their_older) = _frames(ours), _frames(theirs)
     if our_frame not in (their_frame, their_older) and our_older != their_older:
@@ -174,13 +176,13 @@ def _compare_frames(folders: Folders, ours: Tokenizer, theirs: Tokenizer) -> Non
 
 
 def _frames(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
-    """As tokenizer.json has them, and after add_bos_token, which transformers 4 writes into that file."""
+    """The tokens around an empty text: by tokenizer.json alone, and with add_bos_token, which transformers 4 obeys."""
     frame, start = tokenizer.encode(""), tokenizer.special_id("bos_token")
     adds_start = start is not None and tokenizer.settings.get("add_bos_token") and frame[:1] != [start]
     return frame, [start, *frame] if start is not None and adds_start else frame
 
 
-def _compare_templates(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -> None:
+def _compare_templates(folders: FolderPair, ours: Vocabulary, theirs: Vocabulary) -> None:
     our_templates, their_templates = _templates(folders.ours, ours), _templates(folders.theirs, theirs)
     # A processor can have a template of its own, which replaces the tokenizer's when both are saved again.
     if our_templates.get("default", "") == folders.theirs.json("chat_template.json", dict).get("chat_template"):
@@ -194,13 +196,17 @@ def _compare_templates(folders: Folders, ours: Vocabulary, theirs: Vocabulary) -
             with (
                 ChatTemplate(theirs, our_templates[name]) as first,
                 ChatTemplate(theirs, their_template) as second,
-                folders.standing_for(our_templates[name].encode(errors="replace")),
+                folders.with_digest_of(our_templates[name].encode(errors="replace")),
             ):
-                _compare_chats(folders, file if file in folders.ours else _SETTINGS, first, second)
+                stored_in = file if file in folders.ours else _SETTINGS
+                try:
+                    _compare_chats(folders, stored_in, first, second)
+                except TemplatePastLimit as problem:
+                    folders.skip(stored_in, f"one of the two chat templates was stopped: {problem}")
 
 
 def _templates(folder: Folder, vocabulary: Vocabulary) -> dict[str, str]:
-    """By name. Older versions of transformers list them in tokenizer_config.json."""
+    """The chat templates, by name. Older versions of transformers list them in tokenizer_config.json."""
     listed = vocabulary.settings.get("chat_template")
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     templates = {str(entry.get("name")): entry.get("template") for entry in entries}
@@ -210,34 +216,29 @@ def _templates(folder: Folder, vocabulary: Vocabulary) -> dict[str, str]:
     return {name: text for name, text in templates.items() if text and isinstance(text, str)}
 
 
-def _compare_chats(folders: Folders, file: str, ours: ChatTemplate, theirs: ChatTemplate) -> None:
+def _compare_chats(folders: FolderPair, file: str, ours: ChatTemplate, theirs: ChatTemplate) -> None:
     """A chat that the reference's template refuses, as many refuse a system message, is left out."""
-    compared = 0
-    try:
-        for label, chat in _CHATS.items():
-            if isinstance(expected := _rendered(theirs, chat), TemplateError):
-                continue
-            compared += 1
-            if isinstance(written := _rendered(ours, chat), TemplateError):
-                folders.report(_RULE, "template-fails", file, label, str(written), None)
-                return
-            if written != expected:
-                folders.report(_RULE, "template", file, label, *_where_they_part(written, expected))
-                return
-    except TemplatePastLimit as problem:
-        folders.skip(file, f"one of the two chat templates was stopped: {problem}")
-        return
-    if not compared:
-        folders.skip(file, f"the chat templates differ, and the reference's cannot be tried: {expected}")
-
-
-def _rendered(template: ChatTemplate, chat: Chat) -> str | TemplateError:
-    try:
-        return template.render(chat)
-    except TemplatePastLimit:
-        raise
-    except TemplateError as refusal:
-        return refusal
+    refusals = []
+    for label, chat in _CHATS.items():
+        try:
+            expected = theirs.render(chat)
+        except TemplatePastLimit:
+            raise
+        except TemplateError as refusal:
+            refusals.append(refusal)
+            continue
+        try:
+            written = ours.render(chat)
+        except TemplatePastLimit:
+            raise
+        except TemplateError as refusal:
+            folders.report(_RULE, "template-fails", file, label, str(refusal), None)
+            return
+        if written != expected:
+            folders.report(_RULE, "template", file, label, *_where_they_part(written, expected))
+            return
+    if len(refusals) == len(_CHATS):
+        folders.skip(file, f"the chat templates differ, and the reference's cannot be tried: {refusals[-1]}")
 
 
 def _spelled(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:

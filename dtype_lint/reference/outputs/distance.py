@@ -23,7 +23,7 @@ class NotComparable(Exception):
 
 
 class CannotStart(NotComparable):
-    """The reference can be run, and nothing can start the checkpoint. That may be a limit of ours."""
+    """The reference can be run, and nothing can start the checkpoint. That may be a limit of dtype-lint."""
 
 
 class FailsToRun(NotComparable):
@@ -44,7 +44,7 @@ class Trace:
 
 
 @dataclass
-class _Squares:
+class _SquareSums:
     """Two sums of squares: of the difference, and of the reference's values."""
 
     difference: float = 0.0
@@ -61,11 +61,11 @@ class _Squares:
 
 
 class OutputDistance:
-    """It keeps only sums, so its memory does not grow with the inputs."""
+    """Compares traces piece by piece. It keeps only sums, so its memory does not grow with the inputs."""
 
     def __init__(self) -> None:
-        self._final = _Squares()
-        self._layers: dict[str, _Squares] = defaultdict(_Squares)
+        self._final = _SquareSums()
+        self._layers: dict[str, _SquareSums] = defaultdict(_SquareSums)
         self._has_logits = False
         self._rows = self._same_top_token = self._scores = 0
         self._divergence = 0.0
@@ -120,7 +120,7 @@ class OutputDistance:
 
 
 def combined(summaries: Sequence[OutputSummary]) -> OutputSummary:
-    """Of several kinds of input, the figures of the one that is furthest off. Logits go before other outputs."""
+    """One summary for several kinds of input, with the figures of the one furthest off. Logits are preferred."""
     worst = max(summaries, key=lambda summary: (summary.kl_divergence is not None, summary.distance))
     return replace(
         worst,

@@ -69,7 +69,10 @@ def compare_by_probe(
         raise NotComparable(f"the probe cannot run both models: {problem}") from None
     if not modalities:
         raise NotComparable(f"the reference gives no usable output: {reference_failures[0]}")
-    summaries = [replace(each.distance.summary(each.inputs, parting), tokens=each.rows) for each in modalities.values()]
+    summaries = [
+        replace(modality.distance.summary(modality.inputs, parting), tokens=modality.rows)
+        for modality in modalities.values()
+    ]
     left_out = [label for label in request.prompts if label not in compared] if "text" in modalities else []
     return replace(combined(summaries), left_out=left_out)
 

@@ -40,7 +40,7 @@ def text_traces(nodes: Sequence[Node], run: Run, tokens: Tokens, logit_rows: int
 
 
 def last_value(nodes: Sequence[Node], run: Run, rows: Array) -> Array:
-    """Of a flow that starts at an `input` step."""
+    """The output of the last node, in a flow that starts at an `input` step."""
     for computed in run(nodes, Tokens([Sample("", (0,) * len(rows))]), rows):
         value = computed.output.values
     return value

@@ -12,17 +12,21 @@ import numpy as np
 
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.numerics.formats import Array
-from dtype_lint.reference.weights.limits import Limits
+from dtype_lint.reference.weights.limits import ErrorLimits
 from dtype_lint.reference.weights.links import Links
-from dtype_lint.reference.weights.measure import Measurement, quotient, relative
+from dtype_lint.reference.weights.measure import PairMeasurement, quotient, relative
+from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.weight import Weight
 
 
 @dataclass(eq=False, slots=True)
 class Balance:
-    """What is left of one weight's difference once its neighbours have been allowed for."""
+    """What is left of one weight's difference, once the factors that its neighbours cancel are taken out.
 
-    measured: Measurement
+    A weight's feeder is the norm or matrix whose outputs are its inputs. A bias's feeder is its module's weight.
+    """
+
+    measured: PairMeasurement
     # The error that no factors explain, and the one factor that is left on its outputs.
     residual: float
     factor: float
@@ -32,82 +36,96 @@ class Balance:
     feeder: "Balance | None" = None
     # Whether its outputs are the inputs of another weight that was compared, which then answers for its factors.
     feeds: bool = False
-    # As `factor` and `columns`, had its feeder not changed.
+    # What `factor` and `columns` are if the feeder's factors are ignored.
     factor_alone: float = 1.0
     columns_alone: float = 0.0
-    # A norm's gain is 1 in every channel.
+    # Whether a norm's gain is 1 in every channel: in the checkpoint, and in the reference.
     is_ones: bool = False
     was_ones: bool = False
 
+    @property
+    def pair(self) -> PartPair:
+        return self.measured.pair
 
-def balance_layer(layer: Sequence[Measurement], links: Links, limits: Limits) -> list[Balance]:
+    @property
+    def part(self) -> Part:
+        return self.measured.pair.ours
+
+    @property
+    def weight(self) -> Weight:
+        return self.part.weight
+
+
+def balance_layer(layer: Sequence[PairMeasurement], links: Links, limits: ErrorLimits) -> list[Balance]:
     balances = _Layer(layer, links, limits).balance()
-    for each in layer:
-        each.factors = each.values = None
+    for measured in layer:
+        measured.factors = measured.values = None
     return balances
 
 
 class _Layer:
-    def __init__(self, layer: Sequence[Measurement], links: Links, limits: Limits) -> None:
+    def __init__(self, layer: Sequence[PairMeasurement], links: Links, limits: ErrorLimits) -> None:
         self._links, self._limits = links, limits
-        self._all = [Balance(each, each.residual, each.factor, factor_alone=each.factor) for each in layer]
+        self._all = [
+            Balance(measured, measured.residual, measured.factor, factor_alone=measured.factor) for measured in layer
+        ]
         # Of a fused matrix that was compared in pieces, the last piece is the one that feeds another.
-        self._by_weight = {(_weight(each), each.measured.pair.ours.expert): each for each in self._all}
+        self._by_weight = {(balance.weight, balance.part.expert): balance for balance in self._all}
         self._by_module: dict[str, list[Balance]] = defaultdict(list)
-        for each in self._all:
-            self._by_module[_weight(each).module].append(each)
+        for balance in self._all:
+            self._by_module[balance.weight.module].append(balance)
         # The factor on each output channel.
         self._outputs: dict[Balance, Array] = {}
 
     def balance(self) -> list[Balance]:
-        vectors = [each for each in self._all if each.measured.values]
-        matrices = [each for each in self._all if not each.measured.values]
-        for each in vectors:
-            if not _weight(each).is_bias:
-                self._gain(each)
-        for each in matrices:
-            feeder, expert = self._links.feeders.get(_weight(each)), each.measured.pair.ours.expert
+        vectors = [balance for balance in self._all if balance.measured.values]
+        matrices = [balance for balance in self._all if not balance.measured.values]
+        for vector in vectors:
+            if not vector.weight.is_bias:
+                self._gain(vector)
+        for matrix in matrices:
+            feeder, expert = self._links.feeders.get(matrix.weight), matrix.part.expert
             if feeder:
-                each.feeder = self._by_weight.get((feeder, expert)) or self._by_weight.get((feeder, None))
+                matrix.feeder = self._by_weight.get((feeder, expert)) or self._by_weight.get((feeder, None))
         # A matrix that is fed by another comes after it.
-        matrices.sort(key=lambda each: each.feeder is not None and each.feeder.measured.values is None)
-        for each in matrices:
-            self._columns(each)
+        matrices.sort(key=lambda matrix: matrix.feeder is not None and matrix.feeder.measured.values is None)
+        for matrix in matrices:
+            self._columns(matrix)
         for candidates in (vectors, matrices):
-            for each in matrices:
-                if each.feeder is None and each.columns > each.residual / 2:
-                    self._search_for_feeder(each, candidates)
-        for each in matrices:
-            self._rows(each)
-        for each in vectors:
-            if _weight(each).is_bias:
-                self._bias(each)
+            for matrix in matrices:
+                if matrix.feeder is None and matrix.columns > matrix.residual / 2:
+                    self._search_for_feeder(matrix, candidates)
+        for matrix in matrices:
+            self._rows(matrix)
+        for vector in vectors:
+            if vector.weight.is_bias:
+                self._bias(vector)
         return self._all
 
     def _gain(self, norm: Balance) -> None:
         assert norm.measured.values
-        ours, theirs = (each + self._links.gain_offsets.get(_weight(norm), 0) for each in norm.measured.values)
+        ours, theirs = (gain + self._links.gain_offsets.get(norm.weight, 0) for gain in norm.measured.values)
         self._outputs[norm] = quotient(ours, theirs)
         norm.factor = float(ours @ theirs / (theirs @ theirs)) if theirs.any() else 1.0
         norm.residual = relative(float(np.square(ours - norm.factor * theirs).sum()), float(ours @ ours))
         norm.is_ones, norm.was_ones = bool((ours == 1).all()), bool((theirs == 1).all())
 
     def _columns(self, matrix: Balance) -> None:
-        rows, cols = matrix.measured.pair.theirs.shape
+        rows, cols = matrix.pair.theirs.shape
         factors = matrix.measured.factors
         scale, matrix.columns_alone = _fit_columns(matrix, np.ones(cols))
         matrix.columns = matrix.columns_alone
         inputs = self._inputs(matrix.feeder, cols) if matrix.feeder else None
-        own = factors.rows if factors else np.full(rows, matrix.measured.factor)
+        row_factors = factors.rows if factors else np.full(rows, matrix.measured.factor)
         shares = factors.row_shares if factors else np.full(rows, 1 / rows)
-        matrix.factor_alone = scale * _typical(own, shares)
+        matrix.factor_alone = scale * _typical(row_factors, shares)
         if matrix.feeder and inputs is not None:
             matrix.feeder.feeds = True
             scale, matrix.columns = _fit_columns(matrix, quotient(np.ones(cols), inputs))
         else:
             matrix.feeder = None
-        self._outputs[matrix] = own * scale
-        matrix.factor = scale * _typical(own, shares)
+        self._outputs[matrix] = row_factors * scale
+        matrix.factor = scale * _typical(row_factors, shares)
 
     def _inputs(self, feeder: Balance, cols: int) -> Array | None:
         """The feeder's factors, in the order of the columns that they reach."""
@@ -126,7 +144,7 @@ class _Layer:
 
     def _passed_on(self, matrix: Balance) -> int:
         """How many of its rows feed the next matrix: of a fused one, only its last projection."""
-        part = matrix.measured.pair.ours
+        part = matrix.part
         rows, leaf = part.shape[0], part.weight.place.leaf
         members = reference_names().fused.get(leaf, ()) if part.start == 0 else ()
         if len(members) == 2:
@@ -135,7 +153,7 @@ class _Layer:
 
     def _search_for_feeder(self, matrix: Balance, candidates: Sequence[Balance]) -> None:
         """In a model that we have no description of, the factors themselves show which weights belong together."""
-        cols = matrix.measured.pair.theirs.shape[1]
+        cols = matrix.pair.theirs.shape[1]
         for other in candidates:
             is_changed = other is not matrix and (other.measured.factors or other.measured.values)
             inputs = self._inputs(other, cols) if is_changed else None
@@ -159,24 +177,20 @@ class _Layer:
         """A bias must carry the factors of its module's outputs."""
         assert bias.measured.values
         ours, theirs = bias.measured.values
-        part = bias.measured.pair.ours
+        part = bias.part
         for owner in self._by_module[part.weight.module]:
-            own = owner.measured.pair.ours
-            if owner in self._outputs and (own.start, own.stop) == (part.start, part.stop):
+            owner_part = owner.part
+            if owner in self._outputs and (owner_part.start, owner_part.stop) == (part.start, part.stop):
                 # The factors of single rows are noise from quantizing, unless another weight cancels them.
-                has_own_factors = owner.feeds or own.is_vector
-                scaled = (self._outputs[owner] if has_own_factors else owner.factor) * theirs
+                has_row_factors = owner.feeds or owner_part.is_vector
+                scaled = (self._outputs[owner] if has_row_factors else owner.factor) * theirs
                 error = relative(float(np.square(ours - scaled).sum()), float(scaled @ scaled))
                 # A cast rounds the bias, and also the gain that the factors were taken from.
-                allowed = max(self._limits.error(owner.measured.pair) / 2, self._limits.threshold("unquantized"))
+                allowed = max(self._limits.error(owner.pair) / 2, self._limits.threshold("unquantized"))
                 if error <= allowed and error < bias.measured.error / 2:
                     bias.residual, bias.factor = 0.0, 1.0
                 elif owner.feeds or owner.factor != 1:
                     bias.feeder, bias.columns = owner, error if error > allowed else 0.0
-
-
-def _weight(balance: Balance) -> Weight:
-    return balance.measured.pair.ours.weight
 
 
 def _typical(factors: Array, shares: Array) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dtype_lint.reference.weights.matching import Matching
-from dtype_lint.reference.weights.parts import Pair, Part
+from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.config_names import layer_name
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -16,7 +16,7 @@ def allow_for_conventions(matching: Matching, model: Model, reference: Model) ->
         return
     matching.converter = ours.converter or theirs.converter
 
-    def is_rearranged(pair: Pair) -> bool:
+    def is_rearranged(pair: PartPair) -> bool:
         weight, original = pair.ours.weight, pair.theirs.weight
         is_turned = ours.has_channels_last(weight) or theirs.has_channels_last(weight)
         if is_turned and not _keeps_order(weight) and sorted(weight.shape) == sorted(original.shape):
@@ -24,11 +24,11 @@ def allow_for_conventions(matching: Matching, model: Model, reference: Model) ->
         is_reordered = ours.has_reordered_rows(weight) or theirs.has_reordered_rows(weight)
         return is_reordered or ours.is_rescaled(weight) or theirs.is_rescaled(original)
 
-    def with_equal_gains(pair: Pair) -> Pair:
+    def with_equal_gains(pair: PartPair) -> PartPair:
         if ours.has_raised_gain(pair.ours.weight):
-            return Pair(pair.ours, replace(pair.theirs, offset=1.0))
+            return PartPair(pair.ours, replace(pair.theirs, offset=1.0))
         if theirs.has_raised_gain(pair.theirs.weight):
-            return Pair(replace(pair.ours, offset=1.0), pair.theirs)
+            return PartPair(replace(pair.ours, offset=1.0), pair.theirs)
         return pair
 
     matching.rearranged += [pair.ours for pair in (*matching.pairs, *matching.reshaped) if is_rearranged(pair)]

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
-from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.parts import PartPair
 
 Damage = Literal["nibbles", "transposed", "zero-points"]
 
@@ -31,12 +31,14 @@ def sketch(values: Array) -> Array:
     return unit
 
 
-def find_damage(pair: Pair, ours: Array, theirs: Array, factors: tuple[Array, Array] | None) -> Damage | None:
+def find_damage(pair: PartPair, ours: Array, theirs: Array, factors: tuple[Array, Array] | None) -> Damage | None:
     top, their_top = ours[:_SAMPLE_ROWS], theirs[:_SAMPLE_ROWS]
     as_stored = _cosine(top, their_top)
     if as_stored < _ALIKE:
-        for damage, own, other in _rearrangements(pair, ours, theirs):
-            if own.size >= _FEWEST_VALUES and _cosine(own, other) > max(_ALIKE, as_stored + _CLEAR_GAIN):
+        for damage, our_values, their_values in _rearrangements(pair, ours, theirs):
+            if our_values.size >= _FEWEST_VALUES and _cosine(our_values, their_values) > max(
+                _ALIKE, as_stored + _CLEAR_GAIN
+            ):
                 return damage
     if pair.ours.weight.as_stored.has_zero_points:
         fitted = [factors[0][:_SAMPLE_ROWS, None] * their_top * factors[1]] if factors else []
@@ -45,13 +47,14 @@ def find_damage(pair: Pair, ours: Array, theirs: Array, factors: tuple[Array, Ar
     return None
 
 
-def _rearrangements(pair: Pair, ours: Array, theirs: Array) -> Iterator[tuple[Damage, Array, Array]]:
+def _rearrangements(pair: PartPair, ours: Array, theirs: Array) -> Iterator[tuple[Damage, Array, Array]]:
     height, (rows, cols) = pair.theirs.shape[0], ours.shape
     if pair.ours.weight.scheme:
         top = min(rows, _SAMPLE_ROWS) // 4 * 4
         # The two halves of a byte are neighbouring columns in most layouts. 7 reverses the eight codes of a word.
-        for flip in (1, 7) if cols % 8 == 0 else ():
-            yield "nibbles", ours[:top, np.arange(cols) ^ flip], theirs[:top]
+        if cols % 8 == 0:
+            for flip in (1, 7):
+                yield "nibbles", ours[:top, np.arange(cols) ^ flip], theirs[:top]
         # They are neighbouring rows in ModelOpt's stacked experts, and two rows apart in AWQ.
         for flip in (1, 2):
             yield "nibbles", ours[np.arange(top) ^ flip], theirs[:top]
@@ -63,8 +66,8 @@ def _rearrangements(pair: Pair, ours: Array, theirs: Array) -> Iterator[tuple[Da
 
 
 def _cosine(first: Array, second: Array) -> float:
-    """Of the square roots, because a few large values would otherwise decide it."""
-    first, second = (np.sign(each) * np.sqrt(np.abs(each)) for each in (first, second))
+    """The cosine between the signed square roots, because a few large values would otherwise decide it."""
+    first, second = (np.sign(values) * np.sqrt(np.abs(values)) for values in (first, second))
     lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
     return float(np.vdot(first, second)) / lengths if lengths else 0.0
 

@@ -4,35 +4,35 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.weights.scheme import Format, Precision
 
 
 @dataclass(frozen=True)
-class Limits:
+class ErrorLimits:
     threshold: Callable[[str], float]
 
-    def error(self, pair: Pair) -> float:
+    def error(self, pair: PartPair) -> float:
         """The most that an honest export gives. A reference that is quantized itself adds its own error."""
         errors = [self.threshold(precision.value) for precision in _precisions(pair)]
         return math.hypot(*errors) if errors else self.threshold("unquantized")
 
-    def factor(self, pair: Pair) -> float:
+    def factor(self, pair: PartPair) -> float:
         """The largest harmless factor. Rounding to few bits, and clipping, shrink a weight a little."""
         return 1 + min(self.error(pair), self.threshold("factor") - 1)
 
-    def is_off(self, pair: Pair, factor: float) -> bool:
+    def is_off(self, pair: PartPair, factor: float) -> bool:
         return not 1 / self.factor(pair) <= factor <= self.factor(pair)
 
 
-def is_quantized(pair: Pair) -> bool:
+def is_quantized(pair: PartPair) -> bool:
     return bool(_precisions(pair))
 
 
-def has_integers(pair: Pair) -> bool:
+def has_integers(pair: PartPair) -> bool:
     """The error of an integer scheme grows with the outliers of a matrix. That of a float scheme hardly does."""
     return Format.INT in (pair.ours.weight.format, pair.theirs.weight.format)
 
 
-def _precisions(pair: Pair) -> list[Precision]:
+def _precisions(pair: PartPair) -> list[Precision]:
     return [precision for part in (pair.ours, pair.theirs) if (precision := part.weight.precision)]

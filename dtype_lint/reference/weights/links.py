@@ -25,9 +25,9 @@ class Links:
     # What each norm adds to its weight to get its gain.
     gain_offsets: dict[Weight, float] = field(default_factory=dict)
     embeddings: set[Weight] = field(default_factory=set)
-    # Those whose outputs are added to the residual stream.
+    # The weights whose outputs are added to the residual stream.
     writers: set[Weight] = field(default_factory=set)
-    # Those that may bring images or sound into the stream, and may therefore be rescaled with it.
+    # The weights that may bring images or sound into the stream, and may therefore be rescaled with it.
     tower_outputs: set[Weight] = field(default_factory=set)
     # The last norm, where the head is the embedding itself and no setting scales the logits.
     norm_before_tied_head: Weight | None = None
@@ -65,7 +65,7 @@ def links_of(model: Model, instances: Sequence[Instance]) -> Links:
 
 def _position_tables(model: Model, embeddings: set[Weight]) -> set[Weight]:
     """The tables beside a token embedding whose rows are added to its rows, as GPT-2's `wpe`."""
-    beside = {(each.module.rpartition(".")[0], each.shape[1:]) for each in embeddings}
+    beside = {(table.module.rpartition(".")[0], table.shape[1:]) for table in embeddings}
     return {
         weight
         for weight in model.weights
@@ -100,7 +100,7 @@ def _from_graph(links: Links, instance: Instance) -> None:
             links.writers.update(node.weights)
         feeder = channel_source(node.inputs[0]) if isinstance(node.op, ops.Affine) else None
         # A norm that is also added to the stream, as in BERT, cannot give a factor away.
-        if feeder and not node.transposed and not any(isinstance(each.op, ops.Add) for each in takers(feeder)):
+        if feeder and not node.transposed and not any(isinstance(taker.op, ops.Add) for taker in takers(feeder)):
             by_expert = {weight.place.expert: weight for weight in feeder.weights}
             for weight in node.weights:
                 if source := by_expert.get(weight.place.expert) or by_expert.get(None):
@@ -120,5 +120,5 @@ def _from_names(links: Links, model: Model, weights: Sequence[Weight]) -> None:
         candidates = [place.sibling(leaf) for leaf in known.fed_by.get(place.leaf, ())]
         norms = [norm for feed in names().norm_feeds if re.fullmatch(feed.feeds, place.role) for norm in feed.norms]
         candidates += [place._replace(role=norm, expert=None) for norm in norms if has_norms_first]
-        if feeder := next(filter(None, (model.by_module.get(each.name) for each in candidates)), None):
+        if feeder := next(filter(None, (model.by_module.get(candidate.name) for candidate in candidates)), None):
             links.feeders[weight] = feeder

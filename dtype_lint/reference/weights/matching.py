@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from dtype_lint.knowledge.reference_names import reference_names
-from dtype_lint.reference.weights.parts import Pair, Part
+from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.ends import ends_of, is_tied
 from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
@@ -18,14 +18,14 @@ _Key = tuple[str, ...]
 
 @dataclass
 class Matching:
-    pairs: list[Pair] = field(default_factory=list)
-    reshaped: list[Pair] = field(default_factory=list)
+    pairs: list[PartPair] = field(default_factory=list)
+    reshaped: list[PartPair] = field(default_factory=list)
     # One side or the other cannot be decoded.
-    undecodable: list[Pair] = field(default_factory=list)
+    undecodable: list[PartPair] = field(default_factory=list)
     added: list[Part] = field(default_factory=list)
     lost: list[Part] = field(default_factory=list)
     # Embeddings and heads whose vocabularies differ in size. The rows that both sides have are in `pairs`.
-    resized: list[Pair] = field(default_factory=list)
+    resized: list[PartPair] = field(default_factory=list)
     # Our weights that cannot be compared, because `converter` stores them in another order or at another scale.
     rearranged: list[Part] = field(default_factory=list)
     converter: str | None = None
@@ -40,7 +40,7 @@ class Matching:
 
     @property
     def is_another_shape(self) -> bool:
-        """By matrices, since the norms of two models of one width fit each other."""
+        """Whether most matrices fit none in the reference. Norms of one width would fit in any model."""
         misfits = [*(pair.ours for pair in self.reshaped), *(self.added if self.is_theirs_whole else ())]
         fitting = [pair.ours for pair in (*self.pairs, *self.undecodable)]
         return not fitting or sum(not part.is_vector for part in misfits) > sum(not part.is_vector for part in fitting)
@@ -51,7 +51,11 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
     ours, theirs = _keyed(model), _keyed(reference)
     if len(ours.keys() & theirs.keys()) < len(ours) / 2:
         ours, theirs = max(
-            ((_keyed(model, drop=own), _keyed(reference, drop=other)) for own in range(3) for other in range(3)),
+            (
+                (_keyed(model, drop=our_drop), _keyed(reference, drop=their_drop))
+                for our_drop in range(3)
+                for their_drop in range(3)
+            ),
             key=lambda sides: len(sides[0].keys() & sides[1].keys()),
         )
     best = _pair(_parts(ours), _parts(theirs))
@@ -61,9 +65,13 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
         # Quantizers and converters turn GPT-2's Conv1D into a linear layer.
         is_converted = model.conventions.converter is not None
         linear = {theirs[key] for key, weight in ours.items() if (weight.scheme or is_converted) and key in theirs}
-        for own, other in ((stacks, set()), (set(), stacks), (set(), linear & set(transposed))):
-            if own or other:
-                best = min(best, _pair(_parts(ours, own), _parts(theirs, other)), key=lambda each: each.misses)
+        for our_turned, their_turned in ((stacks, set()), (set(), stacks), (set(), linear & set(transposed))):
+            if our_turned or their_turned:
+                best = min(
+                    best,
+                    _pair(_parts(ours, our_turned), _parts(theirs, their_turned)),
+                    key=lambda matching: matching.misses,
+                )
     best.is_ours_whole, best.is_theirs_whole = model.component.complete, reference.component.complete
     _allow_for_resizing(best, model)
     _allow_for_tying(best, model, reference)
@@ -75,12 +83,13 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
 def _is_unused(weight: Weight, model: Model) -> bool:
     classes = str(model.component.config.get("architectures"))
     return any(
-        re.search(each.tensors, weight.name) and re.search(each.classes, classes) for each in reference_names().unused
+        re.search(unused.tensors, weight.name) and re.search(unused.classes, classes)
+        for unused in reference_names().unused
     )
 
 
 def _keyed(model: Model, drop: int = 0) -> dict[_Key, Weight]:
-    """By name, less the wrappers and the first `drop` parts of long names."""
+    """The weights by a name that both sides share: without wrapper modules, and without its first `drop` parts."""
     known, keyed = reference_names(), {}
     for weight in model.weights:
         if weight.is_buffer or not (weight.has_values or weight.skip_reason):
@@ -113,7 +122,7 @@ def _pair(ours: dict[_Key, Part], theirs: dict[_Key, Part]) -> Matching:
         if key not in theirs:
             matching.added.append(part)
             continue
-        pair = Pair(part, theirs[key])
+        pair = PartPair(part, theirs[key])
         if part.weight.skip_reason or pair.theirs.weight.skip_reason:
             matching.undecodable.append(pair)
         else:
@@ -127,16 +136,16 @@ def _split_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[t
     for key, part in parts.items():
         members = fused.get(key[-2], []) if len(key) > 1 and key not in others else []
         keys = [(*key[:-2], member, key[-1]) for member in members]
-        if not keys or any(each not in others or each in parts for each in keys):
+        if not keys or any(member_key not in others or member_key in parts for member_key in keys):
             yield key, part
             continue
-        edges = [0, *accumulate(others[each].shape[0] for each in keys)]
-        for each, start, stop in zip(keys, edges, edges[1:], strict=False):
+        edges = [0, *accumulate(others[member_key].shape[0] for member_key in keys)]
+        for member_key, start, stop in zip(keys, edges, edges[1:], strict=False):
             # Where the sizes do not add up, every member is reported as reshaped.
-            yield each, replace(part, start=start, stop=stop) if edges[-1] == part.stop else part
+            yield member_key, replace(part, start=start, stop=stop) if edges[-1] == part.stop else part
 
 
-def _fits(pair: Pair) -> bool:
+def _fits(pair: PartPair) -> bool:
     (rows, cols), (their_rows, their_cols) = pair.ours.shape, pair.theirs.shape
     same_kind = pair.ours.is_vector == pair.theirs.is_vector
     return same_kind and rows == their_rows and 0 <= cols - their_cols <= pair.ours.weight.as_stored.most_padded_cols
@@ -148,7 +157,7 @@ def _allow_for_resizing(matching: Matching, model: Model) -> None:
     modules = {weight.module for weight in (*ends.embeddings, *ends.heads)}
     for pair in [pair for pair in matching.reshaped if pair.ours.weight.module in modules]:
         rows = min(pair.ours.stop, pair.theirs.stop)
-        shared = Pair(replace(pair.ours, stop=rows), replace(pair.theirs, stop=rows))
+        shared = PartPair(replace(pair.ours, stop=rows), replace(pair.theirs, stop=rows))
         if _fits(shared):
             matching.reshaped.remove(pair)
             matching.resized.append(pair)
@@ -167,7 +176,7 @@ def _allow_for_tying(matching: Matching, model: Model, reference: Model) -> None
     for part in [part for part in matching.added if part.weight in copies and part.weight.shape in our_shapes]:
         original = our_shapes[part.weight.shape].theirs
         matching.added.remove(part)
-        pair = Pair(replace(part, stop=original.stop), original)
+        pair = PartPair(replace(part, stop=original.stop), original)
         (matching.undecodable if part.weight.skip_reason else matching.pairs).append(pair)
     stays_tied = is_shared and is_tied(model.component) is not False
     spare = {*theirs.embeddings, *(theirs.heads if stays_tied else ())}

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.reference.weights.damage import Damage, find_damage, sketch
-from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.weights.reader import TensorReader
 
 # A few large values can slow the fit down, so the first block is fitted until its factors move less than this.
@@ -33,8 +33,8 @@ class Factors:
 
 
 @dataclass(slots=True, kw_only=True)
-class Measurement:
-    pair: Pair
+class PairMeasurement:
+    pair: PartPair
     # Lengths of differences, relative to the length of the weight: as stored, and after fitting the factors.
     error: float
     residual: float
@@ -52,11 +52,11 @@ class Measurement:
 
 
 def relative(difference: float, whole: float) -> float:
-    """From two sums of squares. Against a reference of zeros, any difference counts as 1."""
+    """The relative error, from two sums of squares. Against a reference of zeros, any difference counts as 1."""
     return math.sqrt(max(difference, 0) / whole) if whole else float(difference > 0)
 
 
-def measure(pair: Pair, our_reader: TensorReader, their_reader: TensorReader) -> Measurement:
+def measure(pair: PartPair, our_reader: TensorReader, their_reader: TensorReader) -> PairMeasurement:
     if pair.ours.is_vector:
         return _measure_vectors(pair, pair.ours.vector(our_reader), pair.theirs.vector(their_reader))
     width = pair.theirs.shape[1]
@@ -69,7 +69,7 @@ def measure(pair: Pair, our_reader: TensorReader, their_reader: TensorReader) ->
     for ours, theirs in blocks:
         fit.add(ours, theirs)
     shared = (fit.our_energy + fit.their_energy - fit.difference) / 2
-    return Measurement(
+    return PairMeasurement(
         pair=pair,
         error=relative(fit.difference, fit.their_energy),
         residual=relative(fit.residual(), fit.our_energy) if fit.our_energy else float(fit.their_energy > 0),
@@ -83,12 +83,12 @@ def measure(pair: Pair, our_reader: TensorReader, their_reader: TensorReader) ->
     )
 
 
-def _measure_vectors(pair: Pair, ours: Array, theirs: Array) -> Measurement:
+def _measure_vectors(pair: PartPair, ours: Array, theirs: Array) -> PairMeasurement:
     same = (ours == theirs) & ~np.isfinite(ours)
     ours, theirs = np.where(same, 0, ours), np.where(same, 0, theirs)
     our_energy, their_energy = float(ours @ ours), float(theirs @ theirs)
     factor = float(ours @ theirs) / their_energy if their_energy else 1.0
-    return Measurement(
+    return PairMeasurement(
         pair=pair,
         error=relative(float(np.square(ours - theirs).sum()), their_energy),
         residual=relative(float(np.square(ours - factor * theirs).sum()), our_energy),
@@ -101,7 +101,7 @@ def _measure_vectors(pair: Pair, ours: Array, theirs: Array) -> Measurement:
 
 
 def quotient(top: Array, bottom: Array) -> Array:
-    """1 where there is nothing to divide by."""
+    """`top / bottom`, and 1 where `bottom` is zero."""
     result: Array = np.divide(top, bottom, out=np.ones_like(top), where=bottom != 0)
     return result
 

@@ -86,7 +86,8 @@ class Part:
         """Its rows, in blocks whose height depends only on `width`, so that any two layouts go in step."""
         height = max(TILE_VALUES // width, 1)
         left: Array = np.empty((0, width), np.float32)
-        for band in self._without_rescale(self._bands(read)) if self.undone else self._bands(read):
+        bands = self._without_rescale(self._bands(read)) if self.undone else self._bands(read)
+        for band in bands:
             rows = band[:, :width].astype(np.float32, copy=False)
             if len(left):
                 rows = np.concatenate((left, rows))
@@ -125,6 +126,6 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pair:
+class PartPair:
     ours: Part
     theirs: Part

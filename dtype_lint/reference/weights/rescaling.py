@@ -16,7 +16,7 @@ from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.rescale import Factor, Rescale, output_axis
 from dtype_lint.flow.scaling import ScaleGroup
-from dtype_lint.reference.weights.measure import Measurement
+from dtype_lint.reference.weights.measure import PairMeasurement
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.weights.weight import Weight
 
@@ -27,18 +27,19 @@ class RescaleFit:
         self._tolerance = tolerance
         # A draft layer shares weights with the model, whose flow is longer and has the last word.
         trusted = sorted(
-            (instance for instance in instances if instance.trust.can_prove), key=lambda each: len(each.nodes)
+            (instance for instance in instances if instance.trust.can_prove), key=lambda instance: len(instance.nodes)
         )
         self._rescales = [Rescale(instance, _has_known_axes) for instance in trusted]
         self._users: dict[Weight, list[tuple[Rescale, Node]]] = defaultdict(list)
         for rescale in self._rescales:
             for node in rescale.scaling.nodes:
-                for weight in node.weights if isinstance(node.op, ops.Affine | ops.Norm | ops.Embedding) else ():
-                    self._users[weight].append((rescale, node))
+                if isinstance(node.op, ops.Affine | ops.Norm | ops.Embedding):
+                    for weight in node.weights:
+                        self._users[weight].append((rescale, node))
         # For each value, the factors on the weights that make it.
         self._factors: dict[Node, list[float]] = defaultdict(list)
 
-    def see(self, measured: Measurement) -> None:
+    def see(self, measured: PairMeasurement) -> None:
         weight = measured.pair.ours.weight
         for rescale, node in self._users.get(weight, ()):
             is_fused = node in rescale.scaling.fused
@@ -57,9 +58,11 @@ class RescaleFit:
                     rescale.chosen[group] = 1 / size
 
     def factors(self) -> dict[Weight, list[Factor]]:
-        """Of the weights that the rescale changed."""
-        found = {weight: each for rescale in self._rescales for weight, each in rescale.factors().items()}
-        return {weight: factors for weight, factors in found.items() if any(factor.value != 1 for factor in factors)}
+        """The factors of each weight that the rescale changed."""
+        by_weight = {weight: factors for rescale in self._rescales for weight, factors in rescale.factors().items()}
+        return {
+            weight: factors for weight, factors in by_weight.items() if any(factor.value != 1 for factor in factors)
+        }
 
     def stream_factor(self) -> float:
         return next((1 / rescale.of(node) for rescale, node in self._nodes(ops.Embedding) if rescale.of(node) != 1), 1)
@@ -72,7 +75,7 @@ class RescaleFit:
             yield from ((rescale, node) for node in rescale.scaling.nodes if isinstance(node.op, kind))
 
     def _sizes(self, rescale: Rescale) -> dict[ScaleGroup, list[float]]:
-        """For each group, how many times as large each of the steps that make it has made it."""
+        """For each group, its size relative to the reference's, as measured at each step that produces it."""
         scaling = rescale.scaling
         sizes: dict[ScaleGroup, list[float]] = {}
         for node in scaling.nodes:
@@ -100,7 +103,7 @@ def _has_known_axes(node: Node) -> bool:
     return bool(node.weights) and all(linear_shape(weight, node.transposed) for weight in node.weights)
 
 
-def _factor(measured: Measurement, stripes: Stripes | None, offset: float) -> float:
+def _factor(measured: PairMeasurement, stripes: Stripes | None, offset: float) -> float:
     """NaN if the part that was measured has none of these stripes."""
     rows, columns = measured.pair.ours.in_stripes(stripes)
     if not (rows.any() and columns.any()):

@@ -26,7 +26,7 @@ _TRIED_SCALES = 1024
 _SAME_WEIGHTS = 0.3
 
 
-class _Impossible(Exception):
+class _CannotEstimate(Exception):
     """Why a tensor's scales cannot be estimated."""
 
 
@@ -46,9 +46,9 @@ def estimate(requests: Sequence[EstimateBlockScales], sources: Sources) -> Estim
         weight = sources.owners[request.tensor][1]
         try:
             with np.errstate(all="ignore"):
-                blocks = _Blocks(weight, sources)
+                blocks = _BlockSums(weight, sources)
                 guess = blocks.from_reference() or blocks.from_neighbours()
-        except _Impossible as reason:
+        except _CannotEstimate as reason:
             result.left[request.tensor] = str(reason)
             continue
         guesses.append(guess)
@@ -96,8 +96,11 @@ class _UnitReader(TensorReader):
         return np.ones((scale.tensor.size if stop is None else stop) - start, np.float32)
 
 
-class _Blocks:
-    """Sums over the blocks whose scale is lost, and over a sample of the others. A unit value has a scale of 1."""
+class _BlockSums:
+    """Sums over the blocks whose scale is lost, and over a sample of the others.
+
+    A "unit" is a weight as it decodes with a block scale of 1, and an "energy" is a sum of squares.
+    """
 
     def __init__(self, weight: Weight, sources: Sources) -> None:
         scale_map = weight.scale_map
@@ -114,8 +117,9 @@ class _Blocks:
                 with sources.reference.checkpoint.store.reader(pair.theirs.spans()) as other:
                     width = pair.theirs.shape[1]
                     self._add(pair.ours, reader, width, pair.theirs.blocks(TensorReader(other), width))
-            for part in () if pairs else Part.all_of(weight):
-                self._add(part, reader, part.shape[1], repeat(None))
+            if not pairs:
+                for part in Part.all_of(weight):
+                    self._add(part, reader, part.shape[1], repeat(None))
 
     def _choose(self, read: TensorReader) -> None:
         size = self.scale.tensor.size
@@ -142,7 +146,7 @@ class _Blocks:
         base, row = (part.expert or 0) * weight.shape[-2], part.start
         for units, theirs in zip(part.blocks(_UnitReader(reader), width), reference, strict=False):
             if not np.isfinite(units).all():
-                raise _Impossible("the weight's own codes are NaN or Inf too")
+                raise _CannotEstimate("the weight's own codes are NaN or Inf too")
             down, across = np.arange(row, row + len(units))[:, None], np.arange(units.shape[1])[None, :]
             row += len(units)
             rows, cols = (across, down) if part.turned else (down, across)
@@ -180,28 +184,28 @@ class _Blocks:
             return None
         # Most quantizers map a block's largest weight to the largest code. Least squares suits all the others.
         candidates = map(self._storable, (self._product / self._unit_energy, self._their_peak / self._unit_peak))
-        values = min(candidates, key=lambda each: self._trial_error(each) or 0)
+        values = min(candidates, key=lambda candidate: self._trial_error(candidate) or 0)
         distance = self._distance(values, self._is_lost)
         if not distance <= _SAME_WEIGHTS:
-            raise _Impossible("the codes under the lost scales do not match the reference's weights either")
+            raise _CannotEstimate("the codes under the lost scales do not match the reference's weights either")
         return _Guess(values[self._is_lost], True, self._trial_error(values), self._trials(), distance)
 
     def from_neighbours(self) -> _Guess:
         if self._has_negative or not self._trials():
-            raise _Impossible("its intact scales are too few, or have both signs, and the reference does not match")
+            raise _CannotEstimate("its intact scales are too few, or have both signs, and the reference does not match")
         # An intact block is left out of its own row, so that the trial is as hard as the real estimate.
-        own_energy = np.where(self._is_lost, 0, np.square(self._stored) * self._unit_energy)
-        own_count = np.where(self._is_lost, 0, self._count)
+        block_energy = np.where(self._is_lost, 0, np.square(self._stored) * self._unit_energy)
+        block_count = np.where(self._is_lost, 0, self._count)
         rows = self._map.rows(self._chosen)
-        energy, count = self._row_energy[rows] - own_energy, self._row_count[rows] - own_count
-        whole = (self._row_energy.sum() - own_energy) / (self._row_count.sum() - own_count)
+        energy, count = self._row_energy[rows] - block_energy, self._row_count[rows] - block_count
+        whole = (self._row_energy.sum() - block_energy) / (self._row_count.sum() - block_count)
         mean_square = np.where((count > 0) & (energy > 0), energy / count, whole)
         values = self._storable(np.sqrt(mean_square * self._count / self._unit_energy))
         trial_error = self._trial_error(values) or 0.0
         lost_energy = float((np.square(values) * self._unit_energy)[self._is_lost].sum())
         error = trial_error * math.sqrt(lost_energy / (lost_energy + self._row_energy.sum()))
         if not error <= MOST_ADDED_ERROR:
-            raise _Impossible(f"an estimate would add an error of {percent(error)} to the matrix")
+            raise _CannotEstimate(f"an estimate would add an error of {percent(error)} to the matrix")
         return _Guess(values[self._is_lost], False, trial_error, self._trials(), error)
 
     def _storable(self, values: Array) -> Array:
@@ -232,7 +236,7 @@ class _Blocks:
         )
 
     def _distance(self, values: Array, chosen: Array) -> float:
-        """Between these blocks and the reference's, relative to the reference's."""
+        """The relative distance from the reference that the chosen blocks have with these scales."""
         squares = np.square(values) * self._unit_energy - 2 * values * self._product + self._their_energy
         difference, whole = float(squares[chosen].sum()), float(self._their_energy[chosen].sum())
         return math.sqrt(max(difference, 0) / whole) if whole and math.isfinite(difference) else difference

@@ -21,9 +21,9 @@ from dtype_lint.weights.weight import Scale, Weight
 _FIT_TOLERANCE = 1.03
 
 
-class _Member(NamedTuple):
+class _Projection(NamedTuple):
     blocks: Scale
-    whole: Scale
+    global_scale: Scale
     stored: float
     # The multiplier that gives the right weights with the block scales as they are.
     multiplier: float
@@ -42,14 +42,14 @@ def estimate(requests: Sequence[ShareGlobalScale], sources: Sources) -> Estimate
     corrected = 0
     for request in requests:
         weights = [sources.owners[name][1] for name in (request.tensor, *request.siblings)]
-        members = [_member(weight, factors.get(weight), sources) for weight in weights]
-        edits, own_errors = _shared(_snapped(members), survey.checkpoint.store)
-        if max(own_errors, default=0) > MOST_ADDED_ERROR:
-            reason = f"rounding the block scales again would add an error of {percent(max(own_errors))}"
+        members = [_projection(weight, factors.get(weight), sources) for weight in weights]
+        edits, group_errors = _shared(_snapped(members), survey.checkpoint.store)
+        if max(group_errors, default=0) > MOST_ADDED_ERROR:
+            reason = f"rounding the block scales again would add an error of {percent(max(group_errors))}"
             result.left[request.tensor] = reason
             continue
         result.edits += edits
-        errors += own_errors
+        errors += group_errors
         corrected += sum(member.is_corrected for member in members)
     if corrected:
         result.basis.append(
@@ -72,18 +72,20 @@ def estimate(requests: Sequence[ShareGlobalScale], sources: Sources) -> Estimate
     return result
 
 
-def _member(weight: Weight, factor: float | None, sources: Sources) -> _Member:
+def _projection(weight: Weight, factor: float | None, sources: Sources) -> _Projection:
     """`factor` is how many times larger than the reference's the weights come out."""
-    blocks, whole = weight.scale("weight"), sources.survey.scans[weight].tally("global")
+    blocks, tally = weight.scale("weight"), sources.survey.scans[weight].tally("global")
     assert blocks is not None
-    assert whole is not None
-    return _Member(blocks, whole.scale, whole.high, whole.scale.multiplier(whole.high) / (factor or 1), bool(factor))
+    assert tally is not None
+    return _Projection(
+        blocks, tally.scale, tally.high, tally.scale.multiplier(tally.high) / (factor or 1), bool(factor)
+    )
 
 
-def _snapped(members: list[_Member]) -> list[_Member]:
-    """A corrected scale that is all but equal to a sibling's is that very scale."""
+def _snapped(members: list[_Projection]) -> list[_Projection]:
+    """A corrected scale is only measured roughly, so one that is close to a sibling's is set to the sibling's."""
 
-    def snapped(member: _Member) -> _Member:
+    def snapped(member: _Projection) -> _Projection:
         for other in members:
             if not other.is_corrected and 1 / _FIT_TOLERANCE < other.multiplier / member.multiplier < _FIT_TOLERANCE:
                 return member._replace(multiplier=other.multiplier)
@@ -92,15 +94,15 @@ def _snapped(members: list[_Member]) -> list[_Member]:
     return [snapped(member) if member.is_corrected else member for member in members]
 
 
-def _shared(members: list[_Member], store: Store) -> tuple[list[Edit], list[float]]:
+def _shared(members: list[_Projection], store: Store) -> tuple[list[Edit], list[float]]:
     """With the largest multiplier no block scale grows, so none can pass the largest E4M3 value."""
     common = max(member.multiplier for member in members)
     edits: list[Edit] = []
     errors = []
     for member in members:
-        stored = float(np.float32(member.whole.multiplier(common)))
+        stored = float(np.float32(member.global_scale.multiplier(common)))
         if stored != member.stored:
-            edits.append(SetValues(member.whole.tensor.name, [0], [stored]))
+            edits.append(SetValues(member.global_scale.tensor.name, [0], [stored]))
         if member.multiplier != common:
             shrinking, error = _shrunk(member.blocks, member.multiplier / common, store)
             edits += shrinking

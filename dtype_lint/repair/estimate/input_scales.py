@@ -33,7 +33,7 @@ class _Widest(NamedTuple):
     @classmethod
     def of(cls, multipliers: list[float]) -> "_Widest":
         # Exactly 1 is what some tools store for an expert that they did not calibrate.
-        ranked = sorted([each for each in multipliers if each != 1] or multipliers)
+        ranked = sorted([multiplier for multiplier in multipliers if multiplier != 1] or multipliers)
         return cls(ranked[-1], ranked[-1] / ranked[0], ranked[-1] / ranked[-2:][0], len(ranked))
 
 
@@ -61,11 +61,11 @@ class _Estimator:
 
     def add(self, request: EstimateInputScale) -> None:
         model, weight = self._sources.owners[request.weight]
-        own, peers = weight.scale("input"), self._peers[model]
-        multipliers = self._multipliers(own, self._ours) if own else np.full(1, np.nan)
+        existing, peers = weight.scale("input"), self._peers[model]
+        multipliers = self._multipliers(existing, self._ours) if existing else np.full(1, np.nan)
         lost = np.flatnonzero(np.isnan(multipliers))
         sibling, experts = peers.sibling(weight), peers.experts(weight)
-        like = own or (sibling.scale if sibling else experts[0].scale if experts else None)
+        like = existing or (sibling.scale if sibling else experts[0].scale if experts else None)
         if theirs := self._in_reference(weight, lost, multipliers.size):
             like, values = like or theirs[0], theirs[1]
             self._from_reference += lost.size
@@ -78,23 +78,23 @@ class _Estimator:
             elif (key := (model, expert_group(weight))) in self._widest:
                 widest = self._widest[key]
             else:
-                widest = self._widest[key] = _Widest.of([each.scale.multiplier(each.high) for each in experts])
+                widest = self._widest[key] = _Widest.of([tally.scale.multiplier(tally.high) for tally in experts])
             values = np.full(lost.size, widest.multiplier)
             self._from_experts += [(widest, weight)] * lost.size
         else:
             self._result.left[request.tensor] = "the reference has no usable input scale for it either"
             return
         assert like is not None
-        divides = own.divides if own else names_a_divisor(request.tensor)
+        divides = existing.divides if existing else names_a_divisor(request.tensor)
         stored = (1 / values if divides else values).tolist()
-        if own:
-            self._result.edits.append(SetValues(request.tensor, lost.tolist(), stored, read_as(own)))
+        if existing:
+            self._result.edits.append(SetValues(request.tensor, lost.tolist(), stored, read_as(existing)))
         else:
             shape = list(like.tensor.shape) if like.tensor.size == 1 else []
             self._result.edits.append(AddTensor(request.tensor, like.dtype, shape, stored, request.weight))
 
     def _multipliers(self, scale: Scale, read: TensorReader) -> Array:
-        """With NaN in place of each one that is unusable."""
+        """The multipliers that the scale stands for, with NaN in place of those that are unusable."""
         stored = read.values(scale.tensor, dtype=scale.dtype).astype(np.float64)
         multipliers = 1 / stored if scale.divides else stored
         return np.where(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dtype_lint.collect.survey import Survey
 from dtype_lint.reference.compare import comparisons_behind, reference_behind
-from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.results.repairs import Edit
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Scale, Weight
@@ -20,7 +20,7 @@ MOST_ADDED_ERROR = 0.1
 @dataclass
 class Estimated:
     edits: list[Edit] = field(default_factory=list)
-    # Each in sentences.
+    # Sentences for the report: where the values come from, and how much error they add.
     basis: list[str] = field(default_factory=list)
     added_error: list[str] = field(default_factory=list)
     # Why a tensor got no estimate, by its name.
@@ -34,16 +34,18 @@ class Sources:
 
     @cached_property
     def owners(self) -> dict[str, tuple[Model, Weight]]:
-        """By the name of any of a weight's tensors."""
+        """Each quantized weight with its model, by the name of any of its tensors."""
         quantized = ((model, weight) for model in self.survey.models for weight in model.weights if weight.scheme)
         return {part.name: (model, weight) for model, weight in quantized for part in weight.parts}
 
     @cached_property
-    def pairs(self) -> dict[Weight, list[Pair]]:
+    def pairs(self) -> dict[Weight, list[PartPair]]:
         """The pieces of each weight, beside the same pieces of the reference."""
         pairs = defaultdict(list)
         for comparison in comparisons_behind(self.survey.reference).values():
-            for pair in () if comparison.weights.is_another_model else comparison.weights.matching.pairs:
+            if comparison.weights.is_another_model:
+                continue
+            for pair in comparison.weights.matching.pairs:
                 pairs[pair.ours.weight].append(pair)
         return dict(pairs)
 

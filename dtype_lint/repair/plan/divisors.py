@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.linear import linear_shape
-from dtype_lint.flow.rescale import Rescale, output_axis
+from dtype_lint.flow.rescale import Factor, Rescale, output_axis
 from dtype_lint.flow.scaling import ScaleGroup
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.repair.plan.peaks import NodePeak
-from dtype_lint.repair.plan.weight_edits import weight_edits
-from dtype_lint.results.repairs import Edit
+from dtype_lint.results.repairs import Edit, Multiply
+from dtype_lint.util.text import printable
+from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
 
 # Weights of this size keep all of fp16's precision, even those that are far smaller than their neighbours.
 _SMALLEST_WEIGHT = 16 * FP16.min_normal
@@ -49,10 +51,10 @@ class Divisors(Rescale):
                 continue
             group = self.scaling.group(source)
             # The values along a residual stream differ too much in size for its peak to say anything of one weight.
-            if group not in self.chosen or any(isinstance(each.op, ops.Add) for each in group.nodes):
+            if group not in self.chosen or any(isinstance(member.op, ops.Add) for member in group.nodes):
                 continue
-            makers = [*group.nodes, *(each.inputs[0] for each in group.nodes if isinstance(each.op, ops.Split))]
-            given = peaks.get(source.index) or max(peaks.get(each.index, 0) for each in makers if each)
+            makers = [*group.nodes, *(member.inputs[0] for member in group.nodes if isinstance(member.op, ops.Split))]
+            given = peaks.get(source.index) or max(peaks.get(maker.index, 0) for maker in makers if maker)
             given /= self.chosen[group]
             if given > _SMALLEST_PEAK and peaks.get(node.index):
                 typical = peaks[node.index] / self.of(node) / given / math.sqrt(node.weights[0].matrix[1])
@@ -60,14 +62,14 @@ class Divisors(Rescale):
                 self.divide(group, self.chosen[group] * 2.0 ** math.floor(math.log2(further)))
 
     def divide(self, group: ScaleGroup, divisor: float) -> None:
-        """By at least this much, if the group can be divided."""
+        """Divide the group by at least this much, unless it is fixed."""
         if not group.fixed_by and divisor > self.chosen.get(group, 1):
             self.chosen[group] = divisor
 
     def edits(self) -> Iterator[Edit]:
         for node in self.scaling.nodes:
             yield from self._range_edits(node)
-        yield from weight_edits(self.instance.model, self.factors())
+        yield from _weight_edits(self.instance.model, self.factors())
 
     def _range_edits(self, node: Node) -> Iterator[Edit]:
         """A calibrated scale for activations follows the value that it was measured on."""
@@ -85,3 +87,34 @@ def _has_separate_rows(node: Node) -> bool:
         linear_shape(weight, node.transposed) and weight.scale_axis(output_axis(node, weight)) is not None
         for weight in node.weights
     )
+
+
+def why_not_rescalable(factors: Mapping[Weight, list[Factor]]) -> str | None:
+    for weight, parts in factors.items():
+        if not weight.is_rescalable and any(factor.value != 1 for factor in parts):
+            return f"{printable(weight.module)} would have to be multiplied, and that cannot be done in its layout."
+    return None
+
+
+def _weight_edits(model: Model, factors: Mapping[Weight, list[Factor]]) -> Iterator[Edit]:
+    """The edits that multiply each weight by its factors. In a quantized weight only the scales and offsets change.
+
+    A weight's factors must cover all of it, and `why_not_rescalable` must have accepted them.
+    """
+    for weight, parts in factors.items():
+        if not weight.scheme:
+            changed = (factor for factor in parts if factor.value != 1)
+            yield from (Multiply(weight.key, factor.value, factor.offset, factor.stripes) for factor in changed)
+            continue
+        shared = 1.0
+        if global_scale := weight.scale("global"):
+            # Engines need fused siblings to have one global scale, so the block scales take any difference.
+            siblings = (
+                factors.get(sibling, [Factor(1)]) for sibling in model.fused_with(weight) if sibling.scale("global")
+            )
+            shared = max(factor.value for others in (parts, *siblings) for factor in others)
+            if shared != 1:
+                yield global_scale.multiplied(shared)
+        for factor in parts:
+            if factor.value != shared:
+                yield from weight.multiplied(factor.value / shared, factor.stripes)

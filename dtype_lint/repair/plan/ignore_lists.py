@@ -11,7 +11,7 @@ from dtype_lint.checkpoint.model import Config
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.files.ignore_lists import is_linear
 from dtype_lint.judge.files.ignore_matching import EngineList, matching_of
-from dtype_lint.repair.plan.offer import Offer
+from dtype_lint.repair.plan.offer import Answer, CannotRepair, NoRepair, Offer
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Repair, SetJson
 from dtype_lint.settings.deployment import Deployment
@@ -28,39 +28,39 @@ _NOTHING_QUANTIZED = (
 )
 
 
-class _Doubt(Exception):
-    """Why the lists cannot be corrected."""
-
-
 class _Section(NamedTuple):
     file: str
     path: list[str]
     settings: Config
 
 
-def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
-    reported = {number: finding for number, finding in enumerate(findings) if finding.rule == "ignore-list-mismatch"}
-    for model in facts.models if reported else ():
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
+    reported = {
+        position: finding.module for position, finding in enumerate(findings) if finding.rule == "ignore-list-mismatch"
+    }
+    if not reported:
+        return
+    for model in facts.models:
         if model.component.variant:
             continue  # it shares its config with the weights that load by default
-        own = {number: model.by_module.get(finding.module) for number, finding in reported.items()}
+        weights = {position: model.by_module[name] for position, name in reported.items() if name in model.by_module}
         if not any(weight.scheme for weight in model.weights):
-            name = model.component.prefix.rstrip("/")
-            yield Offer([number for number in reported if reported[number].module == name], _NOTHING_QUANTIZED)
-        elif weights := {number: weight for number, weight in own.items() if weight}:
+            whole = model.component.prefix.rstrip("/")
+            yield NoRepair([position for position, name in reported.items() if name == whole], _NOTHING_QUANTIZED)
+        elif weights:
+            unlisted = [weight for weight in weights.values() if not weight.scheme]
             try:
-                unlisted = [weight for weight in weights.values() if not weight.scheme]
                 yield Offer(list(weights), _repair(model, unlisted, facts.deployment))
-            except _Doubt as doubt:
-                yield Offer(list(weights), str(doubt))
+            except CannotRepair as reason:
+                yield NoRepair(list(weights), str(reason))
 
 
 def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Repair:
     config, syntax = model.quantization, model.quantization.tool.lists
     if syntax.why_only_by_hand:
-        raise _Doubt(syntax.why_only_by_hand)
+        raise CannotRepair(syntax.why_only_by_hand)
     if unlisted and matching_of(model, deployment) == "nothing":
-        raise _Doubt("This engine reads no list of unquantized modules for this method, so no entry would help.")
+        raise CannotRepair("This engine reads no list of unquantized modules for this method, so no entry would help.")
     _rule_out_doubt(model, unlisted)
     lists = _Lists.of(model, unlisted, deployment)
     edits: list[Edit] = []
@@ -71,7 +71,7 @@ def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Rep
         for key in keys or [syntax.key_for_new_list(config, path)]:
             stored = settings.get(key, config.ignore_list) or []
             if not isinstance(stored, dict | list) or not all(isinstance(entry, str) for entry in stored):
-                raise _Doubt(f"{key} in {printable(file)} is not a list of names.")
+                raise CannotRepair(f"{key} in {printable(file)} is not a list of names.")
             old = syntax.entries_in(stored)
             new = lists.corrected(old)
             if new == old:
@@ -86,7 +86,7 @@ def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Rep
             kept = {name: layer for name, layer in declared.items() if name not in wrong}
             edits.append(SetJson(file, [*path, syntax.declared_key], kept))
     if not edits:
-        raise _Doubt("No change to the config's lists would make them agree with the tensors.")
+        raise CannotRepair("No change to the config's lists would make them agree with the tensors.")
     changes = (f"{verb} {some(list(entries))}" for verb, entries in (("add", added), ("remove", removed)) if entries)
     files = " and ".join(dict.fromkeys(edit.file for edit in edits if isinstance(edit, SetJson)))
     summary = f"Make the lists of modules in {files} agree with the tensors: {'; '.join(changes)}."
@@ -97,17 +97,17 @@ def _repair(model: Model, unlisted: list[Weight], deployment: Deployment) -> Rep
 
 def _rule_out_doubt(model: Model, unlisted: list[Weight]) -> None:
     if not model.component.complete:
-        raise _Doubt("Only a part of the model is here, so it is not known which modules the list has to name.")
+        raise CannotRepair("Only a part of the model is here, so it is not known which modules the list has to name.")
     with_scales = {weight.module for weight in model.weights if weight.scheme}
     quantized_experts = {weight.place.experts_name for weight in model.weights if weight.scheme} - {None}
     for weight in unlisted:
         if weight.module in with_scales:
-            raise _Doubt(
+            raise CannotRepair(
                 f"{printable(weight.module)} has scales beside its unquantized weight, so its values may be codes "
                 "that still need those scales."
             )
         if weight.place.experts_name in quantized_experts:
-            raise _Doubt(
+            raise CannotRepair(
                 f"Only a part of {printable(weight.place.experts_name or '')} is quantized. Engines load all the "
                 "experts of a layer in one format, whatever the list says."
             )
@@ -137,7 +137,7 @@ def _sections(model: Model) -> Iterator[_Section]:
 
 @dataclass(frozen=True)
 class _Lists:
-    """Module names are as the config spells them."""
+    """Corrects a model's lists of unquantized modules. Module names are as the config spells them."""
 
     model: Model
     deployment: Deployment
@@ -155,7 +155,9 @@ class _Lists:
         return cls(
             model,
             deployment,
-            quantized=[model.local(each.module) for each in model.weights if each.scheme and each.scheme.is_known],
+            quantized=[
+                model.local(weight.module) for weight in model.weights if weight.scheme and weight.scheme.is_known
+            ],
             plain=[*(model.local(weight.module) for weight in matrices), *head],
             linear=[*(model.local(weight.module) for weight in matrices if is_linear(weight)), *head],
             unlisted=frozenset(model.local(weight.module) for weight in unlisted),
@@ -173,6 +175,7 @@ class _Lists:
         if not entries and syntax.has_default:
             needed.update(self.linear)
 
+        # Where entries match as prefixes, `layers.1` also names `layers.10`, and `layers.1.*` does not.
         narrowed = {entry: f"{entry.removesuffix('*')}.*" for entry in wrong if re.search(r"\d\*?$", entry)}
         if not syntax.matches_prefixes:
             narrowed = {}
@@ -181,7 +184,7 @@ class _Lists:
         names = list(dict.fromkeys(self._lacking(kept, [name for name in self.plain if name in needed])))
         added = [syntax.entry_for(name) for name in names]
         if clash := next(self._wrong(added, self.quantized), None):
-            raise _Doubt(
+            raise CannotRepair(
                 f'The entry "{printable(clash)}" is needed, and engines would match a quantized module with it.'
             )
         return [*kept, *added]
@@ -191,7 +194,9 @@ class _Lists:
         config = self._read(entries)
         deployments = (self.deployment, *Deployment().with_each_engine())
         matchings = {matching_of(self.model, deployment) for deployment in deployments}
-        by_stored_names = [EngineList(self.model, config, each) for each in matchings - {"loaded-names", "nothing"}]
+        by_stored_names = [
+            EngineList(self.model, config, matching) for matching in matchings - {"loaded-names", "nothing"}
+        ]
         by_loaded_names = EngineList(self.model, config, "loaded-names")
         for name in needed:
             if not config.ignores(name) or any(engine_list.misses(name) for engine_list in by_stored_names):
@@ -214,7 +219,7 @@ class _Lists:
             yield from self._wrong(entries[len(entries) // 2 :], matched)
 
     def _matcher(self, entries: list[str]) -> Matcher:
-        """As the named engine reads them, or as vLLM does in a list where `layers.1` also names `layers.10`."""
+        """Matches as the chosen engine does. In a list of prefixes, vLLM lets `layers.1` match `layers.10` too."""
         config = self._read(entries)
         if not config.tool.lists.matches_prefixes:
             engine_list = EngineList(self.model, config, matching_of(self.model, self.deployment))

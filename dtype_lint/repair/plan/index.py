@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.collect.facts import Facts
-from dtype_lint.repair.plan.offer import Offer, refusals
+from dtype_lint.repair.plan.offer import Answer, NoRepair, Offer
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Repair, SetJson
 from dtype_lint.util.text import counted
@@ -25,19 +25,21 @@ _STALE = (
 _DUPLICATE = "Nothing says which of the two copies is the right one."
 
 
-def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
     reported = {position: finding for position, finding in enumerate(findings) if finding.rule == "index-mismatch"}
-    for model in facts.models if reported else ():
+    if not reported:
+        return
+    for model in facts.models:
         faults = model.component.index_faults
         named = {fault.name for fault in faults}
         absent_shards = {fault.file for fault in faults if fault.kind in ("absent-shard", *_OF_ANOTHER_EXPORT)}
-        own = {
+        in_model = {
             position: finding
             for position, finding in reported.items()
             if (finding.tensor in named if finding.tensor else not absent_shards.isdisjoint(finding.derived_from))
         }
-        if own:
-            yield from _plan_one(model, own, _not_known_to_be_used(facts, model))
+        if in_model:
+            yield from _plan_one(model, in_model, _not_known_to_be_used(facts, model))
 
 
 def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
@@ -73,22 +75,23 @@ def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
     return {part.name for weight, part in parts if not is_used(weight, part)}
 
 
-def _plan_one(model: Model, findings: dict[int, Finding], stale: set[str]) -> Iterator[Offer]:
+def _plan_one(model: Model, findings: dict[int, Finding], stale: set[str]) -> Iterator[Answer]:
     component = model.component
     doubled = {fault.name for fault in component.index_faults if fault.kind == "duplicate-tensor"}
     # An index from before quantization names `weight` where the shards hold `weight_packed` or `qweight`.
     is_whole = all(name in model.by_name and model.by_name[name].has_values for name in component.unstored)
     can_remove = is_whole and not doubled
-    reasons = {}
+    repaired = []
     for position, finding in findings.items():
         if finding.tensor in doubled:
-            reasons[position] = _DUPLICATE
+            yield NoRepair([position], _DUPLICATE)
         elif finding.tensor in stale:
-            reasons[position] = _STALE
+            yield NoRepair([position], _STALE)
         elif finding.tensor not in component.tensors and not can_remove:
-            reasons[position] = _DUPLICATE if is_whole else _MISSING
-    yield from refusals(reasons)
-    index, repaired = component.weight_set.index, [position for position in findings if position not in reasons]
+            yield NoRepair([position], _DUPLICATE if is_whole else _MISSING)
+        else:
+            repaired.append(position)
+    index = component.weight_set.index
     if index is None or not repaired:
         return
 

@@ -12,7 +12,7 @@ ExpertGroup = tuple[int | None, tuple[str, str], str | None]
 
 
 def expert_group(weight: Weight) -> ExpertGroup:
-    """What the same projection of all the experts in one layer has in common."""
+    """A key that is equal for the same projection of all the experts in one layer."""
     return weight.place.layer, weight.place.kind, weight.scheme_name
 
 
@@ -37,7 +37,7 @@ class InputPeers:
 
     def sibling(self, weight: Weight) -> ScaleTally | None:
         """The scale of a projection that reads the very same input."""
-        siblings = (each for each in self._model.fused_with(weight) if each.scheme_name == weight.scheme_name)
+        siblings = (other for other in self._model.fused_with(weight) if other.scheme_name == weight.scheme_name)
         tallies = filter(None, map(self._usable.get, siblings))
         return next((tally for tally in tallies if tally.scale.tensor.size == 1), None)
 

@@ -11,7 +11,7 @@ from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.repair.plan.divisors import Divisors
 from dtype_lint.results.repairs import SetJson
 
-# Stands in where the run did not measure a norm's input. It is that of a freshly initialized embedding.
+# The mean square of a freshly initialized embedding. It is used where the run did not measure a norm's input.
 _SMALL_MEAN_SQUARE = 1e-4
 
 
@@ -24,7 +24,7 @@ class EpsilonPlan(NamedTuple):
 def follow_with_epsilons(divisors: Divisors, mean_squares: Mapping[int, float]) -> EpsilonPlan:
     """Norms share one config key, so the inputs of the others may have to be divided as well.
 
-    `mean_squares` has the smallest that each norm was given, by the index of its node.
+    `mean_squares` has the smallest mean square of each norm's input, by the index of its node.
     """
     instance, facts, edits = divisors.instance, repair_facts(), []
     followed: dict[Node, float] = {}
@@ -57,9 +57,11 @@ def _epsilon(node: Node) -> float:
 
 
 def _norms_by_key(divisors: Divisors) -> dict[str, list[Node]]:
-    """Those whose epsilon is simply a key of the config."""
+    """The norms that take their epsilon straight from a key of the config, by that key."""
     instance, norms = divisors.instance, defaultdict(list)
-    for node in divisors.scaling.nodes if instance.model.component.config else ():
+    if not instance.model.component.config:
+        return {}
+    for node in divisors.scaling.nodes:
         formula = node.op.formulas.get("epsilon")
         if formula and formula.text in formula.names and formula.text not in instance.pattern.settings:
             norms[formula.text].append(node)
@@ -68,9 +70,9 @@ def _norms_by_key(divisors: Divisors) -> dict[str, list[Node]]:
 
 def _sections(instance: Instance, key: str) -> Iterator[list[str]]:
     """The path to the model's own section of the config, and to each other one that the pattern reads the key from."""
-    own, *others = instance.settings.configs
+    main, *others = instance.settings.configs
     pending: list[tuple[list[str], Config]] = [([], instance.model.component.config)]
     for path, section in pending:
         pending += (([*path, name], value) for name, value in section.items() if isinstance(value, dict))
-        if section is own or (key in section and (not path or any(section is other for other in others))):
+        if section is main or (key in section and (not path or any(section is other for other in others))):
             yield path

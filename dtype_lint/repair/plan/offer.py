@@ -1,22 +1,23 @@
-"""What a planner answers."""
+"""What a planner answers. It refers to a finding by its position in the list that it was given."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dtype_lint.results.repairs import Repair
 
 
 class Offer(NamedTuple):
-    # Positions in the list of findings that the planner was given.
     findings: Sequence[int]
-    # The repair for them, or the reason why there can be none.
-    answer: Repair | str
+    repair: Repair
 
 
-def refusals(reasons: Mapping[int, str]) -> Iterator[Offer]:
-    """One offer for each distinct reason. `reasons` is keyed by the position of the finding."""
-    positions = defaultdict(list)
-    for position, reason in reasons.items():
-        positions[reason].append(position)
-    return (Offer(found, reason) for reason, found in positions.items())
+class NoRepair(NamedTuple):
+    findings: Sequence[int]
+    reason: str
+
+
+Answer = Offer | NoRepair
+
+
+class CannotRepair(Exception):
+    """Ends the planning of one repair. The planner catches it, and its message becomes the reason of a `NoRepair`."""

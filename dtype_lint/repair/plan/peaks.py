@@ -15,7 +15,8 @@ from dtype_lint.observe.observation import Excess, Observation
 from dtype_lint.weights.place import place_of
 from dtype_lint.weights.weight import ceil_div
 
-# Bringing a bound under the limit makes it a proof. That is not worth a divisor this many times larger.
+# A bound that is under fp16's limit proves that no input overflows. So the bound is brought under the limit too,
+# unless that takes a divisor this many times larger than the measured value needs.
 _LOOSEST_BOUND = 16
 # The probe names an operation as torch does.
 _TORCH_NAMES = {"add": "add", "mul": "multiply"}
@@ -38,14 +39,16 @@ def node_peaks(facts: Facts, instance: Instance, sites: Sequence[BoundedSite]) -
         yield NodePeak(instance.nodes[index], peak.channel, peak.value * headroom, module)
     yield from _probed(facts, instance, headroom)
     slack = 1 + facts.rule("affine-overflow").threshold("slack")
-    for site in (site for site in sites if site.instance == instance):
-        if (finding := site.finding) and finding.value:
+    for site in sites:
+        if site.instance == instance and (finding := site.finding) and finding.value:
             is_tight = site.bound is not None and site.bound <= finding.value * headroom * _LOOSEST_BOUND
             # No input can pass a bound, so a value that only the bound shows needs no headroom.
             needed = finding.value * (slack if finding.evidence == "reachable" and is_tight else headroom)
             proof = (site.bound or 0) * slack if is_tight else 0
             yield NodePeak(site.node, finding.channel, max(needed, proof), finding.module)
-    for node in (node for node in instance.nodes if isinstance(node.op, ops.Affine | ops.Embedding | ops.Norm)):
+    for node in instance.nodes:
+        if not isinstance(node.op, ops.Affine | ops.Embedding | ops.Norm):
+            continue
         for weight in (*node.weights, *node.biases):
             faults = facts.scans[weight].values
             if faults and (worst := faults.overflow.get(FP16)) and worst.count:
@@ -57,7 +60,9 @@ def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodeP
     if result is None:
         return
     by_module: dict[str, list[Node]] = defaultdict(list)
-    for node in (node for node in instance.nodes if node.is_site):
+    for node in instance.nodes:
+        if not node.is_site:
+            continue
         experts = [weight.module for weight in node.weights] if node.op.has_weight else []
         for module in {node.module, *experts}:
             by_module[module].append(node)
@@ -66,21 +71,25 @@ def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodeP
         last = nodes[-1]
         if module in result.module_peaks and (last in outputs or isinstance(last.op, ops.Add)):
             yield NodePeak(last, None, result.module_peaks[module] * headroom, None)
-    for excess in (each for each in (*result.overflows, *result.near_misses) if each.kind == "value"):
+    for excess in (*result.overflows, *result.near_misses):
+        if excess.kind != "value":
+            continue
         peak = excess.peak
         for node in _nodes_of(excess, instance, by_module.get(peak.module, [])):
             yield NodePeak(node, peak.channel, peak.value * headroom, peak.module)
 
 
 def _nodes_of(excess: Excess, instance: Instance, in_module: list[Node]) -> list[Node]:
-    """Where several steps could be the operation that the probe saw, all of them."""
+    """The nodes that could be the torch operation that the probe saw. There may be several."""
     operation = _TORCH_NAMES.get(excess.peak.op)
     if in_module:
         return [node for node in in_module if node.operation == operation] or in_module
     layer = place_of(excess.peak.module).layer_name
     in_layer = [node for node in instance.nodes if layer and node.layer == layer and node.is_site]
-    # transformers does the steps of a mixture in modules of its own. Its products differ in width.
-    for node in (node for node in in_layer if isinstance(node.op, ops.Affine) and operation == "multiply"):
+    # transformers runs a mixture of experts in modules that no pattern names. Its products are told apart by width.
+    for node in in_layer:
+        if operation != "multiply" or not isinstance(node.op, ops.Affine):
+            continue
         source, shape = node.inputs[0], linear_shape(node.weights[0], node.transposed) if node.weights else None
         if source and source.operation == operation and shape and _has_width(excess, shape[1]):
             return [source]

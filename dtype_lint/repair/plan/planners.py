@@ -7,16 +7,17 @@ from msgspec.structs import replace
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
 from dtype_lint.judge.commands import command_line
-from dtype_lint.repair.plan.copy_folder import copy_folder
-from dtype_lint.repair.plan.offer import Offer
+from dtype_lint.repair.plan.offer import Answer, NoRepair
+from dtype_lint.repair.plan.suggested_folder import suggested_folder
 from dtype_lint.results.findings import Finding, Report
 from dtype_lint.results.repairs import Repair
 
-Planner = Callable[[Facts, Sequence[Finding]], Iterable[Offer]]
+Planner = Callable[[Facts, Sequence[Finding]], Iterable[Answer]]
 
 
 def _planners() -> tuple[Planner, ...]:
-    """Most reports have no finding, so they need not wait for these imports. The rescale comes last."""
+    """The rescale comes last, because it needs to know which findings the others repair."""
+    # Most reports have no finding, so they need not wait for these imports.
     from dtype_lint.repair.plan import ignore_lists, index, rescale, scale_conventions, scale_estimates
 
     return index.plan, ignore_lists.plan, scale_conventions.plan, scale_estimates.plan, rescale.plan
@@ -27,21 +28,22 @@ def with_repairs(report: Report, survey: Survey, facts: Facts) -> Report:
     if not report.findings or facts.failure or survey.setup.base:
         return report
     checkpoint, target = survey.checkpoint, facts.target
-    output = copy_folder(checkpoint.source, target)
+    output = suggested_folder(checkpoint.source, target)
     command = command_line("fix", checkpoint, target, survey.setup, "--output-dir", output)
     flat = [finding for cause in report.findings for finding in cause.with_folded()]
     repairs: list[Repair] = []
     changed = list(flat)
-    for offer in (offer for planner in _planners() for offer in planner(facts, list(changed))):
-        if isinstance(offer.answer, str):
-            for position in offer.findings:
-                changed[position] = replace(flat[position], not_repairable=offer.answer)
-            continue
-        advice = _advice(offer.answer, command)
-        for position in offer.findings:
-            finding = flat[position]
-            changed[position] = replace(finding, repair=len(repairs), fix=f"{finding.fix}\n{advice}".strip())
-        repairs.append(offer.answer)
+    for planner in _planners():
+        for answer in planner(facts, list(changed)):
+            if isinstance(answer, NoRepair):
+                for position in answer.findings:
+                    changed[position] = replace(flat[position], not_repairable=answer.reason)
+                continue
+            advice = _advice(answer.repair, command)
+            for position in answer.findings:
+                finding = flat[position]
+                changed[position] = replace(finding, repair=len(repairs), fix=f"{finding.fix}\n{advice}".strip())
+            repairs.append(answer.repair)
     return replace(report, findings=list(_folded_again(report.findings, iter(changed))), repairs=repairs)
 
 

@@ -10,11 +10,10 @@ from dtype_lint.flow.scaling import ScaleGroup
 from dtype_lint.judge.overflow.sites import bounded_sites
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.run.residual import residual_sums
-from dtype_lint.repair.plan.divisors import Divisors
+from dtype_lint.repair.plan.divisors import Divisors, why_not_rescalable
 from dtype_lint.repair.plan.norm_epsilons import follow_with_epsilons
-from dtype_lint.repair.plan.offer import Offer
+from dtype_lint.repair.plan.offer import Answer, CannotRepair, NoRepair, Offer
 from dtype_lint.repair.plan.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
-from dtype_lint.repair.plan.weight_edits import why_not_rescalable
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
@@ -22,6 +21,7 @@ from dtype_lint.util.text import counted, printable, some
 from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 
+# The rules whose findings a rescale can repair.
 TOO_LARGE = (
     *("activation-overflow", "low-headroom", "affine-overflow", "norm-overflow", "embedding-overflow"),
     *("standardize-overflow", "cast-overflow"),
@@ -34,11 +34,11 @@ _NAMED_PLACES = 3
 _SAME_OUTPUTS = ", which does not change the model's outputs"
 
 
-def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
     """`findings` already have the repairs of the other planners."""
     for position, finding in enumerate(findings):
         if finding.rule in _NEVER_RESCALED and finding.severity != "note":
-            yield Offer([position], _NEVER_RESCALED[finding.rule])
+            yield NoRepair([position], _NEVER_RESCALED[finding.rule])
     pending = {
         position: finding
         for position, finding in enumerate(findings)
@@ -48,32 +48,49 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
         return
     if damage := list(filter(_is_damage, findings)):
         # Where `fix` repairs the damage, it then measures the values again and plans on those.
-        repaired = {each.module for each in damage if each.repair is not None}
-        if lasting := next((each for each in damage if each.module not in repaired), None):
-            yield Offer(list(pending), f"The {lasting.rule} error has to be repaired first.")
+        repaired = {finding.module for finding in damage if finding.repair is not None}
+        if lasting := next((finding for finding in damage if finding.module not in repaired), None):
+            yield NoRepair(list(pending), f"The {lasting.rule} error has to be repaired first.")
         return
+    yield from _rescale_flows(facts, pending)
+
+
+def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer]:
+    """A module can be in several flows, so a finding gets no repair only once they have all been tried."""
     sites = bounded_sites(facts)
     obstacles: dict[int, str] = {}
     for instance in facts.instances:
         peaks = list(node_peaks(facts, instance, sites))
-        reported: dict[str | None, list[NodePeak]] = {}
+        by_module: dict[str | None, list[NodePeak]] = {}
         for peak in peaks:
-            reported.setdefault(peak.reported_at, []).append(peak)
-        own = {position: reported[each.module] for position, each in pending.items() if each.module in reported}
-        if own and (doubt := _doubt(facts, instance)):
-            obstacles |= dict.fromkeys(own, doubt)
-        elif own:
-            divisors = Divisors(instance)
-            obstacles |= {position: reason for position in own if (reason := _obstacle(divisors, own[position]))}
-            if repairable := [position for position in own if not _obstacle(divisors, own[position])]:
-                yield Offer(repairable, _repair(facts, divisors, peaks))
-                pending = {position: pending[position] for position in pending.keys() - set(repairable)}
+            by_module.setdefault(peak.reported_at, []).append(peak)
+        in_flow = [position for position, finding in pending.items() if finding.module in by_module]
+        if not in_flow:
+            continue
+        if doubt := _doubt(facts, instance):
+            obstacles |= dict.fromkeys(in_flow, doubt)
+            continue
+        divisors = Divisors(instance)
+        repairable = []
+        for position in in_flow:
+            if obstacle := _obstacle(divisors, by_module[pending[position].module]):
+                obstacles[position] = obstacle
+            else:
+                repairable.append(position)
+        if not repairable:
+            continue
+        try:
+            yield Offer(repairable, _repair(facts, divisors, peaks))
+        except CannotRepair as reason:
+            yield NoRepair(repairable, str(reason))
+        for position in repairable:
+            del pending[position]
     for position in pending:
-        yield Offer([position], obstacles.get(position, "No pattern describes this part of the model."))
+        yield NoRepair([position], obstacles.get(position, "No pattern describes this part of the model."))
 
 
 def _is_damage(finding: Finding) -> bool:
-    # A scale that looks inverted, and whose reciprocal fits no better, may belong to weights that really are so large.
+    # If a scale that looks inverted got no repair, it may be right, and its weights may really be that large.
     may_be_true = finding.rule == "scale-inverted" and finding.repair is None
     return finding.rule in repair_facts().damage and finding.severity == "error" and not may_be_true
 
@@ -107,20 +124,20 @@ def _obstacle(divisors: Divisors, peaks: Sequence[NodePeak]) -> str | None:
     return None
 
 
-def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repair | str:
+def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repair:
     # Values with no finding get the same headroom, since the model has to be rewritten anyway.
     for peak in peaks:
         divisors.make_room(peak)
     if not divisors.chosen:
-        return "No value that can be divided is large enough to need it."
+        raise CannotRepair("No value that can be divided is large enough to need it.")
     divisors.lift_small_weights(run_peaks(facts, divisors.instance))
     if reason := why_not_rescalable(divisors.factors()):
-        return reason
+        raise CannotRepair(reason)
     places = _places(divisors)
     config_edits, disturbed = follow_with_epsilons(divisors, smallest_mean_squares(facts, divisors.instance))
     edits = list(divisors.edits())
     if tensor := _loses_block_scales(facts, divisors.instance.model, edits):
-        return (
+        raise CannotRepair(
             f"The block scales in {printable(tensor)} would become too small for their format, and Marlin zeroes those."
         )
     remarks = []
@@ -154,10 +171,14 @@ def _repair(facts: Facts, divisors: Divisors, peaks: Sequence[NodePeak]) -> Repa
 
 
 def _loses_block_scales(facts: Facts, model: Model, edits: Sequence[Edit]) -> str | None:
-    """Fused NVFP4 projections share a global scale, so the block scales of one may have to take the whole factor."""
+    """The first tensor whose block scales would become subnormal, which the Marlin kernel reads as zero.
+
+    Fused NVFP4 projections share a global scale, so the block scales of one may have to take the whole factor.
+    """
     factors = {edit.tensor: edit.factor for edit in edits if isinstance(edit, Multiply) and edit.factor < 1}
     for weight, tally in facts.scales_in_use(model, "weight"):
         name = tally.scale.tensor.name
+        # The name leaves out MLX's NVFP4, which Marlin never runs. Verification measures what that loses to rounding.
         if weight.scheme_name == "nvfp4" and name in factors and not tally.stays_normal(factors[name]):
             return name
     return None
@@ -173,6 +194,7 @@ def _loading_in_fp16(component: Component) -> list[SetJson]:
 
 
 def _places(divisors: Divisors) -> str:
+    """In words, the values that are divided, and by how much."""
     sums = residual_sums(divisors.scaling.nodes) if divisors.instance.pattern.exact else {}
 
     def name(group: ScaleGroup) -> str:

@@ -9,7 +9,7 @@ from dtype_lint.judge.values.scales import inversion
 from dtype_lint.judge.values.scales.outliers import check as check_outliers
 from dtype_lint.reference.compare import comparisons_behind
 from dtype_lint.repair.plan.input_peers import ExpertGroup, InputPeers, expert_group
-from dtype_lint.repair.plan.offer import Offer, refusals
+from dtype_lint.repair.plan.offer import Answer, NoRepair, Offer
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import (
     Edit,
@@ -25,13 +25,13 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 # An estimated block scale is off by about 20%, so this share of them adds an error of about 5% to the matrix.
-MOST_GUESSED_SHARE = 0.05
-# Each value is listed in the record of the repair.
+_MOST_GUESSED_SHARE = 0.05
+# The record of the repair lists every value, and has to stay of a manageable size.
 _MOST_BLOCK_SCALES = 1_000_000
 _ASK_FOR_SOURCE = "Give the unquantized model with --reference, and the values can be taken from it."
 
 
-def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
+def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
     lost: dict[int, str] = {}
     missing: dict[int, Finding] = {}
     fused: dict[int, list[str]] = {}
@@ -44,9 +44,13 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Offer]:
             missing[position] = finding
         elif finding.rule == "fused-scale-mismatch":
             fused[position] = finding.derived_from
-    for model in facts.models if lost or missing or fused else ():
+    if not (lost or missing or fused):
+        return
+    for model in facts.models:
         planner = _Planner(facts, model)
-        yield from planner.block_scales({at: name for at, name in lost.items() if _is_not_finite(findings[at])})
+        yield from planner.block_scales(
+            {position: name for position, name in lost.items() if _is_not_finite(findings[position])}
+        )
         yield from planner.input_scales(lost, missing)
         yield from planner.global_scales(fused)
         yield from planner.fused_input_scales(fused)
@@ -70,6 +74,7 @@ class _Planner:
 
     @cached_property
     def _misread(self) -> set[str | None]:
+        """The check is run again because a silenced finding is not in the report, and its scale is still wrong."""
         inverted = {finding.tensor for finding in inversion.check(self._facts) if finding.severity != "note"}
         return inverted | {name for name, (_, tally) in self._scales.items() if tally.scale.foreign}
 
@@ -78,8 +83,7 @@ class _Planner:
             if name in self._scales and self._scales[name][1].scale.role == role:
                 yield position, *self._scales[name]
 
-    def block_scales(self, lost: dict[int, str]) -> Iterator[Offer]:
-        reasons: dict[int, str] = {}
+    def block_scales(self, lost: dict[int, str]) -> Iterator[Answer]:
         counts: dict[str, int] = {}
         positions, total = [], 0
         for position, weight, tally in self._with_role("weight", lost):
@@ -87,14 +91,15 @@ class _Planner:
             if any(scale.tensor.name in self._misread for scale in weight.scales if scale.role != "input"):
                 continue
             if reason := self._why_no_block_scales(weight, tally, count):
-                reasons[position] = reason
+                yield NoRepair([position], reason)
             elif name not in counts and total + count > _MOST_BLOCK_SCALES:
-                reasons[position] = f"More than {_MOST_BLOCK_SCALES:,} scales are lost. Quantize the model again."
+                yield NoRepair(
+                    [position], f"More than {_MOST_BLOCK_SCALES:,} scales are lost. Quantize the model again."
+                )
             else:
                 total += 0 if name in counts else count
                 counts[name] = count
                 positions.append(position)
-        yield from refusals(reasons)
         if positions:
             summary = f"Work out {counted(total, 'NaN or Inf block scale')} again from the codes of the weights."
             edits: list[Edit] = [EstimateBlockScales(name) for name in counts]
@@ -107,15 +112,17 @@ class _Planner:
             return "The matrix has no usable global scale either."
         if weight in self._in_reference:
             return None
-        if count > MOST_GUESSED_SHARE * tally.scale.tensor.size:
+        if count > _MOST_GUESSED_SHARE * tally.scale.tensor.size:
             return f"Too few of this tensor's scales are intact to estimate the others from. {_ASK_FOR_SOURCE}"
         if tally.fault("negative"):
             return f"This tensor's scales have both signs, and nothing shows the sign of a lost one. {_ASK_FOR_SOURCE}"
         return None
 
-    def input_scales(self, lost: dict[int, str], missing: dict[int, Finding]) -> Iterator[Offer]:
+    def input_scales(self, lost: dict[int, str], missing: dict[int, Finding]) -> Iterator[Answer]:
         model = self._model
-        wanted = {at: (weight, tally.scale.tensor.name) for at, weight, tally in self._with_role("input", lost)}
+        wanted = {
+            position: (weight, tally.scale.tensor.name) for position, weight, tally in self._with_role("input", lost)
+        }
         for position, finding in missing.items():
             if finding.module in model.by_module and finding.tensor:
                 wanted[position] = model.by_module[finding.module], finding.tensor
@@ -123,19 +130,19 @@ class _Planner:
             return
         peers = InputPeers(model, self._facts.scans, self._facts.rule("scale-unusable").threshold("tiny"))
         misread = [weight for _, weight, _ in self._with_role("input", dict(enumerate(filter(None, self._misread))))]
-        waiting: set[ExpertGroup] = {expert_group(each) for one in misread for each in (one, *model.fused_with(one))}
-        reasons: dict[int, str] = {}
+        waiting: set[ExpertGroup] = {
+            expert_group(member) for weight in misread for member in (weight, *model.fused_with(weight))
+        }
         edits: dict[str, Edit] = {}
         positions = []
         for position, (weight, name) in wanted.items():
             if expert_group(weight) in waiting:
                 continue
             if reason := self._why_no_input_scale(weight, name, peers):
-                reasons[position] = reason
+                yield NoRepair([position], reason)
             else:
                 edits[name] = EstimateInputScale(name, weight.tensor.name)
                 positions.append(position)
-        yield from refusals(reasons)
         if positions:
             summary = (
                 f"Fill in {counted(len(edits), 'input scale')} from calibrated modules with the same or like inputs."
@@ -147,10 +154,10 @@ class _Planner:
             return "The index names this tensor, so it was lost after the export. Download the checkpoint again."
         if any(weight.part_name(part.name) == "input_zero_point" for part in weight.parts):
             return "Its inputs also have a zero point, which only calibration can give."
-        # A stack of experts can hold one scale for each.
-        has_own_peers = name in self._scales and self._scales[name][1].high and weight.experts
+        # A stack of experts can hold one scale per expert, and the intact ones then serve for the lost ones.
+        has_peers_in_stack = name in self._scales and self._scales[name][1].high and weight.experts
         theirs = self._in_reference.get(weight)
-        if has_own_peers or peers.sibling(weight) or peers.experts(weight):
+        if has_peers_in_stack or peers.sibling(weight) or peers.experts(weight):
             return None
         if theirs and theirs.scheme_name == weight.scheme_name and theirs.scale("input"):
             return None
@@ -164,9 +171,11 @@ class _Planner:
                 taken.update(names)
                 yield position, members
 
-    def global_scales(self, fused: dict[int, list[str]]) -> Iterator[Offer]:
-        outliers = {finding.tensor for finding in check_outliers(self._facts)} if fused else set()
-        reasons: dict[int, str] = {}
+    def global_scales(self, fused: dict[int, list[str]]) -> Iterator[Answer]:
+        if not fused:
+            return
+        # As in `_misread`, silenced findings count too.
+        outliers = {finding.tensor for finding in check_outliers(self._facts)}
         edits: dict[int, Edit] = {}
         for position, members in self._groups("global", fused):
             names = [tally.scale.tensor.name for _, tally in members]
@@ -174,12 +183,13 @@ class _Planner:
             if any(not tally or tally.count("nan", "inf") for tally in blocks):
                 continue
             if any(tally.scale.tensor.size > 1 or not weight.has_values for weight, tally in members):
-                reasons[position] = "Global scales can be merged only for matrices that each have one."
+                yield NoRepair([position], "Global scales can be merged only for matrices that each have one.")
             elif not outliers.isdisjoint(names) and not all(weight in self._in_reference for weight, _ in members):
-                reasons[position] = f"One of these scales is far from all others, so it may be wrong. {_ASK_FOR_SOURCE}"
+                yield NoRepair(
+                    [position], f"One of these scales is far from all others, so it may be wrong. {_ASK_FOR_SOURCE}"
+                )
             else:
                 edits[position] = ShareGlobalScale(names[0], names[1:])
-        yield from refusals(reasons)
         if edits:
             summary = (
                 f"Give {counted(len(edits), 'group')} of fused projections one global scale each, "
@@ -187,14 +197,16 @@ class _Planner:
             )
             yield Offer(list(edits), Repair(kind="estimate", summary=summary, edits=list(edits.values())))
 
-    def fused_input_scales(self, fused: dict[int, list[str]]) -> Iterator[Offer]:
+    def fused_input_scales(self, fused: dict[int, list[str]]) -> Iterator[Answer]:
         positions, spread = [], 1.0
         edits: list[Edit] = []
         for position, members in self._groups("input", fused):
             tallies = [tally for _, tally in members]
             if all(tally.scale.tensor.size == 1 and tally.high for tally in tallies):
                 widest = max(tallies, key=lambda tally: tally.scale.multiplier(tally.high)).high
-                edits += [SetValues(each.scale.tensor.name, [0], [widest]) for each in tallies if each.high != widest]
+                edits += [
+                    SetValues(tally.scale.tensor.name, [0], [widest]) for tally in tallies if tally.high != widest
+                ]
                 spread = max(spread, max(tally.high for tally in tallies) / min(tally.high for tally in tallies))
                 positions.append(position)
         if positions:

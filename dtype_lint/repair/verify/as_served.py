@@ -1,26 +1,78 @@
-"""The ways in which engines compute a rescaled model otherwise than its pattern says."""
+"""A rescaled model as engines compute it: with tensors rounded to fp16, and with their own epsilons."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy, deepcopy
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
+from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.collect.survey import Survey
 from dtype_lint.flow import ops
 from dtype_lint.flow.pattern.step import walk
 from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.knowledge.repairs import repair_facts
-from dtype_lint.repair.verify.as_loaded import Rounded, RoundedStore
+from dtype_lint.numerics.dtypes import DTYPES
+from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.settings.options import Setup
-from dtype_lint.storage.store import Store
+from dtype_lint.storage.store import Reader, Span, Store
 from dtype_lint.weights.resolve import Model
 
 
-class Way(NamedTuple):
+class Rounded(NamedTuple):
+    tensor: Tensor
+    # For a scale that divides, which the runtime turns into a multiplier before it rounds it.
+    as_reciprocal: bool = False
+
+
+class RoundedStore(Store):
+    """The same files, with the values of some tensors rounded to fp16 and left in their stored dtype."""
+
+    def __init__(self, store: Store, tensors: Iterable[Rounded]) -> None:
+        self.files, self.revision = store.files, store.revision
+        self._store = store
+        self._tensors: dict[str, list[Rounded]] = defaultdict(list)
+        for rounded in tensors:
+            if rounded.tensor.dtype in ("F32", "BF16"):
+                self._tensors[rounded.tensor.file].append(rounded)
+
+    def reader(self, plan: Iterable[Span] = ()) -> Reader:
+        return _RoundingReader(self._store.reader(plan), self._tensors)
+
+    def describe(self, file: str) -> str:
+        return self._store.describe(file)
+
+
+class _RoundingReader(Reader):
+    def __init__(self, reader: Reader, tensors: dict[str, list[Rounded]]) -> None:
+        self._reader = reader
+        self._tensors = tensors
+
+    def read(self, file: str, begin: int, end: int) -> Array:
+        data = self._reader.read(file, begin, end)
+        for tensor, as_reciprocal in self._tensors.get(file, ()):
+            if end <= tensor.begin or tensor.end <= begin:
+                continue
+            raw = data[max(tensor.begin - begin, 0) : tensor.end - begin]
+            values = DTYPES[tensor.dtype].decode(raw)
+            with np.errstate(divide="ignore"):
+                rounded = (1 / FP16.round(1 / values) if as_reciprocal else FP16.round(values)).astype("<f4")
+            # Rounding a bf16 value to fp16 only drops bits, so the result is a bf16 value too.
+            raw[:] = (rounded if tensor.dtype == "F32" else rounded.view("<u2")[1::2].copy()).view(np.uint8)
+        return data
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+class ServingMode(NamedTuple):
     name: str
     store: Store
     setup: Setup
-    # False for a way that takes a certain GPU, if the user named neither that nor the engine.
+    # Whether a failure rejects the copy. It does not if it needs a certain GPU, and the user named no GPU or engine.
     must_hold: bool
 
 
@@ -31,8 +83,8 @@ def held_in_fp16(model: Model, rescaled: Collection[str]) -> list[Rounded]:
     return [Rounded(tensor) for tensor in (*plain, *scales) if tensor.name in rescaled]
 
 
-def ways_of_serving(survey: Survey, model: Model, rescaled: Collection[str], setup: Setup) -> Iterator[Way]:
-    """Those that --engine and --gpu do not rule out."""
+def serving_modes(survey: Survey, model: Model, rescaled: Collection[str], setup: Setup) -> Iterator[ServingMode]:
+    """The ways of serving the model that differ from its pattern, and that --engine and --gpu do not rule out."""
     setup = copy(setup)
     setup.run = True
     deployment, rounded = setup.deployment, held_in_fp16(model, rescaled)
@@ -40,7 +92,9 @@ def ways_of_serving(survey: Survey, model: Model, rescaled: Collection[str], set
     if engines:
         theirs = copy(setup)
         theirs.rules = rules
-        yield Way(_named(engines, setup), RoundedStore(survey.checkpoint.store, rounded), theirs, must_hold=True)
+        yield ServingMode(
+            _named(engines, setup), RoundedStore(survey.checkpoint.store, rounded), theirs, must_hold=True
+        )
     for held in repair_facts().scales_in_model_dtype:
         scales = [
             Rounded(scale.tensor, as_reciprocal=scale.divides)
@@ -53,7 +107,7 @@ def ways_of_serving(survey: Survey, model: Model, rescaled: Collection[str], set
         if scales and lacks_format and deployment.engine in (None, *held.engines):
             name = f"{_named(held.engines, setup)} on a GPU without {held.scheme.upper()}"
             store = RoundedStore(survey.checkpoint.store, [*rounded, *scales])
-            yield Way(name, store, setup, must_hold=bool(deployment.gpu or deployment.engine))
+            yield ServingMode(name, store, setup, must_hold=bool(deployment.gpu or deployment.engine))
 
 
 def _with_engine_epsilons(survey: Survey, model: Model) -> tuple[list[str], Rulebook]:
@@ -62,7 +116,7 @@ def _with_engine_epsilons(survey: Survey, model: Model) -> tuple[list[str], Rule
     patterns = {
         instance.pattern.id: deepcopy(instance.pattern) for instance in survey.instances if instance.model is model
     }
-    for step, _ in (found for pattern in patterns.values() for found in walk(pattern.flow, branches=True)):
+    for step, _ in chain.from_iterable(walk(pattern.flow, branches=True) for pattern in patterns.values()):
         if isinstance(step, ops.RmsNorm) and step.engines and setup.deployment.engine in (None, *step.engines):
             engines.update(step.engines)
             step.formulas.pop("epsilon", None)

@@ -1,4 +1,4 @@
-"""Holding corrections and estimates against what the rules that proposed them did not look at.
+"""Testing corrections and estimates on fresh evidence: the run, the reference, the codes, or the format's definition.
 
 A source with a wrong scale has wrong outputs, so comparing the copy's with them shows nothing.
 """
@@ -18,7 +18,7 @@ from dtype_lint.judge.values.scales.evidence import (
 )
 from dtype_lint.reference.compare import comparisons_behind
 from dtype_lint.repair.checked import Checked
-from dtype_lint.repair.verify.outcome import Outcome
+from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.results.repairs import Invert, Rename, Repair, SetJson
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import counted, printable
@@ -33,20 +33,20 @@ _SAMPLED_MATRICES, _SAMPLED_VALUES, _SIGNIFICANT = 64, 1 << 20, 4
 _AGREEING_SHARE = 0.75
 
 
-class _Sides(NamedTuple):
+class _BeforeAndAfter(NamedTuple):
     """One model before the edits and after them."""
 
     source: Checked
-    theirs: Model
+    original: Model
     copy: Checked
-    ours: Model
+    repaired: Model
 
     def copied(self, weight: Weight) -> Weight | None:
-        return self.ours.by_name.get(self.ours.component.prefix + self.theirs.local(weight.name))
+        return self.repaired.by_name.get(self.repaired.component.prefix + self.original.local(weight.name))
 
 
 def confirm_corrections(
-    source: Checked, copy: Checked, repairs: Sequence[Repair], modules: Collection[str], outcome: Outcome
+    source: Checked, copy: Checked, repairs: Sequence[Repair], modules: Collection[str], verification: Verification
 ) -> None:
     """`modules` are those of the findings that the repairs remove."""
     edited = {edit.tensor for repair in repairs for edit in repair.edits if not isinstance(edit, SetJson)}
@@ -54,34 +54,35 @@ def confirm_corrections(
     subjects = {*modules, *(weight.module for weight in weights if any(part.name in edited for part in weight.parts))}
     for finding in copy.faults():
         if finding.rule == "weight-differs" and finding.module in subjects:
-            outcome.reject(f"The reference contradicts it: in the copy, {printable(finding.message)}.")
-    # One that another fault explains is folded under that fault.
+            verification.reject(f"The reference contradicts it: in the copy, {printable(finding.message)}.")
+    # Only the outermost findings count here. Garbled output that another fault explains is folded under that fault.
     for finding in copy.report.findings:
         if edited and finding.rule == "garbled-output" and finding.severity == "error":
-            outcome.reject(f"The run contradicts it: in the copy, {printable(finding.message)}.")
-    for ours in copy.survey.models:
-        if theirs := source.original_of(ours):
-            sides = _Sides(source, theirs, copy, ours)
+            verification.reject(f"The run contradicts it: in the copy, {printable(finding.message)}.")
+    for repaired in copy.survey.models:
+        if original := source.original_of(repaired):
+            sides = _BeforeAndAfter(source, original, copy, repaired)
             for scales in _inverted_scales(sides, repairs):
-                _confirm_inversion(sides, scales, outcome)
-            _confirm_estimates(sides, repairs, outcome)
+                _confirm_inversion(sides, scales, verification)
+            _confirm_estimates(sides, repairs, verification)
 
 
-def _inverted_scales(sides: _Sides, repairs: Sequence[Repair]) -> Iterator[_Scales]:
-    """By role. A scale that gets the other tool's name as well keeps its meaning, by the definition of both formats."""
+def _inverted_scales(sides: _BeforeAndAfter, repairs: Sequence[Repair]) -> Iterator[_Scales]:
+    """One list for each role. A scale that is also renamed keeps its meaning, so it needs no confirmation."""
     edits = [edit for repair in repairs for edit in repair.edits]
     names = {edit.tensor for edit in edits if isinstance(edit, Invert)}
     names -= {edit.tensor for edit in edits if isinstance(edit, Rename)}
     by_role: dict[str, _Scales] = defaultdict(list)
-    for weight in sides.theirs.weights:
-        scan = sides.source.survey.scans.get(weight)
-        for tally in scan.scales if scan else ():
+    for weight in sides.original.weights:
+        if not (scan := sides.source.survey.scans.get(weight)):
+            continue
+        for tally in scan.scales:
             if tally.scale.tensor.name in names:
                 by_role[tally.scale.role].append((weight, tally))
     return iter(by_role.values())
 
 
-def _confirm_inversion(sides: _Sides, scales: _Scales, outcome: Outcome) -> None:
+def _confirm_inversion(sides: _BeforeAndAfter, scales: _Scales, verification: Verification) -> None:
     first = scales[0][1].scale
     which = f"{counted(len(scales), 'inverted scale')} ({printable(first.tensor.name)}{', ...' * (len(scales) > 1)})"
     weights = [weight for weight, _ in scales]
@@ -94,52 +95,52 @@ def _confirm_inversion(sides: _Sides, scales: _Scales, outcome: Outcome) -> None
         if not _match_the_reference(sides, weights):
             agrees, witness = _fit_their_codes(sides, weights) if first.role == "weight" else None, "their codes"
         way_out = "Give the unquantized model with --reference"
-    if format_shows_inversion(sides.source.facts, sides.theirs, scales):
-        outcome.confirmed.append(f"The reciprocals of {which} are the values that the format defines.")
+    if format_shows_inversion(sides.source.facts, sides.original, scales):
+        verification.confirmed.append(f"The reciprocals of {which} are the values that the format defines.")
     elif agrees:
-        outcome.confirmed.append(f"The reciprocals of {which} fit {witness}.")
+        verification.confirmed.append(f"The reciprocals of {which} fit {witness}.")
     elif agrees is False:
-        outcome.reject(f"The reciprocals of {which} do not fit {witness}, so these are wrong in some other way.")
+        verification.reject(f"The reciprocals of {which} do not fit {witness}, so these are wrong in some other way.")
     elif first.role not in ("input", "kv") and _predicts_text_again(sides):
-        outcome.confirmed.append(f"With the reciprocals of {which}, the model predicts text again.")
+        verification.confirmed.append(f"With the reciprocals of {which}, the model predicts text again.")
     else:
-        outcome.reject(f"Nothing confirms that the reciprocals of {which} are right. {way_out}.")
+        verification.reject(f"Nothing confirms that the reciprocals of {which} are right. {way_out}.")
 
 
-def _confirm_estimates(sides: _Sides, repairs: Sequence[Repair], outcome: Outcome) -> None:
+def _confirm_estimates(sides: _BeforeAndAfter, repairs: Sequence[Repair], verification: Verification) -> None:
     estimates = (edit for repair in repairs if repair.kind == "estimate" for edit in repair.edits)
     names = {edit.tensor for edit in estimates if not isinstance(edit, SetJson)}
     scans = sides.copy.survey.scans
     scales = [
         (weight, tally)
-        for weight in sides.ours.weights
+        for weight in sides.repaired.weights
         if weight in scans
         for tally in scans[weight].scales
         if tally.scale.tensor.name in names and tally.high
     ]
     ranges = {tally.scale.tensor.name: widest_range(tally) for _, tally in scales if tally.scale.role == "input"}
     if ranges and fit_the_run(ranges, _peaks(sides)):
-        outcome.confirmed.append("The estimated input scales fit the values that reach them in the run.")
+        verification.confirmed.append("The estimated input scales fit the values that reach them in the run.")
     elif ranges:
-        outcome.unverified.append("No run shows that the estimated input scales fit the values that reach them.")
+        verification.unverified.append("No run shows that the estimated input scales fit the values that reach them.")
     if not (weights := [weight for weight, tally in scales if tally.scale.role != "input"]):
         return
-    if _match_the_reference(sides._replace(theirs=sides.ours), weights):
-        outcome.confirmed.append("The weights with estimated scales fit the reference.")
-    elif _predicts_text(sides.copy, sides.ours):
-        outcome.confirmed.append("With the estimated scales, the model predicts text.")
-    elif any(check.outputs.not_compared for check in outcome.output_checks):
-        outcome.unverified.append("Neither text nor --reference tested the weights with estimated scales.")
+    if _match_the_reference(sides._replace(original=sides.repaired), weights):
+        verification.confirmed.append("The weights with estimated scales fit the reference.")
+    elif _predicts_text(sides.copy, sides.repaired):
+        verification.confirmed.append("With the estimated scales, the model predicts text.")
+    elif any(check.outputs.not_compared for check in verification.output_checks):
+        verification.unverified.append("Neither text nor --reference tested the weights with estimated scales.")
 
 
-def _peaks(sides: _Sides) -> dict[str, float]:
-    """Those of the copy, whose weights are right, by the source's names."""
-    peaks = measured_peaks(sides.copy.facts, sides.ours)
-    return {sides.theirs.component.prefix + sides.ours.local(name): peak for name, peak in peaks.items()}
+def _peaks(sides: _BeforeAndAfter) -> dict[str, float]:
+    """The largest value that reached each scale in the copy, whose weights are right. The names are the source's."""
+    peaks = measured_peaks(sides.copy.facts, sides.repaired)
+    return {sides.original.component.prefix + sides.repaired.local(name): peak for name, peak in peaks.items()}
 
 
-def _match_the_reference(sides: _Sides, weights: Sequence[Weight]) -> bool:
-    comparison = comparisons_behind(sides.copy.survey.reference).get(sides.ours)
+def _match_the_reference(sides: _BeforeAndAfter, weights: Sequence[Weight]) -> bool:
+    comparison = comparisons_behind(sides.copy.survey.reference).get(sides.repaired)
     if comparison is None or comparison.weights.relation != "same":
         return False
     compared = {error.part.weight for error in comparison.weights.errors}
@@ -147,8 +148,8 @@ def _match_the_reference(sides: _Sides, weights: Sequence[Weight]) -> bool:
     return matching.issuperset(map(sides.copied, weights))
 
 
-def _predicts_text_again(sides: _Sides) -> bool:
-    return _predicts_text(sides.copy, sides.ours) and not _predicts_text(sides.source, sides.theirs)
+def _predicts_text_again(sides: _BeforeAndAfter) -> bool:
+    return _predicts_text(sides.copy, sides.repaired) and not _predicts_text(sides.source, sides.original)
 
 
 def _predicts_text(checked: Checked, model: Model) -> bool:
@@ -157,16 +158,16 @@ def _predicts_text(checked: Checked, model: Model) -> bool:
     return seen is not None and not seen.non_finite and any(prediction.rank <= limit for prediction in seen.predictions)
 
 
-def _fit_their_codes(sides: _Sides, weights: Sequence[Weight]) -> bool | None:
-    """A block's peak sets its scale, so where the scale is larger, the block's other codes are smaller.
+def _fit_their_codes(sides: _BeforeAndAfter, weights: Sequence[Weight]) -> bool | None:
+    """Whether the new scales fit the codes. None if the weights cannot show it, as when each has only one scale.
 
-    That is the other way round for inverted scales, and stays as it is for scales that are only too large.
-    None if these weights show neither, as when each has one scale.
+    A block's peak sets its scale, so where the right scale is larger, the block's other codes are smaller.
+    Inverting a scale that was only too large gives the opposite correlation.
     """
     sampled = weights[:: len(weights) // _SAMPLED_MATRICES + 1]
-    with sides.source.survey.checkpoint.store.reader() as theirs, sides.copy.survey.checkpoint.store.reader() as ours:
+    with sides.source.survey.checkpoint.store.reader() as before, sides.copy.survey.checkpoint.store.reader() as after:
         signs = [
-            _correlation(_logarithms(weight, TensorReader(theirs)), _logarithms(copied, TensorReader(ours)))
+            _correlation(_logarithms(weight, TensorReader(before)), _logarithms(copied, TensorReader(after)))
             for weight in sampled
             if weight.has_values and not weight.scale("offset") and (copied := sides.copied(weight))
         ]

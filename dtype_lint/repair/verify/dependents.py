@@ -23,9 +23,11 @@ def broken_dependent(survey: Survey, rescales: Sequence[Repair]) -> str | None:
     files = list(filter(holds_weights, choose_contents(checkpoint, checkpoint.weight_files).names)) if rescales else []
     for repair in rescales:
         edited = {edit.tensor for edit in repair.edits if not isinstance(edit, SetJson)}
-        for model in (model for model in survey.models if not edited.isdisjoint(model.component.tensors)):
-            for file in (file for file in files if file not in model.component.files):
-                if reason := _why_broken(checkpoint.store, file, model, repair):
+        for model in survey.models:
+            if edited.isdisjoint(model.component.tensors):
+                continue
+            for file in files:
+                if file not in model.component.files and (reason := _why_broken(checkpoint.store, file, model, repair)):
                     return reason
     return None
 

@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.run.input_rows import InputFlow
-from dtype_lint.reference.outputs.compare import Side, outputs_apart
+from dtype_lint.reference.outputs.run_both import Side, outputs_apart
 from dtype_lint.repair.checked import Checked
 from dtype_lint.repair.plan.rescale import TOO_LARGE
-from dtype_lint.repair.verify.as_loaded import RoundedStore
-from dtype_lint.repair.verify.as_served import held_in_fp16, ways_of_serving
-from dtype_lint.repair.verify.outcome import Outcome
+from dtype_lint.repair.verify.as_served import RoundedStore, held_in_fp16, serving_modes
+from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.fix import OutputCheck
 from dtype_lint.results.outputs import OutputSummary
@@ -30,17 +29,17 @@ _WHY_A_RESCALE_MOVES = (
 )
 
 
-def verify_outputs(source: Checked, copy: Checked, repairs: Sequence[Repair], outcome: Outcome) -> None:
+def verify_outputs(source: Checked, copy: Checked, repairs: Sequence[Repair], verification: Verification) -> None:
     """Each model that the repairs reach gets an output check, if only to say why its outputs were not compared."""
     with workers(copy.survey.setup.jobs) as executor:
         for model in copy.survey.models:
-            verifier = _Verifier(source, copy, model, repairs, executor, outcome)
+            verifier = _Verifier(source, copy, model, repairs, executor, verification)
             if verifier.is_reached:
                 verifier.verify()
 
 
 def new_fault(source: Checked, copy: Checked) -> str | None:
-    """A value that was past the limit may still be near it, and that is no new fault."""
+    """Describes a fault that only the copy has. A value that was past the limit, and is now near it, is none."""
 
     def identity(finding: Finding) -> tuple[str, str]:
         # A linked component gives the copy more models than the source, and so prefixes to its names.
@@ -63,10 +62,10 @@ class _Verifier:
         model: Model,
         repairs: Sequence[Repair],
         executor: Executor,
-        outcome: Outcome,
+        verification: Verification,
     ) -> None:
         self._source, self._copy, self._model, self._repairs = source, copy, model, repairs
-        self._executor, self._outcome = executor, outcome
+        self._executor, self._verification = executor, verification
         self._original = source.original_of(model)
         self._is_rescale = repairs[0].kind == "rescale"
         self._tensors = {name for repair in repairs for name in self._tensors_of(repair)}
@@ -89,15 +88,18 @@ class _Verifier:
             return
         rounded = held_in_fp16(self._model, self._tensors) if self._is_rescale else []
         ours = Side(self._model, RoundedStore(self._copy.survey.checkpoint.store, rounded))
-        ways = [*([False] if self._setup.run else []), *([True] if self._setup.probe else [])]
-        summaries = [outputs_apart(ours, self._theirs, self._setup, self._executor, by_probe=way) for way in ways]
+        summaries = []
+        if self._setup.run:
+            summaries.append(outputs_apart(ours, self._theirs, self._setup, self._executor, by_probe=False))
+        if self._setup.probe:
+            summaries.append(outputs_apart(ours, self._theirs, self._setup, self._executor, by_probe=True))
         # One way of running the model is enough, unless the other shows that the copy no longer runs.
         telling = [summary for summary in summaries if not summary.not_compared or summary.only_reference_runs]
         if self._is_rescale and telling and (unseen := self._unseen_repair(telling)):
             telling = [OutputSummary(not_compared=f"no input reaches {unseen}")]
         for summary in telling or summaries[-1:]:
             self._add(summary)
-        if self._is_rescale and not self._outcome.rejection:
+        if self._is_rescale and not self._verification.rejection:
             self._verify_as_served()
 
     @property
@@ -106,7 +108,7 @@ class _Verifier:
         return Side(self._original, self._source.survey.checkpoint.store)
 
     def _tensors_of(self, repair: Repair) -> set[str]:
-        """Those of this model that a repair edits, as the copy names them."""
+        """The tensors of this model that a repair edits, as the copy names them."""
         prefix, tensors = self._model.component.prefix, self._model.component.tensors
         names = {edit.tensor for edit in repair.edits if not isinstance(edit, SetJson)}
         if original := self._original:
@@ -131,7 +133,10 @@ class _Verifier:
         return None
 
     def _unseen_repair(self, summaries: Sequence[OutputSummary]) -> str | None:
-        """A weight of a repair that no compared input went through at all. Other weights like it become unverified."""
+        """Names a module of a repair whose weights no compared input went through.
+
+        If inputs went through only some of a repair's weights, the others are listed as unverified.
+        """
         seen = self._seen_weights({summary.compared_by for summary in summaries})
         for repair in self._repairs:
             edited = [weight for weight in self._weights_with(self._tensors_of(repair)) if weight.has_values]
@@ -142,7 +147,7 @@ class _Verifier:
         edited = [weight for weight in self._weights_with(self._tensors) if weight.has_values]
         if unseen := [weight.module for weight in edited if weight not in seen and weight.place.kind not in kinds]:
             names = printable(some(list(dict.fromkeys(unseen))))
-            self._outcome.unverified.append(f"No input went through {names}, which the rescale changed too.")
+            self._verification.unverified.append(f"No input went through {names}, which the rescale changed too.")
         return None
 
     def _seen_weights(self, engines: set[str | None]) -> set[Weight]:
@@ -157,20 +162,22 @@ class _Verifier:
         return seen
 
     def _verify_as_served(self) -> None:
-        for way in ways_of_serving(self._copy.survey, self._model, self._tensors, self._setup):
+        for mode in serving_modes(self._copy.survey, self._model, self._tensors, self._setup):
             summary = outputs_apart(
-                Side(self._model, way.store), self._theirs, way.setup, self._executor, by_probe=False
+                Side(self._model, mode.store), self._theirs, mode.setup, self._executor, by_probe=False
             )
-            check = replace(self._check(summary), served_by=way.name)
+            check = replace(self._check(summary), served_by=mode.name)
             if summary.not_compared:
-                self._outcome.unverified.append(
-                    f"The copy was not run as {way.name} computes it: {summary.not_compared}."
+                self._verification.unverified.append(
+                    f"The copy was not run as {mode.name} computes it: {summary.not_compared}."
                 )
-            elif way.must_hold or not check.moved_too_far:
+            elif mode.must_hold or not check.moved_too_far:
                 self._judge(check)
             else:
                 error = f"{summary.relative_error:.1%}"
-                self._outcome.unverified.append(f"Do not serve the copy with {way.name}: its outputs move by {error}.")
+                self._verification.unverified.append(
+                    f"Do not serve the copy with {mode.name}: its outputs move by {error}."
+                )
 
     def _check(self, summary: OutputSummary) -> OutputCheck:
         facts, has_estimate = repair_facts(), any(repair.kind == "estimate" for repair in self._repairs)
@@ -185,8 +192,8 @@ class _Verifier:
         self._judge(self._check(summary))
 
     def _judge(self, check: OutputCheck) -> None:
-        self._outcome.output_checks.append(check)
-        self._outcome.reject(" ".join(_objections(check)) or None)
+        self._verification.output_checks.append(check)
+        self._verification.reject(" ".join(_objections(check)) or None)
 
 
 def _objections(check: OutputCheck) -> Iterator[str]:

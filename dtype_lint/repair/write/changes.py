@@ -41,9 +41,12 @@ def plan_changes(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Changes:
         if not any(name in component.tensors for component in checkpoint.components):
             raise EditError(f"{checkpoint.source}: the repair edits {name}, and there is no such tensor")
     for component in checkpoint.components:
-        own = {name: listed for name, listed in by_tensor.items() if name in component.tensors}
-        renamed, added = _new_names(component, own)
-        shards = {file: EditedShard(store, file, component.prefix, own) for file in _files_holding(component, own)}
+        in_component = {name: listed for name, listed in by_tensor.items() if name in component.tensors}
+        renamed, added = _new_names(component, in_component)
+        shards = {
+            file: EditedShard(store, file, component.prefix, in_component)
+            for file in _files_holding(component, in_component)
+        }
         changes.files.update(shards)
         growth = sum(shard.growth for shard in shards.values())
         if (file := component.weight_set.index) and (file in texts or renamed or added or growth):

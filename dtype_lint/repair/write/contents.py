@@ -11,7 +11,7 @@ import msgspec
 
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.errors import SourceError
-from dtype_lint.repair.write.links import add_folder, add_linked_folders, foreign_links
+from dtype_lint.repair.write.symlinks import add_folder, add_linked_folders, foreign_links
 from dtype_lint.repair.write.weight_copies import holds_weights, other_copies
 from dtype_lint.results.fix import LeftOut
 from dtype_lint.storage.local import LocalStore
@@ -63,7 +63,7 @@ def choose_contents(checkpoint: Checkpoint, weight_files: Collection[str], edite
     others = {file for file in files if file.startswith(prefix)} - needed
     left_out: dict[str, LeftOut] = {file: "outside" for file in others if not stays_inside(file.removeprefix(prefix))}
     if isinstance(store, LocalStore):
-        left_out |= _bad_links(store, root, needed, others, _own_weights(checkpoint, root, weight_files))
+        left_out |= _bad_links(store, root, needed, others, _main_weights(checkpoint, root, weight_files))
     left_out |= dict.fromkeys(other_copies(checkpoint, others - left_out.keys()), "copy")
     others -= left_out.keys()
     return Contents(
@@ -86,8 +86,8 @@ def _bad_links(
     return {file: "broken-link" if file in broken else "outside" for file in broken | foreign}
 
 
-def _own_weights(checkpoint: Checkpoint, root: str, weight_files: Collection[str]) -> set[str]:
-    """Without those that only lie beside the model that the source is, or below it."""
+def _main_weights(checkpoint: Checkpoint, root: str, weight_files: Collection[str]) -> set[str]:
+    """The weight files, less those of other models that merely lie beside the main model or below it."""
     parts = checkpoint.components
     main = [part for part in parts if part.folder == root and (part.config or part.weight_set.has_standard_name)]
     return set(weight_files).difference(file for part in parts if main and part not in main for file in part.files)

@@ -17,7 +17,7 @@ from dtype_lint.util.threads import workers
 from dtype_lint.version import __version__
 
 
-class Record:
+class RecordBuilder:
     def __init__(self, source: Survey, target: Target) -> None:
         checkpoint = source.checkpoint
         path = local_path(checkpoint.source)
@@ -40,7 +40,7 @@ class Record:
 
 
 def _samples(rescales: Sequence[Repair], copy: Path) -> dict[str, str]:
-    """By these a later check knows that the record is of the weights beside it."""
+    """Digests of a few rescaled tensors, so that a later check can tell that the record belongs to these weights."""
     edited = [[edit.tensor for edit in repair.edits if isinstance(edit, Multiply)] for repair in rescales]
     wanted = {name for names in edited for name in (*names[:1], *names[-1:])}
     with workers(1) as executor:

@@ -24,7 +24,7 @@ _WIDEST_DTYPE_BYTES = 8
 
 
 @dataclass(slots=True)
-class _Entry:
+class _OutputTensor:
     """A tensor of the new file."""
 
     name: str
@@ -100,9 +100,9 @@ def copy_span(
         advance(output.write((editor.apply(chunk, begin - span.begin) if editor else chunk).data))
 
 
-def _entries(tensor: Tensor, edits: Sequence[TensorEdit], reader: Reader) -> list[_Entry]:
+def _entries(tensor: Tensor, edits: Sequence[TensorEdit], reader: Reader) -> list[_OutputTensor]:
     """The tensor after its edits, and the tensors that are added beside it."""
-    entry = _Entry(tensor.name, tensor.dtype, tensor.shape, tensor)
+    entry = _OutputTensor(tensor.name, tensor.dtype, tensor.shape, tensor)
     entries = [entry]
     if of_values := [edit for edit in edits if isinstance(edit, ValueEdit)]:
         entry.editor = ValueEditor(tensor, of_values)
@@ -116,14 +116,14 @@ def _entries(tensor: Tensor, edits: Sequence[TensorEdit], reader: Reader) -> lis
         if isinstance(edit, Rename):
             entry.name = edit.to
         elif isinstance(edit, AddTensor):
-            entries.append(_Entry(edit.tensor, edit.dtype, tuple(edit.shape), data=new_tensor(edit)))
+            entries.append(_OutputTensor(edit.tensor, edit.dtype, tuple(edit.shape), data=new_tensor(edit)))
     return entries
 
 
-def _place(entries: list[_Entry]) -> None:
+def _place(entries: list[_OutputTensor]) -> None:
     """Give each tensor its offset. The order stays, unless a changed size would leave a tensor misaligned."""
 
-    def place_in_order(ordered: list[_Entry]) -> None:
+    def place_in_order(ordered: list[_OutputTensor]) -> None:
         offsets = itertools.accumulate((entry.nbytes for entry in ordered), initial=0)
         for entry, offset in zip(ordered, offsets, strict=False):
             entry.offset = offset

@@ -61,7 +61,7 @@ def _code_type(dtype: str) -> str:
 
 
 class ValueEditor:
-    """The edits apply in order, in float64, and the result is rounded once. Making one checks that they fit."""
+    """Applies the edits in order, in float64, and rounds once. The constructor refuses edits that do not fit."""
 
     def __init__(self, tensor: Tensor, edits: Sequence[ValueEdit]) -> None:
         self._tensor = tensor

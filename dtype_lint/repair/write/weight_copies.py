@@ -46,7 +46,7 @@ def holds_weights(file: str) -> bool:
 
 
 def is_pickle(file: str) -> bool:
-    """Or another file of bare tensors, which some code may apply to the model's values. An export runs by itself."""
+    """Whether it is a pickle or another file of bare tensors. Unlike an export, it may be an add-on to the model."""
     return bool(_PICKLE.fullmatch(file.lower()))
 
 
@@ -99,7 +99,7 @@ def _rest_of_exports(below: dict[str, str], copies: set[str]) -> set[str]:
 
 
 def _has_same_shapes(checkpoint: Checkpoint, weights: WeightSet) -> bool:
-    """Whether most of its tensors have a like one in the checkpoint, whatever their names."""
+    """Whether the checkpoint has a tensor of the same shape for most of its tensors, whatever their names."""
     ours = Counter(tensor.shape for part in checkpoint.components for tensor in part.tensors.values())
     theirs = Counter(tensor.shape for file in weights.files for tensor in read_header(checkpoint.store, file).tensors)
     return 2 * (ours & theirs).total() > theirs.total()

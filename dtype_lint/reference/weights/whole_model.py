@@ -15,13 +15,13 @@ import numpy as np
 from dtype_lint.flow.graph import Instance
 from dtype_lint.reference.weights.cancelling import Balance, balance_layer
 from dtype_lint.reference.weights.diagnosis import Diagnosis
-from dtype_lint.reference.weights.limits import Limits, is_quantized
+from dtype_lint.reference.weights.differences import Relation, WeightComparison, WeightError
+from dtype_lint.reference.weights.limits import ErrorLimits, is_quantized
 from dtype_lint.reference.weights.links import Links, links_of
 from dtype_lint.reference.weights.matching import Matching
-from dtype_lint.reference.weights.measure import UNRELATED, Measurement, measure
-from dtype_lint.reference.weights.parts import Pair
+from dtype_lint.reference.weights.measure import UNRELATED, PairMeasurement, measure
+from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.reference.weights.rescaling import RescaleFit
-from dtype_lint.reference.weights.result import Relation, WeightComparison, WeightError
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import counted, natural_key, some
@@ -31,7 +31,7 @@ from dtype_lint.weights.weight import Undecodable, Weight
 
 _BATCH_VALUES = 16 << 20
 _BATCH_PAIRS = 256
-# Each holds a band of up to 64 MB.
+# A task that reads a matrix in bands holds up to 64 MB, so only this many run at once.
 _BANDED_AT_ONCE = 2
 # A rotation keeps the length of a matrix, but for quantization and the centring of the embedding.
 _SAME_LENGTH = 0.1
@@ -39,21 +39,28 @@ _UNCERTAIN = ("unexplained", "unrelated", "changed", "unpaired-factors")
 
 
 @dataclass(frozen=True)
-class Sides:
+class WeightReading:
+    """Where both models' weights are read from, on which threads, and who hears of the progress."""
+
     ours: Store
     theirs: Store
     executor: Executor
     on_bytes: Callable[[int], None]
 
 
-def pairs_to_read(matching: Matching, chosen: Collection[Weight]) -> list[Pair]:
+def pairs_to_read(matching: Matching, chosen: Collection[Weight]) -> list[PartPair]:
     """Layer by layer. Nothing is read of a reference whose names and shapes show it to be another model."""
     pairs = [] if matching.is_another_shape else [pair for pair in matching.pairs if pair.ours.weight in chosen]
     return sorted(pairs, key=_layer)
 
 
 def compare_weights(
-    model: Model, instances: Sequence[Instance], matching: Matching, pairs: Sequence[Pair], limits: Limits, sides: Sides
+    model: Model,
+    instances: Sequence[Instance],
+    matching: Matching,
+    pairs: Sequence[PartPair],
+    limits: ErrorLimits,
+    reading: WeightReading,
 ) -> WeightComparison:
     if matching.is_another_shape:
         if not _has_same_shapes(matching):
@@ -61,15 +68,15 @@ def compare_weights(
         gap = Skipped(model.component.weight_set.label, "it was not compared, because the reference has other names")
         return WeightComparison("other-names", matching, gaps=[gap])
     links, rescale = links_of(model, instances), RescaleFit(instances, limits.threshold("factor"))
-    diagnosis, gaps = _diagnose(pairs, links, limits, sides, rescale.see)
-    as_stored = {each.measured.pair.ours: each.measured.error for each in diagnosis.balances}
+    diagnosis, gaps = _diagnose(pairs, links, limits, reading, rescale.see)
+    as_stored = {balance.part: balance.measured.error for balance in diagnosis.balances}
     rescale.solve()
     stream_factor = diagnosis.stream_factor
     if diagnosis.differences and (factors := rescale.factors()):
         undone = [
-            Pair(replace(pair.ours, undone=tuple(factors.get(pair.ours.weight, ()))), pair.theirs) for pair in pairs
+            PartPair(replace(pair.ours, undone=tuple(factors.get(pair.ours.weight, ()))), pair.theirs) for pair in pairs
         ]
-        second, second_gaps = _diagnose(undone, links, limits, sides, lambda _: None)
+        second, second_gaps = _diagnose(undone, links, limits, reading, lambda _: None)
         if len(second.differences) < len(diagnosis.differences):
             diagnosis, gaps, stream_factor = second, second_gaps, rescale.stream_factor() * second.stream_factor
     balances, gaps = diagnosis.balances, [*_not_compared(matching), *gaps]
@@ -79,27 +86,35 @@ def compare_weights(
         return WeightComparison(relation, matching, gaps=gaps)
     if relation == "rotated":
         reason = "a rotation changed them, so only the outputs can be compared with the reference"
-        unchanged = [each for each in balances if each.measured.error <= limits.error(each.measured.pair)]
+        unchanged = [balance for balance in balances if balance.measured.error <= limits.error(balance.pair)]
         gaps.append(Skipped(counted(len(balances) - len(unchanged), "weight"), reason))
         balances, differences = unchanged, []
     elif relation == "retrained":
-        differences = [each for each in differences if each.cause in ("nibbles", "transposed", "zero-points", "copy")]
+        differences = [
+            difference
+            for difference in differences
+            if difference.cause in ("nibbles", "transposed", "zero-points", "copy")
+        ]
     errors = []
     for balance in balances:
-        pair, error = balance.measured.pair, diagnosis.error(balance)
+        pair, error = balance.pair, diagnosis.error(balance)
         errors.append(WeightError(pair.ours, error, as_stored.get(pair.ours, error), is_quantized(pair)))
     norm_inputs = {stream_factor, *rescale.norm_input_factors()}
     return WeightComparison(relation, matching, errors, differences, gaps, stream_factor, norm_inputs)
 
 
 def _diagnose(
-    pairs: Sequence[Pair], links: Links, limits: Limits, sides: Sides, see: Callable[[Measurement], None]
+    pairs: Sequence[PartPair],
+    links: Links,
+    limits: ErrorLimits,
+    reading: WeightReading,
+    see: Callable[[PairMeasurement], None],
 ) -> tuple[Diagnosis, list[Skipped]]:
     """`see` is given each measurement while it still has the factors of its rows and columns."""
     gaps: list[Skipped] = []
     balances: list[Balance] = []
     with np.errstate(all="ignore"):
-        for _, group in groupby(_measure_all(pairs, sides, gaps), key=lambda each: _layer(each.pair)):
+        for _, group in groupby(_measure_all(pairs, reading, gaps), key=lambda measured: _layer(measured.pair)):
             layer = list(group)
             for measured in layer:
                 see(measured)
@@ -128,34 +143,35 @@ def _has_same_shapes(matching: Matching) -> bool:
     return bool(ours) and ours == theirs and not matching.reshaped
 
 
-def _layer(pair: Pair) -> tuple[str, int]:
+def _layer(pair: PartPair) -> tuple[str, int]:
     place = pair.ours.weight.place
     return place.stack, -1 if place.layer is None else place.layer
 
 
-def _measure_all(pairs: Sequence[Pair], sides: Sides, gaps: list[Skipped]) -> Iterator[Measurement]:
+def _measure_all(pairs: Sequence[PartPair], reading: WeightReading, gaps: list[Skipped]) -> Iterator[PairMeasurement]:
     banded = threading.Semaphore(_BANDED_AT_ONCE)
 
-    def measure_batch(batch: list[Pair]) -> list[Measurement | Skipped]:
+    def measure_batch(batch: list[PartPair]) -> list[PairMeasurement | Skipped]:
         in_bands = any(pair.ours.is_read_in_bands or pair.theirs.is_read_in_bands for pair in batch)
         with (
             banded if in_bands else nullcontext(),
-            sides.ours.reader(span for pair in batch for span in pair.ours.spans()) as ours,
-            sides.theirs.reader(span for pair in batch for span in pair.theirs.spans()) as theirs,
+            reading.ours.reader(span for pair in batch for span in pair.ours.spans()) as ours,
+            reading.theirs.reader(span for pair in batch for span in pair.theirs.spans()) as theirs,
             np.errstate(all="ignore"),
         ):
             return [
-                _try(pair, TensorReader(ours, sides.on_bytes), TensorReader(theirs, sides.on_bytes)) for pair in batch
+                _measure_or_skip(pair, TensorReader(ours, reading.on_bytes), TensorReader(theirs, reading.on_bytes))
+                for pair in batch
             ]
 
-    for result in chain.from_iterable(sides.executor.map(measure_batch, _batches(pairs))):
+    for result in chain.from_iterable(reading.executor.map(measure_batch, _batches(pairs))):
         if isinstance(result, Skipped):
             gaps.append(result)
         else:
             yield result
 
 
-def _try(pair: Pair, ours: TensorReader, theirs: TensorReader) -> Measurement | Skipped:
+def _measure_or_skip(pair: PartPair, ours: TensorReader, theirs: TensorReader) -> PairMeasurement | Skipped:
     try:
         measured = measure(pair, ours, theirs)
     except Undecodable as problem:
@@ -167,8 +183,8 @@ def _try(pair: Pair, ours: TensorReader, theirs: TensorReader) -> Measurement | 
     )
 
 
-def _batches(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    batch: list[Pair] = []
+def _batches(pairs: Sequence[PartPair]) -> Iterator[list[PartPair]]:
+    batch: list[PartPair] = []
     size = 0
     for pair in pairs:
         batch.append(pair)
@@ -181,28 +197,30 @@ def _batches(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
 
 
 def _relation(model: Model, balances: Sequence[Balance], diagnosis: Diagnosis, links: Links) -> Relation:
-    uncertain = {each for each, difference in diagnosis.differences.items() if difference.cause in _UNCERTAIN}
-    matrices = [each for each in balances if not each.measured.pair.ours.is_vector]
+    uncertain = {balance for balance, difference in diagnosis.differences.items() if difference.cause in _UNCERTAIN}
+    matrices = [balance for balance in balances if not balance.part.is_vector]
     if not uncertain.intersection(matrices):
         return "same"
     is_widespread = len(uncertain.intersection(matrices)) > max(len(matrices) / 2, 2)
     if model.quantization.is_rotated or (is_widespread and _looks_rotated(balances, links)):
         return "rotated"
     # An exporter that scrambles every matrix still copies the ones that it does not quantize.
-    copied = [each for each in matrices if not is_quantized(each.measured.pair)]
-    if any(each not in uncertain for each in copied):
+    copied = [balance for balance in matrices if not is_quantized(balance.pair)]
+    if any(balance not in uncertain for balance in copied):
         return "same"
-    if is_widespread and median(each.residual for each in matrices) > UNRELATED:
+    if is_widespread and median(balance.residual for balance in matrices) > UNRELATED:
         return "other-values"
-    plain = [each for each in balances if not is_quantized(each.measured.pair)]
-    changed = sum(each.measured.error > 0 for each in plain)
+    plain = [balance for balance in balances if not is_quantized(balance.pair)]
+    changed = sum(balance.measured.error > 0 for balance in plain)
     return "retrained" if copied and changed > max(len(plain) / 2, 2) else "same"
 
 
 def _looks_rotated(balances: Sequence[Balance], links: Links) -> bool:
     """The norms' gains were moved into the matrices, and the matrices that no norm feeds kept their lengths."""
-    norms = [each for each in balances if each.feeds and each.measured.pair.ours.is_vector]
-    lengths = [each.measured.growth for each in balances if each.measured.pair.ours.weight in links.writers]
-    if not (norms and lengths and all(each.is_ones for each in norms)) or all(each.was_ones for each in norms):
+    norms = [balance for balance in balances if balance.feeds and balance.part.is_vector]
+    lengths = [balance.measured.growth for balance in balances if balance.weight in links.writers]
+    if not (norms and lengths and all(balance.is_ones for balance in norms)) or all(
+        balance.was_ones for balance in norms
+    ):
         return False
     return median(abs(growth - 1) for growth in lengths) < _SAME_LENGTH

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 from dtype_lint.reference.weights.cancelling import Balance
-from dtype_lint.reference.weights.limits import Limits, has_integers, is_quantized
+from dtype_lint.reference.weights.limits import ErrorLimits, has_integers, is_quantized
 
 # Rounding to a float format gives errors within 1% of their median in nine modules of ten. GPTQ gives 10%.
 _EVEN_MODULES, _EVEN_PROJECTIONS = 0.03, 0.05
@@ -16,55 +16,57 @@ _FEWEST_MODULES = 10
 _LEAST_SHARE_OF_LIMIT = 1 / 6
 
 
-class Peers:
-    def __init__(self, balances: Sequence[Balance], limits: Limits) -> None:
+class TypicalErrors:
+    def __init__(self, balances: Sequence[Balance], limits: ErrorLimits) -> None:
         self._limits = limits
         by_scheme, by_projection = defaultdict(list), defaultdict(list)
-        for each in balances:
-            by_scheme[_schemes(each)].append(each)
-            by_projection[_projection(each)].append(each.residual)
-        self._medians = {key: median(each.residual for each in group) for key, group in by_scheme.items()}
+        for balance in balances:
+            by_scheme[_schemes(balance)].append(balance)
+            by_projection[_projection(balance)].append(balance.residual)
+        self._medians = {key: median(balance.residual for balance in group) for key, group in by_scheme.items()}
         self._even = {key for key, group in by_scheme.items() if self._is_even(group)}
         self._by_projection = {key: np.array(errors) for key, errors in by_projection.items()}
 
-    def median(self, each: Balance) -> float:
-        return self._medians[_schemes(each)]
+    def median(self, balance: Balance) -> float:
+        return self._medians[_schemes(balance)]
 
-    def is_only_rounded(self, each: Balance) -> bool:
+    def is_only_rounded(self, balance: Balance) -> bool:
         """Whether its scheme has the same error in nearly every module, as it has without GPTQ and the like."""
-        return _schemes(each) in self._even
+        return _schemes(balance) in self._even
 
-    def limit(self, each: Balance) -> float:
-        limit, usual = self._limits.error(each.measured.pair), self.median(each)
-        if self.is_only_rounded(each):
+    def limit(self, balance: Balance) -> float:
+        limit, usual = self._limits.error(balance.pair), self.median(balance)
+        if self.is_only_rounded(balance):
             return min(limit, self._limits.threshold("times-even-median") * usual)
         # A method that adds error on purpose adds it everywhere. A fault that is everywhere must not raise the limit.
-        if is_quantized(each.measured.pair) and usual <= limit:
+        if is_quantized(balance.pair) and usual <= limit:
             return max(limit, self._limits.threshold("times-median") * usual)
         return limit
 
-    def has_sound_peers(self, each: Balance) -> bool:
+    def has_sound_peers(self, balance: Balance) -> bool:
         """Whether this projection is within its limit in at least half of the layers and experts."""
-        return bool((self._by_projection[_projection(each)] <= self.limit(each)).mean() >= 0.5)
+        return bool((self._by_projection[_projection(balance)] <= self.limit(balance)).mean() >= 0.5)
 
     def _is_even(self, group: Sequence[Balance]) -> bool:
-        pair, usual = group[0].measured.pair, self.median(group[0])
+        pair, usual = group[0].pair, self.median(group[0])
         if not is_quantized(pair) or has_integers(pair) or len(group) < _FEWEST_MODULES:
             return False
         if not _LEAST_SHARE_OF_LIMIT <= usual / self._limits.error(pair) <= 1:
             return False
         by_projection = defaultdict(list)
-        for each in group:
-            by_projection[_projection(each)].append(abs(each.residual / usual - 1))
+        for balance in group:
+            by_projection[_projection(balance)].append(abs(balance.residual / usual - 1))
         spread = np.quantile(np.concatenate(list(by_projection.values())), 0.9, method="lower")
-        # Experts outnumber everything else, so each projection is asked too.
-        return bool(spread < _EVEN_MODULES) and all(min(each) < _EVEN_PROJECTIONS for each in by_projection.values())
+        # Experts outnumber everything else, so every kind of projection must have a module near the median too.
+        return bool(spread < _EVEN_MODULES) and all(
+            min(deviations) < _EVEN_PROJECTIONS for deviations in by_projection.values()
+        )
 
 
-def _schemes(each: Balance) -> tuple[str | None, str | None]:
-    return each.measured.pair.ours.weight.scheme_name, each.measured.pair.theirs.weight.scheme_name
+def _schemes(balance: Balance) -> tuple[str | None, str | None]:
+    return balance.weight.scheme_name, balance.pair.theirs.weight.scheme_name
 
 
-def _projection(each: Balance) -> tuple[tuple[str, str], bool]:
-    weight = each.measured.pair.ours.weight
+def _projection(balance: Balance) -> tuple[tuple[str, str], bool]:
+    weight = balance.weight
     return weight.place.kind, weight.is_bias

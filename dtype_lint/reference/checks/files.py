@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.reference.files.result import FileComparison
+from dtype_lint.reference.files.folder_pair import FileComparison
 from dtype_lint.results.findings import Finding
 
 

@@ -1,4 +1,4 @@
-"""What comparing the files beside a model's weights with the reference's found."""
+"""A folder of the checkpoint beside the same folder of the reference, and the differences found between them."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ class FileComparison:
 
 
 @dataclass(frozen=True)
-class Folders:
+class FolderPair:
     """The same folder in the checkpoint and in its reference."""
 
     ours: Folder
@@ -44,11 +44,11 @@ class Folders:
     def __iter__(self) -> Iterator[Folder]:
         return iter((self.ours, self.theirs))
 
-    def at(self, our_path: str, their_path: str) -> "Folders":
+    def at(self, our_path: str, their_path: str) -> "FolderPair":
         """Two other folders, by their paths from the roots of the two sources."""
-        return Folders(Folder(self.ours.store, our_path), Folder(self.theirs.store, their_path), self.result)
+        return FolderPair(Folder(self.ours.store, our_path), Folder(self.theirs.store, their_path), self.result)
 
-    def inside(self, our_name: str, their_name: str) -> "Folders":
+    def inside(self, our_name: str, their_name: str) -> "FolderPair":
         paths = (posixpath.join(self.ours.path, our_name), posixpath.join(self.theirs.path, their_name))
         return self.at(*(path.rstrip("/") for path in paths))
 
@@ -71,22 +71,22 @@ class Folders:
         self.result.gaps.append(Skipped(file, f"it was not compared with the reference's: {reason}"))
 
     @contextmanager
-    def standing_for(self, content: bytes) -> Iterator[None]:
-        """What is found inside stands for all of this content, so a baseline accepts it for no other."""
-        differences, found = self.result.differences, len(self.result.differences)
+    def with_digest_of(self, content: bytes) -> Iterator[None]:
+        """Marks the differences that the block reports, so that a baseline accepts them only for this content."""
+        differences, first_new = self.result.differences, len(self.result.differences)
         yield
         digest = hashlib.sha256(content).hexdigest()[:12]
-        differences[found:] = [replace(difference, digest=digest) for difference in differences[found:]]
+        differences[first_new:] = [replace(difference, digest=digest) for difference in differences[first_new:]]
 
     @contextmanager
     def unless_damaged(self) -> Iterator[None]:
         """A damaged file reads as an empty one, so what was found with it is replaced by a gap."""
-        found = len(self.result.differences)
+        first_new = len(self.result.differences)
         yield
         for side, folder in zip(("this checkpoint's", "the reference's"), self, strict=True):
             problems = {fault.file: fault.cause for fault in folder.faults if fault.kind != "byte-order-mark"}
             for file, problem in (problems | {gap.name: gap.reason for gap in folder.gaps}).items():
-                del self.result.differences[found:]
+                del self.result.differences[first_new:]
                 self.skip(posixpath.basename(file), f"{side} cannot be read, because {problem}")
             folder.faults.clear()
             folder.gaps.clear()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.forward import Computed, Forward, reading_order
-from dtype_lint.flow.graph import Node
+from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.rope import UnknownRope
 from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.flow.trust import unusual_storage
@@ -33,7 +33,7 @@ from dtype_lint.reference.outputs.distance import (
 )
 from dtype_lint.reference.outputs.traces import Run, last_value, text_traces
 from dtype_lint.reference.result import Reference
-from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.scanner import Scanner
@@ -101,26 +101,37 @@ def _by_probe(sides: tuple[Side, Side], parting: float, setup: Setup) -> OutputS
 
 def _by_run(sides: tuple[Side, Side], parting: float, setup: Setup, executor: Executor) -> OutputSummary:
     """The model on text, and each flow that starts at an input, such as a patch embedder."""
-    models = [side.model for side in sides]
-    bound = [bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights) for model in models]
-    plans = [ModelRunner(model, instances, setup).main_plan for model, instances in zip(models, bound, strict=True)]
-    flows = [[flow for instance in instances if (flow := InputFlow.of(instance))] for instances in bound]
-    if not plans[0] and (plans[1] or (flows[1] and not flows[0])):
-        obstacle = next((f": {instance.trust.obstacle}" for instance in bound[0] if instance.trust.obstacle), "")
+    our_instances, our_plan, our_flows = _runnable(sides[0].model, setup)
+    _, their_plan, their_flows = _runnable(sides[1].model, setup)
+    if not our_plan and (their_plan or (their_flows and not our_flows)):
+        obstacle = next((f": {instance.trust.obstacle}" for instance in our_instances if instance.trust.obstacle), "")
         raise CannotStart(f"no pattern can run this checkpoint{obstacle}")
-    if not plans[1] and (plans[0] or not flows[1]):
-        raise NotComparable(f"no pattern can run {'the reference' if plans[0] or flows[0] else 'this checkpoint'}")
-    text_plans = [plan for plan in plans if plan]
-    summaries = [_on_text(sides, text_plans, parting, setup, executor)] if text_plans else []
+    if not their_plan and (our_plan or not their_flows):
+        raise NotComparable(f"no pattern can run {'the reference' if our_plan or our_flows else 'this checkpoint'}")
+    summaries = [_on_text(sides, (our_plan, their_plan), parting, setup, executor)] if our_plan and their_plan else []
     # An export may leave out a tower, which the comparison of the weights reports.
-    for ours, theirs in zip(*flows, strict=True) if len(flows[0]) == len(flows[1]) else ():
-        if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
-            raise NotComparable(f"the {ours.plan.instance.pattern.id} pattern finds other steps in the reference")
-        distance = _distance(sides, (ours.plan, theirs.plan), partial(_last_trace, ours.rows), 1, setup, executor)
-        summaries.append(replace(distance.summary([ours.description], parting), compared_at=ours.plan.nodes[-1].label))
+    if len(our_flows) == len(their_flows):
+        for ours, theirs in zip(our_flows, their_flows, strict=True):
+            summaries.append(_on_input(sides, ours, theirs, parting, setup, executor))
     if not summaries:
         raise NotComparable("the patterns find other parts in the reference")
     return combined(summaries)
+
+
+def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], RunPlan | None, list[InputFlow]]:
+    """The patterns that match a model, its plan for text, and its flows that start at an input."""
+    instances = bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights)
+    plan = ModelRunner(model, instances, setup).main_plan
+    return instances, plan, [flow for instance in instances if (flow := InputFlow.of(instance))]
+
+
+def _on_input(
+    sides: Sequence[Side], ours: InputFlow, theirs: InputFlow, parting: float, setup: Setup, executor: Executor
+) -> OutputSummary:
+    if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
+        raise NotComparable(f"the {ours.plan.instance.pattern.id} pattern finds other steps in the reference")
+    distance = _distance(sides, (ours.plan, theirs.plan), partial(_last_trace, ours.rows), 1, setup, executor)
+    return replace(distance.summary([ours.description], parting), compared_at=ours.plan.nodes[-1].label)
 
 
 def _on_text(
@@ -193,13 +204,15 @@ def _next(traces: Iterator[Trace], failure: type[NotComparable], words: str) -> 
     except CannotRun as problem:
         raise failure(f"{words}: {problem}") from None
     except (UnknownRope, Undecodable) as problem:
-        # These are limits of ours.
+        # These are limits of dtype-lint, and so no evidence that the checkpoint is broken.
         raise (CannotStart if failure is FailsToRun else NotComparable)(f"{words}: {problem}") from None
 
 
 @contextmanager
 def _runner(plan: RunPlan, store: Store, setup: Setup, executor: Executor, advance: Advance) -> Iterator[Run]:
-    vectors = {weight: each.astype(np.float32) for weight, each in read_vectors(store, plan.small_weights()).items()}
+    vectors = {
+        weight: values.astype(np.float32) for weight, values in read_vectors(store, plan.small_weights()).items()
+    }
 
     def run(nodes: Sequence[Node], tokens: Tokens, input_rows: Array | None) -> Iterator[Computed]:
         with scanner.stream(reading_order(nodes)) as stream:

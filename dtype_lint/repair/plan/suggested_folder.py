@@ -12,8 +12,8 @@ from dtype_lint.util.files import real_path
 _CACHED_REPO = re.compile(r"models--(?:.+?--)?(.+)")
 
 
-def copy_folder(source: str, target: Target) -> str:
-    """A name that is not taken."""
+def suggested_folder(source: str, target: Target) -> str:
+    """A number is added to the name if a file or folder already has it."""
     first = f"{_named_after(source)}-{'fp16' if target.is_narrow else 'fixed'}"
     names = chain([first], (f"{first}-{number}" for number in count(2)))
     return next(name for name in names if not os.path.lexists(name))

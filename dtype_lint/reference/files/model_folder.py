@@ -11,10 +11,10 @@ from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.checkpoint.vocabulary import vocabulary_in
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.files.config import Flows, compare_config
-from dtype_lint.reference.files.result import Folders
+from dtype_lint.reference.files.folder_pair import FolderPair
 from dtype_lint.reference.files.settings import RULE, compare_settings, is_same, report_dropped, stated_keys
 from dtype_lint.reference.files.tokenizers import compare_tokenizers
-from dtype_lint.reference.weights.result import WeightComparison
+from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.storage.remote import AccessDenied
 from dtype_lint.weights.adapter.config import CONFIG_FILE as ADAPTER_CONFIG
 from dtype_lint.weights.ends import has_language_head, text_config
@@ -36,7 +36,7 @@ _POOLING_FLAGS = {
 _CODE_MODULE = re.compile(r"(\w+)\.\w+")
 
 
-def compare_files(folders: Folders, model: Model, reference: Model, flows: Flows, weights: WeightComparison) -> None:
+def compare_files(folders: FolderPair, model: Model, reference: Model, flows: Flows, weights: WeightComparison) -> None:
     ours, theirs = model.component, reference.component
     if ours.is_adapter and theirs.is_adapter:
         compare_settings(folders, ADAPTER_CONFIG, _adapter_settings(ours), _adapter_settings(theirs))
@@ -61,12 +61,14 @@ def compare_files(folders: Folders, model: Model, reference: Model, flows: Flows
     _compare_code(folders, ours)
 
 
-def compare_pipeline_files(of_model: Folders) -> None:
+def compare_pipeline_files(of_model: FolderPair) -> None:
     """The schedulers, tokenizers and processors of the diffusers pipeline that a model is in."""
     root = of_model.at(*(posixpath.dirname(folder.path) for folder in of_model))
     with root.unless_damaged():
         ours, theirs = (_pipeline_classes(folder.json("model_index.json", dict)) for folder in root)
-    for name, their_class in theirs.items() if ours else ():
+    if not ours:
+        return
+    for name, their_class in theirs.items():
         part = root.inside(name, name)
         if name not in ours or ("Scheduler" in their_class and ours[name] != their_class):
             root.report(RULE, "changed", "model_index.json", name, ours.get(name), their_class)
@@ -84,7 +86,7 @@ def _pipeline_classes(index: Config) -> dict[str, str]:
     return {name: class_name for name, class_name in entries if isinstance(class_name, str) and stays_inside(name)}
 
 
-def _compare_file(folders: Folders, name: str) -> None:
+def _compare_file(folders: FolderPair, name: str) -> None:
     with folders.unless_damaged():
         if name in folders.theirs and name not in folders.ours:
             folders.report_lost(RULE, "lost", name)
@@ -100,7 +102,7 @@ def _adapter_settings(adapter: Component) -> Config:
     return {key: sorted(value, key=str) if isinstance(value, list) else value for key, value in settings.items()}
 
 
-def _compare_generation(folders: Folders, model: Component, reference: Component) -> None:
+def _compare_generation(folders: FolderPair, model: Component, reference: Component) -> None:
     ours, theirs = map(_generation_settings, folders, (model, reference))
     file = _GENERATION if any(_GENERATION in folder for folder in folders) else "config.json"
     our_ends, their_ends = (_listed(settings.get("eos_token_id")) for settings in (ours, theirs))
@@ -128,7 +130,7 @@ def _listed(tokens: Any) -> list[Any]:
     return [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]
 
 
-def _compare_processors(folders: Folders) -> None:
+def _compare_processors(folders: FolderPair) -> None:
     """transformers 5 keeps each part in a section of processor_config.json, and older versions in a file of its own."""
     ours, theirs = (folder.json(_PROCESSOR, dict) for folder in folders)
     parts = [part for part in _PROCESSOR_PARTS if part in ours or part in theirs] or ["image_processor"]
@@ -175,7 +177,7 @@ def _with_sizes_like(ours: Config, theirs: Config) -> Config:
     }
 
 
-def _compare_embedder(folders: Folders) -> None:
+def _compare_embedder(folders: FolderPair) -> None:
     """What sentence-transformers runs around the model: its pooling and other modules, its prompts and its length."""
     if "modules.json" not in folders.theirs:
         return
@@ -198,7 +200,7 @@ def _compare_embedder(folders: Folders) -> None:
 
 
 def _modules(folder: Folder) -> list[tuple[str, str]]:
-    """The class of each, without its package, which changes between versions. With it comes its folder."""
+    """The class and the folder of each module. The class's package is left out, since it changes between versions."""
     modules = [module for module in folder.json("modules.json", list) if isinstance(module, dict)]
     paths = [path if isinstance(path := module.get("path"), str) and stays_inside(path) else "" for module in modules]
     return [(str(module.get("type")).rpartition(".")[2], path) for module, path in zip(modules, paths, strict=True)]
@@ -246,11 +248,11 @@ def _look_for(folder: Folder, name: str) -> None:
         folder.store.add(posixpath.join(folder.path, name))
 
 
-def _compare_code(folders: Folders, model: Component) -> None:
+def _compare_code(folders: FolderPair, model: Component) -> None:
     """A repo's own code is never run, so only files that are the same are known to do the same."""
     maps = (config.get("auto_map") for config in model.sub_configs())
     classes = [name for named in maps if isinstance(named, dict) for name in named.values() if isinstance(name, str)]
-    for file in dict.fromkeys(f"{found[1]}.py" for name in classes if (found := _CODE_MODULE.fullmatch(name))):
+    for file in dict.fromkeys(f"{match[1]}.py" for name in classes if (match := _CODE_MODULE.fullmatch(name))):
         for folder in folders:
             _look_for(folder, file)
         if file in folders.theirs and file not in folders.ours:

@@ -6,11 +6,11 @@ from dtype_lint.results.fix import OutputCheck
 
 
 @dataclass
-class Outcome:
+class Verification:
     output_checks: list[OutputCheck] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
-    # The first reason not to keep them.
+    # The first reason not to keep the copy.
     rejection: str | None = None
 
     def reject(self, reason: str | None) -> None:
