@@ -3,23 +3,20 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import replace
 
-from dtype_lint.checkpoint.component import mark_as_fragment, read_component
-from dtype_lint.checkpoint.fix_record import RECORD_FILE, own_record
-from dtype_lint.checkpoint.float_copy import QUANTIZATION_FILES, drop_quantization_if_float
+from dtype_lint.checkpoint.copies import drop_quantization_if_float
+from dtype_lint.checkpoint.fix_record import RECORD_FILE, matching_record
 from dtype_lint.checkpoint.index import Index, read_index
-from dtype_lint.checkpoint.loader_choice import compare_copies, loading_fault
-from dtype_lint.checkpoint.model import Checkpoint, Component, Config
+from dtype_lint.checkpoint.model import QUANTIZATION_FILES, Checkpoint, Component, Config
 from dtype_lint.checkpoint.other_formats import PICKLED_MODEL, other_weights
 from dtype_lint.checkpoint.outer_index import mark_fragments
+from dtype_lint.checkpoint.read_component import loading_fault, mark_as_fragment, read_component
 from dtype_lint.checkpoint.roles import has_adapter_tensors, is_training_state, main_models
 from dtype_lint.checkpoint.side_files import check_downloads, check_pipeline_files, check_side_files
 from dtype_lint.checkpoint.weight_sets import WeightSet, group_weight_files, split_copies, split_saved_twice
 from dtype_lint.errors import SourceError
-from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import MalformedJson, Store
 
@@ -41,41 +38,6 @@ def assemble(source: str, store: Store, path: str, executor: Executor) -> Checkp
         raise SourceError(f"{store.describe(checkpoint.weight_files[0])}: holds no tensors")
     mark_fragments(checkpoint, posixpath.dirname(path) if path in store.files else path)
     return checkpoint
-
-
-def read_variants(
-    checkpoint: Checkpoint, target_names: Collection[str], executor: Executor, engine: str | None = None
-) -> Checkpoint:
-    """The checkpoint with a further component for each copy that may be loaded in place of the default one.
-
-    People who run a model in fp16 load model.fp16.safetensors, while engines load model.safetensors, so both count.
-    This is a step of its own because the default target depends on the configs and headers.
-    Use `Checkpoint.for_target` to judge one target.
-    """
-    store, variants = checkpoint.store, []
-    by_name = {(part.folder, part.weight_set.stem): part for part in checkpoint.components}
-    by_folder = {
-        part.folder: part for part in checkpoint.components if part.config or part.weight_set.has_standard_name
-    }
-    for weights in checkpoint.copies:
-        namesake = by_name.get((weights.folder, weights.stem))
-        is_picked = weights in checkpoint.alternatives or (
-            weights.has_mistral_name and engine in model_files().prefer_consolidated
-        )
-        default = namesake or by_folder.get(weights.folder)
-        if default is None or not (is_picked or (namesake and weights.variant in target_names)):
-            continue
-        # The copy's name comes first, so that a pattern such as `unet/conv_in` matches in both.
-        name = f"{weights.variant}-variant" if weights.variant else "second-copy" if namesake else weights.stem
-        variant = read_component(store, weights, f"{name}/{default.prefix}", read_index(store, weights.index), executor)
-        variant.config, variant.side_configs = default.config, default.side_configs
-        variant.is_for_embeddings, variant.is_adapter = default.is_for_embeddings, default.is_adapter
-        variant.variant = "" if is_picked else weights.variant
-        if is_picked and not weights.has_mistral_name:
-            variant.index_faults.append(compare_copies(store, default, variant))
-        drop_quantization_if_float(variant)
-        variants.append(variant)
-    return replace(checkpoint, components=checkpoint.components + variants)
 
 
 def _add_folder(checkpoint: Checkpoint, root: str, executor: Executor) -> None:
@@ -238,7 +200,7 @@ def _add_configs(checkpoint: Checkpoint, component: Component, whole: WeightSet,
     component.side_configs = {name: read(name, is_main) for name in _SIDE_CONFIGS}
     component.side_configs[_ADAPTER_CONFIG] = read(_ADAPTER_CONFIG, component.is_adapter)
     component.config = read("config.json", is_main)
-    component.side_configs[RECORD_FILE] = own_record(checkpoint.store, component)
+    component.side_configs[RECORD_FILE] = matching_record(checkpoint.store, component)
     if component.config:
         check_side_files(checkpoint.store, component)
     component.is_for_embeddings = posixpath.join(component.folder, "modules.json") in checkpoint.store.files

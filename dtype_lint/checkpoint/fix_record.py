@@ -17,12 +17,12 @@ _SAMPLE_BYTES = 4096
 _LARGEST_FACTOR = 2.0**128
 
 
-class _Record(msgspec.Struct):
+class _FixRecord(msgspec.Struct):
     source: str = ""
     repairs: list[Repair] = []
     # The `sample_digest` of a few rescaled tensors. The first release wrote none.
     samples: dict[str, str] = {}
-    record_of_source: "_Record | None" = None
+    record_of_source: "_FixRecord | None" = None
 
     @property
     def rescales(self) -> list[Repair]:
@@ -31,7 +31,7 @@ class _Record(msgspec.Struct):
         return [*earlier, *(repair for repair in self.repairs if repair.kind == "rescale")]
 
 
-def own_record(store: Store, component: Component) -> Config:
+def matching_record(store: Store, component: Component) -> Config:
     """The folder's record, or nothing if that is malformed or tells of a rescale that these weights did not get."""
     try:
         record = _record(component)
@@ -83,8 +83,8 @@ def source_name(component: Component) -> str | None:
     return _record(component).source or None
 
 
-def _record(component: Component) -> _Record:
-    return msgspec.convert(component.side_configs.get(RECORD_FILE, {}), _Record)
+def _record(component: Component) -> _FixRecord:
+    return msgspec.convert(component.side_configs.get(RECORD_FILE, {}), _FixRecord)
 
 
 def _value_at(config: Any, path: tuple[str, ...]) -> Any:

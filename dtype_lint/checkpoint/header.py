@@ -54,7 +54,7 @@ class Header(msgspec.Struct, frozen=True):
     metadata: dict[str, str]
 
 
-class _Entry(msgspec.Struct, gc=False):
+class _HeaderEntry(msgspec.Struct, gc=False):
     dtype: str
     shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_DIMENSIONS)]
     data_offsets: tuple[_Size, _Size]
@@ -64,7 +64,7 @@ class _Malformed(Exception):
     pass
 
 
-_ENTRY = msgspec.json.Decoder(_Entry)
+_ENTRY = msgspec.json.Decoder(_HeaderEntry)
 
 
 def read_header(store: Store, file: str, prefix: str = "") -> Header:
@@ -129,7 +129,7 @@ def _refuse_repeated_keys(text: bytes) -> None:
         raise _Malformed("the header has __metadata__ twice")
     for name, entry in entries:
         keys = [key for key, _ in entry] if isinstance(entry, tuple) and name != "__metadata__" else []
-        if repeated := [key for key in _Entry.__struct_fields__ if keys.count(key) > 1]:
+        if repeated := [key for key in _HeaderEntry.__struct_fields__ if keys.count(key) > 1]:
             raise _Malformed(f"tensor {name!r} has {repeated[0]} twice")
 
 

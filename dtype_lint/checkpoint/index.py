@@ -1,11 +1,9 @@
 """The index of a sharded checkpoint."""
 
 import posixpath
-from collections.abc import Iterator
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.model import Component, IndexFault
 from dtype_lint.storage.store import MalformedJson, Store
 
 
@@ -42,15 +40,3 @@ def stays_inside(name: str) -> bool:
     # Parsing it as a Windows path catches both kinds of slash, and drive letters.
     path = PureWindowsPath(name)
     return not (path.anchor or ".." in path.parts or "\0" in name)
-
-
-def index_faults(index: str, shards: dict[str, str], absent: set[str], component: Component) -> Iterator[IndexFault]:
-    for name, shard in shards.items():
-        tensor = component.tensors.get(component.prefix + name)
-        if tensor is None and shard not in absent:
-            yield IndexFault("absent-tensor", index, component.prefix + name, shard)
-        elif tensor is not None and tensor.file != shard:
-            yield IndexFault("wrong-shard", index, tensor.name, shard)
-    for tensor in component.tensors.values():
-        if tensor.name.removeprefix(component.prefix) not in shards:
-            yield IndexFault("unlisted-tensor", index, tensor.name, tensor.file)

@@ -11,6 +11,9 @@ from dtype_lint.storage.store import Store
 from dtype_lint.util.text import some
 
 Config = dict[str, Any]
+# Where a folder says how its weights are quantized: in files beside config.json, or under keys in it.
+QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+QUANTIZATION_KEYS = ("quantization_config", "compression_config")
 # The outcomes of the rule index-mismatch, and those of unusable-file.
 IndexFaultKind = Literal[
     "absent-shard",

@@ -11,10 +11,10 @@ from dtype_lint.judge import caveats, summaries
 from dtype_lint.judge.commands import command_line
 from dtype_lint.judge.deployment import adapter_serving, advisories, hardware
 from dtype_lint.judge.files import adapter, ignore_lists, loader_files, quantization_config, single_files
-from dtype_lint.judge.files.whole import check
+from dtype_lint.judge.files.structure.combine import check_headers, check_structure
 from dtype_lint.judge.ledger_entries import ledger_of
-from dtype_lint.judge.output import garbled, rescaled_copy
-from dtype_lint.judge.overflow import epsilons, measured, pattern_mismatch
+from dtype_lint.judge.output import calibration, garbled, rescaled_copy
+from dtype_lint.judge.overflow import measured, pattern_mismatch
 from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
 from dtype_lint.judge.quantization_advice import advice_for
 from dtype_lint.judge.questions import questions_of
@@ -35,7 +35,7 @@ Check = Callable[[Facts], Iterable[Finding]]
 
 # By the question that they answer. Each looks only at the facts, so their order changes nothing.
 CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
-    "files": (adapter.check, ignore_lists.check, loader_files.check, quantization_config.check, check.check),
+    "files": (adapter.check, ignore_lists.check, loader_files.check, quantization_config.check, check_structure),
     "values": (
         fused.check,
         input_clipping.check,
@@ -49,8 +49,8 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         token_rows.check,
         zeros.check,
     ),
-    "overflow": (epsilons.check, marlin.check_overflows, measured.check_overflows, pattern_mismatch.check),
-    "output": (garbled.check, measured.check_ranges, rescaled_copy.check),
+    "overflow": (measured.check_epsilons, marlin.check_overflows, measured.check_overflows, pattern_mismatch.check),
+    "output": (garbled.check, calibration.check, rescaled_copy.check),
     "reference": (lambda facts: facts.reference.findings(facts) if facts.reference else (),),
     # These are about the deployment, and not about the checkpoint.
     None: (adapter_serving.check, hardware.check),
@@ -145,7 +145,7 @@ def early_findings(unscanned: Survey, *, only_source: bool) -> list[Finding]:
     shown: dict[tuple[str, str], Finding] = {}
     for target in unscanned.targets:
         facts = unscanned.facts(target)
-        findings = [*loader_files.check(facts), *adapter.check(facts), *check.check_headers(facts)]
+        findings = [*loader_files.check(facts), *adapter.check(facts), *check_headers(facts)]
         causes = Causes(_in_order(findings, []), facts.rules.causes_of)
         reported, _ = _sift(causes, unscanned.setup, unscanned.checkpoint.source, target, only_source)
         shown |= {(each.module, each.message): each for each in causes.fold(reported) if each.severity != "note"}

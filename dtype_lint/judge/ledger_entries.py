@@ -6,7 +6,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.trust import unusual_storage
-from dtype_lint.judge.files.whole.experts import gaps_without_config
+from dtype_lint.judge.files.structure.experts import gaps_without_config
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation

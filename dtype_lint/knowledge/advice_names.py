@@ -5,7 +5,7 @@ from msgspec import Struct
 from dtype_lint.knowledge.shipped import shipped_data
 
 
-class Renaming(Struct, forbid_unknown_fields=True):
+class GlobRenaming(Struct, forbid_unknown_fields=True):
     stored: str
     loaded: str
     # Empty for every model type.
@@ -17,7 +17,7 @@ class Renaming(Struct, forbid_unknown_fields=True):
 class AdviceNames(Struct, forbid_unknown_fields=True):
     """The YAML file explains each field."""
 
-    renamed_on_loading: list[Renaming]
+    renamed_on_loading: list[GlobRenaming]
     tied_heads: dict[str, str]
     towers: list[str]
 

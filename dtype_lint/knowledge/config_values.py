@@ -19,7 +19,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 _LARGEST = {"int": 2**32, "number": 3.4e38}
 
 
-class Kind(Struct, forbid_unknown_fields=True):
+class SettingKind(Struct, forbid_unknown_fields=True):
     needs: str
     type: Literal["int", "number", "bool", "str", "object"]
     keys: list[str]
@@ -45,14 +45,14 @@ class Kind(Struct, forbid_unknown_fields=True):
 class ConfigValues(Struct, forbid_unknown_fields=True):
     """The YAML file explains each field."""
 
-    kinds: list[Kind]
+    kinds: list[SettingKind]
     inner_models: str
     activation_keys: list[str]
     dtype_keys: list[str]
     dtypes: str
     other_meanings: dict[str, list[str]]
 
-    def kind_of(self, key: str) -> Kind | None:
+    def kind_of(self, key: str) -> SettingKind | None:
         return next((kind for kind in self.kinds if re.fullmatch("|".join(kind.keys), key[:100])), None)
 
 

@@ -18,7 +18,7 @@ class IgnoreMatching(Struct, forbid_unknown_fields=True):
     model_types: list[str] = []
 
 
-class Renaming(Struct, forbid_unknown_fields=True):
+class PrefixRenaming(Struct, forbid_unknown_fields=True):
     model_types: list[str]
     # A regular expression, and its replacement.
     stored: str
@@ -32,7 +32,7 @@ class Loaders(Struct, forbid_unknown_fields=True):
     matches_substrings: EngineVersions
     ignore_matching: dict[str, list[IgnoreMatching]]
     fused_names: dict[str, list[str]]
-    renamed_by_transformers: list[Renaming]
+    renamed_by_transformers: list[PrefixRenaming]
     quantizes_draft_layers: dict[str, list[str]]
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from dtype_lint.knowledge.shipped import shipped_data
 
 
-class DraftEnds(Struct, forbid_unknown_fields=True):
+class DraftEndNames(Struct, forbid_unknown_fields=True):
     embeddings: list[str]
     final_norms: list[str]
     heads: list[str]
@@ -25,7 +25,7 @@ class RepairFacts(Struct, forbid_unknown_fields=True):
     estimate_tolerance: float
     damage: list[str]
     negligible_epsilon: float
-    draft_ends: DraftEnds
+    draft_ends: DraftEndNames
     scales_in_model_dtype: list[HeldScale]
     tower_outputs: dict[str, list[str]]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.checkpoint.assemble import read_variants
+from dtype_lint.checkpoint.copies import read_variants
 from dtype_lint.checkpoint.source import open_checkpoint
 from tests.support.checkpoints import QUANTIZED, config_of, load, noise, save, save_file, save_in_odd_shards, with_value
 from tests.support.running import is_read_whole_and_quiet, only, serious, verdict_but_for_text

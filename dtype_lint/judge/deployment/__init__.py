@@ -1,1 +1,1 @@
-"""What the GPU and the engine do to a checkpoint that is sound in itself."""
+"""Checks of what the GPU and the engine do to a checkpoint that is sound in itself."""

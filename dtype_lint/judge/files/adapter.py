@@ -8,7 +8,7 @@ import msgspec
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.commands import quoted
-from dtype_lint.judge.files.whole import check as whole
+from dtype_lint.judge.files.structure.combine import check_structure
 from dtype_lint.judge.values import stored_values, zeros
 from dtype_lint.results.findings import SEVERITIES, Finding
 from dtype_lint.util.text import natural_key
@@ -44,7 +44,7 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
     # Only the merged weights are cast or quantized.
     target = replace(facts.target, cast=None, element=None)
     alone = replace(facts, target=target, models=(facts.merge.adapter,), scans=facts.adapter_scans)
-    traced = [*stored_values.check(alone), *zeros.check(alone), *whole.check(alone)]
+    traced = [*stored_values.check(alone), *zeros.check(alone), *check_structure(alone)]
     severities = {(finding.rule, finding.tensor): SEVERITIES.index(finding.severity) for finding in traced}
     sources = facts.merge.sources
     for finding in findings:

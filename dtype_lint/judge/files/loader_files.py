@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dtype_lint.checkpoint.model import IndexFault
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.files.whole.counts import is_draft
-from dtype_lint.judge.files.whole.fault import milder
+from dtype_lint.judge.files.structure.fault import milder
+from dtype_lint.judge.files.structure.layer_counts import is_draft
 from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import some

@@ -1,21 +1,10 @@
-"""Recognising a weight file that has no config by its tensor names, from `rules/single_files.yaml`."""
+"""Recognising a weight file that has no config by its tensor names."""
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
 from dtype_lint.checkpoint.model import Component
 from dtype_lint.collect.facts import Facts
-from dtype_lint.knowledge.shipped import shipped_data
-
-
-class KnownFile(Struct, frozen=True, forbid_unknown_fields=True):
-    name: str
-    has: list[str]
-    config: dict[str, str | float]
-    lacks: list[str] = []
-    shapes: dict[str, tuple[int, ...]] = {}
-    only_if: str | None = None
+from dtype_lint.knowledge.single_files import KnownFile, known_files
 
 
 def recognised(component: Component) -> list[KnownFile]:
@@ -33,7 +22,7 @@ def recognised(component: Component) -> list[KnownFile]:
 
     return [
         known
-        for known in shipped_data("single_files.yaml", list[KnownFile])
+        for known in known_files()
         if all(map(holds, known.has))
         and not any(map(holds, known.lacks))
         and all(shape in shapes_of(ending) for ending, shape in known.shapes.items())

@@ -1,1 +1,1 @@
-"""Does the model still do its job?"""
+"""Checks for the question "Does the model still do its job?": its predictions, and what rounding does to them."""

@@ -1,1 +1,1 @@
-"""Does every intermediate value fit fp16?"""
+"""Checks for the question "Does every intermediate value fit fp16?". They judge bounds and measured peaks."""

@@ -1,11 +1,10 @@
-"""What the run and the probe measured: overflows, headroom, and scales that do not fit real activations."""
+"""What the run and the probe measured under fp16: overflows, low headroom, and epsilons that become zero."""
 
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.numerics.formats import FP16
-from dtype_lint.observe.observation import Excess, ExcessKind, Observation, ScaleFit
-from dtype_lint.results.causes import WHOLE_MODEL
+from dtype_lint.observe.observation import Excess, ExcessKind, Observation
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import natural_key, ratio
@@ -28,9 +27,21 @@ def check_overflows(facts: Facts) -> Iterator[Finding]:
             yield from _avoidable_overflows(facts, seen)
 
 
-def check_ranges(facts: Facts) -> Iterator[Finding]:
-    for seen in facts.observations.values():
-        yield from _ranges(facts, seen)
+def check_epsilons(facts: Facts) -> Iterator[Finding]:
+    """Epsilons that are zero in fp16, where one of the probe's inputs then gave NaN or Inf."""
+    if not facts.target.is_narrow:
+        return
+    for result in facts.probes.values():
+        keep = [module or "*" for module in result.epsilon_failures]
+        for module, place in result.epsilon_failures.items():
+            yield facts.rule("epsilon-underflow").finding(
+                "zero",
+                module,
+                value=place.value,
+                keep_fp32=keep,
+                cause=f"{place.input}, at {place.token}" if place.token else place.input,
+                flags=keep_fp32_flags(keep),
+            )
 
 
 def _overflows(facts: Facts, result: Observation, part: str) -> Iterator[Finding]:
@@ -125,31 +136,3 @@ def _smallest_cover(modules: list[str], result: Observation) -> list[str]:
     if "" in chosen:
         return ["*"]
     return sorted((name for name in chosen if not is_covered(name.rpartition(".")[0])), key=natural_key)
-
-
-def _ranges(facts: Facts, result: Observation) -> Iterator[Finding]:
-    rule = facts.rule("calibration-error")
-    schemes = {weight.module: weight.scheme_name for weight in result.used} if result.range_errors else {}
-    for error in result.range_errors:
-        unused = error.role == "input" and facts.deployment.runs_weight_only(schemes.get(error.module))
-        unused |= error.role != "input" and not facts.deployment.quantizes_cache(by_config=True)
-        if error.relative > rule.threshold("relative-error") and not unused:
-            yield _range_finding(facts, error)
-
-
-def _range_finding(facts: Facts, error: ScaleFit) -> Finding:
-    rule = facts.rule("calibration-error")
-    return rule.finding(
-        "bare" if error.tensor is None else "clips" if error.clipped > error.vanished else "vanishes",
-        error.module,
-        tensor=error.tensor,
-        derived_from=[WHOLE_MODEL],
-        value=error.relative,
-        limit=rule.threshold("relative-error"),
-        role=(error.tensor or "").rpartition(".")[2],
-        what="input" if error.role == "input" else error.role.upper(),
-        error=f"{error.relative:.0%}",
-        stored=error.stored,
-        implied=error.implied_amax,
-        amax=error.amax,
-    )

@@ -10,7 +10,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.bounds.value import Value
 from dtype_lint.flow.graph import Node
-from dtype_lint.judge.values.scales import decoded_with
+from dtype_lint.judge.values.stored_values import decoded_with
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.values import channel_profile

@@ -1,1 +1,1 @@
-"""Does every stored value and scale fit?"""
+"""Checks for the question "Does every stored value and scale fit?". They judge what the scan found."""

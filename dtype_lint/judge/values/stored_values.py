@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales import decoded_with
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_rows_by_head
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.formats import BF16, FloatFormat
@@ -45,6 +44,12 @@ def check(facts: Facts) -> Iterator[Finding]:
                     yield from _underflow(facts, model, weight, faults, target, target.cast)
                 elif target.element and not target.block and len(weight.shape) > 1:
                     yield from _overflow(facts, weight, faults, target, target.element)
+
+
+def decoded_with(weight: Weight) -> list[str]:
+    """The tensors that a weight's values come from."""
+    scales = (scale for scale in weight.scales if scale.role in ("weight", "global", "offset"))
+    return [weight.tensor.name, *(scale.tensor.name for scale in scales)]
 
 
 def _place(weight: Weight, offenders: Offenders) -> tuple[int | None, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales import decoded_with
+from dtype_lint.judge.values.stored_values import decoded_with
 from dtype_lint.knowledge.names import names
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import counted, some

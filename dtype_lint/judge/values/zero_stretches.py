@@ -16,7 +16,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight, ceil_div
 
 
-class Reading(Enum):
+class ZeroCause(Enum):
     """What a stretch of zeros is taken to be."""
 
     HARMLESS = auto()
@@ -76,7 +76,7 @@ class Stretch:
         return is_next and other.is_tail and self.run.start == 0
 
 
-class ZeroReader:
+class ZeroClassifier:
     def __init__(self, facts: Facts, model: Model) -> None:
         self._facts = facts
         self._model = model
@@ -90,19 +90,19 @@ class ZeroReader:
         ]
         self._all_zero = {stretch.weight for stretch in self.stretches if stretch.is_whole}
 
-    def read(self, stretch: Stretch, total: int) -> Reading:
+    def cause_of(self, stretch: Stretch, total: int) -> ZeroCause:
         """`total` is the length of the whole run, which may go on in the neighbouring tensors."""
         weight = stretch.weight
         if weight.is_buffer or weight.is_bias or not weight.is_float:
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         if stretch.is_whole:
             return self._whole_matrix(weight) if _is_matrix(weight) else self._whole_vector(weight)
         if total < SHORTEST_RUN:
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         if _is_matrix(weight):
             return self._part_of_matrix(stretch, total)
         is_long = total >= self._threshold("long-run") and stretch.overhang >= self._threshold("overhang")
-        return Reading.CUT if is_long and self._is_dense(stretch) else Reading.HARMLESS
+        return ZeroCause.CUT if is_long and self._is_dense(stretch) else ZeroCause.HARMLESS
 
     def _threshold(self, name: str) -> float:
         return self._facts.rule("zero-run").threshold(name)
@@ -110,21 +110,21 @@ class ZeroReader:
     def _is_dense(self, stretch: Stretch) -> bool:
         return stretch.scattered < self._threshold("scattered-zeros")
 
-    def _whole_matrix(self, weight: Weight) -> Reading:
+    def _whole_matrix(self, weight: Weight) -> ZeroCause:
         if len(self._all_zero) == len(self._model.weights) > 1:
-            return Reading.MATRIX
+            return ZeroCause.MATRIX
         if names().may_be_zero(weight.module):
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         if self._depends_on_unread(weight):
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         zero, count = self._zero_by_kind[_kind(weight)], len(self._by_kind[_kind(weight)])
         if zero < count:
-            return Reading.NEW_LAYER if self._is_in_new_layer(weight) else Reading.MATRIX
+            return ZeroCause.NEW_LAYER if self._is_in_new_layer(weight) else ZeroCause.MATRIX
         # A tensor that is not a layer's weight may be a cache or a statistic that was never filled.
         is_layer = weight.name.endswith("weight") or weight.scheme or weight.experts
         if not is_layer or names().is_gate(weight.module):
-            return Reading.HARMLESS
-        return Reading.MATRIX_IN_EVERY_LAYER if count > 1 else Reading.MATRIX
+            return ZeroCause.HARMLESS
+        return ZeroCause.MATRIX_IN_EVERY_LAYER if count > 1 else ZeroCause.MATRIX
 
     def _depends_on_unread(self, weight: Weight) -> bool:
         """Whether the unread weights could show that this matrix is zero in every layer, or that its layer is new."""
@@ -143,24 +143,24 @@ class ZeroReader:
         roles = {other.place.role for other in zero}
         return layer is not None and len(roles) > 1 and all(names().ends_a_branch(role) for role in roles)
 
-    def _whole_vector(self, weight: Weight) -> Reading:
+    def _whole_vector(self, weight: Weight) -> ZeroCause:
         types = set(self._model.component.model_types())
         if not self._is_gain(weight) or not types.isdisjoint(names().one_plus_gain):
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         if types and types <= set(names().plain_gain):
-            return Reading.GAIN
+            return ZeroCause.GAIN
         if self._facts.has_unread(self._model):
-            return Reading.HARMLESS  # only the other gains can tell
+            return ZeroCause.HARMLESS  # only the other gains can tell
         kind = _kind(weight)
         peers = self._by_kind[kind]
         if self._zero_by_kind[kind] < len(peers):
-            return Reading.GAIN if self._multiply_directly(peers) else Reading.HARMLESS
+            return ZeroCause.GAIN if self._multiply_directly(peers) else ZeroCause.HARMLESS
         if len(peers) > 1:
-            return Reading.GAIN_IN_EVERY_LAYER if self._gains_multiply_directly else Reading.HARMLESS
+            return ZeroCause.GAIN_IN_EVERY_LAYER if self._gains_multiply_directly else ZeroCause.HARMLESS
         # A norm outside the layers is compared with those of its width, since a vision tower's may work differently.
         alike = self._gains_by_shape[weight.shape]
         is_exception = 2 * len(self._all_zero.intersection(alike)) <= len(alike)
-        return Reading.GAIN if is_exception and self._multiply_directly(alike) else Reading.HARMLESS
+        return ZeroCause.GAIN if is_exception and self._multiply_directly(alike) else ZeroCause.HARMLESS
 
     def _is_gain(self, weight: Weight) -> bool:
         """A BatchNorm is left out: residual networks start the last one of each block at zero."""
@@ -185,32 +185,32 @@ class ZeroReader:
         shares = [np.mean(scan.vector > 0) for scan in scans if scan and scan.vector is not None]
         return bool(shares and np.median(shares) >= self._facts.rule("all-zeros").threshold("positive-gains"))
 
-    def _part_of_matrix(self, stretch: Stretch, total: int) -> Reading:
+    def _part_of_matrix(self, stretch: Stretch, total: int) -> ZeroCause:
         weight = stretch.weight
         may_be_zero, is_long = names().may_be_zero(weight.module), total >= self._threshold("long-run")
         # Pruned columns leave runs that are shorter than a row.
         spans_rows = len(stretch.run) >= max(2 * weight.stored_row_bytes, SHORTEST_RUN)
         is_cut = stretch.overhang >= self._threshold("overhang") and self._is_dense(stretch)
         if is_cut and (is_long or (spans_rows and not may_be_zero)):
-            return Reading.CUT
+            return ZeroCause.CUT
         if may_be_zero or not spans_rows:
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         if stretch.first_whole_expert is not None:
-            return Reading.EXPERT
+            return ZeroCause.EXPERT
         if weight.scheme and not self._decodes_to_zeros(stretch):
-            return Reading.CUT
+            return ZeroCause.CUT
         if self._is_by_token(weight):
             lost = self._ordinary_tokens_in(stretch) * weight.stored_row_bytes
-            return Reading.ROWS if lost >= self._threshold("long-run") else Reading.HARMLESS
+            return ZeroCause.ROWS if lost >= self._threshold("long-run") else ZeroCause.HARMLESS
         if not weight.scheme and self._is_one_of_fused_projections(stretch):
-            return Reading.ROWS
+            return ZeroCause.ROWS
         if self._is_padding(stretch):
-            return Reading.HARMLESS
+            return ZeroCause.HARMLESS
         is_alone = self._matrices_with_zero_rows == 1 and len(stretch.run) >= self._threshold("lone-rows")
         if is_alone and not (self._is_whole_heads(stretch) or self._facts.has_unread(self._model)):
-            return Reading.ROWS
+            return ZeroCause.ROWS
         # The zero-rows rule speaks for quantized weights.
-        return Reading.HARMLESS if weight.scheme else Reading.PRUNED
+        return ZeroCause.HARMLESS if weight.scheme else ZeroCause.PRUNED
 
     def _decodes_to_zeros(self, stretch: Stretch) -> bool:
         weight = stretch.weight

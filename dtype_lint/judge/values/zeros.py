@@ -4,33 +4,33 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales import decoded_with
-from dtype_lint.judge.values.zero_stretches import Reading, Stretch, ZeroReader
+from dtype_lint.judge.values.stored_values import decoded_with
+from dtype_lint.judge.values.zero_stretches import Stretch, ZeroCause, ZeroClassifier
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import counted, index_text, some
 
 _WHOLE = {
-    Reading.MATRIX: "matrix",
-    Reading.MATRIX_IN_EVERY_LAYER: "every-layer",
-    Reading.NEW_LAYER: "new-layer",
-    Reading.GAIN: "gain",
-    Reading.GAIN_IN_EVERY_LAYER: "every-gain",
+    ZeroCause.MATRIX: "matrix",
+    ZeroCause.MATRIX_IN_EVERY_LAYER: "every-layer",
+    ZeroCause.NEW_LAYER: "new-layer",
+    ZeroCause.GAIN: "gain",
+    ZeroCause.GAIN_IN_EVERY_LAYER: "every-gain",
 }
-_PARTIAL = {Reading.CUT: "within", Reading.EXPERT: "expert", Reading.ROWS: "rows"}
-_DAMAGE = {*_WHOLE, *_PARTIAL} - {Reading.GAIN_IN_EVERY_LAYER, Reading.NEW_LAYER}
+_PARTIAL = {ZeroCause.CUT: "within", ZeroCause.EXPERT: "expert", ZeroCause.ROWS: "rows"}
+_DAMAGE = {*_WHOLE, *_PARTIAL} - {ZeroCause.GAIN_IN_EVERY_LAYER, ZeroCause.NEW_LAYER}
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
         if not any(scan.zeros for _, scan in facts.scanned(model)):
             continue
-        reader = ZeroReader(facts, model)
+        classifier = ZeroClassifier(facts, model)
         pruned: list[Stretch] = []
-        for chain in _chains(reader.stretches):
+        for chain in _chains(classifier.stretches):
             total = sum(len(stretch.run) for stretch in chain)
-            readings = [(stretch, reader.read(stretch, total)) for stretch in chain]
-            pruned += [stretch for stretch, reading in readings if reading is Reading.PRUNED]
-            yield from _chain_findings(facts, readings, total)
+            causes = [(stretch, classifier.cause_of(stretch, total)) for stretch in chain]
+            pruned += [stretch for stretch, cause in causes if cause is ZeroCause.PRUNED]
+            yield from _chain_findings(facts, causes, total)
         if pruned:
             yield _pruned(facts, pruned)
 
@@ -47,30 +47,30 @@ def _chains(stretches: list[Stretch]) -> Iterator[list[Stretch]]:
         yield chain
 
 
-def _chain_findings(facts: Facts, readings: list[tuple[Stretch, Reading]], total: int) -> Iterator[Finding]:
-    damaged = [(stretch, reading) for stretch, reading in readings if reading in _DAMAGE]
-    cause: list[str] = []
+def _chain_findings(facts: Facts, causes: list[tuple[Stretch, ZeroCause]], total: int) -> Iterator[Finding]:
+    damaged = [(stretch, cause) for stretch, cause in causes if cause in _DAMAGE]
+    run_start: list[str] = []
     if len(damaged) > 1 or (damaged and damaged[0][1] in _PARTIAL):
-        first, reading = damaged[0]
-        cause = [first.weight.tensor.name]
-        yield _run(facts, "across" if len(damaged) > 1 else _PARTIAL[reading], first, readings, total)
-    for stretch, reading in readings:
-        if reading in _WHOLE:
+        first, cause = damaged[0]
+        run_start = [first.weight.tensor.name]
+        yield _run(facts, "across" if len(damaged) > 1 else _PARTIAL[cause], first, causes, total)
+    for stretch, cause in causes:
+        if cause in _WHOLE:
             weight = stretch.weight
             yield facts.rule("all-zeros").finding(
-                "codes" if weight.scheme and reading not in (Reading.GAIN, Reading.NEW_LAYER) else _WHOLE[reading],
+                "codes" if weight.scheme and cause not in (ZeroCause.GAIN, ZeroCause.NEW_LAYER) else _WHOLE[cause],
                 weight.module,
                 tensor=weight.tensor.name,
-                derived_from=[*cause, *decoded_with(weight)[1:]],
+                derived_from=[*run_start, *decoded_with(weight)[1:]],
                 count=weight.tensor.size,
                 value=0.0,
                 shape=str(list(weight.tensor.shape)),
             )
 
 
-def _run(facts: Facts, outcome: str, first: Stretch, readings: list[tuple[Stretch, Reading]], total: int) -> Finding:
-    weight, start, end = first.weight, readings[0][0], readings[-1][0]
-    tensors = [stretch.weight.tensor.name for stretch, _ in readings]
+def _run(facts: Facts, outcome: str, first: Stretch, causes: list[tuple[Stretch, ZeroCause]], total: int) -> Finding:
+    weight, start, end = first.weight, causes[0][0], causes[-1][0]
+    tensors = [stretch.weight.tensor.name for stretch, _ in causes]
     return facts.rule("zero-run").finding(
         outcome,
         weight.module,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.scales import inversion
-from dtype_lint.judge.values.scales.evidence import (
+from dtype_lint.judge.values.scales.inversion_evidence import (
     SAME_VALUE,
     fit_the_run,
     format_shows_inversion,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtype_lint.judge.values.scales.evidence import (
+from dtype_lint.judge.values.scales.inversion_evidence import (
     fit_the_run,
     format_shows_inversion,
     measured_peaks,

@@ -3,8 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from dtype_lint.checkpoint.float_copy import QUANTIZATION_KEYS
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.model import QUANTIZATION_KEYS, Component
 from dtype_lint.errors import SourceError
 from dtype_lint.util.validation import Invalid
 from dtype_lint.weights.config_patterns import ConfigPatterns

@@ -13,7 +13,7 @@ import transformers as tf
 from huggingface_hub.errors import StrictDataclassFieldValidationError
 
 import dtype_lint
-from dtype_lint.judge.files.whole.config_values import impossible_values
+from dtype_lint.judge.files.structure.config_values import impossible_values
 from dtype_lint.knowledge.config_values import config_values
 from dtype_lint.knowledge.hardware import hardware
 from tests.support import config_types, tiny_diffusion, tiny_models

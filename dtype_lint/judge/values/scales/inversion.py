@@ -5,8 +5,7 @@ from statistics import median
 from typing import Any
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales import is_inverted_weight_scale
-from dtype_lint.judge.values.scales.evidence import is_not_too_wide, measured_peaks
+from dtype_lint.judge.values.scales.inversion_evidence import is_not_too_wide, measured_peaks
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.weights.resolve import Model
@@ -25,6 +24,13 @@ def check(facts: Facts) -> Iterator[Finding]:
         peaks = {} if inverted_weights else measured_peaks(facts, model)
         yield from _activations(facts, list(facts.scales_in_use(model, "input")), peaks)
         yield from _activations(facts, list(facts.scales_in_use(model, "kv")), peaks)
+
+
+def is_inverted_weight_scale(facts: Facts, tally: ScaleTally) -> bool:
+    # Every scale of the tensor must look inverted: one large value among healthy ones is an outlier.
+    smallest = tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
+    own, inverse = tally.scale.code_max * smallest / 10, tally.scale.code_max / smallest
+    return inverse < own and inverse <= facts.rules.check("scale-inverted").threshold("weight-amax") < own
 
 
 def _stored(tally: ScaleTally) -> float:

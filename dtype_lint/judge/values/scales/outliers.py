@@ -5,7 +5,7 @@ from statistics import median
 
 from dtype_lint.checkpoint.fix_record import rescale_factors
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales import is_inverted_weight_scale
+from dtype_lint.judge.values.scales.inversion import is_inverted_weight_scale
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import ratio

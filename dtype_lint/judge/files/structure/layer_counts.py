@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.judge.files.whole.fault import absent_runs
-from dtype_lint.judge.files.whole.stacks import Outline, Stack
+from dtype_lint.judge.files.structure.fault import absent_runs
+from dtype_lint.judge.files.structure.outline import LayerStack, Outline
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.weights.resolve import Model
 
@@ -18,7 +18,7 @@ class Count(NamedTuple):
     config: Config
 
 
-def whole_number(value: object) -> int | None:
+def positive_int(value: object) -> int | None:
     return value if isinstance(value, int) and not isinstance(value, bool) and value > 0 else None
 
 
@@ -46,21 +46,21 @@ def _nested_key(config: Config, name: str) -> str | None:
     return None
 
 
-def layer_counts(outline: Outline) -> dict[Stack, Count]:
+def layer_counts(outline: Outline) -> dict[LayerStack, Count]:
     """A key counts one stack. Where several could be meant, it is the one of that length, or else the largest."""
     model = outline.model
-    claims: dict[tuple[str, bool], list[tuple[Stack, Count]]] = defaultdict(list)
+    claims: dict[tuple[str, bool], list[tuple[LayerStack, Count]]] = defaultdict(list)
     for stack in outline.stacks:
         if stack.is_layer_list and not is_draft(stack.name) and (count := _count_for(model, stack)):
             # One key can count both the encoder and the decoder.
             claims[count.key, has_part(stack.name, ["decoder"])].append((stack, count))
-    counts: dict[Stack, Count] = {}
+    counts: dict[LayerStack, Count] = {}
     for rivals in claims.values():
         exact = [rival for rival in rivals if rival[0].length == rival[1].layers]
         counts.update(exact or [max(rivals, key=lambda rival: rival[0].nbytes)])
     taken = {(id(count.config), count.key.rpartition(".")[2]) for count in counts.values()}
     spare = {
-        whole_number(value)
+        positive_int(value)
         for config in model.component.sub_configs()
         for key, value in config.items()
         if (id(config), key) not in taken and ends_in(key, anatomy().any_layer_count) and not is_draft(key)
@@ -74,22 +74,22 @@ def is_draft(name: str) -> bool:
 
 def draft_count(config: Config) -> tuple[str, int]:
     """The key that declares draft layers, and their number."""
-    return next(((key, count) for key in anatomy().draft_counts if (count := whole_number(config.get(key)))), ("", 0))
+    return next(((key, count) for key in anatomy().draft_counts if (count := positive_int(config.get(key)))), ("", 0))
 
 
-def _count_for(model: Model, stack: Stack) -> Count | None:
+def _count_for(model: Model, stack: LayerStack) -> Count | None:
     path, config = config_for(model, stack.name)
     if any(each.get("model_type") in anatomy().uncounted_model_types for each in (config, model.component.config)):
         return None
     for entry in anatomy().layer_counts:
         for key in entry.keys if ends_in(stack.name, [entry.stack]) else ():
             value = config.get(key)
-            if layers := len(value) if isinstance(value, list) else whole_number(value):
+            if layers := len(value) if isinstance(value, list) else positive_int(value):
                 return Count(path + key, layers, config)
     return None
 
 
-def _is_miscounted(stack: Stack, count: Count, spare: set[int | None]) -> bool:
+def _is_miscounted(stack: LayerStack, count: Count, spare: set[int | None]) -> bool:
     """Whether the key is more likely meant for something else than the stack is wrong."""
     gaps = len(list(absent_runs(stack.layers, stack.length)))
     if gaps:
@@ -97,7 +97,7 @@ def _is_miscounted(stack: Stack, count: Count, spare: set[int | None]) -> bool:
     return stack.length != count.layers and stack.length in spare
 
 
-def inner_counts(stack: Stack, count: Count) -> dict[Stack, Count]:
+def inner_counts(stack: LayerStack, count: Count) -> dict[LayerStack, Count]:
     """The blocks of each stage, for models such as ResNet and Swin."""
     key = count.key.rpartition(".")[2]
     depths = count.config[key] if key in anatomy().stage_depths else None
@@ -106,6 +106,6 @@ def inner_counts(stack: Stack, count: Count) -> dict[Stack, Count]:
     counts = {}
     for stage in stack.layers:
         inner = [each for each in stack.inner(stage) if each.is_layer_list]
-        if len(inner) == 1 and stage < len(depths) and (depth := whole_number(depths[stage])):
+        if len(inner) == 1 and stage < len(depths) and (depth := positive_int(depths[stage])):
             counts[inner[0]] = Count(f"{count.key}[{stage}]", depth, {})
     return counts

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dtype_lint.checkpoint.header import Tensor
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
@@ -13,7 +13,7 @@ from dtype_lint.weights.place import module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 
-def check(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def check(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     tensors = model.component.tensors
     hollow = [tensor for tensor in tensors.values() if 0 in tensor.shape and DTYPES[tensor.dtype].is_float]
     empty = list(_empty_matrices(model, hollow))
@@ -26,7 +26,7 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
     empty.sort(key=natural_key)
     for name in empty:
         stored = str(list(tensors[name].shape))
-        yield Fault(
+        yield StructureFault(
             facts.rule("empty-tensor").finding(
                 "ungathered", module_of(name), tensor=name, count=len(empty), stored=stored, derived_from=empty[:1]
             )
@@ -44,7 +44,7 @@ def _empty_matrices(model: Model, hollow: list[Tensor]) -> Iterator[str]:
             yield from (tensor.name for tensor in matrices if _names_a_matrix(model, tensor.name))
 
 
-def flattened(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def flattened(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     if model.quantization.unsupported:
         return
     vectors = (weight for weight in model.weights if len(weight.shape) == 1 and not weight.scheme)
@@ -60,7 +60,7 @@ def flattened(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
             stored=str(list(weight.shape)),
             derived_from=firsts.values(),
         )
-        yield Fault(finding)
+        yield StructureFault(finding)
 
 
 def _names_a_matrix(model: Model, tensor: str) -> bool:
@@ -71,9 +71,9 @@ def _names_a_matrix(model: Model, tensor: str) -> bool:
     return is_low_rank or ends_in(module, known.essential_modules + known.token_embeddings + known.heads)
 
 
-def half_filled_bytes(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def half_filled_bytes(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     """torch keeps F4 values in pairs along the last axis."""
     for tensor in model.component.tensors.values():
         if tensor.dtype == "F4" and tensor.shape and tensor.shape[-1] % 2:
             rule, stored = facts.rule("shape-mismatch"), str(list(tensor.shape))
-            yield Fault(rule.finding("odd-fp4", module_of(tensor.name), tensor=tensor.name, stored=stored))
+            yield StructureFault(rule.finding("odd-fp4", module_of(tensor.name), tensor=tensor.name, stored=stored))

@@ -18,7 +18,7 @@ _NAMED_EXPERT = re.compile(r"(.*\.experts\.expert_)([0-9]{1,6})\.(.*)")
 
 
 @dataclass(eq=False)
-class Stack:
+class LayerStack:
     name: str
     # One expert stands for all the numbered experts of a layer, under the name `mlp.experts.*`.
     layers: dict[int, Parts] = field(default_factory=lambda: defaultdict(dict))
@@ -41,13 +41,13 @@ class Stack:
     def name_of(self, layer: int, part: str = "") -> str:
         return Place(self.name, layer, part, None, False).name
 
-    def inner(self, layer: int) -> list["Stack"]:
+    def inner(self, layer: int) -> list["LayerStack"]:
         """The stacks within one layer, such as the blocks of a stage."""
-        stacks: dict[str, Stack] = {}
+        stacks: dict[str, LayerStack] = {}
         for part, weight in self.layers[layer].items():
             place = place_of(part)
             if place.layer is not None and place.stack:
-                stack = stacks.setdefault(place.stack, Stack(self.name_of(layer, place.stack)))
+                stack = stacks.setdefault(place.stack, LayerStack(self.name_of(layer, place.stack)))
                 stack.layers[place.layer][place.role] = weight
         return list(stacks.values())
 
@@ -55,13 +55,13 @@ class Stack:
 @dataclass
 class Outline:
     model: Model
-    stacks: list[Stack]
+    stacks: list[LayerStack]
     # The parts of each numbered expert, by what comes before its number, such as `model.layers.3.mlp.experts.`.
     experts: dict[str, dict[int, Parts]]
 
 
 def outline_of(model: Model) -> Outline:
-    stacks: dict[str, Stack] = {}
+    stacks: dict[str, LayerStack] = {}
     experts: dict[tuple[str, int | None, str], dict[int, Parts]] = defaultdict(lambda: defaultdict(dict))
     for weight, part in _parameters(model.weights):
         place = weight.place
@@ -74,7 +74,7 @@ def outline_of(model: Model) -> Outline:
             part = f"{match[1]}*"
         if place.layer is not None:
             if place.stack not in stacks:
-                stacks[place.stack] = Stack(place.stack)
+                stacks[place.stack] = LayerStack(place.stack)
             stacks[place.stack].layers[place.layer][part] = weight
     named = {Place(stack, layer, role, None, True).name: each for (stack, layer, role), each in experts.items()}
     return Outline(model, list(stacks.values()), named)

@@ -1,10 +1,11 @@
-"""Reading the headers of one set of weight files, and comparing them with its index."""
+"""Reading the headers of one set of weight files, and finding the faults of its index and its file names."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 
 from dtype_lint.checkpoint.header import read_header
-from dtype_lint.checkpoint.index import Index, index_faults
-from dtype_lint.checkpoint.model import Component, IndexFault
+from dtype_lint.checkpoint.index import Index
+from dtype_lint.checkpoint.model import Component, IndexFault, IndexFaultKind
 from dtype_lint.checkpoint.weight_sets import WeightSet
 from dtype_lint.errors import SourceError
 from dtype_lint.results.findings import Skipped
@@ -34,10 +35,31 @@ def read_component(store: Store, weights: WeightSet, prefix: str, index: Index, 
                 component.index_faults.append(IndexFault("duplicate-tensor", weights.label, tensor.name, tensor.file))
                 component.skipped.append(Skipped(tensor.name, f"its second copy is in {tensor.file}"))
     if weights.index and not stale:
-        component.index_faults += list(index_faults(weights.index, index.weight_map, absent, component))
+        component.index_faults += _index_faults(weights.index, index.weight_map, absent, component)
     named = ((prefix + name, shard) for name, shard in index.weight_map.items())
     component.unstored = {name: shard for name, shard in named if name not in component.tensors}
     return component
+
+
+def loading_fault(component: Component, index: Index) -> IndexFault | None:
+    """Why transformers or diffusers would not get the weights that config.json describes."""
+    weights, config = component.weight_set, component.config
+    kind: IndexFaultKind
+    if component.index_faults:
+        return None
+    if not weights.has_standard_name:
+        # AutoGPTQ and Mistral's own code look for other names.
+        is_found = weights.has_mistral_name or "transformers_weights" in config or weights.stem.startswith("gptq_model")
+        if is_found or "architectures" not in config or not component.complete:
+            return None
+        kind = "other-name"
+    elif not weights.index and weights.declared_shards:
+        kind = "no-index" if component.complete else "some-shards"
+    elif not index.has_metadata and weights.whole_file not in component.files:
+        kind = "no-metadata"
+    else:
+        return None
+    return IndexFault(kind, weights.index or f"{weights.whole_file}.index.json", "", weights.label)
 
 
 def mark_as_fragment(component: Component, shard_count: int) -> None:
@@ -72,3 +94,15 @@ def _follow_index(store: Store, component: Component, index: str, shards: set[st
         component.skipped.append(Skipped(file, "the index names this shard, and it is absent"))
     for file in sorted(set(component.weight_set.files) - shards):
         component.skipped.append(Skipped(file, f"{index} does not name this file"))
+
+
+def _index_faults(index: str, shards: dict[str, str], absent: set[str], component: Component) -> Iterator[IndexFault]:
+    for name, shard in shards.items():
+        tensor = component.tensors.get(component.prefix + name)
+        if tensor is None and shard not in absent:
+            yield IndexFault("absent-tensor", index, component.prefix + name, shard)
+        elif tensor is not None and tensor.file != shard:
+            yield IndexFault("wrong-shard", index, tensor.name, shard)
+    for tensor in component.tensors.values():
+        if tensor.name.removeprefix(component.prefix) not in shards:
+            yield IndexFault("unlisted-tensor", index, tensor.name, tensor.file)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.judge.files.whole.counts import whole_number
-from dtype_lint.judge.files.whole.drafts import is_draft_model
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.stacks import Outline, known_shape
+from dtype_lint.judge.files.structure.draft_models import is_draft_model
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.layer_counts import positive_int
+from dtype_lint.judge.files.structure.outline import Outline, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.weights.ends import Ends, is_tied, text_config
 from dtype_lint.weights.resolve import Model
@@ -16,9 +16,9 @@ _EMBEDDING_BESIDE = {"h": "wte", "block": "shared", "layer": "embeddings.word_em
 BASE_MODEL = "base and embedding models are sometimes published under the name of a class with a head"
 
 
-def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) -> Iterator[Fault]:
+def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) -> Iterator[StructureFault]:
     model = outline.model
-    size = whole_number(text_config(model.component).get("vocab_size"))
+    size = positive_int(text_config(model.component).get("vocab_size"))
     if is_draft_model(model):
         return
     yield from _differing_head(facts, model)
@@ -38,7 +38,7 @@ def class_named(model: Model, patterns: list[str]) -> str | None:
     return next((name for name in given if ends_in(name[:200], patterns)), None)
 
 
-def _absent(facts: HeaderFacts, outline: Outline, ends: Ends, size: int) -> Iterator[Fault]:
+def _absent(facts: HeaderFacts, outline: Outline, ends: Ends, size: int) -> Iterator[StructureFault]:
     model, rule = outline.model, facts.rule("missing-weight")
     class_name, tied = class_with_head(model), is_tied(model.component)
     if (ends.embeddings and ends.heads) or not outline.stacks:
@@ -59,10 +59,10 @@ def _absent(facts: HeaderFacts, outline: Outline, ends: Ends, size: int) -> Iter
                 else "omits tie_word_embeddings, which is false by default for this model type"
             )
             finding = rule.finding("head", head, tensor=f"{head}.weight", architecture=class_name, untied=untied)
-            yield Fault(finding).doubted(BASE_MODEL if is_base_model else None)
+            yield StructureFault(finding).doubted(BASE_MODEL if is_base_model else None)
     elif (class_name and (tied is False or not ends.heads)) or (_reads_only_text(model) and not ends.heads):
         module = _embedding_name(outline)
-        yield Fault(rule.finding("embedding", module, tensor=f"{module}.weight", size=size))
+        yield StructureFault(rule.finding("embedding", module, tensor=f"{module}.weight", size=size))
 
 
 def _reads_only_text(model: Model) -> bool:
@@ -95,9 +95,9 @@ def _embedding_name(outline: Outline) -> str:
     return prefix + ".".join([*outer, usual])
 
 
-def _rows(facts: HeaderFacts, model: Model, ends: Ends, size: int, has_own_code: bool) -> Iterator[Fault]:
+def _rows(facts: HeaderFacts, model: Model, ends: Ends, size: int, has_own_code: bool) -> Iterator[StructureFault]:
     settings = [item for config in model.component.sub_configs() for item in config.items()]
-    sizes = {whole_number(value) for key, value in settings if ends_in(key, anatomy().vocabulary_sizes)}
+    sizes = {positive_int(value) for key, value in settings if ends_in(key, anatomy().vocabulary_sizes)}
     may_be_padded = (
         has_own_code
         or any(value and ends_in(key, anatomy().vocabulary_padding) for key, value in settings)
@@ -119,19 +119,19 @@ def _rows(facts: HeaderFacts, model: Model, ends: Ends, size: int, has_own_code:
             size=size,
             also="".join(f" {other.name} has {other.shape[0]}." for other in others),
         )
-        yield Fault(finding, [weight.module for weight in (*others, *ends.embeddings)])
+        yield StructureFault(finding, [weight.module for weight in (*others, *ends.embeddings)])
 
 
-def _width(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[Fault]:
+def _width(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[StructureFault]:
     config = text_config(model.component)
-    key = next((key for key in anatomy().embedding_widths if whole_number(config.get(key))), None)
+    key = next((key for key in anatomy().embedding_widths if positive_int(config.get(key))), None)
     # A head of several modules can change the width before its last one.
     heads = [head for head in ends.heads if head.place.leaf != "decoder"]
     for weight in (*ends.embeddings[:1], *heads[:1]) if key and ends.embeddings else ():
         # Some models have a narrower embedding or head, under a key of their own.
         given = (value for each in model.component.sub_configs() for name, value in each.items() if _is_width(name))
         if known_shape(weight) and weight.shape[1] not in given:
-            yield Fault(
+            yield StructureFault(
                 facts.rule("shape-mismatch").finding(
                     "config",
                     weight.module,
@@ -149,7 +149,7 @@ def _is_width(key: str) -> bool:
     return key in anatomy().embedding_widths or "emb" in key.replace("position_emb", "") or "hidden_size" in key
 
 
-def _differing_head(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def _differing_head(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     if tied := facts.tied_heads.get(model):
         rule = facts.rule("tied-head-differs")
         is_rounded = any(
@@ -157,7 +157,7 @@ def _differing_head(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
         )
         limit = rule.threshold("quantized-difference" if is_rounded else "difference")
         if tied.difference > limit:
-            yield Fault(
+            yield StructureFault(
                 rule.finding(
                     "differs",
                     tied.head.module,

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.float_copy import QUANTIZATION_KEYS
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.model import QUANTIZATION_KEYS, Config
 from dtype_lint.flow.trust import own_code
-from dtype_lint.judge.files.whole.counts import draft_count, whole_number
-from dtype_lint.judge.files.whole.fault import HeaderFacts
+from dtype_lint.judge.files.structure.fault import HeaderFacts
+from dtype_lint.judge.files.structure.layer_counts import draft_count, positive_int
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.config_values import config_types, config_values
 from dtype_lint.knowledge.names import names
@@ -22,7 +21,7 @@ _LONGEST_VALUE = 60
 _JSON_TYPES = {int: "int", float: "float", bool: "bool", str: "str", list: "list", dict: "object", type(None): "null"}
 
 
-class Impossible(NamedTuple):
+class ImpossibleValue(NamedTuple):
     # With its path, such as `text_config.rope_parameters.rope_theta`.
     key: str
     value: object
@@ -50,7 +49,7 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
         )
 
 
-def impossible_values(config: Config) -> Iterator[Impossible]:
+def impossible_values(config: Config) -> Iterator[ImpossibleValue]:
     known, sections = config_values(), [("", config)]
     exempt: list[str] = []
     for path, section in sections:
@@ -64,25 +63,25 @@ def impossible_values(config: Config) -> Iterator[Impossible]:
         yield from (found._replace(key=path + key) for key, found in by_key.items() if key not in exempt)
 
 
-def _out_of_kind(settings: Config) -> list[Impossible]:
+def _out_of_kind(settings: Config) -> list[ImpossibleValue]:
     return [
-        Impossible(key, value, kind.needs)
+        ImpossibleValue(key, value, kind.needs)
         for key, value in settings.items()
         if value is not None and (kind := config_values().kind_of(key)) and not kind.allows(value)
     ]
 
 
-def _refused_by_transformers(config: Config) -> Iterator[Impossible]:
+def _refused_by_transformers(config: Config) -> Iterator[ImpossibleValue]:
     """Its config classes are strict: where one declares a float, it takes no int."""
     known, activations = config_values(), config_types().activations.split()
     declared = config_types().declared(str(config.get("model_type")))
     for key, value in config.items() if declared else ():
         if key in declared and _JSON_TYPES[type(value)] not in declared[key].split():
-            yield Impossible(key, value, f"of type {declared[key]}", "refused")
+            yield ImpossibleValue(key, value, f"of type {declared[key]}", "refused")
         elif key in known.activation_keys and key in declared and value not in (None, *activations):
-            yield Impossible(key, value, "an activation function that it knows", "refused")
+            yield ImpossibleValue(key, value, "an activation function that it knows", "refused")
         elif key in known.dtype_keys and not (isinstance(value, dict | None) or re.fullmatch(known.dtypes, str(value))):
-            yield Impossible(key, value, "a dtype of torch, such as bfloat16", "refused")
+            yield ImpossibleValue(key, value, "a dtype of torch, such as bfloat16", "refused")
 
 
 def _is_section(path: str, key: str, value: Config) -> bool:
@@ -93,15 +92,17 @@ def _is_section(path: str, key: str, value: Config) -> bool:
     return is_model or key in ("rope_parameters", "rope_scaling") or path.endswith("rope_parameters.")
 
 
-def _contradictions(config: Config) -> Iterator[Impossible]:
+def _contradictions(config: Config) -> Iterator[ImpossibleValue]:
     """Values that are possible alone, and not beside the others."""
-    heads, shared = (whole_number(config.get(key)) for key in ("num_attention_heads", "num_key_value_heads"))
+    heads, shared = (positive_int(config.get(key)) for key in ("num_attention_heads", "num_key_value_heads"))
     if heads and shared and heads % shared:
-        yield Impossible("num_key_value_heads", shared, f"a divisor of num_attention_heads, which is {heads}")
-    experts = max((whole_number(config.get(key)) or 0 for key in anatomy().expert_counts), default=0)
+        yield ImpossibleValue("num_key_value_heads", shared, f"a divisor of num_attention_heads, which is {heads}")
+    experts = max((positive_int(config.get(key)) or 0 for key in anatomy().expert_counts), default=0)
     for key in ("num_experts_per_tok", "top_k_experts"):
         if experts > 1 and type(chosen := config.get(key)) is int and not 0 < chosen <= experts:
-            yield Impossible(key, chosen, f"from 1 to the number of experts, which is {experts}")
-    layers, types = whole_number(config.get("num_hidden_layers")), config.get("layer_types")
+            yield ImpossibleValue(key, chosen, f"from 1 to the number of experts, which is {experts}")
+    layers, types = positive_int(config.get("num_hidden_layers")), config.get("layer_types")
     if layers and isinstance(types, list) and len(types) not in (layers, layers + draft_count(config)[1]):
-        yield Impossible("layer_types", types, f"as long as num_hidden_layers, which is {layers}, and not {len(types)}")
+        yield ImpossibleValue(
+            "layer_types", types, f"as long as num_hidden_layers, which is {layers}, and not {len(types)}"
+        )

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.judge.files.whole.counts import whole_number
-from dtype_lint.judge.files.whole.drafts import is_draft_model
-from dtype_lint.judge.files.whole.ends import BASE_MODEL, class_named
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.sizes import wrong_rows
-from dtype_lint.judge.files.whole.stacks import Outline, known_shape
+from dtype_lint.judge.files.structure.config_sizes import wrong_rows
+from dtype_lint.judge.files.structure.draft_models import is_draft_model
+from dtype_lint.judge.files.structure.embedding_and_head import BASE_MODEL, class_named
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.layer_counts import positive_int
+from dtype_lint.judge.files.structure.outline import Outline, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.resolve import Model
@@ -16,7 +16,7 @@ from dtype_lint.weights.resolve import Model
 _DEFAULT_LABELS = 2
 
 
-def check(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
+def check(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
     model, known = outline.model, anatomy()
     if is_draft_model(model):
         return
@@ -37,11 +37,11 @@ def check(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
     is_from_base_class = not roots.isdisjoint(("embeddings", "embed_tokens", "wte"))
     # Many embedding models were saved from the base class with the config of the masked model that they started from.
     if len(roots) == 1 or (is_from_base_class and not masked):
-        fault = Fault(facts.rule("missing-weight").finding("task-head", architecture=architecture))
+        fault = StructureFault(facts.rule("missing-weight").finding("task-head", architecture=architecture))
         yield fault.doubted(BASE_MODEL if masked or is_from_base_class else None)
 
 
-def _lost_modules(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[Fault]:
+def _lost_modules(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[StructureFault]:
     for classes, modules in anatomy().task_head_modules.items():
         for module in modules if ends_in(architecture[:200], [classes]) else ():
             if not any(f".{model.local(weight.module)}".endswith(f".{module}") for weight in model.weights):
@@ -49,14 +49,14 @@ def _lost_modules(facts: HeaderFacts, model: Model, architecture: str) -> Iterat
                 finding = facts.rule("missing-weight").finding(
                     "needed", name, tensor=f"{name}.weight", needed_by=architecture
                 )
-                yield Fault(finding)
+                yield StructureFault(finding)
 
 
-def _labels(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[Fault]:
+def _labels(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[StructureFault]:
     config = model.component.config
     labels = config.get("id2label")
-    key = "num_labels" if whole_number(config.get("num_labels")) else "id2label"
-    count = whole_number(config.get("num_labels")) or (len(labels) if isinstance(labels, dict) else None)
+    key = "num_labels" if positive_int(config.get("num_labels")) else "id2label"
+    count = positive_int(config.get("num_labels")) or (len(labels) if isinstance(labels, dict) else None)
     # A family with no pattern may have another default, or another key.
     if count is None and any(instance.model is model and instance.pattern.exact for instance in facts.instances):
         count = None if any("label" in name for name in config) else _DEFAULT_LABELS

@@ -27,12 +27,12 @@ class HeaderFacts(Protocol):
     def rule(self, id: str) -> Writer: ...
 
 
-class Fault(NamedTuple):
+class StructureFault(NamedTuple):
     finding: Finding
     # Modules that it accounts for besides its own, so that nothing in them is reported again.
     covers: Sequence[str] = ()
 
-    def doubted(self, reason: str | None) -> "Fault":
+    def doubted(self, reason: str | None) -> "StructureFault":
         """A warning at most, if there is a reason why the model may be meant to be like this."""
         if reason is None or self.finding.severity != "error":
             return self

@@ -4,24 +4,23 @@ from collections.abc import Iterable, Iterator
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.trust import custom_code
-from dtype_lint.judge.files.whole import (
+from dtype_lint.judge.files.structure import (
+    config_sizes,
     config_values,
-    drafts,
-    empty,
-    ends,
+    draft_models,
+    embedding_and_head,
     experts,
+    layer_peers,
     layers,
-    naming,
-    peers,
-    sizes,
     task_heads,
-    tokenizer,
-    towers,
+    tensor_names,
+    token_ids,
+    unloadable_shapes,
 )
-from dtype_lint.judge.files.whole.counts import inner_counts, layer_counts
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.misfits import faults_of
-from dtype_lint.judge.files.whole.stacks import outline_of
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.layer_counts import inner_counts, layer_counts
+from dtype_lint.judge.files.structure.needed_tensors import faults_of
+from dtype_lint.judge.files.structure.outline import outline_of
 from dtype_lint.results.findings import SEVERITIES, Finding
 from dtype_lint.weights.ends import Ends, ends_of
 from dtype_lint.weights.place import lineage
@@ -30,9 +29,9 @@ from dtype_lint.weights.resolve import Model
 _STAND_IN = "the model has its own code, and a class of transformers was run in its place"
 
 
-def check(facts: Facts) -> Iterator[Finding]:
+def check_structure(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
-        probed: list[Fault] = []
+        probed: list[StructureFault] = []
         if result := facts.probes.get(model):
             found = faults_of(facts, model, result.misfits, "the model's class in transformers")
             probed = [fault.doubted(_STAND_IN if result.is_stand_in else None) for fault in found]
@@ -45,36 +44,36 @@ def check_headers(facts: HeaderFacts) -> Iterator[Finding]:
         yield from _check_model(facts, model, [])
 
 
-def _check_model(facts: HeaderFacts, model: Model, probed: list[Fault]) -> Iterator[Finding]:
+def _check_model(facts: HeaderFacts, model: Model, probed: list[StructureFault]) -> Iterator[Finding]:
     component = model.component
     is_whole = component.complete and not component.is_adapter and bool(component.config)
     yield from config_values.check(facts, model)
-    faults = [*empty.check(facts, model), *empty.half_filled_bytes(facts, model)]
+    faults = [*unloadable_shapes.check(facts, model), *unloadable_shapes.half_filled_bytes(facts, model)]
     if is_whole or (component.complete and component.is_adapter):
-        faults += [*empty.flattened(facts, model), *naming.unpaired(facts, model)]
+        faults += [*unloadable_shapes.flattened(facts, model), *tensor_names.unpaired(facts, model)]
     if is_whole:
-        doubt, model_ends = custom_code(component, ()), ends_of(model)
-        wrapped = naming.wrapped(facts, model)
+        doubt, ends = custom_code(component, ()), ends_of(model)
+        wrapped = tensor_names.wrapped(facts, model)
         # Under a wrapper's names, every weight would be reported as missing too.
-        faults += [wrapped.doubted(doubt)] if wrapped else _against_config(facts, model, model_ends, doubt)
+        faults += [wrapped.doubted(doubt)] if wrapped else _against_config(facts, model, ends, doubt)
         probed = [] if wrapped else probed
-        yield from tokenizer.check(facts, model, model_ends, doubt is not None)
+        yield from token_ids.check(facts, model, ends, doubt is not None)
     yield from _once_each([*faults, *probed])
 
 
-def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: str | None) -> Iterator[Fault]:
+def _against_config(facts: HeaderFacts, model: Model, ends: Ends, doubt: str | None) -> Iterator[StructureFault]:
     outline = outline_of(model)
     counts = layer_counts(outline)
     counts |= {inner: own for stack, count in counts.items() for inner, own in inner_counts(stack, count).items()}
     instances = [instance for instance in facts.instances if instance.model is model]
     yield from experts.check(facts, outline)
-    yield from drafts.check(facts, model, model_ends)
+    yield from draft_models.check(facts, model, ends)
     for found in (
         layers.check(facts, outline, counts),
-        towers.check(facts, outline),
-        ends.check(facts, outline, model_ends, doubt is not None),
+        layers.check_absent_stacks(facts, outline),
+        embedding_and_head.check(facts, outline, ends, doubt is not None),
         task_heads.check(facts, outline),
-        peers.check(facts, outline, counts),
+        layer_peers.check(facts, outline, counts),
     ):
         yield from (fault.doubted(doubt) for fault in found)
     for instance in instances:
@@ -82,12 +81,12 @@ def _against_config(facts: HeaderFacts, model: Model, model_ends: Ends, doubt: s
         yield from (fault.doubted(instance.trust.doubt or doubt) for fault in needed)
     # A repo's own code may give the config's keys another meaning.
     if doubt is None:
-        yield from sizes.tables(facts, model)
+        yield from config_sizes.tables(facts, model)
         if not any(instance.pattern.exact for instance in instances):
-            yield from sizes.check(facts, counts)
+            yield from config_sizes.check(facts, counts)
 
 
-def _once_each(faults: Iterable[Fault]) -> Iterator[Finding]:
+def _once_each(faults: Iterable[StructureFault]) -> Iterator[Finding]:
     """Of several faults in one module, the surest stands. Among equals, the one that accounts for the most does."""
     covered: set[str] = set()
     for fault in sorted(faults, key=_rank):
@@ -96,7 +95,7 @@ def _once_each(faults: Iterable[Fault]) -> Iterator[Finding]:
             yield fault.finding
 
 
-def _rank(fault: Fault) -> tuple[int, bool, bool, int]:
+def _rank(fault: StructureFault) -> tuple[int, bool, bool, int]:
     finding = fault.finding
     depth = 0 if finding.tensor else finding.module.count(".")
     return SEVERITIES.index(finding.severity), finding.tensor is not None, not fault.covers, depth

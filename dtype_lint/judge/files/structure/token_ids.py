@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
-from dtype_lint.judge.files.whole.counts import whole_number
-from dtype_lint.judge.files.whole.fault import HeaderFacts
-from dtype_lint.judge.files.whole.stacks import known_shape
+from dtype_lint.judge.files.structure.fault import HeaderFacts
+from dtype_lint.judge.files.structure.layer_counts import positive_int
+from dtype_lint.judge.files.structure.outline import known_shape
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import some
@@ -25,7 +25,7 @@ def _end_ids(facts: HeaderFacts, model: Model, embedding: Weight) -> Iterator[Fi
     stated, rows = model.component.generation.get("eos_token_id"), embedding.shape[0]
     ids = [id for id in (stated if isinstance(stated, list) else [stated]) if type(id) is int]
     # transformers copies the config's id into this file, and `_config_ids` has reported that one.
-    is_copy = stated == whole_number(text_config(model.component).get("eos_token_id"))
+    is_copy = stated == positive_int(text_config(model.component).get("eos_token_id"))
     if ids and min(ids) >= rows and model.vocabulary.learnt and not is_copy:
         yield facts.rule("tokenizer-mismatch").finding(
             "end-id", embedding.module, tensor=embedding.key, subject="eos_token_id", id=min(ids), rows=rows
@@ -36,7 +36,7 @@ def _config_ids(facts: HeaderFacts, model: Model, embedding: Weight, has_own_cod
     config, rows = text_config(model.component), embedding.shape[0]
     has_padding_row = config.get("model_type") in anatomy().padding_index_model_types and not has_own_code
     for key in ("pad_token_id", "eos_token_id", "bos_token_id"):
-        id = whole_number(config.get(key))
+        id = positive_int(config.get(key))
         stops_loading = key == "pad_token_id" and has_padding_row
         # Small test models have no tokenizer, and keep the default ids of the full-size model.
         if id and id >= rows and (stops_loading or model.vocabulary.learnt):

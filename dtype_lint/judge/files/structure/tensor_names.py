@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from dtype_lint.judge.files.whole.ends import class_named
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
+from dtype_lint.judge.files.structure.embedding_and_head import class_named
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 
 
-def wrapped(facts: HeaderFacts, model: Model) -> Fault | None:
+def wrapped(facts: HeaderFacts, model: Model) -> StructureFault | None:
     wrapper = re.compile(rf"(?<![^.])(?:{'|'.join(anatomy().wrapper_parts)})\.")
     if not any(wrapper.search(model.local(weight.key)) for weight in model.weights):
         return None
@@ -33,10 +33,10 @@ def wrapped(facts: HeaderFacts, model: Model) -> Fault | None:
         expected=wrapper.sub("", local[first]),
         architecture=architecture,
     )
-    return Fault(finding)
+    return StructureFault(finding)
 
 
-def unpaired(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def unpaired(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     names = [name for name in model.component.tensors if "lora" in name]
     for pair in anatomy().low_rank_pairs:
         for own, other in (pair, pair[::-1]):
@@ -46,6 +46,6 @@ def unpaired(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
                 stem, found, rest = name.rpartition(own)
                 if found and stem not in served and rest[:1] in ("", "."):
                     absent = stem + other + rest
-                    yield Fault(
+                    yield StructureFault(
                         facts.rule("missing-weight").finding("low-rank", module_of(absent), tensor=absent, partner=name)
                     )

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.judge.files.whole.counts import Count, whole_number
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, how_widespread
-from dtype_lint.judge.files.whole.stacks import Stack, known_shape
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread
+from dtype_lint.judge.files.structure.layer_counts import Count, positive_int
+from dtype_lint.judge.files.structure.outline import LayerStack, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -13,31 +13,31 @@ from dtype_lint.weights.weight import Weight
 _MLP_INPUTS = ("mlp.up_proj.weight", "mlp.fc1.weight")
 
 
-def check(facts: HeaderFacts, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
+def check(facts: HeaderFacts, counts: Mapping[LayerStack, Count]) -> Iterator[StructureFault]:
     for stack, count in counts.items():
-        if width := whole_number(count.config.get("hidden_size")):
+        if width := positive_int(count.config.get("hidden_size")):
             yield from _kv_heads(facts, stack, count.config, width)
             yield from _mlp_width(facts, stack, count.config, width)
 
 
-def tables(facts: HeaderFacts, model: Model) -> Iterator[Fault]:
+def tables(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     """Those of positions, segments and distances."""
     config, known = model.component.config, anatomy()
     for table, keys in known.table_rows.items() if config.get("model_type") in known.exact_table_model_types else ():
-        key = next((key for key in keys if whole_number(config.get(key))), None)
+        key = next((key for key in keys if positive_int(config.get(key))), None)
         for weight in model.weights if key else ():
             is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
             if key and is_table and weight.shape[0] != config[key]:
                 yield wrong_rows(facts, [weight], config[key], key)
 
 
-def _kv_heads(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
+def _kv_heads(facts: HeaderFacts, stack: LayerStack, config: Config, width: int) -> Iterator[StructureFault]:
     key = "num_key_value_heads"
-    heads, kv_heads = whole_number(config.get("num_attention_heads")), whole_number(config.get(key))
+    heads, kv_heads = positive_int(config.get("num_attention_heads")), positive_int(config.get(key))
     rivals = (value for name, value in config.items() if name != key and ends_in(name, anatomy().kv_settings))
     if not heads or not kv_heads or any(rivals):
         return
-    head_size = whole_number(config.get("head_dim")) or width // heads
+    head_size = positive_int(config.get("head_dim")) or width // heads
     queries = _alike(stack, ("self_attn.q_proj.weight",), width)
     keys = _alike(stack, ("self_attn.k_proj.weight", "self_attn.v_proj.weight"), width)
     if not queries or not keys or queries[0].shape[0] != heads * head_size:
@@ -47,8 +47,8 @@ def _kv_heads(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> I
         yield wrong_rows(facts, keys, kv_heads * head_size, key)
 
 
-def _mlp_width(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> Iterator[Fault]:
-    size, weights = whole_number(config.get("intermediate_size")), _alike(stack, _MLP_INPUTS, width)
+def _mlp_width(facts: HeaderFacts, stack: LayerStack, config: Config, width: int) -> Iterator[StructureFault]:
+    size, weights = positive_int(config.get("intermediate_size")), _alike(stack, _MLP_INPUTS, width)
     if size and weights:
         given = [value for key, value in config.items() if ends_in(key, anatomy().mlp_settings)]
         # A gated MLP may hold both of its inputs in one matrix, which then has no gate_proj beside it.
@@ -57,14 +57,14 @@ def _mlp_width(facts: HeaderFacts, stack: Stack, config: Config, width: int) -> 
             yield wrong_rows(facts, weights, size, "intermediate_size")
 
 
-def _alike(stack: Stack, names: tuple[str, ...], width: int) -> list[Weight]:
+def _alike(stack: LayerStack, names: tuple[str, ...], width: int) -> list[Weight]:
     """The matrices of these names in all layers, if they have one shape and read the residual stream."""
     weights = [parts[name] for _, parts in sorted(stack.layers.items()) for name in names if name in parts]
     shapes = {known_shape(weight) or () for weight in weights}
     return weights if len(shapes) == 1 and shapes.pop()[1:] == (width,) else []
 
 
-def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> Fault:
+def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> StructureFault:
     first = weights[0]
     finding = facts.rule("shape-mismatch").finding(
         "config",
@@ -75,4 +75,4 @@ def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -
         keys=key,
         also=how_widespread([weight.key for weight in weights]),
     )
-    return Fault(finding, [weight.module for weight in weights])
+    return StructureFault(finding, [weight.module for weight in weights])

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.judge.files.whole import blocks
-from dtype_lint.judge.files.whole.counts import Count, config_for, whole_number
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.stacks import Outline, Parts, Stack, known_shape
+from dtype_lint.judge.files.structure import blocks
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.layer_counts import Count, config_for, positive_int
+from dtype_lint.judge.files.structure.outline import LayerStack, Outline, Parts, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.util.text import counted
 from dtype_lint.weights.place import lineage, module_of
@@ -18,7 +18,7 @@ _MAX_FORMS = 32
 _AT_AN_END = "the first and the last layer of a model are sometimes built differently"
 
 
-def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
+def check(facts: HeaderFacts, outline: Outline, counts: Mapping[LayerStack, Count]) -> Iterator[StructureFault]:
     counted_names = {stack.name: count for stack, count in counts.items()}
     pending = [(stack, 1) for stack in outline.stacks]
     for stack, depth in pending:
@@ -26,7 +26,7 @@ def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -
             continue
         count, config = counted_names.get(stack.name), config_for(outline.model, stack.name)[1]
         for layers in _by_type(stack, count, config if depth == 1 else {}):
-            peers = _Peers(facts, stack, layers, config, count)
+            peers = _PeerLayers(facts, stack, layers, config, count)
             yield from peers.missing()
             yield from peers.misshapen()
         unneeded = anatomy().absent_companions.get(str(config.get("model_type")), [])
@@ -36,7 +36,7 @@ def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -
             pending += [(inner, depth + 1) for layer in stack.layers for inner in stack.inner(layer)]
 
 
-def _by_type(stack: Stack, count: Count | None, config: Config) -> list[dict[int, Parts]]:
+def _by_type(stack: LayerStack, count: Count | None, config: Config) -> list[dict[int, Parts]]:
     """Layers are of one type if every setting that the config gives layer by layer is the same for them."""
     length = count.layers if count else stack.length
     nested = [value for key, value in config.items() if isinstance(value, dict) and "att" in key]
@@ -51,11 +51,11 @@ def _by_type(stack: Stack, count: Count | None, config: Config) -> list[dict[int
         elif isinstance(value, list) and is_named:
             chosen.append(value)  # the numbers of the layers that have some feature
     for key in (key for key in config if ends_in(key, anatomy().layer_periods)):
-        if (period := whole_number(config[key])) and period <= length:
+        if (period := positive_int(config[key])) and period <= length:
             stated = config.get(key.replace("_period", "_offset")) if key.endswith("_period") else None
             for offset in (0, period - 1) if stated is None else (stated,):
                 chosen.append([layer for layer in stack.layers if layer % period == offset])
-    first_shared = length - (whole_number(config.get("num_kv_shared_layers")) or 0)
+    first_shared = length - (positive_int(config.get("num_kv_shared_layers")) or 0)
     types: dict[str, dict[int, Parts]] = defaultdict(dict)
     for layer, parts in sorted(stack.layers.items()):
         if layer < length:
@@ -64,9 +64,9 @@ def _by_type(stack: Stack, count: Count | None, config: Config) -> list[dict[int
     return list(types.values())
 
 
-class _Peers:
+class _PeerLayers:
     def __init__(
-        self, facts: HeaderFacts, stack: Stack, layers: dict[int, Parts], config: Config, count: Count | None
+        self, facts: HeaderFacts, stack: LayerStack, layers: dict[int, Parts], config: Config, count: Count | None
     ) -> None:
         self._facts, self._stack, self._layers, self._config, self._count = facts, stack, layers, config, count
         self._holders = Counter(part for parts in layers.values() for part in parts)
@@ -74,7 +74,7 @@ class _Peers:
         for layer, parts in layers.items():
             self._forms[frozenset(parts)].append(layer)
 
-    def missing(self) -> Iterator[Fault]:
+    def missing(self) -> Iterator[StructureFault]:
         lacking: dict[str, list[int]] = defaultdict(list)
         contents: dict[str, frozenset[str]] = {}
         for form, layers in self._forms.items() if len(self._forms) <= _MAX_FORMS else ():
@@ -101,7 +101,7 @@ class _Peers:
                     gaps[gap] = frozenset(each for each in other if _is_within(each, gap))
         return gaps
 
-    def _judge(self, layer: int, gap: str, parts: frozenset[str], lacking: int) -> Fault | None:
+    def _judge(self, layer: int, gap: str, parts: frozenset[str], lacking: int) -> StructureFault | None:
         modules = {module_of(part) for part in parts}
         module = min(modules) if len(modules) == 1 else gap
         left_a_bias = gap.endswith(".weight") and f"{module}.bias" in self._layers[layer]
@@ -132,7 +132,7 @@ class _Peers:
             tensor=self._stack.name_of(layer, main) if is_single else None,
             having=f"{counted(holders, 'other layer')} of {self._stack.name}",
         )
-        return Fault(finding).doubted(doubt)
+        return StructureFault(finding).doubted(doubt)
 
     def _is_optional(self, layer: int, module: str) -> bool:
         in_first = anatomy().optional_in_first_layer.get(str(self._config.get("model_type")), []) if not layer else []
@@ -149,7 +149,7 @@ class _Peers:
     def _is_at_an_end(self, layer: int) -> bool:
         return layer in (min(self._layers), max(self._layers))
 
-    def misshapen(self) -> Iterator[Fault]:
+    def misshapen(self) -> Iterator[StructureFault]:
         """Only one layer against all the others counts: widths can also change from layer to layer by design."""
         if not self._count or self._config.get("pruned_heads"):
             return
@@ -173,7 +173,7 @@ class _Peers:
                     needed=str(list(usual)),
                     having=f"{agreeing:,} other layers of {self._stack.name}",
                 )
-                yield Fault(finding).doubted(_AT_AN_END if at_an_end else None)
+                yield StructureFault(finding).doubted(_AT_AN_END if at_an_end else None)
 
     def _is_alone_in_block(self, layer: int, layers: list[int], part: str) -> bool:
         """A layer that is wider by design differs in several modules, which fit each other."""

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, how_widespread
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.place import lineage, module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 
-def faults_of(facts: HeaderFacts, model: Model, misfits: Sequence[Misfit], needed_by: str) -> Iterator[Fault]:
+def faults_of(facts: HeaderFacts, model: Model, misfits: Sequence[Misfit], needed_by: str) -> Iterator[StructureFault]:
     yield from _misshapen(facts, [misfit for misfit in misfits if misfit.stored_shape is not None], needed_by)
     if absent := [misfit.tensor for misfit in misfits if misfit.stored_shape is None]:
         yield from _absent(facts, model, absent, needed_by)
 
 
-def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) -> Iterator[Fault]:
+def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) -> Iterator[StructureFault]:
     by_keys: dict[tuple[str, ...], list[Misfit]] = defaultdict(list)
     for misfit in misfits:
         by_keys[misfit.config_keys].append(misfit)
@@ -36,23 +36,24 @@ def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) ->
                 needed_by=needed_by,
                 also=also,
             )
-            yield Fault(finding)
+            yield StructureFault(finding)
 
 
-def _absent(facts: HeaderFacts, model: Model, names: Sequence[str], needed_by: str) -> Iterator[Fault]:
+def _absent(facts: HeaderFacts, model: Model, names: Sequence[str], needed_by: str) -> Iterator[StructureFault]:
     stored = {start for weight in model.weights for start in lineage(weight.module)}
     blocks: dict[str, list[str]] = defaultdict(list)
     for name in names:
         if place_of(name).layer_name == name:
-            yield Fault(facts.rule("missing-layer").finding("needed", module_of(name), needed_by=needed_by))
+            yield StructureFault(facts.rule("missing-layer").finding("needed", module_of(name), needed_by=needed_by))
         else:
             starts = lineage(name.partition(".*")[0])
             blocks[next((start for start in starts if start not in stored), name)].append(name)
     rule = facts.rule("missing-weight")
     for block, tensors in blocks.items():
         if len(set(map(module_of, tensors))) > 1 and place_of(block).layer is not None:
-            yield Fault(rule.finding("needed-block", block, needed_by=needed_by))
+            yield StructureFault(rule.finding("needed-block", block, needed_by=needed_by))
         else:
             yield from (
-                Fault(rule.finding("needed", module_of(name), tensor=name, needed_by=needed_by)) for name in tensors
+                StructureFault(rule.finding("needed", module_of(name), tensor=name, needed_by=needed_by))
+                for name in tensors
             )

@@ -1,20 +1,26 @@
 """Layers that the config promises and the checkpoint lacks, and the reverse."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dtype_lint.checkpoint.model import Config
-from dtype_lint.judge.files.whole.counts import Count, draft_count, is_draft
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, absent_runs, names_in
-from dtype_lint.judge.files.whole.stacks import Outline, Stack
+from dtype_lint.judge.files.structure.embedding_and_head import class_with_head
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, absent_runs, names_in
+from dtype_lint.judge.files.structure.layer_counts import Count, draft_count, is_draft, positive_int
+from dtype_lint.judge.files.structure.outline import LayerStack, Outline
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
 from dtype_lint.util.text import counted
+from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 
 _FEWEST_TO_SHOW_A_GAP = 2
+# As in `layer_0`, and EAGLE's `midlayer`.
+_NAMES_A_LAYER = re.compile(r"\d|layer\.|block")
+_NAMES_VISION = re.compile(r"vis|vit|image|img|patch")
 
 
-def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -> Iterator[Fault]:
+def check(facts: HeaderFacts, outline: Outline, counts: Mapping[LayerStack, Count]) -> Iterator[StructureFault]:
     for stack, count in counts.items():
         yield from _against_config(facts, outline.model, stack, count)
         yield from _draft_layers(facts, outline, stack, count)
@@ -23,7 +29,31 @@ def check(facts: HeaderFacts, outline: Outline, counts: Mapping[Stack, Count]) -
             yield from _gaps(facts, stack)
 
 
-def _against_config(facts: HeaderFacts, model: Model, stack: Stack, count: Count) -> Iterator[Fault]:
+def check_absent_stacks(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
+    """Stacks that are gone altogether, so that there is nothing left to count."""
+    model, rule = outline.model, facts.rule("missing-layer")
+    config, architecture = model.component.config, class_with_head(model)
+    if not architecture:
+        return
+    stacks = [stack.name for stack in outline.stacks if not is_draft(stack.name)]
+    if not outline.stacks:
+        is_promised = positive_int(text_config(model.component).get("num_hidden_layers"))
+        if is_promised and not any(_NAMES_A_LAYER.search(model.local(weight.name)) for weight in model.weights):
+            yield StructureFault(rule.finding("no-layers", what="the stack of layers", architecture=architecture))
+    elif len(stacks) == 1 and architecture.endswith("ForConditionalGeneration"):
+        vision = config.get("vision_config")
+        if config.get("is_encoder_decoder"):
+            for present, absent in (("encoder", "decoder"), ("decoder", "encoder")):
+                if has_part(stacks[0], [present]):
+                    module = stacks[0].partition(present)[0] + absent
+                    yield StructureFault(rule.finding("no-layers", module, what=module, architecture=architecture))
+        elif isinstance(vision, dict) and positive_int(vision.get("depth") or vision.get("num_hidden_layers")):
+            roots = {weight.place.stack or weight.module for weight in model.weights}
+            if not config.get("language_model_only") and not any(map(_NAMES_VISION.search, roots)):
+                yield StructureFault(rule.finding("tower", architecture=architecture))
+
+
+def _against_config(facts: HeaderFacts, model: Model, stack: LayerStack, count: Count) -> Iterator[StructureFault]:
     promise: dict[str, Any] = {"key": count.key, "promised": count.layers, "stack": stack.name}
     stored = counted(len(stack.layers), "layer")
     needed = stack.length if _last_used_layer(model, stack, count) <= stack.length < count.layers else count.layers
@@ -36,18 +66,18 @@ def _against_config(facts: HeaderFacts, model: Model, stack: Stack, count: Count
             stored=stored,
             **promise,
         )
-        yield Fault(finding, names_in(f"{stack.name}.", run))
+        yield StructureFault(finding, names_in(f"{stack.name}.", run))
     expected = count.layers + draft_count(count.config)[1]
     beyond = (layer for layer in stack.layers if layer >= expected)
     if extra := sorted(layer for layer in beyond if not any(map(is_draft, stack.layers[layer]))):
-        yield Fault(
+        yield StructureFault(
             facts.rule("missing-layer").finding(
                 "extra", stack.name_of(extra[0]), count=len(extra), stored=stored, **promise
             )
         )
 
 
-def _last_used_layer(model: Model, stack: Stack, count: Count) -> int:
+def _last_used_layer(model: Model, stack: LayerStack, count: Count) -> int:
     """Counted from 1. A language model may take its features from below the top of its vision tower."""
     settings = (item for config in model.component.sub_configs() for item in config.items())
     given = (value for key, value in settings if ends_in(key, anatomy().feature_layers))
@@ -58,7 +88,7 @@ def _last_used_layer(model: Model, stack: Stack, count: Count) -> int:
     return max(depths, default=count.layers)
 
 
-def _run_text(stack: Stack, run: range) -> str:
+def _run_text(stack: LayerStack, run: range) -> str:
     first = stack.name_of(run.start)
     return f"{first} is" if run[-1] == run.start else f"{first} to {stack.name_of(run[-1])} are"
 
@@ -72,15 +102,17 @@ def _layers_without_weights(config: Config) -> Iterator[int]:
             yield number
 
 
-def _draft_layers(facts: HeaderFacts, outline: Outline, stack: Stack, count: Count) -> Iterator[Fault]:
+def _draft_layers(facts: HeaderFacts, outline: Outline, stack: LayerStack, count: Count) -> Iterator[StructureFault]:
     key, drafts = draft_count(count.config)
     if not drafts or stack.length > count.layers:
         return
     if not any(map(is_draft, {weight.place.stack or weight.module for weight in outline.model.weights})):
-        yield Fault(facts.rule("missing-layer").finding("draft", stack.name_of(count.layers), key=key, promised=drafts))
+        yield StructureFault(
+            facts.rule("missing-layer").finding("draft", stack.name_of(count.layers), key=key, promised=drafts)
+        )
 
 
-def _gaps(facts: HeaderFacts, stack: Stack) -> Iterator[Fault]:
+def _gaps(facts: HeaderFacts, stack: LayerStack) -> Iterator[StructureFault]:
     """With no count to go by, only a gap among layers that are all alike shows anything."""
     present = len(stack.layers)
     if not stack.is_layer_list or present < _FEWEST_TO_SHOW_A_GAP or stack.length - present != 1:
@@ -89,4 +121,4 @@ def _gaps(facts: HeaderFacts, stack: Stack) -> Iterator[Fault]:
     forms = {frozenset(part for part in parts if not has_part(part, optional)) for parts in stack.layers.values()}
     if len(forms) == 1:
         for run in absent_runs(stack.layers, stack.length):
-            yield Fault(facts.rule("missing-layer").finding("gap", stack.name_of(run.start), stack=stack.name))
+            yield StructureFault(facts.rule("missing-layer").finding("gap", stack.name_of(run.start), stack=stack.name))

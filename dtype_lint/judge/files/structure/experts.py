@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from dtype_lint.judge.files.whole.blocks import without_companions
-from dtype_lint.judge.files.whole.counts import config_for, is_draft, whole_number
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts, absent_runs, names_in
-from dtype_lint.judge.files.whole.stacks import Outline, Parts, known_shape, outline_of
+from dtype_lint.judge.files.structure.blocks import without_companions
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, absent_runs, names_in
+from dtype_lint.judge.files.structure.layer_counts import config_for, is_draft, positive_int
+from dtype_lint.judge.files.structure.outline import Outline, Parts, known_shape, outline_of
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.findings import Skipped
 from dtype_lint.util.text import counted
@@ -17,7 +17,7 @@ from dtype_lint.weights.place import module_of, place_of
 from dtype_lint.weights.resolve import Model
 
 
-def check(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
+def check(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
     model = outline.model
     promise_for = cache(lambda stack, layer: _promise(model, stack, layer))
     for stem, experts in outline.experts.items():
@@ -35,7 +35,7 @@ def check(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
                 finding = facts.rule("missing-expert").finding(
                     "stacked", weight.module, tensor=weight.key, stored=weight.experts, key=key, promised=promised
                 )
-                yield Fault(finding, [place.parent.name])
+                yield StructureFault(finding, [place.parent.name])
     yield from _routers_without_experts(facts, outline)
 
 
@@ -54,13 +54,15 @@ def _promise(model: Model, stack: str, layer: int | None = None) -> tuple[str, i
         return "", 0
     path, config = config_for(model, stack)
     keys = anatomy().expert_counts
-    if is_draft(stack) or (layer or 0) >= (whole_number(config.get("num_hidden_layers")) or math.inf):
+    if is_draft(stack) or (layer or 0) >= (positive_int(config.get("num_hidden_layers")) or math.inf):
         keys = [key for key in config if ends_in(key, anatomy().draft_expert_counts) and config[key]] or keys
-    given = {count: key for key in keys if (count := whole_number(config.get(key)))}
+    given = {count: key for key in keys if (count := positive_int(config.get(key)))}
     return next(((path + key, count) for count, key in given.items() if len(given) == 1), ("", 0))
 
 
-def _numbered(facts: HeaderFacts, stem: str, experts: Mapping[int, Parts], promise: tuple[str, int]) -> Iterator[Fault]:
+def _numbered(
+    facts: HeaderFacts, stem: str, experts: Mapping[int, Parts], promise: tuple[str, int]
+) -> Iterator[StructureFault]:
     rule, (key, promised) = facts.rule("missing-expert"), promise
     details: dict[str, Any] = {
         "key": key,
@@ -72,12 +74,12 @@ def _numbered(facts: HeaderFacts, stem: str, experts: Mapping[int, Parts], promi
         first = f"{stem}{run.start}"
         what = f"{first} is" if run[-1] == run.start else f"{first} to {run[-1]} are"
         finding = rule.finding("absent" if promised else "gap", first, count=run.stop - run.start, what=what, **details)
-        yield Fault(finding, names_in(stem, run))
+        yield StructureFault(finding, names_in(stem, run))
     if promised and (extra := [number for number in experts if number >= promised]):
-        yield Fault(rule.finding("extra", f"{stem}{min(extra)}", count=len(extra), **details))
+        yield StructureFault(rule.finding("extra", f"{stem}{min(extra)}", count=len(extra), **details))
 
 
-def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Parts]) -> Iterator[Fault]:
+def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Parts]) -> Iterator[StructureFault]:
     # Quantizers add a bias to the layers that they convert, so only weights are compared.
     holders = Counter(part for parts in experts.values() for part in parts if not part.endswith("bias"))
     usual = max((parts.keys() & holders.keys() for parts in experts.values()), key=len)
@@ -87,12 +89,14 @@ def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Part
         for number in experts.keys() - shapes.keys():
             if (experts[number].keys() & holders.keys()) < usual:
                 name = f"{stem}{number}.{part}"
-                yield Fault(facts.rule("missing-weight").finding("peers", module_of(name), tensor=name, having=having))
+                yield StructureFault(
+                    facts.rule("missing-weight").finding("peers", module_of(name), tensor=name, having=having)
+                )
         (shape, agreeing), *others = Counter(shapes.values()).most_common()
         if shape and others and agreeing > len(shapes) / 2:
             for number in (number for number, own in shapes.items() if own not in (None, shape)):
                 weight = experts[number][part]
-                yield Fault(
+                yield StructureFault(
                     facts.rule("shape-mismatch").finding(
                         "peers",
                         weight.module,
@@ -104,7 +108,7 @@ def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Part
                 )
 
 
-def _routers_without_experts(facts: HeaderFacts, outline: Outline) -> Iterator[Fault]:
+def _routers_without_experts(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
     for stack in outline.stacks:
         key, promised = _promise(outline.model, stack.name)
         for layer, parts in stack.layers.items() if promised else ():
@@ -117,4 +121,6 @@ def _routers_without_experts(facts: HeaderFacts, outline: Outline) -> Iterator[F
                     "experts" in p.split(".") for p in parts
                 ):
                     holder = stack.name_of(layer, f"{block}.experts")
-                    yield Fault(facts.rule("missing-expert").finding("all", holder, key=key, promised=promised))
+                    yield StructureFault(
+                        facts.rule("missing-expert").finding("all", holder, key=key, promised=promised)
+                    )

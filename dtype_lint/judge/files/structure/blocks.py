@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.stacks import Parts
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.outline import Parts
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.weights.place import module_of
 
 _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 
 
-def check(facts: HeaderFacts, layers: Mapping[str, Parts]) -> Iterator[Fault]:
+def check(facts: HeaderFacts, layers: Mapping[str, Parts]) -> Iterator[StructureFault]:
     """`layers` are those of one stack, by name."""
     everywhere = {part for parts in layers.values() for part in parts}
     without_output = _attention_without_output(everywhere)
@@ -23,7 +23,7 @@ def check(facts: HeaderFacts, layers: Mapping[str, Parts]) -> Iterator[Fault]:
                 yield _companion(facts, f"{layer}.{block}.o_proj", _ATTENTION_INPUTS)
 
 
-def without_companions(facts: HeaderFacts, holder: str, parts: Iterable[str]) -> Iterator[Fault]:
+def without_companions(facts: HeaderFacts, holder: str, parts: Iterable[str]) -> Iterator[StructureFault]:
     """`holder` names the layer or the experts that have these parts."""
     for block, leaves in _leaves_by_block(parts).items():
         for *others, needed in anatomy().companions:
@@ -33,9 +33,9 @@ def without_companions(facts: HeaderFacts, holder: str, parts: Iterable[str]) ->
                 yield _companion(facts, ".".join(filter(None, (holder, block, needed))), others)
 
 
-def _companion(facts: HeaderFacts, module: str, others: Iterable[str]) -> Fault:
+def _companion(facts: HeaderFacts, module: str, others: Iterable[str]) -> StructureFault:
     rule = facts.rule("missing-weight")
-    return Fault(rule.finding("companion", module, tensor=f"{module}.weight", others=" and ".join(others)))
+    return StructureFault(rule.finding("companion", module, tensor=f"{module}.weight", others=" and ".join(others)))
 
 
 def _leaves_by_block(parts: Iterable[str]) -> dict[str, set[str]]:
@@ -55,7 +55,9 @@ def _attention_without_output(parts: set[str]) -> list[str]:
     return [name for name in others if is_alone and blocks.get(name) == {*_ATTENTION_INPUTS}]
 
 
-def _norms_without_blocks(facts: HeaderFacts, layer: str, parts: Parts, everywhere: set[str]) -> Iterator[Fault]:
+def _norms_without_blocks(
+    facts: HeaderFacts, layer: str, parts: Parts, everywhere: set[str]
+) -> Iterator[StructureFault]:
     known = anatomy()
     mixer_norm, mlp_norm = (
         next((norm for norm in norms if f"{norm}.weight" in parts), None)
@@ -74,4 +76,6 @@ def _norms_without_blocks(facts: HeaderFacts, layer: str, parts: Parts, everywhe
         if blocks.issubset(other):
             name = next((name for name in own if any(part.startswith(f"{name}.") for part in everywhere)), own[0])
             rule = facts.rule("missing-weight")
-            yield Fault(rule.finding("norm-without-block", f"{layer}.{name}", what=what, layer=layer, norm=norm))
+            yield StructureFault(
+                rule.finding("norm-without-block", f"{layer}.{name}", what=what, layer=layer, norm=norm)
+            )

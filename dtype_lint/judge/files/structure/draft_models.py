@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.judge.files.whole import blocks
-from dtype_lint.judge.files.whole.counts import whole_number
-from dtype_lint.judge.files.whole.fault import Fault, HeaderFacts
-from dtype_lint.judge.files.whole.stacks import known_shape
+from dtype_lint.judge.files.structure import blocks
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.layer_counts import positive_int
+from dtype_lint.judge.files.structure.outline import known_shape
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.weights.ends import Ends
 from dtype_lint.weights.resolve import Model
@@ -16,7 +16,7 @@ def is_draft_model(model: Model) -> bool:
     return has_module or "draft_vocab_size" in model.component.config
 
 
-def check(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[Fault]:
+def check(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[StructureFault]:
     if not is_draft_model(model):
         return
     # EAGLE-3's one layer has this name, and no number.
@@ -31,13 +31,13 @@ def check(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[Fault]:
     uses_fc = all(section.get("use_aux_hidden_state") is not False for section in model.component.sub_configs())
     if parts and uses_fc and f"{model.component.prefix}fc" not in model.by_module:
         yield _needed(facts, model, "fc", "fc.weight", "the layer reads the target model's hidden states through it")
-    sizes = (whole_number(section.get("vocab_size")) for section in model.component.sub_configs())
-    size, draft_size = next(filter(None, sizes), None), whole_number(config.get("draft_vocab_size"))
+    sizes = (positive_int(section.get("vocab_size")) for section in model.component.sub_configs())
+    size, draft_size = next(filter(None, sizes), None), positive_int(config.get("draft_vocab_size"))
     if size and draft_size:
         yield from _vocabulary(facts, model, ends, size, draft_size)
 
 
-def _vocabulary(facts: HeaderFacts, model: Model, ends: Ends, size: int, draft_size: int) -> Iterator[Fault]:
+def _vocabulary(facts: HeaderFacts, model: Model, ends: Ends, size: int, draft_size: int) -> Iterator[StructureFault]:
     """A draft may predict only the common tokens. Its token i then stands for the target's token i + d2t[i]."""
     offsets = model.by_module.get(f"{model.component.prefix}d2t")
     if draft_size < size:
@@ -48,7 +48,7 @@ def _vocabulary(facts: HeaderFacts, model: Model, ends: Ends, size: int, draft_s
             yield _needed(facts, model, "d2t", "d2t", why)
     for weight in filter(None, (*filter(known_shape, ends.heads[:1]), offsets)):
         if weight.shape[:1] != (draft_size,):
-            yield Fault(
+            yield StructureFault(
                 facts.rule("shape-mismatch").finding(
                     "config",
                     weight.module,
@@ -61,13 +61,15 @@ def _vocabulary(facts: HeaderFacts, model: Model, ends: Ends, size: int, draft_s
             )
     drafted = model.vocabulary.drafted
     if offsets and drafted and not (drafted.start >= 0 and drafted.stop <= size):
-        yield Fault(
+        yield StructureFault(
             facts.rule("tokenizer-mismatch").finding(
                 "draft", offsets.module, tensor=offsets.key, first=drafted.start, last=drafted.stop - 1, size=size
             )
         )
 
 
-def _needed(facts: HeaderFacts, model: Model, module: str, tensor: str, why: str) -> Fault:
+def _needed(facts: HeaderFacts, model: Model, module: str, tensor: str, why: str) -> StructureFault:
     prefix = model.component.prefix
-    return Fault(facts.rule("missing-weight").finding("draft", prefix + module, tensor=prefix + tensor, why=why))
+    return StructureFault(
+        facts.rule("missing-weight").finding("draft", prefix + module, tensor=prefix + tensor, why=why)
+    )
