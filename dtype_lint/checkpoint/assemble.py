@@ -62,7 +62,7 @@ def _add_folder(checkpoint: Checkpoint, root: str, executor: Executor) -> None:
         _add_component(checkpoint, weights, prefix, indexes[weights.index], executor)
     for folder in per_folder:
         components = [component for component in checkpoint.components if component.folder == folder]
-        main = main_models([part.weight_set for part in components if not part.is_adapter], store.files)
+        main = main_models([component.weight_set for component in components if not component.is_adapter], store.files)
         for component in components:
             _add_configs(checkpoint, component, component.weight_set, main)
             if component.config and (fault := loading_fault(component, indexes[component.weight_set.index])):
@@ -76,7 +76,7 @@ def _add_folder(checkpoint: Checkpoint, root: str, executor: Executor) -> None:
 def _loaded_by_default(
     checkpoint: Checkpoint, sets: list[WeightSet], indexes: dict[str | None, Index]
 ) -> list[WeightSet]:
-    """The checkpoint is told of the others."""
+    """The sets that are left out, as a trainer's state or a second copy, are noted on `checkpoint`."""
     store, loaded = checkpoint.store, []
     with_model = {weights.folder for weights in sets if weights.has_standard_name or weights.has_peft_name}
     for weights in sets:
@@ -92,8 +92,10 @@ def _loaded_by_default(
 
 def _note_files_named_by_configs(checkpoint: Checkpoint) -> None:
     """transformers loads the file that a config's transformers_weights names, and engines load the usual one."""
-    for default in [part for part in checkpoint.components if isinstance(part.config.get("transformers_weights"), str)]:
-        named = posixpath.join(default.folder, default.config["transformers_weights"])
+    for default in list(checkpoint.components):
+        if not isinstance(file := default.config.get("transformers_weights"), str):
+            continue
+        named = posixpath.join(default.folder, file)
         for extra in [part for part in checkpoint.components if part.weight_set.label == named and not part.config]:
             checkpoint.components.remove(extra)
             checkpoint.copies.append(extra.weight_set)
@@ -110,10 +112,10 @@ def _add_named_index(checkpoint: Checkpoint, index: str, executor: Executor) -> 
 def _add_named_file(checkpoint: Checkpoint, file: str, executor: Executor) -> None:
     """Only this file's tensors are read. The files beside it say whether it is a whole model, and which."""
     store, (folder, name) = checkpoint.store, posixpath.split(file)
-    own = next(iter(group_weight_files([file])), WeightSet(folder, name, files=[file]))
-    component = _add_component(checkpoint, own, "", Index({}), executor)
+    file_alone = next(iter(group_weight_files([file])), WeightSet(folder, name, files=[file]))
+    component = _add_component(checkpoint, file_alone, "", Index({}), executor)
     neighbours = group_weight_files([other for other in store.files if posixpath.dirname(other) == folder])
-    whole = next((weights for weights in neighbours if file in weights.files), own)
+    whole = next((weights for weights in neighbours if file in weights.files), file_alone)
     indexes = []
     for weights in neighbours:
         try:
@@ -138,7 +140,7 @@ def _add_named_file(checkpoint: Checkpoint, file: str, executor: Executor) -> No
 
 
 def _allow_for_second_copy(store: Store, component: Component, file: str) -> None:
-    """The user named this file, and it may be one that a check of its folder would leave out."""
+    """The user may have named an unquantized copy, which the folder's quantization settings do not describe."""
     sets = group_weight_files([other for other in store.files if posixpath.dirname(other) == component.folder])
     _, copies = split_copies(sets, store.files, is_pipeline=False)
     if any(file in (weights.index, *weights.files) for weights in copies):

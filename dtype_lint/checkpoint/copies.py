@@ -67,16 +67,16 @@ def drop_quantization_if_float(copy: Component) -> None:
 
 
 def _without_quantization(config: Config) -> Config:
-    """`text_config` and its like can have settings of their own."""
+    """Nested configs, such as `text_config`, can have quantization settings too."""
 
-    def own(level: Config) -> Config:
+    def stripped(level: Config) -> Config:
         return {key: value for key, value in level.items() if not (key in QUANTIZATION_KEYS and value)}
 
-    return {key: own(value) if isinstance(value, dict) else value for key, value in own(config).items()}
+    return {key: stripped(value) if isinstance(value, dict) else value for key, value in stripped(config).items()}
 
 
 def _compare_copies(store: Store, default: Component, other: Component) -> IndexFault:
-    """From the headers and a few values. Each copy is scanned by itself."""
+    """Whether two copies are alike, from their headers and a few values. Each is still scanned in full."""
     first, second = (
         {name.removeprefix(part.prefix): tensor for name, tensor in part.tensors.items()} for part in (default, other)
     )

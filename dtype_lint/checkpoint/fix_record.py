@@ -26,7 +26,7 @@ class _FixRecord(msgspec.Struct):
 
     @property
     def rescales(self) -> list[Repair]:
-        """With those of earlier runs of `fix`, oldest first."""
+        """The rescales of this run of `fix` and of the runs before it, oldest first."""
         earlier = self.record_of_source.rescales if self.record_of_source else []
         return [*earlier, *(repair for repair in self.repairs if repair.kind == "rescale")]
 
@@ -41,17 +41,17 @@ def matching_record(store: Store, component: Component) -> Config:
     edits = [edit for repair in rescales_of(component) for edit in repair.edits]
     if record.samples:
         sampled = [tensor for name in record.samples if (tensor := component.tensors.get(name))]
-        is_own = bool(sampled) and all(
+        matches = bool(sampled) and all(
             sample_digest(store, tensor) == record.samples[tensor.name] for tensor in sampled
         )
     else:
         settings = {tuple(edit.path): edit.value for edit in edits if isinstance(edit, SetJson)}
-        is_own = bool(edits) and all(_value_at(component.config, path) == value for path, value in settings.items())
-    return component.side_configs[RECORD_FILE] if is_own or not has_rescales else {}
+        matches = bool(edits) and all(_value_at(component.config, path) == value for path, value in settings.items())
+    return component.side_configs[RECORD_FILE] if matches or not has_rescales else {}
 
 
 def sample_digest(store: Store, tensor: Tensor) -> str:
-    """Of a few bytes from the middle, since the first row of an embedding is often zero."""
+    """A hash of a few bytes from the tensor's middle, since the first row of an embedding is often zero."""
     begin = tensor.begin + max(tensor.nbytes - _SAMPLE_BYTES, 0) // 2
     return hashlib.sha256(store.read_bytes(tensor.file, begin, min(begin + _SAMPLE_BYTES, tensor.end))).hexdigest()
 

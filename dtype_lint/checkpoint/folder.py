@@ -19,7 +19,7 @@ _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 @dataclass
 class Folder:
-    """Reading a file that is absent or damaged gives an empty result. What is wrong with it is kept."""
+    """Reading a file that is absent or damaged gives an empty result. Damage is noted in `faults`."""
 
     store: Store
     path: str
@@ -72,7 +72,7 @@ class Folder:
     def text(self, name: str, kind: FileFaultKind = "damaged") -> str:
         content = self.read(name, kind)
         if name.endswith(".json"):
-            self._note_mark(name, content)
+            self._report_byte_order_mark(name, content)
         try:
             return decode_text(content)
         except UnicodeDecodeError:
@@ -94,11 +94,13 @@ class Folder:
             self.report(kind, name, f"it holds only {json.dumps(content)}")
         return content
 
-    def check_start(self, name: str) -> None:
-        """For a JSON file that was parsed elsewhere."""
-        self._note_mark(name, self.store.read_bytes(self._file(name), 0, min(3, self.store.files[self._file(name)])))
+    def check_byte_order_mark(self, name: str) -> None:
+        """Report a byte order mark in a JSON file that was parsed elsewhere."""
+        self._report_byte_order_mark(
+            name, self.store.read_bytes(self._file(name), 0, min(3, self.store.files[self._file(name)]))
+        )
 
-    def _note_mark(self, name: str, content: bytes) -> None:
+    def _report_byte_order_mark(self, name: str, content: bytes) -> None:
         if content.startswith(_BYTE_ORDER_MARKS):
             self.report("byte-order-mark", name, "it starts with a byte order mark (BOM)")
 

@@ -116,24 +116,26 @@ def _parse(text: bytes, file: str, prefix: str) -> Header:
     except ValueError as cause:
         raise _Malformed(f"the header is not valid safetensors JSON: {cause}") from None
     # Shapes repeat, and one tensor begins where another ends. Holding each such value once saves much memory.
-    held: dict[Any, Any] = {}
-    tensors = [_tensor(prefix + name, raw, file, 8 + len(text), held) for name, raw in entries.items()]
+    interned: dict[Any, Any] = {}
+    tensors = [_tensor(prefix + name, raw, file, 8 + len(text), interned) for name, raw in entries.items()]
     tensors.sort(key=lambda tensor: (tensor.begin, tensor.end))
     return Header(tensors, metadata or {})
 
 
 def _refuse_repeated_keys(text: bytes) -> None:
-    """Those that the safetensors library refuses. It allows a tensor's name twice."""
+    """As the safetensors library does. It allows a tensor's name twice, but no other key."""
     entries = json.loads(text, object_pairs_hook=tuple)
     if sum(name == "__metadata__" for name, _ in entries) > 1:
         raise _Malformed("the header has __metadata__ twice")
     for name, entry in entries:
-        keys = [key for key, _ in entry] if isinstance(entry, tuple) and name != "__metadata__" else []
+        if name == "__metadata__" or not isinstance(entry, tuple):
+            continue
+        keys = [key for key, _ in entry]
         if repeated := [key for key in _HeaderEntry.__struct_fields__ if keys.count(key) > 1]:
             raise _Malformed(f"tensor {name!r} has {repeated[0]} twice")
 
 
-def _tensor(name: str, raw: msgspec.Raw, file: str, data_start: int, held: dict[Any, Any]) -> Tensor:
+def _tensor(name: str, raw: msgspec.Raw, file: str, data_start: int, interned: dict[Any, Any]) -> Tensor:
     if len(raw) > MAX_ENTRY_BYTES:
         raise _Malformed(f"the header entry of tensor {name!r} is over {MAX_ENTRY_BYTES:,} bytes")
     try:
@@ -153,11 +155,12 @@ def _tensor(name: str, raw: msgspec.Raw, file: str, data_start: int, held: dict[
             f"tensor {name!r}: shape {list(entry.shape)} of {entry.dtype} "
             f"does not match the {end - begin:,} bytes between its offsets"
         )
-    shape, begin, end, once = entry.shape, data_start + begin, data_start + end, held.setdefault
-    return Tensor(name, _TAGS[entry.dtype], once(shape, shape), file, once(begin, begin), once(end, end))
+    shape, begin, end, intern = entry.shape, data_start + begin, data_start + end, interned.setdefault
+    return Tensor(name, _TAGS[entry.dtype], intern(shape, shape), file, intern(begin, begin), intern(end, end))
 
 
 def _check_tiling(tensors: list[Tensor], data_start: int, size: int) -> None:
+    """The tensors must fill the rest of the file, with no gap and no overlap."""
     position = data_start
     for tensor in tensors:
         if tensor.begin < position:

@@ -18,7 +18,7 @@ class Index(NamedTuple):
 
 
 def read_index(store: Store, index: str | None) -> Index:
-    """An empty one for weights that have no index."""
+    """The result is empty for weights that have no index."""
     if index is None:
         return Index({})
     content = store.read_json(index)

@@ -14,7 +14,7 @@ Config = dict[str, Any]
 # Where a folder says how its weights are quantized: in files beside config.json, or under keys in it.
 QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 QUANTIZATION_KEYS = ("quantization_config", "compression_config")
-# The outcomes of the rule index-mismatch, and those of unusable-file.
+# Each is an outcome of the rule index-mismatch.
 IndexFaultKind = Literal[
     "absent-shard",
     "absent-tensor",
@@ -31,6 +31,7 @@ IndexFaultKind = Literal[
     "two-copies",
     "copies-differ",
 ]
+# Each is an outcome of the rule unusable-file.
 FileFaultKind = Literal[
     "absent",
     "damaged",
@@ -85,7 +86,7 @@ class Component:
     is_for_embeddings: bool = False
     files: list[str] = field(default_factory=list)
     index_faults: list[IndexFault] = field(default_factory=list)
-    # Those of the tokenizer's files are in its `Vocabulary`.
+    # The faults of the tokenizer's files are not here, but in the model's `Vocabulary`.
     file_faults: list[FileFault] = field(default_factory=list)
     # The tensors that the index names and that no shard holds, each with the shard that the index gives.
     unstored: dict[str, str] = field(default_factory=dict)
@@ -125,7 +126,7 @@ class Checkpoint:
     path: str = ""
     components: list[Component] = field(default_factory=list)
     config_files: list[str] = field(default_factory=list)
-    # Sets that hold one of the components again. `read_variants` makes further components of some.
+    # Second copies of the components' weights. `read_variants` adds a component for each that may be loaded.
     copies: list[WeightSet] = field(default_factory=list)
     # Those of the copies that some loader picks in place of the component.
     alternatives: list[WeightSet] = field(default_factory=list)
@@ -156,13 +157,15 @@ class Checkpoint:
 
     @property
     def remarks(self) -> list[str]:
-        own = [*self.store.remarks(), *(remark for component in self.components for remark in component.remarks)]
+        remarks = [*self.store.remarks(), *(remark for component in self.components for remark in component.remarks)]
         if self.training_state:
-            own.append(f"Left out as a trainer's state: {some([weights.label for weights in self.training_state], 6)}.")
+            remarks.append(
+                f"Left out as a trainer's state: {some([weights.label for weights in self.training_state], 6)}."
+            )
         if not self.copies:
-            return own
+            return remarks
         checked = [component.weight_set.label for component in self.components]
         read = {*checked, *self.weight_files}
         left_out = [weights.label for weights in self.copies if weights.label not in read]
         copies = f" Left out as other copies of the model: {some(left_out, 6)}." if left_out else ""
-        return [f"Checked {some(checked, 6)}.{copies}", *own]
+        return [f"Checked {some(checked, 6)}.{copies}", *remarks]

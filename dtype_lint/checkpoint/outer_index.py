@@ -16,19 +16,25 @@ from dtype_lint.storage.store import Store
 
 
 def mark_fragments(checkpoint: Checkpoint, folder: str) -> None:
-    """`folder` is the source's own folder in the store."""
+    """Mark each component that is only some shards of a larger model. `folder` is the source's, in the store."""
     # A standard name with its own config.json is a model that can be loaded by itself.
-    parts = [part for part in checkpoint.components if not (part.config and part.weight_set.has_standard_name)]
-    for shards in _outer_shards(checkpoint.store, folder) if parts else ():
-        for part in parts:
-            if part.complete and set(part.files) < shards:
-                mark_as_fragment(part, len(shards))
+    candidates = [
+        component
+        for component in checkpoint.components
+        if not (component.config and component.weight_set.has_standard_name)
+    ]
+    if not candidates:
+        return
+    for shards in _outer_shards(checkpoint.store, folder):
+        for component in candidates:
+            if component.complete and set(component.files) < shards:
+                mark_as_fragment(component, len(shards))
 
 
 def _outer_shards(store: Store, folder: str) -> Iterator[set[str]]:
     """The shards of each index above the folder, as paths from the store's root."""
-    for weights in group_weight_files(store.files) if folder else ():
-        if weights.index and folder.startswith(posixpath.join(weights.folder, "")):
+    for weights in group_weight_files(store.files):
+        if folder and weights.index and folder.startswith(posixpath.join(weights.folder, "")):
             # An index that cannot be read may belong to something else, so it is no fault of this source.
             with suppress(SourceError):
                 yield read_index(store, weights.index).shards

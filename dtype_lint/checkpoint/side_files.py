@@ -20,19 +20,18 @@ _OPTIONAL_SETTINGS = (
 
 
 def check_side_files(store: Store, component: Component) -> None:
-    """Give the component the faults of its folder, which config.json describes."""
+    """Add the faults of the folder's small files to the component that config.json describes."""
     folder = Folder(store, component.folder)
-    folder.check_start("config.json")
+    folder.check_byte_order_mark("config.json")
     if index := component.weight_set.index:
-        folder.check_start(posixpath.basename(index))
+        folder.check_byte_order_mark(posixpath.basename(index))
     component.generation = folder.json("generation_config.json", dict, "ignored")
     _check_start_token(folder, component)
     if not component.is_adapter and "peft_type" in folder.json("adapter_config.json", dict, "adapter"):
         folder.require(["adapter_model.safetensors", "adapter_model.bin"], "adapter_config.json is there", "adapter")
     for name in _OPTIONAL_SETTINGS:
         folder.json(name, dict)
-    # The processor's settings may be in either file.
-    # A model that reads only text has no use for them.
+    # One processor file may be empty if the other is there, or if the model reads only text.
     is_text_only = "vocab_size" in component.config and component.config.keys().isdisjoint(model_files().media_settings)
     for name in PROCESSOR_FILES:
         folder.json(name, dict, may_be_empty=is_text_only or all(other in folder for other in PROCESSOR_FILES))
@@ -44,7 +43,7 @@ def check_side_files(store: Store, component: Component) -> None:
 
 
 def _check_start_token(folder: Folder, component: Component) -> None:
-    """Where there is a generation_config.json, transformers does not look in config.json for it."""
+    """Where there is a generation_config.json, transformers does not look in config.json for the start token."""
     config, generation = component.config, component.generation
     if config.get("is_encoder_decoder") and generation and generation.get("decoder_start_token_id") is None:
         taken = generation.get("bos_token_id")
@@ -62,19 +61,21 @@ def _check_modules(folder: Folder) -> None:
         _check_part(folder, path, kind.rpartition(".")[2], "modules.json")
 
 
-def _check_part(folder: Folder, path: str, class_name: str, lister: str) -> None:
+def _check_part(folder: Folder, path: str, class_name: str, listed_in: str) -> None:
     for classes, needs in model_files().needed_by_class.items():
-        for names in needs if re.fullmatch(classes, class_name[:200]) else ():
+        if not re.fullmatch(classes, class_name[:200]):
+            continue
+        for names in needs:
             files = [posixpath.normpath(posixpath.join(path, name)) for name in names]
-            folder.require(files, f"{lister} lists a {class_name}, which is loaded from it")
+            folder.require(files, f"{listed_in} lists a {class_name}, which is loaded from it")
             if files[0].endswith(".json"):
                 folder.json(files[0], dict, may_be_empty=False)
 
 
 def check_pipeline_files(store: Store, root: str, component: Component) -> None:
-    """Give one of a diffusers pipeline's models the faults of the parts that have no weights."""
+    """Check the parts of a diffusers pipeline that have no weights. Their faults are added to `component`."""
     folder, parts = Folder(store, root), store.read_json(posixpath.join(root, "model_index.json"))
-    folder.check_start("model_index.json")
+    folder.check_byte_order_mark("model_index.json")
     classes = {name: entry[-1] for name, entry in parts.items() if isinstance(entry, list) and entry}
     if not classes:
         folder.report("damaged", "model_index.json", "it lists no component")
@@ -102,7 +103,7 @@ def _is_loaded(name: str) -> bool:
 
 
 def check_downloads(store: Store, root: str, component: Component) -> None:
-    """Give one of the models under `root` the traces of downloads that did not finish."""
+    """Look for downloads under `root` that did not finish. Their faults are added to `component`."""
     known, folder = model_files(), Folder(store, "")
     for file in (file for file in store.files if file.startswith(posixpath.join(root, ""))):
         for ending in (*known.unfinished_endings, *known.progress_endings):

@@ -35,7 +35,7 @@ class _TokenModel(msgspec.Struct):
 
     @property
     def kind(self) -> str:
-        """Older files do not state it."""
+        """Told from the contents, because older files do not state the model's type."""
         return "Unigram" if isinstance(self.vocab, list) else "BPE" if len(self.merges) else "WordPiece"
 
 
@@ -130,7 +130,7 @@ def vocabulary_in(store: Store, folder: str, config: Config | None = None) -> Vo
 
 
 def _read_definition(files: Folder, definition: bytes, settings: Config) -> tuple[int, dict[str, int]]:
-    """`Vocabulary.learnt`, and the added tokens."""
+    """The number of learnt tokens, and the ids of the added ones, from tokenizer.json."""
     if not definition:
         return 0, {}
     try:
@@ -152,7 +152,7 @@ def _read_definition(files: Folder, definition: bytes, settings: Config) -> tupl
 
 
 def _read_older_files(files: Folder, settings: Config) -> tuple[int, dict[str, int]]:
-    """The same from the formats that came before tokenizer.json."""
+    """The number of learnt tokens, and the ids of the added ones, from the formats before tokenizer.json."""
     for name in _vocabulary_names(files):
         if name == "tekken.json":
             files.json(name, dict, may_be_empty=False)
@@ -197,7 +197,7 @@ def _vocabulary_names(files: Folder) -> list[str]:
 
 
 def _has_vocabulary(files: Folder, settings: Config) -> bool:
-    """Where only a tokenizer's other files are left, its vocabulary is reported as absent."""
+    """If it has none, and the folder holds a tokenizer's other files, the vocabulary is reported as absent."""
     is_built_in = re.fullmatch(model_files().tokenizers_without_vocabulary, str(settings.get("tokenizer_class")))
     if is_built_in or "auto_map" in settings or _vocabulary_names(files):
         return True

@@ -21,6 +21,8 @@ _COPY_FOLDER = re.compile(r"(original|metal|checkpoint-\d+)(/|$)")
 
 @dataclass
 class WeightSet:
+    """The files that hold one model's weights: a single file, or shards and perhaps their index."""
+
     folder: str
     stem: str
     # The `fp16` of model.fp16.safetensors.
@@ -78,7 +80,8 @@ def split_saved_twice(weights: WeightSet, indexed: set[str], files: Collection[s
     """Two sets if the model was saved both as one file and in shards, and otherwise the set itself.
 
     `indexed` are the shards that its index names. transformers prefers the one file, and diffusers, vLLM and SGLang
-    prefer the index. The set of the library that this name belongs to comes first.
+    prefer the index. The first set is the one that transformers loads if the name is `model`, and otherwise
+    the one that diffusers loads.
     """
     others = [file for file in weights.files if file != weights.whole_file]
     has_shards = all(shard in files for shard in indexed) if indexed else bool(others)

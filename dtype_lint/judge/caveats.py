@@ -42,7 +42,8 @@ def assumptions(facts: Facts) -> Iterator[str]:
         yield "Whether the model still predicts text was not tested, so an export that gives gibberish could pass."
     for result in facts.probes.values():
         yield from result.assumptions
-        yield from result.fp16_assumptions if target.is_narrow else ()
+        if target.is_narrow:
+            yield from result.fp16_assumptions
     if facts.keep_fp32.patterns:
         yield f"These modules run in fp32, as --keep-fp32 says: {', '.join(facts.keep_fp32.patterns)}."
     if any(model.component.is_adapter for model in facts.models):
@@ -72,13 +73,13 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
         yield "Attention scores are in fp16 wherever the model's eager code has them so, as --attention eager says."
     if deployment.fp16_norms:
         yield "Norms square their input and add their epsilon in fp16, as --norms fp16 says."
-    for kept in kept_by_engine(deployment, facts.models):
+    for modules in kept_by_engine(deployment, facts.models):
         assert engine is not None
-        yield f"{engine.name} keeps {kept.what}. Other runtimes may not, and neither does model.half()."
+        yield f"{engine.name} keeps {modules.what}. Other runtimes may not, and neither does model.half()."
     results = facts.observations.values()
     if any(result.inputs for result in facts.probes.values()):
         yield "Inputs that were not tried can give larger values."
-    if harmless := [name for each in results for name in each.flushed_epsilons if name not in each.epsilon_failures]:
+    if harmless := [name for seen in results for name in seen.flushed_epsilons if name not in seen.epsilon_failures]:
         yield (
             f"An epsilon is zero in fp16 in {some([name or 'the model' for name in harmless], 2)}. "
             "No input that was tried relied on it, but one that does would give NaN or Inf."
@@ -93,10 +94,11 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
 def remarks(facts: Facts) -> Iterator[str]:
     for result in facts.probes.values():
         yield from result.remarks
-        yield from result.fp16_remarks if facts.target.is_narrow else ()
+        if facts.target.is_narrow:
+            yield from result.fp16_remarks
     unused = [result.unused_options for result in facts.probes.values() if result.inputs]
-    for option in unused[0] if unused else ():
-        if all(option in each for each in unused):
+    for option in dict.fromkeys(option for options in unused for option in options):
+        if all(option in options for options in unused):
             who = "this model takes no such input" if len(facts.models) == 1 else "no model that ran takes such input"
             yield f"{option} was not used: {who}."
     yield from dict.fromkeys(pattern_mismatch.remarks(facts))
@@ -113,7 +115,7 @@ def remarks(facts: Facts) -> Iterator[str]:
 
 def _pattern_remarks(facts: Facts, pattern: Pattern) -> Iterator[str]:
     """What looks like a mistake in one of the user's patterns."""
-    instance = next((each for each in facts.instances if each.pattern.id == pattern.id), None)
+    instance = next((instance for instance in facts.instances if instance.pattern.id == pattern.id), None)
     if instance is None:
         yield f"Your pattern {pattern.id} did not match: {why_unmatched(pattern, facts.models[0])}."
     elif unset := instance.settings.unset_keys():

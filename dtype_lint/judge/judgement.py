@@ -116,11 +116,13 @@ def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
     source, target, setup = survey.checkpoint.source, facts.target, survey.setup
     sites = bounded_sites(facts)
     ledger = ledger_of(facts, sites)
-    found = {question: [one for check in checks for one in check(facts)] for question, checks in CHECKS.items()}
-    found["overflow"] += _site_findings(facts, sites)
-    found[None] += advisories.check(facts, ledger)
-    faults = {name: sum(finding.severity != "note" for finding in found[name]) for name in QUESTIONS}
-    findings = adapter.traced_to_adapter(facts, [finding for group in found.values() for finding in group])
+    by_question = {
+        question: [finding for check in checks for finding in check(facts)] for question, checks in CHECKS.items()
+    }
+    by_question["overflow"] += _site_findings(facts, sites)
+    by_question[None] += advisories.check(facts, ledger)
+    faults = {name: sum(finding.severity != "note" for finding in by_question[name]) for name in QUESTIONS}
+    findings = adapter.traced_to_adapter(facts, [finding for group in by_question.values() for finding in group])
     findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
     causes = Causes(findings, facts.rules.causes_of)
     reported, silenced = map(causes.fold, _sift(causes, setup, source, target, only_source))
@@ -148,24 +150,28 @@ def early_findings(unscanned: Survey, *, only_source: bool) -> list[Finding]:
         findings = [*loader_files.check(facts), *adapter.check(facts), *check_headers(facts)]
         causes = Causes(_in_order(findings, []), facts.rules.causes_of)
         reported, _ = _sift(causes, unscanned.setup, unscanned.checkpoint.source, target, only_source)
-        shown |= {(each.module, each.message): each for each in causes.fold(reported) if each.severity != "note"}
+        shown |= {
+            (finding.module, finding.message): finding
+            for finding in causes.fold(reported)
+            if finding.severity != "note"
+        }
     return list(shown.values())
 
 
 def _site_findings(facts: Facts, sites: Sequence[BoundedSite]) -> Iterator[Finding]:
     """Two patterns can describe one module and find the same fault. The second is then folded under the first."""
-    seen = set()
+    reported = set()
     overflowed = {excess.peak.module for seen in facts.observations.values() for excess in seen.overflows}
     for finding in (site.finding for site in sites if site.finding):
         if finding.evidence == "reachable" and finding.module in overflowed:
-            continue  # it says that no input is known to get there, and one is
-        is_repeat = (finding.rule, finding.module) in seen
-        seen.add((finding.rule, finding.module))
+            continue  # the measured overflow has its own finding, with the input that caused it
+        is_repeat = (finding.rule, finding.module) in reported
+        reported.add((finding.rule, finding.module))
         yield replace(finding, derived_from=[*finding.derived_from, finding.module]) if is_repeat else finding
 
 
 def _with_place_of_overflow(finding: Finding, keep: ModuleGlobs) -> Finding:
-    """A kept module cannot overflow by itself, so its finding says where its output does."""
+    """A module that is kept in fp32 cannot overflow inside, so its finding must say that its output does."""
     overflows = finding.limit == FP16.max and (finding.value or 0) > FP16.max
     if overflows and finding.evidence != "stored" and finding.severity != "note" and keep.match(finding.module):
         return replace(finding, message=f"{finding.message} where it is handed to a module that is not kept in fp32")
@@ -174,8 +180,10 @@ def _with_place_of_overflow(finding: Finding, keep: ModuleGlobs) -> Finding:
 
 def _in_order(findings: list[Finding], sites: Sequence[BoundedSite]) -> list[Finding]:
     """Worst first, and then in the order of the forward pass where a pattern gives it, or else by name."""
+    if not findings:
+        return []
     order: dict[str, int] = {}
-    for site in sites if findings else ():
+    for site in sites:
         for name in (site.node.module, *(weight.module for weight in site.node.weights)):
             order.setdefault(name, len(order))
 

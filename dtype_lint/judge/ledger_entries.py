@@ -29,7 +29,7 @@ def ledger_of(facts: Facts, bounded: Sequence[BoundedSite]) -> Ledger:
     for probe in probes.values():
         covered |= (probe.used - probe.partly_used) | probe.inert
     if facts.failure:
-        # Their patterns could not be evaluated, which one of the gaps says.
+        # Reading stopped before the patterns were evaluated. A gap says so, and these weights are not listed again.
         covered.update(weight for instance in facts.instances for weight in instance.weights)
     weights = {
         WeightId(weight.key): _weight_entry(facts, weight, weight in covered)
@@ -84,7 +84,7 @@ def _site_entries(
         yield site.id, entry
     for instance in instances:
         yield from _runtime_sites(facts, instance, reached)
-    known = {name for site in bounded for name in (site.node.module, *(each.module for each in site.node.weights))}
+    known = {name for site in bounded for name in (site.node.module, *(weight.module for weight in site.node.weights))}
     flagged = {excess.peak.module for excess in probe.overflows or probe.near_misses}
     for module in sorted({weight.module for weight in probe.used - probe.partly_used} - known | flagged):
         entry = (
@@ -111,7 +111,7 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
             has_run = any(weight in probe.used or weight in probe.inert for weight in weights)
         else:
             has_run = not node.module or probe.reached(node.module)
-        # A draft layer shares the model's head, which is not thereby run on the draft layer's values.
+        # An input must have run too: a draft layer shares the model's head, which may have run without it.
         if has_run and (not node.inputs or not ran.isdisjoint(node.inputs)):
             ran.add(node)
         follows_experts = not (isinstance(node.op, ops.Mix) or short_of_experts.isdisjoint(node.inputs))

@@ -20,7 +20,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight, ceil_div
 
 _MAX_RANKED = 10
-# So that a small model is not left out altogether, at most one group in this many is.
+# At most one group in this many is ranked, or the advice would leave most of a small model unquantized.
 _GROUPS_PER_RANKED = 8
 # Healthy matrices all have nearly the same error. Without activations, only one this far above the median is ranked.
 _STANDS_OUT = 1.25
@@ -35,11 +35,11 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         return None
     if all(model.component.is_adapter for model in facts.models):
         return None
-    usual = {weight for model in facts.models for weight in _usually_left_out(model)}
+    usually_left_out = {weight for model in facts.models for weight in _usually_left_out(model)}
     losses = {weight: loss for weight, scan in facts.scans.items() if (loss := (scan.losses or {}).get(target))}
-    groups = [group for model in facts.models for group in _groups(model, losses.keys() - usual)]
-    kept = [group for group in groups if any(facts.keep_fp32.match(weight.name) for weight in group)]
-    groups = [group for group in groups if group not in kept]
+    groups = [group for model in facts.models for group in _groups(model, losses.keys() - usually_left_out)]
+    in_fp32 = [group for group in groups if any(facts.keep_fp32.match(weight.name) for weight in group)]
+    groups = [group for group in groups if group not in in_fp32]
     if not groups:
         return None
     errors = {weight: losses[weight].error for group in groups for weight in group}
@@ -65,8 +65,8 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         for number in chosen
     ]
 
-    left_out = sorted(usual, key=lambda weight: natural_key(weight.name))
-    left_out += [weight for group in (*kept, *(groups[number] for number in chosen)) for weight in group]
+    left_out = sorted(usually_left_out, key=lambda weight: natural_key(weight.name))
+    left_out += [weight for group in (*in_fp32, *(groups[number] for number in chosen)) for weight in group]
     ignored = list(dict.fromkeys(pattern for model in facts.models for pattern in _patterns(model, left_out)))
     stored = sum(tensor.nbytes for model in facts.models for weight in model.weights for tensor in weight.parts)
     return QuantizationAdvice(
@@ -79,7 +79,7 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         llm_compressor_ignore=list(map(_for_llm_compressor, ignored)),
         modelopt_ignore=list(map(_for_modelopt, ignored)),
         quantized_bytes=stored - sum(_bytes_saved(weight, target) for weight in errors),
-        extra_bytes=sum(each.extra_bytes for each in ranking),
+        extra_bytes=sum(ranked.extra_bytes for ranked in ranking),
     )
 
 
@@ -109,9 +109,8 @@ def _groups(model: Model, quantized: set[Weight]) -> list[Group]:
     """Engines load Q, K and V, or gate and up, as one matrix, and all of a layer's experts as one module."""
     first_of = {leaf: group for group in reversed(names().fused_groups) for leaf in group}
     groups = defaultdict(list)
-    for weight in sorted(
-        (each for each in model.weights if each in quantized), key=lambda each: natural_key(each.name)
-    ):
+    weights = [weight for weight in model.weights if weight in quantized]
+    for weight in sorted(weights, key=lambda weight: natural_key(weight.name)):
         place = weight.place
         key = place.experts_name or place.sibling(first_of.get(place.leaf, [place.leaf])[0]).name
         groups[key].append(weight)
@@ -119,7 +118,7 @@ def _groups(model: Model, quantized: set[Weight]) -> list[Group]:
 
 
 def _exposures(facts: Facts) -> dict[Weight, tuple[Exposure, int]]:
-    """For each weight, that of its step, and the number of weights that the step has: one for each expert."""
+    """For each weight, the exposure of its step and how many weights share that step, which is one for each expert."""
     return {
         weight: (exposure, len(node.weights))
         for instance, run in facts.trusted_runs.items()
@@ -157,8 +156,8 @@ def _ranked(
     return RankedModules(
         modules=list(dict.fromkeys(weight.place._replace(expert=None).name for weight in group)),
         weight_error=max(errors[weight] for weight in group),
-        input_error=fmean(each.input_error[target] for each in seen) if seen else None,
-        input_outlier=max(each.input_peak_over_rms for each in seen) if seen else None,
+        input_error=fmean(exposure.input_error[target] for exposure in seen) if seen else None,
+        input_outlier=max(exposure.input_peak_over_rms for exposure in seen) if seen else None,
         share=share if seen else None,
         extra_bytes=sum(_bytes_saved(weight, target) for weight in group),
     )
@@ -176,8 +175,8 @@ def _patterns(model: Model, left_out: Iterable[Weight]) -> Iterator[str]:
     # A tied head has no tensor of its own, and quantizers take it all the same.
     if _has_unstored_head(model):
         yield advice_names().tied_heads.get(str(model.component.config.get("model_type")), "lm_head")
-    own, towers = set(model.weights), _towers(model)
-    for weight in (weight for weight in left_out if weight in own):
+    in_model, towers = set(model.weights), _towers(model)
+    for weight in (weight for weight in left_out if weight in in_model):
         if weight in towers:
             yield f"*{towers[weight]}.*"
         else:

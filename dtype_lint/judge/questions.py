@@ -164,14 +164,14 @@ def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
     ):
         return None
     usual = anatomy().base_prefixes.get(model_type, "model")
-    prefixes = [each.prefix for each in facts.instances if each.model is model and each.pattern is instance.pattern]
+    prefixes = [other.prefix for other in facts.instances if other.model is model and other.pattern is instance.pattern]
     # A text model that was taken out of a multimodal one keeps its prefix.
     roots = [set(model.local(prefix).split(".")) - {"", usual, "language_model"} for prefix in prefixes]
     return f"its weights are under `{instance.prefix}`, and transformers looks under `{usual}.`" if all(roots) else None
 
 
 def _size_not_stated(instance: Instance) -> str | None:
-    """A loader then takes its own default, which the pattern does not know."""
+    """Where the config omits a size, a loader takes a default that the pattern does not know."""
     for loop in instance.pattern.layer_loops():
         if (count := loop.formulas.get("count")) and instance.settings.layer_count(loop) is None:
             return f"the config does not give {next(iter((*count.stated_keys, *count.names)), count.text)}"

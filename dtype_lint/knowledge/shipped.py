@@ -1,4 +1,4 @@
-"""Where the shipped YAML is."""
+"""Finding the shipped YAML, and loading each table once."""
 
 from pathlib import Path
 from typing import Any, TypeVar, cast

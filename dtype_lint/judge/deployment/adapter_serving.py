@@ -34,7 +34,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _scale_ratios(adapter: Component) -> dict[str, float]:
-    """For each module whose scale is not lora_alpha / r: how many times its true scale that is."""
+    """lora_alpha / r over a module's true scale, for each module in which the two differ."""
     config = adapter.side_configs.get(CONFIG_FILE, {})
     if why_not_followed(config):
         return {}

@@ -22,7 +22,7 @@ class _Identity(NamedTuple):
 
     model: Model
     configs: list[Config]
-    # What the tensor names cannot tell.
+    # A condition of this identity that the tensor names cannot confirm.
     only_if: str | None = None
 
 
@@ -42,23 +42,23 @@ def check(facts: Facts, ledger: Ledger) -> Iterator[Finding]:
             continue
         if when.dtype is not None and find_target(when.dtype) not in facts.target.parts:
             continue
-        fitting = [each for each in identities if _fits(each, when)]
+        fitting = [identity for identity in identities if _fits(identity, when)]
         if advisory.measurable:
-            # The measurement says the same, and says where. It says nothing about a pipeline's other models.
-            fitting = [each for each in fitting if not _was_measured(facts, each.model, when)]
-        doubts = [each.only_if for each in fitting]
-        untold = _untold(facts, when)
-        if doubts and untold is not None:
+            # A measured overflow has a more precise finding, so keep only the models that have none.
+            fitting = [identity for identity in fitting if not _was_measured(facts, identity.model, when)]
+        doubts = [identity.only_if for identity in fitting]
+        missing_options = _missing_options(facts, when)
+        if doubts and missing_options is not None:
             # The ledger has entries for attention scores only under --attention eager.
             was_checked = facts.target.is_narrow and (facts.deployment.eager_attention or not when.eager_attention)
             disproved = advisory.measurable and was_checked and _all_fit(facts, ledger, fitting)
             only_if = when.only_with or (doubts[0] if all(doubts) else None)
-            yield _finding(facts, advisory, untold, disproved, only_if)
+            yield _finding(facts, advisory, missing_options, disproved, only_if)
 
 
 def _all_fit(facts: Facts, ledger: Ledger, identities: list[_Identity]) -> bool:
     """Whether no value of these models overflows. A clean probe shows that, whatever the rest of a pipeline does."""
-    probes = [facts.probes.get(each.model) for each in identities]
+    probes = [facts.probes.get(identity.model) for identity in identities]
     return ledger.is_settled or (len(facts.models) > 1 and all(probe and _is_clean(probe) for probe in probes))
 
 
@@ -95,30 +95,32 @@ def _fits(identity: _Identity, when: Circumstances) -> bool:
     )
 
 
-def _untold(facts: Facts, when: Circumstances) -> list[str] | None:
+def _missing_options(facts: Facts, when: Circumstances) -> list[str] | None:
     """The options that would tell whether it applies, or None if those that were given rule it out."""
     deployment = facts.deployment
     if deployment.engine in when.except_engines:
         return None
     if when.eager_attention and deployment.attention == "fused":
         return None
-    untold = ["--attention"] if when.eager_attention and deployment.attention is None else []
+    missing_options = ["--attention"] if when.eager_attention and deployment.attention is None else []
     if when.gpus and deployment.gpu is None:
-        untold.append("--gpu")
+        missing_options.append("--gpu")
     elif when.gpus and deployment.gpu and deployment.gpu.arch not in when.gpus:
         return None
     if when.engines and deployment.engine is None:
-        untold.append("--engine")
+        missing_options.append("--engine")
     elif when.engines:
         in_range = deployment.engine in when.engines and deployment.version_in(when.engines[deployment.engine])
         if in_range is False:
             return None
         if in_range is None:
-            untold.append(f"--engine {deployment.engine}@VERSION")
-    return untold
+            missing_options.append(f"--engine {deployment.engine}@VERSION")
+    return missing_options
 
 
-def _finding(facts: Facts, advisory: Advisory, untold: list[str], disproved: bool, only_if: str | None) -> Finding:
+def _finding(
+    facts: Facts, advisory: Advisory, missing_options: list[str], disproved: bool, only_if: str | None
+) -> Finding:
     when = advisory.when
     scope = "; ".join(filter(None, [" or ".join(when.gpus), engine_versions(when.engines)]))
     how = f"Reported by others{f' for {scope}' if scope else ''}."
@@ -133,13 +135,13 @@ def _finding(facts: Facts, advisory: Advisory, untold: list[str], disproved: boo
     else:
         if only_if:
             how += f" It applies only if {only_if.removeprefix('whether ')}."
-        if untold:
-            how += f" Give {' and '.join(untold)} to see if it concerns you."
+        if missing_options:
+            how += f" Give {' and '.join(missing_options)} to see if it concerns you."
     # A complete check might have measured it, or ruled it out.
     is_undecided = advisory.measurable and facts.failure is not None
     return Finding(
         rule=advisory.id,
-        severity="note" if untold or disproved or rescaled or is_undecided or only_if else "warning",
+        severity="note" if missing_options or disproved or rescaled or is_undecided or only_if else "warning",
         evidence="advisory",
         message=advisory.summary,
         how=how,

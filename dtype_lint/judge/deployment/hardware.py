@@ -72,7 +72,7 @@ def _dtype_outcome(facts: Facts, gpu: Gpu) -> str | None:
 
 
 def layouts_of(facts: Facts) -> list[Layout]:
-    """Those that are stored, or else the one that the target asks for."""
+    """The quantized formats that are stored, or else the one that the target asks for."""
     layouts: list[Layout] = []
     for model in facts.models:
         config = model.quantization
@@ -106,7 +106,7 @@ def engine_name(deployment: Deployment) -> str:
 
 def _support(deployment: Deployment, layout: Layout) -> FormatSupport | None:
     engine = deployment.engine_facts
-    return next(filter(layout.fits, deployment.current(engine.formats if engine else ())), None)
+    return next(filter(layout.fits, deployment.current(engine.formats)), None) if engine else None
 
 
 def _refusals(facts: Facts, engine: Engine, layouts: list[Layout]) -> Iterator[Finding]:
@@ -116,9 +116,10 @@ def _refusals(facts: Facts, engine: Engine, layouts: list[Layout]) -> Iterator[F
     refusals = [fact for fact in deployment.current(engine.refusals) if any(layout.fits(fact) for layout in layouts)]
     for refusal in refusals:
         yield rule.finding("layout", engine=name, what=refusal.what, remedy=refusal.fix, source=refusal.source)
-    for known in deployment.current(() if refusals else engine.methods):
-        for method in sorted(_declared_methods(facts).difference(known.names)):
-            yield rule.finding("method", engine=name, method=method, source=known.source)
+    if not refusals:
+        for known in deployment.current(engine.methods):
+            for method in sorted(_declared_methods(facts).difference(known.names)):
+                yield rule.finding("method", engine=name, method=method, source=known.source)
     if not facts.target.is_narrow:
         return
     types = (name for model in facts.models for name in model.component.model_types()[:1])
@@ -131,7 +132,7 @@ def _refusals(facts: Facts, engine: Engine, layouts: list[Layout]) -> Iterator[F
 
 
 def _declared_methods(facts: Facts) -> set[str]:
-    """Those of the models that an engine would load, which a diffusion model or a lone file of tensors is not."""
+    """The quantization methods of the models that an engine loads, so not of a diffusion model or a lone file."""
     tools = {model.quantization.tool for model in facts.models if model.component.model_types()} - {UNNAMED_TOOL}
     # With no GPU named, the engine may be on a Mac.
     return {tool.method for tool in tools if tool.method and (facts.deployment.gpu or not tool.runs_on_macs)}

@@ -25,14 +25,14 @@ def check(facts: Facts) -> Iterator[Finding]:
     by_outcome: dict[str, list[AdapterMismatch]] = defaultdict(list)
     for mismatch in (*facts.merge.mismatches, *facts.merge.objections):
         by_outcome[mismatch.outcome].append(mismatch)
-    for outcome, found in by_outcome.items():
-        first = min(found, key=lambda mismatch: natural_key(mismatch.tensor))
+    for outcome, mismatches in by_outcome.items():
+        first = min(mismatches, key=lambda mismatch: natural_key(mismatch.tensor))
         details: dict[str, str] = {**first.details, "base": facts.merge.base}
         yield facts.rule("adapter-mismatch").finding(
             outcome,
             module_of(first.tensor),
             tensor=None if first.tensor.endswith((CONFIG_FILE, ".safetensors")) else first.tensor,
-            count=len(found),
+            count=len(mismatches),
             **details,  # type: ignore[arg-type]
         )
 
@@ -48,8 +48,10 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
     severities = {(finding.rule, finding.tensor): SEVERITIES.index(finding.severity) for finding in traced}
     sources = facts.merge.sources
     for finding in findings:
-        own = (severities.get((finding.rule, name), len(SEVERITIES)) for name in sources.get(finding.tensor or "", ()))
-        if all(severity > SEVERITIES.index(finding.severity) for severity in own):
+        in_adapter = (
+            severities.get((finding.rule, name), len(SEVERITIES)) for name in sources.get(finding.tensor or "", ())
+        )
+        if all(severity > SEVERITIES.index(finding.severity) for severity in in_adapter):
             subjects = (finding.tensor or "", *finding.derived_from)
             further = dict.fromkeys(name for subject in subjects for name in sources.get(subject, ()))
             traced.append(msgspec.structs.replace(finding, derived_from=[*finding.derived_from, *further]))
@@ -57,7 +59,7 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
 
 
 def how_to_merge(facts: Facts, source: str, revision: str | None) -> Iterator[str]:
-    """For an adapter that was checked with no --base."""
+    """The remark that tells how to check an adapter together with its base, where no --base was given."""
     for component in (model.component for model in facts.models if model.component.is_adapter):
         config = component.side_configs.get(CONFIG_FILE, {})
         base = config.get("base_model_name_or_path")

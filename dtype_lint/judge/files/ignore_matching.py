@@ -94,7 +94,7 @@ class EngineList:
 
     @cached_property
     def _whole_names(self) -> set[object]:
-        """With what is left of each once engines rename its start. An entry for one expert names all of its layer's."""
+        """The entries, also without the start that engines rename. One expert's entry names all of its layer's."""
         modules = {place_of(entry).experts_name or entry for entry in self._entries}
         return {*modules, *(layer for module in modules if (layer := layer_name(module)) and layer.tail != module)}
 

@@ -10,7 +10,9 @@ from dtype_lint.results.repairs import Multiply
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for model in facts.models if facts.target == BF16 else ():
+    if facts.target != BF16:
+        return
+    for model in facts.models:
         edits = (edit for repair in rescales_of(model.component) for edit in repair.edits)
         gains = [edit for edit in edits if isinstance(edit, Multiply) and edit.offset and 0 < edit.factor < 1]
         if gains:

@@ -49,7 +49,7 @@ def _overflows(facts: Facts, result: Observation, part: str) -> Iterator[Finding
     overflowing = {excess.peak.module for excess in overflows}
     close = [excess for excess in result.near_misses if excess.part == part and excess.peak.module not in overflowing]
     close = sorted(
-        (excess for excess in close if excess.peak.value < FP16.overflow_edge), key=lambda each: -each.peak.value
+        (excess for excess in close if excess.peak.value < FP16.overflow_edge), key=lambda excess: -excess.peak.value
     )
     first = [excess.peak.module for excess in overflows[:1]]
     for kind, (overflow_rule, headroom_rule) in _RULES.items():
@@ -59,7 +59,7 @@ def _overflows(facts: Facts, result: Observation, part: str) -> Iterator[Finding
 
 
 def _avoidable_overflows(facts: Facts, result: Observation) -> Iterator[Finding]:
-    """Those that the usual runtime avoids, by running a VAE in fp32 or with fused attention."""
+    """Overflows that the usual runtime avoids, by running a VAE in fp32 or with fused attention."""
     for upcast in result.upcasts:
         excess = upcast.excess
         yield facts.rule("overflow-unless-upcast").finding(

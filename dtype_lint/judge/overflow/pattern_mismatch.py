@@ -11,17 +11,17 @@ from dtype_lint.util.text import counted, number
 def check(facts: Facts) -> Iterator[Finding]:
     rule = facts.rule("pattern-mismatch")
     for instance, comparison in facts.comparisons.items():
-        if found := comparison.mismatch:
+        if mismatch := comparison.mismatch:
             yield rule.finding(
-                found.side if found.bound is None else "bound",
-                found.module,
-                value=found.value if found.bound is not None else min(found.value, 2),
-                limit=rule.threshold("tolerance") if found.bound is None else found.bound,
+                mismatch.side if mismatch.bound is None else "bound",
+                mismatch.module,
+                value=mismatch.value if mismatch.bound is not None else min(mismatch.value, 2),
+                limit=rule.threshold("tolerance") if mismatch.bound is None else mismatch.bound,
                 pattern=instance.pattern.id,
-                side=found.side,
-                percent=f"{min(found.value, 2):.0%}",
-                measured=number(found.value),
-                allowed=number(found.bound or 0),
+                side=mismatch.side,
+                percent=f"{min(mismatch.value, 2):.0%}",
+                measured=number(mismatch.value),
+                allowed=number(mismatch.bound or 0),
             )
 
 

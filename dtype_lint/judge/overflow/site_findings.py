@@ -105,7 +105,7 @@ def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, *
         limit=FP16.max,
         keep_fp32=keep,
         # A stored value that is too large explains a bound, but an input that overflows is worth showing too.
-        derived_from=[] if site.value.witnesses else [name for each in sources for name in decoded_with(each)],
+        derived_from=[] if site.value.witnesses else [name for weight in sources for name in decoded_with(weight)],
         profile=channel_profile(magnitudes),
         first_fixes=fixes,
         times=ratio(magnitudes[channel] / FP16.max),
@@ -116,7 +116,7 @@ def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, *
 
 
 def _modules_to_keep(site: Site) -> list[str]:
-    """Those that keep the value in fp32 until it is small again."""
+    """The modules that must run in fp32 for the value to stay in fp32 until it is small again."""
     node = site.node
     if isinstance(node.op, ops.Standardize):
         return [node.module.rpartition(".")[0] or "*"]

@@ -1,4 +1,7 @@
-"""The state of each site that a pattern bounds, and the findings for those that can overflow."""
+"""The state of each site that a pattern bounds, and the findings for those that can overflow.
+
+A site is an intermediate value that is held in the model's dtype, and can be larger than its inputs.
+"""
 
 import math
 from collections.abc import Iterator

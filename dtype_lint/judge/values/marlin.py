@@ -20,7 +20,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
 
-# The kernel's sums are a layer's output over its global scale times this.
+# The kernel's sums are output / (global scale * this).
 _SUM_DIVISOR = 128
 
 
@@ -43,7 +43,9 @@ def check_scales(facts: Facts) -> Iterator[Finding]:
 
 
 def check_overflows(facts: Facts) -> Iterator[Finding]:
-    for model, seen in facts.observations.items() if facts.target.is_narrow else ():
+    if not facts.target.is_narrow:
+        return
+    for model, seen in facts.observations.items():
         if not model.quantization.tool.has_own_runtime:
             yield from _overflows(facts, model, seen)
 
@@ -110,7 +112,9 @@ def _lifts(model: Model, blocks: dict[Weight, ScaleTally]) -> dict[Weight, float
 def _overflows(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
     given = facts.deployment
     kernels = [kernel for kernel in _kernels(facts) if kernel.build.rounds_before_global_scale]
-    for weight, _ in facts.scanned(model) if kernels else ():
+    if not kernels:
+        return
+    for weight, _ in facts.scanned(model):
         peak = seen.module_peaks.get(weight.module, 0)
         divisor = _SUM_DIVISOR * _global_scale(facts, model, weight) if peak else 0
         # A peak past the limit of fp16 itself has a finding already.
@@ -131,7 +135,7 @@ def _overflows(facts: Facts, model: Model, seen: Observation) -> Iterator[Findin
 
 
 def _global_scale(facts: Facts, model: Model, weight: Weight) -> float:
-    """As it is stored, or as quantizing would set it, and 0 if there is none. Of stacked experts, the largest."""
+    """The stored scale, or the one that quantizing would set, or 0. For stacked experts it is the largest."""
     if weight.scheme:
         tally = facts.scans[weight].tally("global") if weight.format is Format.NVFP4 else None
         if tally is None or not tally.high:

@@ -1,7 +1,6 @@
 """Stored and dequantized values: not finite, absurdly large, past the target's range, or lost in it."""
 
 import math
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +15,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.scan.values import Offenders, ValueFaults
 from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, index_text, ratio
+from dtype_lint.weights.place import lineage
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -177,10 +177,11 @@ def _are_dead(facts: Facts, model: Model, weight: Weight, channels: list[int] | 
     norms = [norm for norm in model.running_variances if norm.shape == weight.shape[:1]]
     if not channels or not norms or weight.experts:
         return False
-    depths = [os.path.commonprefix([norm.name, weight.name]).count(".") for norm in norms]  # noqa: RUF071
+    parents = set(lineage(weight.name)[:-1])
+    depths = [len(parents.intersection(lineage(norm.name)[:-1])) for norm in norms]
     nearest = [norm for norm, depth in zip(norms, depths, strict=True) if depth == max(depths)]
     if not facts.unread.isdisjoint(nearest):
-        return True  # they may be
+        return True  # their variances were not read, so the channels may be dead
     variances = (facts.scans[norm].vector for norm in nearest if norm in facts.scans)
     return any(variance is not None and np.all(variance[channels] <= dead) for variance in variances)
 
@@ -214,6 +215,6 @@ def _is_padded_or_pruned(facts: Facts, model: Model, weight: Weight, zero: Offen
     # Pruning a neuron clears the same row of each matrix that feeds it.
     partners = list(model.fused_with(weight))
     if not facts.unread.isdisjoint(partners):
-        return True  # it may be
+        return True  # a partner was not read, so the rows may be pruned
     scans = map(facts.scans.get, partners)
     return any(scan and scan.values and scan.values.zero_rows == zero for scan in scans)

@@ -73,7 +73,7 @@ def _text_of_every_chat(template: str) -> str:
     """The template without its comments and its branches for tools, images and the like. It is not run."""
     import jinja2
 
-    kept: list[str] = []
+    pieces: list[str] = []
     # For each open `if`, whether its current branch is optional.
     branches: list[bool] = []
     statement: list[str] | None = None
@@ -82,9 +82,11 @@ def _text_of_every_chat(template: str) -> str:
             if kind == "block_begin":
                 statement = []
             elif statement is None:
-                kept += [] if kind == "comment" or any(branches) else [text]
+                if kind != "comment" and not any(branches):
+                    pieces.append(text)
             elif kind != "block_end":
-                statement += [] if kind == "whitespace" else [text]
+                if kind != "whitespace":
+                    statement.append(text)
             else:
                 keyword, *rest = statement or [""]
                 is_optional = "not" not in rest[:1] and any(map(names().is_optional_in_chat, rest))
@@ -97,8 +99,8 @@ def _text_of_every_chat(template: str) -> str:
                 elif keyword == "endif" and branches:
                     branches.pop()
                 elif not any(branches):
-                    kept += rest
+                    pieces += rest
                 statement = None
     except jinja2.TemplateSyntaxError:
         return template
-    return " ".join(kept)
+    return " ".join(pieces)

@@ -42,6 +42,7 @@ class Stretch:
     # The weight's number, counting in the order of the files.
     position: int
     run: range
+    # The share of zeros near the run but outside it. It is high in a pruned matrix.
     scattered: float
 
     @property

@@ -1,4 +1,4 @@
-"""Blocks and matrices that the rest of their layer cannot work without. Every layer may lack them."""
+"""Blocks and matrices that the rest of their layer cannot work without. They are found even if all layers lack them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,23 +13,23 @@ _ATTENTION_INPUTS = ("q_proj", "k_proj", "v_proj")
 
 def check(facts: HeaderFacts, layers: Mapping[str, Parts]) -> Iterator[StructureFault]:
     """`layers` are those of one stack, by name."""
-    everywhere = {part for parts in layers.values() for part in parts}
-    without_output = _attention_without_output(everywhere)
+    parts_of_all_layers = {part for parts in layers.values() for part in parts}
+    without_output = _attention_without_output(parts_of_all_layers)
     for layer, parts in layers.items():
         yield from without_companions(facts, layer, parts)
-        yield from _norms_without_blocks(facts, layer, parts, everywhere)
+        yield from _norms_without_blocks(facts, layer, parts, parts_of_all_layers)
         for block in without_output:
             if f"{block}.q_proj.weight" in parts:
                 yield _companion(facts, f"{layer}.{block}.o_proj", _ATTENTION_INPUTS)
 
 
 def without_companions(facts: HeaderFacts, holder: str, parts: Iterable[str]) -> Iterator[StructureFault]:
-    """`holder` names the layer or the experts that have these parts."""
+    """Such as a gate_proj and an up_proj with no down_proj. `holder` names the layer or the experts."""
     for block, leaves in _leaves_by_block(parts).items():
         for *others, needed in anatomy().companions:
             # Another module may do the job under a different name.
-            strangers = leaves - {*others, "o_proj", "out_proj"}
-            if needed not in leaves and leaves.issuperset(others) and not strangers:
+            other_modules = leaves - {*others, "o_proj", "out_proj"}
+            if needed not in leaves and leaves.issuperset(others) and not other_modules:
                 yield _companion(facts, ".".join(filter(None, (holder, block, needed))), others)
 
 
@@ -48,7 +48,7 @@ def _leaves_by_block(parts: Iterable[str]) -> dict[str, set[str]]:
 
 
 def _attention_without_output(parts: set[str]) -> list[str]:
-    """The output projection has many names and places, so any other module nearby may be it."""
+    """Blocks of only Q, K and V. The output projection has many names, so any other module nearby may be it."""
     blocks = _leaves_by_block(parts)
     others = {name.partition(".")[0] for name in blocks} - {*anatomy().mlp_blocks}
     is_alone = len(others) == 1 and not any(name.startswith(f"{min(others)}.") for name in blocks)
@@ -56,7 +56,7 @@ def _attention_without_output(parts: set[str]) -> list[str]:
 
 
 def _norms_without_blocks(
-    facts: HeaderFacts, layer: str, parts: Parts, everywhere: set[str]
+    facts: HeaderFacts, layer: str, parts: Parts, parts_of_all_layers: set[str]
 ) -> Iterator[StructureFault]:
     known = anatomy()
     mixer_norm, mlp_norm = (
@@ -65,17 +65,14 @@ def _norms_without_blocks(
     )
     if not (mixer_norm and mlp_norm):
         return
-    blocks = {name for name in (part.partition(".")[0] for part in parts) if "norm" not in name} - {
-        mixer_norm,
-        mlp_norm,
-    }
-    for what, norm, own, other in (
+    children = {part.partition(".")[0] for part in parts}
+    blocks = {name for name in children if "norm" not in name and name not in (mixer_norm, mlp_norm)}
+    for what, norm, usual_names, other_blocks in (
         ("attention block", mixer_norm, known.mixer_blocks, known.mlp_blocks),
         ("MLP", mlp_norm, known.mlp_blocks, known.mixer_blocks),
     ):
-        if blocks.issubset(other):
-            name = next((name for name in own if any(part.startswith(f"{name}.") for part in everywhere)), own[0])
+        if blocks.issubset(other_blocks):
+            stored = (name for name in usual_names if any(part.startswith(f"{name}.") for part in parts_of_all_layers))
+            block = f"{layer}.{next(stored, usual_names[0])}"
             rule = facts.rule("missing-weight")
-            yield StructureFault(
-                rule.finding("norm-without-block", f"{layer}.{name}", what=what, layer=layer, norm=norm)
-            )
+            yield StructureFault(rule.finding("norm-without-block", block, what=what, layer=layer, norm=norm))

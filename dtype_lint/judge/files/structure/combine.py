@@ -33,13 +33,13 @@ def check_structure(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
         probed: list[StructureFault] = []
         if result := facts.probes.get(model):
-            found = faults_of(facts, model, result.misfits, "the model's class in transformers")
-            probed = [fault.doubted(_STAND_IN if result.is_stand_in else None) for fault in found]
+            faults = faults_of(facts, model, result.misfits, "the model's class in transformers")
+            probed = [fault.doubted(_STAND_IN if result.is_stand_in else None) for fault in faults]
         yield from _check_model(facts, model, probed)
 
 
 def check_headers(facts: HeaderFacts) -> Iterator[Finding]:
-    """What can be said before the scan."""
+    """The same checks before the scan, and so without what the probe finds."""
     for model in facts.models:
         yield from _check_model(facts, model, [])
 
@@ -58,24 +58,25 @@ def _check_model(facts: HeaderFacts, model: Model, probed: list[StructureFault])
         faults += [wrapped.doubted(doubt)] if wrapped else _against_config(facts, model, ends, doubt)
         probed = [] if wrapped else probed
         yield from token_ids.check(facts, model, ends, doubt is not None)
-    yield from _once_each([*faults, *probed])
+    yield from _one_per_module([*faults, *probed])
 
 
 def _against_config(facts: HeaderFacts, model: Model, ends: Ends, doubt: str | None) -> Iterator[StructureFault]:
     outline = outline_of(model)
     counts = layer_counts(outline)
-    counts |= {inner: own for stack, count in counts.items() for inner, own in inner_counts(stack, count).items()}
+    for stack, count in list(counts.items()):
+        counts |= inner_counts(stack, count)
     instances = [instance for instance in facts.instances if instance.model is model]
     yield from experts.check(facts, outline)
     yield from draft_models.check(facts, model, ends)
-    for found in (
+    for faults in (
         layers.check(facts, outline, counts),
         layers.check_absent_stacks(facts, outline),
         embedding_and_head.check(facts, outline, ends, doubt is not None),
         task_heads.check(facts, outline),
         layer_peers.check(facts, outline, counts),
     ):
-        yield from (fault.doubted(doubt) for fault in found)
+        yield from (fault.doubted(doubt) for fault in faults)
     for instance in instances:
         needed = faults_of(facts, model, instance.misfits, f"the {instance.pattern.id} architecture")
         yield from (fault.doubted(instance.trust.doubt or doubt) for fault in needed)
@@ -86,8 +87,8 @@ def _against_config(facts: HeaderFacts, model: Model, ends: Ends, doubt: str | N
             yield from config_sizes.check(facts, counts)
 
 
-def _once_each(faults: Iterable[StructureFault]) -> Iterator[Finding]:
-    """Of several faults in one module, the surest stands. Among equals, the one that accounts for the most does."""
+def _one_per_module(faults: Iterable[StructureFault]) -> Iterator[Finding]:
+    """Of several faults in one module, keep the most severe, and among equals the one that covers the most."""
     covered: set[str] = set()
     for fault in sorted(faults, key=_rank):
         if covered.isdisjoint(lineage(fault.finding.module)):

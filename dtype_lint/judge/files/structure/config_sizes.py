@@ -21,13 +21,17 @@ def check(facts: HeaderFacts, counts: Mapping[LayerStack, Count]) -> Iterator[St
 
 
 def tables(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
-    """Those of positions, segments and distances."""
+    """The rows of the tables of positions, segments and relative distances."""
     config, known = model.component.config, anatomy()
-    for table, keys in known.table_rows.items() if config.get("model_type") in known.exact_table_model_types else ():
+    if config.get("model_type") not in known.exact_table_model_types:
+        return
+    for table, keys in known.table_rows.items():
         key = next((key for key in keys if positive_int(config.get(key))), None)
-        for weight in model.weights if key else ():
+        if key is None:
+            continue
+        for weight in model.weights:
             is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
-            if key and is_table and weight.shape[0] != config[key]:
+            if is_table and weight.shape[0] != config[key]:
                 yield wrong_rows(facts, [weight], config[key], key)
 
 
@@ -38,8 +42,8 @@ def _kv_heads(facts: HeaderFacts, stack: LayerStack, config: Config, width: int)
     if not heads or not kv_heads or any(rivals):
         return
     head_size = positive_int(config.get("head_dim")) or width // heads
-    queries = _alike(stack, ("self_attn.q_proj.weight",), width)
-    keys = _alike(stack, ("self_attn.k_proj.weight", "self_attn.v_proj.weight"), width)
+    queries = _matrices_of_one_shape(stack, ("self_attn.q_proj.weight",), width)
+    keys = _matrices_of_one_shape(stack, ("self_attn.k_proj.weight", "self_attn.v_proj.weight"), width)
     if not queries or not keys or queries[0].shape[0] != heads * head_size:
         return
     # An architecture without grouped queries ignores the key, and has as many keys as queries.
@@ -48,16 +52,18 @@ def _kv_heads(facts: HeaderFacts, stack: LayerStack, config: Config, width: int)
 
 
 def _mlp_width(facts: HeaderFacts, stack: LayerStack, config: Config, width: int) -> Iterator[StructureFault]:
-    size, weights = positive_int(config.get("intermediate_size")), _alike(stack, _MLP_INPUTS, width)
+    size, weights = positive_int(config.get("intermediate_size")), _matrices_of_one_shape(stack, _MLP_INPUTS, width)
     if size and weights:
         given = [value for key, value in config.items() if ends_in(key, anatomy().mlp_settings)]
         # A gated MLP may hold both of its inputs in one matrix, which then has no gate_proj beside it.
-        is_fused = weights[0].shape[0] == 2 * size and not _alike(stack, ("mlp.gate_proj.weight",), width)
+        is_fused = weights[0].shape[0] == 2 * size and not _matrices_of_one_shape(
+            stack, ("mlp.gate_proj.weight",), width
+        )
         if weights[0].shape[0] not in given and not is_fused:
             yield wrong_rows(facts, weights, size, "intermediate_size")
 
 
-def _alike(stack: LayerStack, names: tuple[str, ...], width: int) -> list[Weight]:
+def _matrices_of_one_shape(stack: LayerStack, names: tuple[str, ...], width: int) -> list[Weight]:
     """The matrices of these names in all layers, if they have one shape and read the residual stream."""
     weights = [parts[name] for _, parts in sorted(stack.layers.items()) for name in names if name in parts]
     shapes = {known_shape(weight) or () for weight in weights}

@@ -34,10 +34,13 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[Finding]:
     config = component.config
     has_own_code = own_code(component) and config.get("model_type") not in names().published_with_code
     is_sure = not has_own_code and ("model_type" in config or "_class_name" in config)
-    found = [(component.config_file, each) for each in impossible_values(config)]
+    by_file = [(component.config_file, impossible) for impossible in impossible_values(config)]
     generation_file = posixpath.join(component.folder, "generation_config.json")
-    found += [(generation_file, each._replace(outcome="generation")) for each in _out_of_kind(component.generation)]
-    for file, (key, value, needs, outcome) in found:
+    by_file += [
+        (generation_file, impossible._replace(outcome="generation"))
+        for impossible in _out_of_kind(component.generation)
+    ]
+    for file, (key, value, needs, outcome) in by_file:
         text = json.dumps(value, ensure_ascii=False)
         yield facts.rule("impossible-setting").finding(
             outcome if is_sure else "unusual",
@@ -59,8 +62,8 @@ def impossible_values(config: Config) -> Iterator[ImpossibleValue]:
         wrong = _out_of_kind(section)
         # A repo's own config class declares its own types.
         refused = () if "auto_map" in config else _refused_by_transformers(section)
-        by_key = {found.key: found for found in (*refused, *(wrong or _contradictions(section)))}
-        yield from (found._replace(key=path + key) for key, found in by_key.items() if key not in exempt)
+        by_key = {impossible.key: impossible for impossible in (*refused, *(wrong or _contradictions(section)))}
+        yield from (impossible._replace(key=path + key) for key, impossible in by_key.items() if key not in exempt)
 
 
 def _out_of_kind(settings: Config) -> list[ImpossibleValue]:
@@ -72,10 +75,12 @@ def _out_of_kind(settings: Config) -> list[ImpossibleValue]:
 
 
 def _refused_by_transformers(config: Config) -> Iterator[ImpossibleValue]:
-    """Its config classes are strict: where one declares a float, it takes no int."""
+    """The config classes of transformers are strict: where one declares a float, it takes no int."""
     known, activations = config_values(), config_types().activations.split()
     declared = config_types().declared(str(config.get("model_type")))
-    for key, value in config.items() if declared else ():
+    if not declared:
+        return
+    for key, value in config.items():
         if key in declared and _JSON_TYPES[type(value)] not in declared[key].split():
             yield ImpossibleValue(key, value, f"of type {declared[key]}", "refused")
         elif key in known.activation_keys and key in declared and value not in (None, *activations):
@@ -103,6 +108,5 @@ def _contradictions(config: Config) -> Iterator[ImpossibleValue]:
             yield ImpossibleValue(key, chosen, f"from 1 to the number of experts, which is {experts}")
     layers, types = positive_int(config.get("num_hidden_layers")), config.get("layer_types")
     if layers and isinstance(types, list) and len(types) not in (layers, layers + draft_count(config)[1]):
-        yield ImpossibleValue(
-            "layer_types", types, f"as long as num_hidden_layers, which is {layers}, and not {len(types)}"
-        )
+        needs = f"as long as num_hidden_layers, which is {layers}, and not {len(types)}"
+        yield ImpossibleValue("layer_types", types, needs)

@@ -13,7 +13,8 @@ from dtype_lint.weights.weight import Weight
 
 # What the embedding is called in a model whose layers have this name.
 _EMBEDDING_BESIDE = {"h": "wte", "block": "shared", "layer": "embeddings.word_embeddings"}
-BASE_MODEL = "base and embedding models are sometimes published under the name of a class with a head"
+# Why a missing head may be intended.
+MAY_BE_BASE_MODEL = "base and embedding models are sometimes published under the name of a class with a head"
 
 
 def check(facts: HeaderFacts, outline: Outline, ends: Ends, has_own_code: bool) -> Iterator[StructureFault]:
@@ -59,7 +60,7 @@ def _absent(facts: HeaderFacts, outline: Outline, ends: Ends, size: int) -> Iter
                 else "omits tie_word_embeddings, which is false by default for this model type"
             )
             finding = rule.finding("head", head, tensor=f"{head}.weight", architecture=class_name, untied=untied)
-            yield StructureFault(finding).doubted(BASE_MODEL if is_base_model else None)
+            yield StructureFault(finding).doubted(MAY_BE_BASE_MODEL if is_base_model else None)
     elif (class_name and (tied is False or not ends.heads)) or (_reads_only_text(model) and not ends.heads):
         module = _embedding_name(outline)
         yield StructureFault(rule.finding("embedding", module, tensor=f"{module}.weight", size=size))
@@ -125,11 +126,15 @@ def _rows(facts: HeaderFacts, model: Model, ends: Ends, size: int, has_own_code:
 def _width(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[StructureFault]:
     config = text_config(model.component)
     key = next((key for key in anatomy().embedding_widths if positive_int(config.get(key))), None)
+    if key is None or not ends.embeddings:
+        return
     # A head of several modules can change the width before its last one.
     heads = [head for head in ends.heads if head.place.leaf != "decoder"]
-    for weight in (*ends.embeddings[:1], *heads[:1]) if key and ends.embeddings else ():
+    for weight in (*ends.embeddings[:1], *heads[:1]):
         # Some models have a narrower embedding or head, under a key of their own.
-        given = (value for each in model.component.sub_configs() for name, value in each.items() if _is_width(name))
+        given = (
+            value for section in model.component.sub_configs() for name, value in section.items() if _is_width(name)
+        )
         if known_shape(weight) and weight.shape[1] not in given:
             yield StructureFault(
                 facts.rule("shape-mismatch").finding(
@@ -137,8 +142,8 @@ def _width(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[StructureFa
                     weight.module,
                     tensor=weight.key,
                     stored=str(list(weight.shape)),
-                    needed=str([weight.shape[0], config[str(key)]]),
-                    keys=str(key),
+                    needed=str([weight.shape[0], config[key]]),
+                    keys=key,
                     also="",
                 )
             )

@@ -81,20 +81,20 @@ def _numbered(
 
 def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Parts]) -> Iterator[StructureFault]:
     # Quantizers add a bias to the layers that they convert, so only weights are compared.
-    holders = Counter(part for parts in experts.values() for part in parts if not part.endswith("bias"))
-    usual = max((parts.keys() & holders.keys() for parts in experts.values()), key=len)
+    experts_with = Counter(part for parts in experts.values() for part in parts if not part.endswith("bias"))
+    usual = max((parts.keys() & experts_with.keys() for parts in experts.values()), key=len)
     for part in sorted(usual):
-        having = f"{holders[part]:,} of the {len(experts):,} experts of this layer"
+        having = f"{experts_with[part]:,} of the {len(experts):,} experts of this layer"
         shapes = {number: known_shape(parts[part]) for number, parts in experts.items() if part in parts}
         for number in experts.keys() - shapes.keys():
-            if (experts[number].keys() & holders.keys()) < usual:
+            if (experts[number].keys() & experts_with.keys()) < usual:
                 name = f"{stem}{number}.{part}"
                 yield StructureFault(
                     facts.rule("missing-weight").finding("peers", module_of(name), tensor=name, having=having)
                 )
         (shape, agreeing), *others = Counter(shapes.values()).most_common()
         if shape and others and agreeing > len(shapes) / 2:
-            for number in (number for number, own in shapes.items() if own not in (None, shape)):
+            for number in (number for number, stored in shapes.items() if stored not in (None, shape)):
                 weight = experts[number][part]
                 yield StructureFault(
                     facts.rule("shape-mismatch").finding(
@@ -111,15 +111,16 @@ def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Part
 def _routers_without_experts(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
     for stack in outline.stacks:
         key, promised = _promise(outline.model, stack.name)
-        for layer, parts in stack.layers.items() if promised else ():
+        if not promised:
+            continue
+        for layer, parts in stack.layers.items():
             for router in (module_of(part) for part in parts if part.endswith(".weight")):
                 if not ends_in(router, anatomy().routers):
                     continue
                 block = router.rpartition(".")[0]
                 beside = (part for part in parts if part.startswith(f"{block}.") and not part.startswith(f"{router}."))
-                if all("shared" in part or part.endswith("bias") for part in beside) and not any(
-                    "experts" in p.split(".") for p in parts
-                ):
+                has_experts = any("experts" in part.split(".") for part in parts)
+                if not has_experts and all("shared" in part or part.endswith("bias") for part in beside):
                     holder = stack.name_of(layer, f"{block}.experts")
                     yield StructureFault(
                         facts.rule("missing-expert").finding("all", holder, key=key, promised=promised)

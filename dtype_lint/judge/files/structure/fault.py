@@ -29,18 +29,18 @@ class HeaderFacts(Protocol):
 
 class StructureFault(NamedTuple):
     finding: Finding
-    # Modules that it accounts for besides its own, so that nothing in them is reported again.
+    # Further modules that this finding explains. Nothing in them is reported again.
     covers: Sequence[str] = ()
 
     def doubted(self, reason: str | None) -> "StructureFault":
-        """A warning at most, if there is a reason why the model may be meant to be like this."""
+        """Lower an error to a warning, if there is a reason to think that the model is meant to be like this."""
         if reason is None or self.finding.severity != "error":
             return self
         return self._replace(finding=milder(self.finding, f"This may be intended, because {reason}."))
 
 
 def milder(finding: Finding, why: str) -> Finding:
-    """An error as a warning, and a warning as a note."""
+    """Lower an error to a warning, or a warning to a note."""
     return replace(finding, severity="warning" if finding.severity == "error" else "note", how=f"{finding.how} {why}")
 
 
@@ -51,7 +51,7 @@ def how_widespread(tensors: Sequence[str]) -> str:
 
 
 def names_in(stem: str, run: range) -> list[str]:
-    """The names of a run of layers or experts. Of a run longer than any model, only its two ends."""
+    """The names of a run of layers or experts. A run longer than any real model is cut to its two ends."""
     return [f"{stem}{number}" for number in {*run[:_LONGEST_RUN], *run[-_LONGEST_RUN:]}]
 
 

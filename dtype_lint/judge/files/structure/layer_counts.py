@@ -12,6 +12,8 @@ from dtype_lint.weights.resolve import Model
 
 
 class Count(NamedTuple):
+    """The number of layers that a config gives for one stack."""
+
     # As a message gives it, such as `text_config.num_hidden_layers`.
     key: str
     layers: int
@@ -79,10 +81,14 @@ def draft_count(config: Config) -> tuple[str, int]:
 
 def _count_for(model: Model, stack: LayerStack) -> Count | None:
     path, config = config_for(model, stack.name)
-    if any(each.get("model_type") in anatomy().uncounted_model_types for each in (config, model.component.config)):
+    if any(
+        section.get("model_type") in anatomy().uncounted_model_types for section in (config, model.component.config)
+    ):
         return None
     for entry in anatomy().layer_counts:
-        for key in entry.keys if ends_in(stack.name, [entry.stack]) else ():
+        if not ends_in(stack.name, [entry.stack]):
+            continue
+        for key in entry.keys:
             value = config.get(key)
             if layers := len(value) if isinstance(value, list) else positive_int(value):
                 return Count(path + key, layers, config)
@@ -90,7 +96,7 @@ def _count_for(model: Model, stack: LayerStack) -> Count | None:
 
 
 def _is_miscounted(stack: LayerStack, count: Count, spare: set[int | None]) -> bool:
-    """Whether the key is more likely meant for something else than the stack is wrong."""
+    """Whether the key probably counts something else. `spare` holds the config's counts that no stack has taken."""
     gaps = len(list(absent_runs(stack.layers, stack.length)))
     if gaps:
         return gaps > 1 and stack.length > count.layers  # an nn.Sequential, whose activations have numbers too
@@ -105,7 +111,7 @@ def inner_counts(stack: LayerStack, count: Count) -> dict[LayerStack, Count]:
         return {}
     counts = {}
     for stage in stack.layers:
-        inner = [each for each in stack.inner(stage) if each.is_layer_list]
+        inner = [nested for nested in stack.inner(stage) if nested.is_layer_list]
         if len(inner) == 1 and stage < len(depths) and (depth := positive_int(depths[stage])):
             counts[inner[0]] = Count(f"{count.key}[{stage}]", depth, {})
     return counts

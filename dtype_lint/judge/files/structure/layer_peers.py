@@ -1,4 +1,7 @@
-"""Comparing each layer with the others of its type, where no pattern says what belongs in it."""
+"""Comparing each layer with the others of its type, where no pattern says what belongs in it.
+
+A layer's form is the set of its weights' names. A gap is a module or a block that one form has and another lacks.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,26 +44,28 @@ def _by_type(stack: LayerStack, count: Count | None, config: Config) -> list[dic
     length = count.layers if count else stack.length
     nested = [value for key, value in config.items() if isinstance(value, dict) and "att" in key]
     per_layer: list[Sequence[object]] = []
-    chosen: list[list[object]] = []
-    for key, value in (setting for each in (config, *nested) for setting in each.items()):
+    layers_with_feature: list[list[object]] = []
+    for key, value in (setting for section in (config, *nested) for setting in section.items()):
         is_named = ends_in(key, anatomy().per_layer_settings)
         if isinstance(value, list | str) and is_named and len(value) >= length:
-            per_layer += [value] if isinstance(value, list) or "pattern" in key else []
+            if isinstance(value, list) or "pattern" in key:
+                per_layer.append(value)
         elif isinstance(value, list) and len(value) == length:
             per_layer.append(value)
         elif isinstance(value, list) and is_named:
-            chosen.append(value)  # the numbers of the layers that have some feature
+            layers_with_feature.append(value)  # the numbers of the layers that have some feature
     for key in (key for key in config if ends_in(key, anatomy().layer_periods)):
         if (period := positive_int(config[key])) and period <= length:
             stated = config.get(key.replace("_period", "_offset")) if key.endswith("_period") else None
-            for offset in (0, period - 1) if stated is None else (stated,):
-                chosen.append([layer for layer in stack.layers if layer % period == offset])
+            offsets = (0, period - 1) if stated is None else (stated,)
+            for offset in offsets:
+                layers_with_feature.append([layer for layer in stack.layers if layer % period == offset])
     first_shared = length - (positive_int(config.get("num_kv_shared_layers")) or 0)
     types: dict[str, dict[int, Parts]] = defaultdict(dict)
     for layer, parts in sorted(stack.layers.items()):
         if layer < length:
-            own = [values[layer] for values in per_layer], [layer in numbers for numbers in chosen]
-            types[repr((own, layer >= first_shared))][layer] = parts
+            settings = [values[layer] for values in per_layer], [layer in numbers for numbers in layers_with_feature]
+            types[repr((settings, layer >= first_shared))][layer] = parts
     return list(types.values())
 
 
@@ -75,9 +80,11 @@ class _PeerLayers:
             self._forms[frozenset(parts)].append(layer)
 
     def missing(self) -> Iterator[StructureFault]:
+        if len(self._forms) > _MAX_FORMS:
+            return
         lacking: dict[str, list[int]] = defaultdict(list)
         contents: dict[str, frozenset[str]] = {}
-        for form, layers in self._forms.items() if len(self._forms) <= _MAX_FORMS else ():
+        for form, layers in self._forms.items():
             for gap, parts in self._gaps(form).items():
                 lacking[gap] += layers
                 contents[gap] = parts
@@ -94,29 +101,30 @@ class _PeerLayers:
         present = {name for part in form for name in lineage(part)}
         gaps = {}
         for other in self._forms:
-            own = [part for part in form - other if not has_part(part, anatomy().optional_parts)]
+            only_here = [part for part in form - other if not has_part(part, anatomy().optional_parts)]
             for part in other - form:
                 gap = next((name for name in lineage(part) if name not in present), None)
-                if gap and not any(_is_within(each, gap.rpartition(".")[0]) for each in own):
-                    gaps[gap] = frozenset(each for each in other if _is_within(each, gap))
+                if gap and not any(_is_within(inner, gap.rpartition(".")[0]) for inner in only_here):
+                    gaps[gap] = frozenset(inner for inner in other if _is_within(inner, gap))
         return gaps
 
     def _judge(self, layer: int, gap: str, parts: frozenset[str], lacking: int) -> StructureFault | None:
+        """`parts` are what the other layers have in the gap, and `lacking` counts the layers without it."""
         modules = {module_of(part) for part in parts}
         module = min(modules) if len(modules) == 1 else gap
         left_a_bias = gap.endswith(".weight") and f"{module}.bias" in self._layers[layer]
         is_numbered_block = gap.rpartition(".")[2].isdecimal() and len(modules) > 1
         if is_numbered_block or (self._is_optional(layer, module) and not left_a_bias):
             return None
-        holders = min(self._holders[part] for part in parts)
+        having = min(self._holders[part] for part in parts)
         is_weight = any(part.endswith(".weight") for part in parts)
         is_essential = len(modules) == 1 and is_weight and self._is_essential(layer, module)
-        own_weights = (each.get(f"{module}.weight") for each in self._layers.values())
-        if not is_weight and any(weight and weight.scheme for weight in own_weights):
+        peer_weights = (peer.get(f"{module}.weight") for peer in self._layers.values())
+        if not is_weight and any(weight and weight.scheme for weight in peer_weights):
             return None  # some quantizers add a bias to each layer that they convert
-        if left_a_bias or (is_essential and holders >= lacking):
+        if left_a_bias or (is_essential and having >= lacking):
             doubt = None
-        elif lacking > 1 or holders < 2 or holders + 1 < len(self._layers) / 2:
+        elif lacking > 1 or having < 2 or having + 1 < len(self._layers) / 2:
             return None
         elif not self._is_at_an_end(layer):
             doubt = None if self._count else "the config does not say how these layers are built"
@@ -130,7 +138,7 @@ class _PeerLayers:
             "peers" if is_single else "block",
             self._stack.name_of(layer, module if is_single else gap),
             tensor=self._stack.name_of(layer, main) if is_single else None,
-            having=f"{counted(holders, 'other layer')} of {self._stack.name}",
+            having=f"{counted(having, 'other layer')} of {self._stack.name}",
         )
         return StructureFault(finding).doubted(doubt)
 
@@ -150,7 +158,7 @@ class _PeerLayers:
         return layer in (min(self._layers), max(self._layers))
 
     def misshapen(self) -> Iterator[StructureFault]:
-        """Only one layer against all the others counts: widths can also change from layer to layer by design."""
+        """A shape that only one layer has. Where more layers differ, the widths may vary by design."""
         if not self._count or self._config.get("pruned_heads"):
             return
         for layers in self._forms.values():
@@ -177,8 +185,9 @@ class _PeerLayers:
 
     def _is_alone_in_block(self, layer: int, layers: list[int], part: str) -> bool:
         """A layer that is wider by design differs in several modules, which fit each other."""
-        own, other = self._layers[layer], self._layers[next(each for each in layers if each != layer)]
-        differing = {module_of(each) for each in own if known_shape(own[each]) != known_shape(other[each])}
+        parts = self._layers[layer]
+        peer = self._layers[next(number for number in layers if number != layer)]
+        differing = {module_of(name) for name in parts if known_shape(parts[name]) != known_shape(peer[name])}
         return len(differing) == 1 and ends_in(module_of(part), anatomy().essential_modules)
 
 

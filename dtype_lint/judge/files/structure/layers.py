@@ -78,7 +78,7 @@ def _against_config(facts: HeaderFacts, model: Model, stack: LayerStack, count: 
 
 
 def _last_used_layer(model: Model, stack: LayerStack, count: Count) -> int:
-    """Counted from 1. A language model may take its features from below the top of its vision tower."""
+    """Counted from 1. A language model may not use the last layers of its vision tower, which can then be absent."""
     settings = (item for config in model.component.sub_configs() for item in config.items())
     given = (value for key, value in settings if ends_in(key, anatomy().feature_layers))
     picked = [layer for value in given for layer in (value if isinstance(value, list) else [value])]
@@ -96,8 +96,12 @@ def _run_text(stack: LayerStack, run: range) -> str:
 def _layers_without_weights(config: Config) -> Iterator[int]:
     """Nemotron's searched architectures can switch off both halves of a layer."""
     blocks = config.get("block_configs")
-    for number, block in enumerate(blocks if isinstance(blocks, list) else ()):
-        halves = [half for half in block.values() if isinstance(half, dict)] if isinstance(block, dict) else []
+    if not isinstance(blocks, list):
+        return
+    for number, block in enumerate(blocks):
+        if not isinstance(block, dict):
+            continue
+        halves = [half for half in block.values() if isinstance(half, dict)]
         if halves and all(half.get("no_op") for half in halves):
             yield number
 
@@ -113,7 +117,7 @@ def _draft_layers(facts: HeaderFacts, outline: Outline, stack: LayerStack, count
 
 
 def _gaps(facts: HeaderFacts, stack: LayerStack) -> Iterator[StructureFault]:
-    """With no count to go by, only a gap among layers that are all alike shows anything."""
+    """For a stack that the config does not count. One absent number among layers that are all alike is a fault."""
     present = len(stack.layers)
     if not stack.is_layer_list or present < _FEWEST_TO_SHOW_A_GAP or stack.length - present != 1:
         return

@@ -20,8 +20,8 @@ def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) ->
     for misfit in misfits:
         by_keys[misfit.config_keys].append(misfit)
     for keys, group in by_keys.items():
-        # One wrong config key gives many wrong shapes. A report folds them under the one that it lists first,
-        # which is the first of some kind.
+        # One wrong config key gives many wrong shapes, and a report folds them under the one that it lists first.
+        # That order is not known here, so each finding derives from the first tensor of every kind.
         firsts = {place_of(misfit.tensor).kind: misfit.tensor for misfit in reversed(group)}
         also = how_widespread([misfit.tensor for misfit in group])
         for misfit in group:

@@ -19,6 +19,8 @@ _NAMED_EXPERT = re.compile(r"(.*\.experts\.expert_)([0-9]{1,6})\.(.*)")
 
 @dataclass(eq=False)
 class LayerStack:
+    """A numbered list of modules, such as `model.layers`."""
+
     name: str
     # One expert stands for all the numbered experts of a layer, under the name `mlp.experts.*`.
     layers: dict[int, Parts] = field(default_factory=lambda: defaultdict(dict))
@@ -76,7 +78,9 @@ def outline_of(model: Model) -> Outline:
             if place.stack not in stacks:
                 stacks[place.stack] = LayerStack(place.stack)
             stacks[place.stack].layers[place.layer][part] = weight
-    named = {Place(stack, layer, role, None, True).name: each for (stack, layer, role), each in experts.items()}
+    named = {
+        Place(stack, layer, role, None, True).name: by_number for (stack, layer, role), by_number in experts.items()
+    }
     return Outline(model, list(stacks.values()), named)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dtype_lint.judge.files.structure.config_sizes import wrong_rows
 from dtype_lint.judge.files.structure.draft_models import is_draft_model
-from dtype_lint.judge.files.structure.embedding_and_head import BASE_MODEL, class_named
+from dtype_lint.judge.files.structure.embedding_and_head import MAY_BE_BASE_MODEL, class_named
 from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
 from dtype_lint.judge.files.structure.layer_counts import positive_int
 from dtype_lint.judge.files.structure.outline import Outline, known_shape
@@ -38,12 +38,14 @@ def check(facts: HeaderFacts, outline: Outline) -> Iterator[StructureFault]:
     # Many embedding models were saved from the base class with the config of the masked model that they started from.
     if len(roots) == 1 or (is_from_base_class and not masked):
         fault = StructureFault(facts.rule("missing-weight").finding("task-head", architecture=architecture))
-        yield fault.doubted(BASE_MODEL if masked or is_from_base_class else None)
+        yield fault.doubted(MAY_BE_BASE_MODEL if masked or is_from_base_class else None)
 
 
 def _lost_modules(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[StructureFault]:
     for classes, modules in anatomy().task_head_modules.items():
-        for module in modules if ends_in(architecture[:200], [classes]) else ():
+        if not ends_in(architecture[:200], [classes]):
+            continue
+        for module in modules:
             if not any(f".{model.local(weight.module)}".endswith(f".{module}") for weight in model.weights):
                 name = model.component.prefix + module
                 finding = facts.rule("missing-weight").finding(
@@ -57,10 +59,12 @@ def _labels(facts: HeaderFacts, model: Model, architecture: str) -> Iterator[Str
     labels = config.get("id2label")
     key = "num_labels" if positive_int(config.get("num_labels")) else "id2label"
     count = positive_int(config.get("num_labels")) or (len(labels) if isinstance(labels, dict) else None)
-    # A family with no pattern may have another default, or another key.
+    # The default is assumed only for a family that has a pattern. Others may use another default or another key.
     if count is None and any(instance.model is model and instance.pattern.exact for instance in facts.instances):
         count = None if any("label" in name for name in config) else _DEFAULT_LABELS
-    for module in anatomy().label_heads if count and architecture.endswith("Classification") else ():
+    if not count or not architecture.endswith("Classification"):
+        return
+    for module in anatomy().label_heads:
         head = model.by_module.get(model.component.prefix + module)
-        if count and head and len(known_shape(head) or ()) == 2 and head.shape[0] != count:
+        if head and len(known_shape(head) or ()) == 2 and head.shape[0] != count:
             yield wrong_rows(facts, [head], count, key)

@@ -16,20 +16,20 @@ def wrapped(facts: HeaderFacts, model: Model) -> StructureFault | None:
     if not any(wrapper.search(model.local(weight.key)) for weight in model.weights):
         return None
     local = {name: model.local(name) for name in model.component.tensors}
-    found = {name: match[0] for name, own in local.items() if (match := wrapper.search(own))}
+    wrapper_in = {name: match[0] for name, local_name in local.items() if (match := wrapper.search(local_name))}
     architecture = class_named(model, [r"\w+"])
-    if not found or not architecture:
+    if not wrapper_in or not architecture:
         return None
-    first = min(found, key=natural_key)
+    first = min(wrapper_in, key=natural_key)
     # A model may have a module of its own that is named `module` or `base_model`, beside others.
-    if len(found) < len(local) and not found[first].startswith("_"):
+    if len(wrapper_in) < len(local) and not wrapper_in[first].startswith("_"):
         return None
     finding = facts.rule("missing-weight").finding(
         "wrapped",
         module_of(first),
         tensor=first,
-        count=len(found),
-        part=found[first].rstrip("."),
+        count=len(wrapper_in),
+        part=wrapper_in[first].rstrip("."),
         expected=wrapper.sub("", local[first]),
         architecture=architecture,
     )
@@ -39,13 +39,13 @@ def wrapped(facts: HeaderFacts, model: Model) -> StructureFault | None:
 def unpaired(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     names = [name for name in model.component.tensors if "lora" in name]
     for pair in anatomy().low_rank_pairs:
-        for own, other in (pair, pair[::-1]):
+        for half, other_half in (pair, pair[::-1]):
             # Some methods have several matrices on one side, such as lora_B0 and lora_B1.
-            served = {name.rpartition(other)[0] for name in names if other in name}
+            paired_stems = {name.rpartition(other_half)[0] for name in names if other_half in name}
             for name in names:
-                stem, found, rest = name.rpartition(own)
-                if found and stem not in served and rest[:1] in ("", "."):
-                    absent = stem + other + rest
+                stem, separator, rest = name.rpartition(half)
+                if separator and stem not in paired_stems and rest[:1] in ("", "."):
+                    absent = stem + other_half + rest
                     yield StructureFault(
                         facts.rule("missing-weight").finding("low-rank", module_of(absent), tensor=absent, partner=name)
                     )

@@ -63,8 +63,12 @@ def _tokens(facts: HeaderFacts, vocabulary: Vocabulary, embedding: Weight) -> It
     tokens: list[str]
     if ordinary > 0:
         outcome, tokens = "learnt", []
+    elif used:
+        outcome, tokens = "special", used
+    elif optional:
+        outcome, tokens = "sometimes-used", optional
     elif added:
-        outcome, tokens = ("special", used) if used else ("sometimes-used", optional) if optional else ("unused", added)
+        outcome, tokens = "unused", added
     else:
         return
     yield facts.rule("tokenizer-mismatch").finding(

@@ -15,9 +15,9 @@ from dtype_lint.weights.resolve import Model
 
 def check(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     tensors = model.component.tensors
-    hollow = [tensor for tensor in tensors.values() if 0 in tensor.shape and DTYPES[tensor.dtype].is_float]
-    empty = list(_empty_matrices(model, hollow))
-    for tensor in (tensor for tensor in hollow if tensor.shape == (0,)):
+    without_values = [tensor for tensor in tensors.values() if 0 in tensor.shape and DTYPES[tensor.dtype].is_float]
+    empty = list(_empty_matrices(model, without_values))
+    for tensor in (tensor for tensor in without_values if tensor.shape == (0,)):
         weight = tensors.get(f"{module_of(tensor.name)}.weight")
         # A layer of width 0 has a weight of shape [0, n], and its bias is rightly empty.
         has_no_outputs = weight is not None and len(weight.shape) > 1 and weight.shape[0] == 0
@@ -33,10 +33,10 @@ def check(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
         )
 
 
-def _empty_matrices(model: Model, hollow: list[Tensor]) -> Iterator[str]:
+def _empty_matrices(model: Model, without_values: list[Tensor]) -> Iterator[str]:
     """A block that was pruned to width 0 has both a matrix with no rows and one with no columns, and is no fault."""
     layers: dict[str | None, list[Tensor]] = defaultdict(list)
-    for tensor in hollow:
+    for tensor in without_values:
         if len(tensor.shape) == 2:
             layers[place_of(tensor.name).layer_name].append(tensor)
     for matrices in layers.values():

@@ -16,7 +16,8 @@ from dtype_lint.weights.weight import ScaleRole, Weight
 
 def check(facts: Facts) -> Iterator[Finding]:
     engine = facts.deployment.engine_facts
-    apart = {name for fact in facts.deployment.current(engine.keeps_apart if engine else ()) for name in fact.groups}
+    unfused = facts.deployment.current(engine.keeps_apart) if engine else []
+    apart = {name for fact in unfused for name in fact.groups}
     for model in facts.models:
         for members in _groups(facts, model):
             fuses = engine is None or (engine.fuses_projections and members[0].place.leaf not in apart)
@@ -62,7 +63,7 @@ def _scales(facts: Facts, members: list[Weight], role: ScaleRole, fuses: bool) -
         return
     rule, divides, is_expert = facts.rule("fused-scale-mismatch"), tallies[0].scale.divides, members[0].place.is_routed
     # vLLM keeps the first scale of an expert, and otherwise the largest stored value.
-    kept = multipliers[0] if is_expert else min(multipliers) if divides else max(multipliers)
+    loaded = multipliers[0] if is_expert else min(multipliers) if divides else max(multipliers)
     if role == "input":
         # Keeping the widest range costs a little precision; keeping the narrowest clips.
         if is_expert or not divides or spread < rule.threshold("error"):
@@ -72,13 +73,13 @@ def _scales(facts: Facts, members: list[Weight], role: ScaleRole, fuses: bool) -
         outcome = "large" if spread >= rule.threshold("error") * (1 - 1e-6) else "small"
     else:
         return
-    middle = median(multipliers) if len(members) > 2 else kept
+    middle = median(multipliers) if len(members) > 2 else loaded
     odd = max(range(len(members)), key=lambda index: max(multipliers[index] / middle, middle / multipliers[index]))
     effects = (
-        f"{member.place.leaf} comes out {ratio(max(kept / own, own / kept))} too "
-        + ("large" if kept > own else "small")
-        for member, own in zip(members, multipliers, strict=True)
-        if own != kept
+        f"{member.place.leaf} comes out {ratio(max(loaded / multiplier, multiplier / loaded))} too "
+        + ("large" if loaded > multiplier else "small")
+        for member, multiplier in zip(members, multipliers, strict=True)
+        if multiplier != loaded
     )
     yield rule.finding(
         outcome if fuses else "unfused",
@@ -92,8 +93,8 @@ def _scales(facts: Facts, members: list[Weight], role: ScaleRole, fuses: bool) -
         group="/".join(member.place.leaf for member in members),
         spread=ratio(spread),
         values=", ".join(
-            f"{member.place.leaf} {number(tally.high)} (amax {number(own * tally.scale.code_max)})"
-            for member, tally, own in zip(members, tallies, multipliers, strict=True)
+            f"{member.place.leaf} {number(tally.high)} (amax {number(multiplier * tally.scale.code_max)})"
+            for member, tally, multiplier in zip(members, tallies, multipliers, strict=True)
         ),
         effects=" and ".join(effects),
     )

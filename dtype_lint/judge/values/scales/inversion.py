@@ -29,8 +29,8 @@ def check(facts: Facts) -> Iterator[Finding]:
 def is_inverted_weight_scale(facts: Facts, tally: ScaleTally) -> bool:
     # Every scale of the tensor must look inverted: one large value among healthy ones is an outlier.
     smallest = tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
-    own, inverse = tally.scale.code_max * smallest / 10, tally.scale.code_max / smallest
-    return inverse < own and inverse <= facts.rules.check("scale-inverted").threshold("weight-amax") < own
+    amax, inverted_amax = tally.scale.code_max * smallest / 10, tally.scale.code_max / smallest
+    return inverted_amax < amax and inverted_amax <= facts.rules.check("scale-inverted").threshold("weight-amax") < amax
 
 
 def _stored(tally: ScaleTally) -> float:

@@ -14,9 +14,9 @@ SAME_VALUE = 1.02
 _SIXTEEN_BIT_DIGITS = 11
 # A scale was rounded to float32 when it was worked out, and again when it was inverted.
 _FLOAT32_ROUNDING = 4e-7
-# A calibrated range lies within these multiples of the peak of a few inputs. Calibration saw more inputs, and others.
+# A calibrated range lies between these multiples of the measured peak, since calibration saw more and other inputs.
 _NARROWEST, _WIDEST = 1 / 2, 32
-# A few ranges of a healthy model lie outside, but none clips this badly.
+# In a healthy model at least this share of the ranges do so, and none is under this fraction of its peak.
 _FITTING_SHARE, _CLIPPING = 0.9, 1 / 8
 
 
@@ -41,7 +41,7 @@ def is_not_too_wide(tally: ScaleTally, peaks: Mapping[str, float]) -> bool:
 
 
 def fit_the_run(ranges: Mapping[str, float], peaks: Mapping[str, float]) -> bool | None:
-    """Whether ranges fit the values that reached their scales, both by tensor. None if no value reached any."""
+    """Whether the ranges fit the measured peaks. Both are by the scale's name. None if no scale has a peak."""
     ratios = [amax / peaks[name] for name, amax in ranges.items() if peaks.get(name)]
     if not ratios:
         return None
@@ -53,7 +53,7 @@ def format_shows_inversion(facts: Facts, model: Model, scales: Sequence[tuple[We
     """Whether the reciprocals are what a quantizer writes, and the stored values are not.
 
     Fused projections share their input scale and their global scale. Any other scale is worked out from the largest
-    value of a 16-bit tensor, and a float32 keeps that value's few digits, which a wrong one has by no more than chance.
+    value of a 16-bit tensor, so a right scale gives back a value with few significant bits. A wrong one rarely does.
     """
     inverted = {tally.scale.tensor.name for _, tally in scales}
     alone = [tally for weight, tally in scales if not _sibling_has_reciprocal(facts, model, weight, tally, inverted)]
@@ -74,7 +74,7 @@ def _sibling_has_reciprocal(facts: Facts, model: Model, weight: Weight, tally: S
 
 
 def _are_from_16_bits(tally: ScaleTally, stored: Iterable[float]) -> bool:
-    """Some tools work out the scale itself in 16 bits."""
+    """Whether each value's range fits in 16 bits, or the value itself does, as some tools compute it in 16 bits."""
     scale = tally.scale
     return scale.dtype == "F32" and all(
         _has_16_bits(value) or _has_16_bits(scale.multiplier(value) * scale.code_max) for value in stored

@@ -17,8 +17,8 @@ _ZERO_POINT_FAULTS = ("shifted-zeros", "varied-zeros")
 def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
         for weight, scan in facts.scanned(model):
-            for fault in (*weight.faults, *([scan.fault] if scan.fault else ())):
-                if fault.kind not in _ZERO_POINT_FAULTS:
+            for fault in (*weight.faults, scan.fault):
+                if fault and fault.kind not in _ZERO_POINT_FAULTS:
                     yield _describe(facts, weight, fault)
             for tally in scan.scales:
                 scale = tally.scale
@@ -61,19 +61,19 @@ def _zero_points(facts: Facts, model: Model) -> Iterator[Finding]:
     are_ignored = is_nvidia and facts.deployment.is_one_of(loaders().ignores_symmetric_zero_points)
     faults = [scan.fault for _, scan in facts.scanned(model) if scan.fault]
     for kind, outcome in (("shifted-zeros", "ignored" if are_ignored else "shifted"), ("varied-zeros", "asymmetric")):
-        if found := [fault for fault in faults if fault.kind == kind]:
+        if of_kind := [fault for fault in faults if fault.kind == kind]:
             yield facts.rule("zero-point-mismatch").finding(
                 outcome,
                 model.component.prefix.rstrip("/"),
-                tensor=found[0].tensor,
-                count=len(found),
-                weights=counted(len(found), "weight"),
-                detail=found[0].detail,
+                tensor=of_kind[0].tensor,
+                count=len(of_kind),
+                weights=counted(len(of_kind), "weight"),
+                detail=of_kind[0].detail,
             )
 
 
 def _missing_among_experts(facts: Facts, model: Model) -> Iterator[Finding]:
-    """Where no config says whether inputs are scaled, an expert's peers do."""
+    """If one expert of a layer has an input scale, all need one, even where no config says so."""
     peers = defaultdict(list)
     for weight, _ in facts.scanned(model):
         if weight.scheme and weight.has_values and not weight.faults and weight.place.expert is not None:

@@ -27,7 +27,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _compare(
     facts: Facts, scales: list[tuple[Weight, ScaleTally]], kind: str, factors: Mapping[str, float]
 ) -> Iterator[Finding]:
-    """`factors` are those that `fix` gave to some scales on purpose, so they are compared as they were before."""
+    """`fix` multiplied some scales by `factors` on purpose, so that is undone before they are compared."""
     if len(scales) < _FEWEST_PEERS:
         return
     amaxes = [
