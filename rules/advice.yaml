@@ -21,7 +21,3 @@ tied_heads:
   roberta: lm_head.decoder
   whisper: proj_out
   xlm-roberta: lm_head.decoder
-# The modules of a language model that take images or sound.
-towers:
-  [vision_tower, vision_model, visual, video_tower, image_tower, audio_tower, embed_vision, embed_audio,
-   multi_modal_projector, connector, aligner]

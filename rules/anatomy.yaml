@@ -1,16 +1,32 @@
-# How models name their parts, and how configs count them. The checks that the tensors make a whole model use this.
+# How models name their parts, and how configs count them.
 # Regular expressions match whole parts of a name: the last ones, unless a comment says otherwise.
 
 # Numbered lists in which every number is a layer. In other lists, such as nn.Sequential, gaps are normal.
 layer_lists: ['layers?', 'layer\d', h, '(res|transformer_|single_transformer_|down_|up_)?blocks?', stages, resnets]
 
-# A stack whose name has a part that matches `stack` is described by the nested config whose key matches `config`.
-# A nested config that is named after a part of the stack's name, such as `talker_config`, needs no entry.
-# The first entry is for images.
+# The towers of a multimodal model turn images or sound into features for its language model.
+# The lists differ in how sure they are, because a wrong match costs more in some uses than in others.
 towers:
-  - {config: '(vision|visual|vit|image)\w*', stack: '\w*(vision|visual|vit|image|img)\w*'}
-  - {config: '(audio|speech)\w*', stack: '\w*(audio|speech)\w*'}
-  - {config: '(text|llm|language)(_model)?_config', stack: '.*'}
+  # Sure: a whole part of a name. The advice before quantizing puts these into ignore lists, so they must never match a
+  # weight of the language model. The last three are projectors that are stored beside their tower.
+  modules:
+    [vision_tower, vision_model, visual, video_tower, image_tower, audio_tower, embed_vision, embed_audio,
+     multi_modal_projector, connector, aligner]
+  # Likely: besides those, any name with one of these in it. --reference uses this to recognise a tower that is gone.
+  words: 'vision|visual|audio|multi_modal_projector'
+  # Possible: a module whose last part has one of these in it. The probe only orders its reads by this.
+  hints: 'vis|audio|image|modal|project'
+  # A vision tower is reported as absent only if no name has one of these in it.
+  vision_hints: 'vis|vit|image|img|patch'
+  # Within `modules`, a name with one of these in it may give the features that enter the residual stream.
+  projectors: 'projector|connector|aligner|merger|embedding_projection'
+  # A stack whose name has a part that matches `stack` is described by the nested config whose key matches `config`.
+  # The first entry that fits counts. A nested config that is named after a part of the stack's name, such as
+  # `talker_config`, needs no entry.
+  configs:
+    vision: {config: '(vision|visual|vit|image)\w*', stack: '\w*(vision|visual|vit|image|img)\w*'}
+    audio: {config: '(audio|speech)\w*', stack: '\w*(audio|speech)\w*'}
+    text: {config: '(text|llm|language)(_model)?_config', stack: '.*'}
 
 # The config keys that count a stack's layers. The first entry that matches the stack and has a key in the config is used.
 # A key holds a number, or a list with one item for each layer.
@@ -103,6 +119,31 @@ wrapper_parts: [_orig_mod, _fsdp_wrapped_module, _checkpoint_wrapped_module, ^mo
 # The two matrices of a low-rank update.
 low_rank_pairs:
   [[lora_A, lora_B], [lora_a, lora_b], [lora_down, lora_up], [lora.down, lora.up], [lora_embedding_A, lora_embedding_B]]
+
+# Model types whose norms multiply by 1 + weight. A pattern says so for each of its norms, with gain_offset.
+# Tests compare this list and norm_after_branch with transformers' code.
+one_plus_gain:
+  [gemma, gemma2, gemma3, gemma3_text, recurrent_gemma, vaultgemma,
+   t5gemma, t5_gemma_module, t5gemma2, t5gemma2_text, t5gemma2_encoder, t5gemma2_decoder,
+   qwen3_next, qwen3_5, qwen3_5_text, qwen3_5_moe, qwen3_5_moe_text,
+   qwen4, qwen4_text, qwen4_moe, qwen4_moe_text, qwen4_exp, qwen4_exp_text,
+   muse_glimmer, muse_glimmer_text, muse_spark, muse_spark_text, minimax_m3_vl, minimax_m3_vl_text,
+   nemotron, step3p5, step3p7, videoprism, videoprism_text_model]
+# Model types whose norms are known to multiply by the weight itself. For other types, the values of the gains decide.
+plain_gain: [llama, mistral, mixtral, qwen2, qwen2_moe, qwen3, qwen3_moe, phi3, gpt2, gpt_neox, bert, roberta, t5, whisper]
+# Modules that read an RMSNorm's output directly, for models with or without a pattern. `feeds` is the module's name
+# within its layer, with * for an expert's number. The first of `norms` that the layer has is the one.
+norm_feeds:
+  - norms: [input_layernorm]
+    feeds: 'self_attn\.(q_proj|k_proj|v_proj|qkv_proj|q_a_proj|kv_a_proj_with_mqa|kv_proj)'
+  - norms: [self_attn.q_a_layernorm]
+    feeds: 'self_attn\.q_b_proj'
+  - norms: [self_attn.kv_a_layernorm]
+    feeds: 'self_attn\.kv_b_proj'
+  - norms: [pre_feedforward_layernorm, post_attention_layernorm]
+    feeds: '(mlp|block_sparse_moe)\.(experts\.(\*\.)?|shared_experts?\.)?(gate_proj|up_proj|gate_up_proj|w1|w3)'
+# Model types in which post_attention_layernorm follows the branch, so that it feeds nothing.
+norm_after_branch: [olmo2, olmo3, olmo_hybrid, exaone4, exaone4_5, flex_olmo]
 
 # A layer with one norm from each list has two blocks: attention or another mixer, and an MLP.
 norms_before_mixer: [input_layernorm, ln_1]

@@ -43,8 +43,6 @@ gates: ['(\w+_)?gat(e|ing)(\.\d+)?', router]
 norm_gains: ['(?i:\w*norm\w*|ln(_\w+|\d*)|\w+_ln)\.(weight|gamma|scale|g)']
 variances: ['(running|moving)_var(iance)?', exp_avg_sq]
 attention_modules: ['(?i:\w*att(n|ention)\w*)\..*']
-# Model types whose norms are known to multiply by the weight itself. For other types, the values of the gains decide.
-plain_gain: [llama, mistral, mixtral, qwen2, qwen2_moe, qwen3, qwen3_moe, phi3, gpt2, gpt_neox, bert, roberta, t5, whisper]
 
 # Siblings that engines load as one matrix, in the order that they are stacked.
 fused_groups:
@@ -57,29 +55,6 @@ fused_groups:
   # vLLM 0.35.0 and SGLang 1.0.1: models/qwen3_5.py
   - [in_proj_qkv, in_proj_z]
   - [in_proj_b, in_proj_a]
-
-# Modules that read an RMSNorm's output directly. `feeds` is the module's name within its layer,
-# with * for an expert's number, and the first of `norms` that the layer has is the one.
-norm_feeds:
-  - norms: [input_layernorm]
-    feeds: 'self_attn\.(q_proj|k_proj|v_proj|qkv_proj|q_a_proj|kv_a_proj_with_mqa|kv_proj)'
-  - norms: [self_attn.q_a_layernorm]
-    feeds: 'self_attn\.q_b_proj'
-  - norms: [self_attn.kv_a_layernorm]
-    feeds: 'self_attn\.kv_b_proj'
-  - norms: [pre_feedforward_layernorm, post_attention_layernorm]
-    feeds: '(mlp|block_sparse_moe)\.(experts\.(\*\.)?|shared_experts?\.)?(gate_proj|up_proj|gate_up_proj|w1|w3)'
-
-# Model types whose norms multiply by 1 + weight. Tests compare this list and the next with transformers' code.
-one_plus_gain:
-  [gemma, gemma2, gemma3, gemma3_text, recurrent_gemma, vaultgemma,
-   t5gemma, t5_gemma_module, t5gemma2, t5gemma2_text, t5gemma2_encoder, t5gemma2_decoder,
-   qwen3_next, qwen3_5, qwen3_5_text, qwen3_5_moe, qwen3_5_moe_text,
-   qwen4, qwen4_text, qwen4_moe, qwen4_moe_text, qwen4_exp, qwen4_exp_text,
-   muse_glimmer, muse_glimmer_text, muse_spark, muse_spark_text, minimax_m3_vl, minimax_m3_vl_text,
-   nemotron, step3p5, step3p7, videoprism, videoprism_text_model]
-# Model types in which post_attention_layernorm follows the branch, so that it feeds nothing.
-norm_after_branch: [olmo2, olmo3, olmo_hybrid, exaone4, exaone4_5, flex_olmo]
 
 # Config keys that seem to change a model's arithmetic. If a pattern does not read one, it neither proves nor runs.
 arithmetic_settings: '(^|_)(multiplier|mult|scale|scaling|scalar|softcap|softcapping|clip|clamp|alibi|mup|swiglu_limit)(_|$)'

@@ -94,10 +94,8 @@ def _towers(model: Model) -> dict[Weight, str]:
     """Each weight of a language model's towers, with the name of its tower."""
     if not (ends_of(model).heads or _has_unstored_head(model)):
         return {}
-    towers = advice_names().towers
     quantizable = (weight for weight in model.weights if weight.is_quantizable)
-    named = {weight: next((part for part in weight.module.split(".") if part in towers), "") for weight in quantizable}
-    return {weight: tower for weight, tower in named.items() if tower}
+    return {weight: tower for weight in quantizable if (tower := anatomy().towers.tower_of(weight.module))}
 
 
 def _has_unstored_head(model: Model) -> bool:

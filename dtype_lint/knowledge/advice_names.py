@@ -19,7 +19,6 @@ class AdviceNames(Struct, forbid_unknown_fields=True):
 
     renamed_on_loading: list[GlobRenaming]
     tied_heads: dict[str, str]
-    towers: list[str]
 
 
 def advice_names() -> AdviceNames:

@@ -1,6 +1,7 @@
 """How models name their parts and how configs count them, from `rules/anatomy.yaml`."""
 
 import re
+from collections.abc import Collection
 from functools import cache
 
 from msgspec import Struct
@@ -9,9 +10,44 @@ from dtype_lint.knowledge.names import names
 from dtype_lint.knowledge.shipped import shipped_data
 
 
-class Tower(Struct, forbid_unknown_fields=True):
+class TowerConfig(Struct, forbid_unknown_fields=True):
     config: str
     stack: str
+
+
+class Towers(Struct, forbid_unknown_fields=True):
+    """The parts of a multimodal model that take images or sound. The YAML file says why there are several tests."""
+
+    modules: list[str]
+    words: str
+    hints: str
+    vision_hints: str
+    projectors: str
+    configs: dict[str, TowerConfig]
+
+    def tower_of(self, name: str) -> str | None:
+        """The part of the name that is sure to be a tower, such as `vision_tower`."""
+        return next((part for part in name.split(".") if part in self.modules), None)
+
+    def is_in_tower(self, name: str) -> bool:
+        return re.search(self.words, name) is not None or self.tower_of(name) is not None
+
+    def may_be_tower(self, module: str) -> bool:
+        return re.search(self.hints, module.rpartition(".")[2]) is not None
+
+    def may_be_for_vision(self, name: str) -> bool:
+        return re.search(self.vision_hints, name) is not None
+
+    def is_projector(self, module: str) -> bool:
+        return re.search(self.projectors, module) is not None
+
+    def is_vision_stack(self, stack: str) -> bool:
+        return has_part(stack, [self.configs["vision"].stack])
+
+
+class NormFeed(Struct, forbid_unknown_fields=True):
+    norms: list[str]
+    feeds: str
 
 
 class LayerCount(Struct, forbid_unknown_fields=True):
@@ -23,7 +59,7 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     """The YAML file explains each field."""
 
     layer_lists: list[str]
-    towers: list[Tower]
+    towers: Towers
     layer_counts: list[LayerCount]
     stage_depths: list[str]
     any_layer_count: list[str]
@@ -56,6 +92,10 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     embedding_widths: list[str]
     low_rank_pairs: list[tuple[str, str]]
     wrapper_parts: list[str]
+    one_plus_gain: list[str]
+    plain_gain: list[str]
+    norm_feeds: list[NormFeed]
+    norm_after_branch: list[str]
     norms_before_mixer: list[str]
     norms_before_mlp: list[str]
     mixer_blocks: list[str]
@@ -72,6 +112,16 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     base_prefixes: dict[str, str]
     padding_index_model_types: list[str]
     untied_by_default: list[str]
+
+    def gain_offset(self, model_types: Collection[str]) -> int:
+        """What a model's norms add to their stored weight before they multiply by it."""
+        return int(any(name in self.one_plus_gain for name in model_types))
+
+    def norms_feeding(self, role: str, model_types: Collection[str]) -> list[str]:
+        """The norms whose output may be this module's input, likeliest first. All names are within one layer."""
+        if any(name in self.norm_after_branch for name in model_types):
+            return []
+        return [norm for feed in self.norm_feeds if re.fullmatch(feed.feeds, role) for norm in feed.norms]
 
 
 def anatomy() -> Anatomy:

@@ -14,11 +14,6 @@ _NAME_ENDINGS = (
 )
 
 
-class NormFeed(Struct, forbid_unknown_fields=True):
-    norms: list[str]
-    feeds: str
-
-
 class Names(Struct, forbid_unknown_fields=True, dict=True):
     sentinel_buffers: list[str]
     mask_buffers: list[str]
@@ -43,11 +38,7 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     variances: list[str]
     attention_modules: list[str]
     optional_in_chat: list[str]
-    plain_gain: list[str]
     fused_groups: list[list[str]]
-    norm_feeds: list[NormFeed]
-    one_plus_gain: list[str]
-    norm_after_branch: list[str]
 
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[str]]:

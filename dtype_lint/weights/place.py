@@ -1,6 +1,5 @@
 """Where a module is in its model, as its name tells."""
 
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ _MAX_DIGITS = 9
 _EXPERTS = ".experts."
 # The modules that hold routed experts. The second is MLX's.
 _EXPERT_HOLDERS = frozenset({"experts", "switch_mlp"})
-_TOWER = re.compile(r"vision|visual|audio|multi_modal_projector")
 _PARAMETERS = ("weight", "bias", "gamma", "beta", "running_mean", "running_var")
 
 
@@ -95,11 +93,6 @@ def module_of(name: str) -> str:
     """The module that holds a parameter. One with a name of its own, such as `cls_token`, counts as a module."""
     module, _, leaf = name.rpartition(".")
     return module if module and leaf in _PARAMETERS else name
-
-
-def is_in_tower(name: str) -> bool:
-    """Whether it belongs to the parts of a multimodal model that take images or audio."""
-    return _TOWER.search(name) is not None
 
 
 def lineage(name: str) -> list[str]:

@@ -9,12 +9,13 @@ import numpy as np
 from msgspec import Struct
 
 from dtype_lint.checkpoint.header import Tensor
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
 from dtype_lint.results.repairs import Edit, Multiply, Stripes
 from dtype_lint.storage.store import Span
-from dtype_lint.weights.place import Place, is_in_tower, place_of
+from dtype_lint.weights.place import Place, place_of
 from dtype_lint.weights.scheme import Format, Precision, Scheme
 from dtype_lint.weights.tile import TILE_VALUES, Tile
 
@@ -161,7 +162,7 @@ class Weight:
 
     @property
     def is_in_tower(self) -> bool:
-        return is_in_tower(self.name)
+        return anatomy().towers.is_in_tower(self.name)
 
     @property
     def is_bias(self) -> bool:

@@ -146,9 +146,9 @@ class ZeroClassifier:
 
     def _whole_vector(self, weight: Weight) -> ZeroCause:
         types = set(self._model.component.model_types())
-        if not self._is_gain(weight) or not types.isdisjoint(names().one_plus_gain):
+        if not self._is_gain(weight) or anatomy().gain_offset(types):
             return ZeroCause.HARMLESS
-        if types and types <= set(names().plain_gain):
+        if types and types <= set(anatomy().plain_gain):
             return ZeroCause.GAIN
         if self._facts.has_unread(self._model):
             return ZeroCause.HARMLESS  # only the other gains can tell

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from transformers.pytorch_utils import Conv1D
 
 from dtype_lint.flow.rows import Sample
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.observe.prediction import Prediction, judge_prediction
 from dtype_lint.observe.probe.dispatch import Float32Mode, leaves
 from dtype_lint.observe.probe.failures import NonFiniteOutput
@@ -27,7 +28,6 @@ from dtype_lint.observe.probe.watching.sketcher import Sketcher
 from dtype_lint.observe.sketch import Side
 from dtype_lint.util.globs import KeptInFp32
 
-_TOWER_WORDS = ("vis", "audio", "image", "modal", "project")
 # The kinds of read, most urgent first. Every batch makes the common ones; only some make each of the others.
 _LOOKUP, _TOWER, _EXPERT, _COMMON = range(4)
 
@@ -52,9 +52,7 @@ class ProbeForward:
         # A model declares its parameters in about the order of use: an expert's down projection comes last.
         self._positions = {name: position for position, name in enumerate(model.module.state_dict(keep_vars=True))}
         self._towers = tuple(
-            f"{path}."
-            for path, _ in model.module.named_modules()
-            if any(word in path.rpartition(".")[2] for word in _TOWER_WORDS)
+            f"{path}." for path, _ in model.module.named_modules() if anatomy().towers.may_be_tower(path)
         )
 
     def run(self, batches: list[Batch], read: Fetch) -> list[BaseException | None]:

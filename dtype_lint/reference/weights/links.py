@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.scaling import channel_source
-from dtype_lint.knowledge.advice_names import advice_names
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.names import names
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.weights.ends import ends_of, is_tied, text_config
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
-_PROJECTOR = re.compile(r"projector|connector|aligner|merger|embedding_projection")
 _LOGIT_FACTOR = re.compile(r"logits?_scal|lm_head_multiplier")
 
 
@@ -45,10 +44,10 @@ def links_of(model: Model, instances: Sequence[Instance]) -> Links:
     for instance in instances:
         _from_graph(links, instance)
     links.writers |= _position_tables(model, links.embeddings)
-    towers = set(advice_names().towers)
-    in_towers = {weight for weight in model.weights if not towers.isdisjoint(weight.module.split("."))}
+    towers = anatomy().towers
+    in_towers = {weight for weight in model.weights if towers.tower_of(weight.module)}
     links.writers -= in_towers
-    links.tower_outputs = {weight for weight in in_towers if _PROJECTOR.search(weight.module)}
+    links.tower_outputs = {weight for weight in in_towers if towers.is_projector(weight.module)}
     config = text_config(model.component)
     hidden, heads, shared, size = (
         value if isinstance(value := config.get(key), int) and value > 0 else 0
@@ -109,8 +108,7 @@ def _from_graph(links: Links, instance: Instance) -> None:
 
 def _from_names(links: Links, model: Model, weights: Sequence[Weight]) -> None:
     known, types = reference_names(), set(model.component.model_types())
-    offset = float(not types.isdisjoint(names().one_plus_gain))
-    has_norms_first = types.isdisjoint(names().norm_after_branch)
+    offset = float(anatomy().gain_offset(types))
     for weight in weights:
         place = weight.place
         if len(weight.shape) == 1 and names().is_norm_gain(weight.name):
@@ -118,7 +116,7 @@ def _from_names(links: Links, model: Model, weights: Sequence[Weight]) -> None:
         if place.leaf in known.stream_writers:
             links.writers.add(weight)
         candidates = [place.sibling(leaf) for leaf in known.fed_by.get(place.leaf, ())]
-        norms = [norm for feed in names().norm_feeds if re.fullmatch(feed.feeds, place.role) for norm in feed.norms]
-        candidates += [place._replace(role=norm, expert=None) for norm in norms if has_norms_first]
+        norms = anatomy().norms_feeding(place.role, types)
+        candidates += [place._replace(role=norm, expert=None) for norm in norms]
         if feeder := next(filter(None, (model.by_module.get(candidate.name) for candidate in candidates)), None):
             links.feeders[weight] = feeder

@@ -7,8 +7,8 @@ import pytest
 import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES, model_type_to_module_name
 
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.hardware import hardware
-from dtype_lint.knowledge.names import names
 
 MODELS = Path(transformers.__file__).parent / "models"
 
@@ -27,7 +27,7 @@ def assert_lists_exactly(listed, folders):
 
 def test_the_norms_that_multiply_by_one_plus_their_weight():
     adds_one = re.compile(r"\(1(\.0)? \+ self\.weight|self\.weight(\.float\(\))? \+ 1\b")
-    assert_lists_exactly(names().one_plus_gain, folders_whose_code(adds_one.search))
+    assert_lists_exactly(anatomy().one_plus_gain, folders_whose_code(adds_one.search))
 
 
 def test_the_layers_whose_norms_follow_their_branches():
@@ -35,7 +35,7 @@ def test_the_layers_whose_norms_follow_their_branches():
         after = "self.post_attention_layernorm" in code and "self.post_feedforward_layernorm" in code
         return after and "pre_feedforward_layernorm" not in code
 
-    assert_lists_exactly(names().norm_after_branch, folders_whose_code(has_only_norms_after))
+    assert_lists_exactly(anatomy().norm_after_branch, folders_whose_code(has_only_norms_after))
 
 
 @pytest.mark.parametrize("kept", hardware().engines["transformers"].keeps_fp32)

@@ -42,7 +42,7 @@ def _nested_key(config: Config, name: str) -> str | None:
         for key in nested:
             if key.removesuffix("_config") in (part, part.removesuffix("_model")):
                 return key
-    for tower in anatomy().towers:
+    for tower in anatomy().towers.configs.values():
         if has_part(name, [tower.stack]):
             return next((key for key in nested if re.fullmatch(tower.config, key)), None)
     return None

@@ -17,7 +17,6 @@ from dtype_lint.weights.resolve import Model
 _FEWEST_TO_SHOW_A_GAP = 2
 # As in `layer_0`, and EAGLE's `midlayer`.
 _NAMES_A_LAYER = re.compile(r"\d|layer\.|block")
-_NAMES_VISION = re.compile(r"vis|vit|image|img|patch")
 
 
 def check(facts: HeaderFacts, outline: Outline, counts: Mapping[LayerStack, Count]) -> Iterator[StructureFault]:
@@ -49,7 +48,7 @@ def check_absent_stacks(facts: HeaderFacts, outline: Outline) -> Iterator[Struct
                     yield StructureFault(rule.finding("no-layers", module, what=module, architecture=architecture))
         elif isinstance(vision, dict) and positive_int(vision.get("depth") or vision.get("num_hidden_layers")):
             roots = {weight.place.stack or weight.module for weight in model.weights}
-            if not config.get("language_model_only") and not any(map(_NAMES_VISION.search, roots)):
+            if not config.get("language_model_only") and not any(map(anatomy().towers.may_be_for_vision, roots)):
                 yield StructureFault(rule.finding("tower", architecture=architecture))
 
 
@@ -82,7 +81,7 @@ def _last_used_layer(model: Model, stack: LayerStack, count: Count) -> int:
     settings = (item for config in model.component.sub_configs() for item in config.items())
     given = (value for key, value in settings if ends_in(key, anatomy().feature_layers))
     picked = [layer for value in given for layer in (value if isinstance(value, list) else [value])]
-    if not has_part(stack.name, [anatomy().towers[0].stack]):
+    if not anatomy().towers.is_vision_stack(stack.name):
         return count.layers
     depths = (count.layers + 1 + layer if layer < 0 else layer for layer in picked if isinstance(layer, int))
     return max(depths, default=count.layers)

@@ -1,13 +1,12 @@
 """Input scales whose range is smaller than the activations that they will meet."""
 
 import math
-import re
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.knowledge.names import names
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.numerics.formats import VANISHING_RATIO
 from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.writer import Writer
@@ -19,7 +18,7 @@ from dtype_lint.weights.weight import Weight
 def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
         scales, types = facts.scales_in_use(model, "input"), set(model.component.model_types())
-        offset = 0 if types.isdisjoint(names().one_plus_gain) else 1
+        offset = anatomy().gain_offset(types)
         rule = facts.rule("scale-clips") if scales else None
         # The experts of a layer share their norm.
         norms: dict[Hashable, tuple[Weight | None, tuple[float, float] | None]] = {}
@@ -41,15 +40,13 @@ def _output_sizes(gain: np.ndarray) -> tuple[float, float]:
 
 
 def _preceding_norm(model: Model, weight: Weight, model_types: set[str]) -> Weight | None:
+    """Found by name and not in a pattern's graph, so that a model with no pattern is checked too."""
     place = weight.place
-    if place.layer is None or not model_types.isdisjoint(names().norm_after_branch):
+    if place.layer is None:
         return None
-    for feed in names().norm_feeds:
-        if re.fullmatch(feed.feeds, place.role):
-            norm = next(filter(None, (model.by_module.get(f"{place.layer_name}.{name}") for name in feed.norms)), None)
-            if norm and norm.has_values and not norm.scheme and norm.shape == weight.shape[-1:]:
-                return norm
-    return None
+    candidates = (f"{place.layer_name}.{name}" for name in anatomy().norms_feeding(place.role, model_types))
+    norm = next(filter(None, map(model.by_module.get, candidates)), None)
+    return norm if norm and norm.has_values and not norm.scheme and norm.shape == weight.shape[-1:] else None
 
 
 def _judge(
