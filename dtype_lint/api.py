@@ -127,14 +127,11 @@ def _one_target(name: str | None) -> list[Target]:
 
 def _check_source(source: str, targets: list[Target], setup: Setup, *, only_source: bool) -> list[Report]:
     def before_scan(unscanned: Survey) -> None:
-        if setup.preview and (findings := early_findings(unscanned, only_source=only_source)):
+        if setup.preview and (findings := early_findings(unscanned)):
             setup.preview(unscanned.checkpoint.source, findings)
 
     try:
-        surveyed = survey(source, targets, setup, open_reference, before_scan)
+        surveyed = survey(source, targets, setup, open_reference, before_scan, only_source=only_source)
     except IncompleteSurvey as error:
         surveyed = error.survey
-    return [
-        with_repairs(judge(surveyed, facts, only_source=only_source), surveyed, facts)
-        for facts in map(surveyed.facts, surveyed.targets)
-    ]
+    return [with_repairs(judge(surveyed, facts), surveyed, facts) for facts in map(surveyed.facts, surveyed.targets)]

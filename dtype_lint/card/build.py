@@ -97,5 +97,5 @@ def _current_readme(source: str, revision: str | None) -> tuple[bytes, str, str 
 def _section(source: str, setup: Setup) -> str:
     stated = stated_options(setup)
     surveyed = survey(source, [parse_target(name) for name in DTYPES], setup, open_reference)
-    reports = [judge(surveyed, surveyed.facts(target), only_source=True) for target in surveyed.targets]
+    reports = [judge(surveyed, surveyed.facts(target)) for target in surveyed.targets]
     return make_section(reports, digest(surveyed.checkpoint, setup.progress), stated, path_remover(surveyed))

@@ -49,10 +49,13 @@ def survey(
     open_reference: ReferenceOpener,
     before_scan: Callable[[Survey], None] = lambda _: None,
     downloads: Downloads | None = None,
+    *,
+    only_source: bool = True,
 ) -> Survey:
     """`before_scan` is given what the headers and the small files show, with nothing scanned yet.
 
     A caller that will read the source again afterwards passes its own `downloads`, and closes them.
+    `only_source` is false where several sources are checked, so that the baseline must name this one.
     """
     is_local = all(local_path(name) for name in (source, setup.reference, setup.base) if name)
     threads = setup.jobs if is_local else max(setup.jobs, _MIN_CONNECTIONS)
@@ -63,6 +66,9 @@ def survey(
         try:
             with workers(threads) as executor:
                 unscanned = open_source(source, targets, setup, open_reference, downloads, executor)
+                if setup.baseline:
+                    baseline = setup.baseline.of_source(unscanned.checkpoint.source, only_source=only_source)
+                    unscanned = replace(unscanned, baseline=baseline)
                 reading = _Reading(unscanned, threads, make_scanner)
                 reading.scan(executor, before_scan)
             reading.probe()

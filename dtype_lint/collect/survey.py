@@ -14,6 +14,7 @@ from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.scan.tally import WeightScan
+from dtype_lint.settings.baseline import Baseline
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.adapter.merge import Merge
 from dtype_lint.weights.resolve import Model
@@ -38,6 +39,8 @@ class Survey:
     reference: OpenReference | None
     not_run: Mapping[Model, str] = field(default_factory=dict)
     prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
+    # The entries of the user's baseline that are for this source.
+    baseline: Baseline | None = None
     merge: Merge | None = None
     adapter_scans: Mapping[Weight, WeightScan] = field(default_factory=dict)
     # The error that stopped the reading, and the chosen weights that were not scanned because of it.

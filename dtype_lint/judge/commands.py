@@ -1,11 +1,9 @@
 """The commands that a report suggests."""
 
-import os
-import shlex
-
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.numerics.targets import Target
 from dtype_lint.settings.options import OPTIONS, Setup
+from dtype_lint.util.shell import quoted
 
 
 def command_line(verb: str, checkpoint: Checkpoint, target: Target, setup: Setup, *further: str) -> str:
@@ -20,21 +18,3 @@ def command_line(verb: str, checkpoint: Checkpoint, target: Target, setup: Setup
     if setup.given.get("isolated"):
         words.append("--isolated")
     return " ".join(map(quoted, words))
-
-
-def quoted(word: str) -> str:
-    """On one line, so a prompt's newline is written as bash and zsh read it between $' and '."""
-    if word.isprintable():
-        return shlex.quote(word)
-    escaped = (
-        char if char.isprintable() and char not in "'\\" else "".join(f"\\x{byte:02x}" for byte in _bytes_of(char))
-        for char in word
-    )
-    return f"$'{''.join(escaped)}'"
-
-
-def _bytes_of(char: str) -> bytes:
-    try:
-        return os.fsencode(char)
-    except UnicodeEncodeError:  # half of a surrogate pair, which JSON can hold
-        return char.encode(errors="replace")

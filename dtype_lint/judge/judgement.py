@@ -26,7 +26,6 @@ from dtype_lint.results.causes import Causes
 from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report, verdict_of
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
-from dtype_lint.settings.options import Setup
 from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.text import natural_key
 from dtype_lint.util.urls import without_secrets
@@ -66,11 +65,11 @@ class _Judgement(NamedTuple):
     questions: dict[QuestionName, Question]
 
 
-def judge(survey: Survey, facts: Facts, *, only_source: bool) -> Report:
+def judge(survey: Survey, facts: Facts) -> Report:
     """`facts` are the survey's, for one target."""
     target = facts.target
     checkpoint = survey.checkpoint.for_target(target.name)
-    sites, ledger, findings, reported, silenced, questions = _judgement(survey, facts, only_source)
+    sites, ledger, findings, reported, silenced, questions = _judgement(survey, facts)
     remarks = [*checkpoint.remarks, *single_files.remarks(facts), *caveats.remarks(facts), *survey.setup.remarks]
     if survey.reference:
         remarks += survey.reference.remarks()
@@ -106,14 +105,14 @@ def judge(survey: Survey, facts: Facts, *, only_source: bool) -> Report:
         advice=None if facts.failure else advice_for(facts, findings),
         incomplete=facts.failure,
         base=survey.setup.base and without_secrets(survey.setup.base),
-        components=list(_component_verdicts(survey, facts, only_source)),
+        components=list(_component_verdicts(survey, facts)),
         config=survey.setup.config,
         questions=questions,
     )
 
 
-def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
-    source, target, setup = survey.checkpoint.source, facts.target, survey.setup
+def _judgement(survey: Survey, facts: Facts) -> _Judgement:
+    target, setup = facts.target, survey.setup
     sites = bounded_sites(facts)
     ledger = ledger_of(facts, sites)
     by_question = {
@@ -125,31 +124,31 @@ def _judgement(survey: Survey, facts: Facts, only_source: bool) -> _Judgement:
     findings = adapter.traced_to_adapter(facts, [finding for group in by_question.values() for finding in group])
     findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
     causes = Causes(findings, facts.rules.causes_of)
-    reported, silenced = map(causes.fold, _sift(causes, setup, source, target, only_source))
+    reported, silenced = map(causes.fold, _sift(causes, survey, target))
     questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
     return _Judgement(sites, ledger, findings, reported, silenced, questions)
 
 
-def _component_verdicts(survey: Survey, together: Facts, only_source: bool) -> Iterator[ComponentVerdict]:
+def _component_verdicts(survey: Survey, together: Facts) -> Iterator[ComponentVerdict]:
     """Each model is judged again by itself, because some findings, such as advisories, name no module."""
     target, checkpoint = together.target, survey.checkpoint
     if len(together.models) + len(checkpoint.weightless_folders) < 2:
         return
     for model in together.models:
-        alone = _judgement(survey, survey.of_component(model).facts(target), only_source)
+        alone = _judgement(survey, survey.of_component(model).facts(target))
         name = model.component.prefix.rstrip("/") or model.component.weight_set.label
         yield ComponentVerdict(name, verdict_of(alone.questions, alone.reported, alone.silenced))
     yield from (ComponentVerdict(folder or ".", "unproven") for folder in checkpoint.weightless_folders)
 
 
-def early_findings(unscanned: Survey, *, only_source: bool) -> list[Finding]:
+def early_findings(unscanned: Survey) -> list[Finding]:
     """The errors and warnings that need no scan, and that the report for some target will show."""
     shown: dict[tuple[str, str], Finding] = {}
     for target in unscanned.targets:
         facts = unscanned.facts(target)
         findings = [*loader_files.check(facts), *adapter.check(facts), *check_headers(facts)]
         causes = Causes(_in_order(findings, []), facts.rules.causes_of)
-        reported, _ = _sift(causes, unscanned.setup, unscanned.checkpoint.source, target, only_source)
+        reported, _ = _sift(causes, unscanned, target)
         shown |= {
             (finding.module, finding.message): finding
             for finding in causes.fold(reported)
@@ -199,15 +198,13 @@ def _in_order(findings: list[Finding], sites: Sequence[BoundedSite]) -> list[Fin
     return sorted(findings, key=rank)
 
 
-def _sift(causes: Causes, setup: Setup, source: str, target: Target, only_source: bool) -> tuple[list[int], list[int]]:
+def _sift(causes: Causes, survey: Survey, target: Target) -> tuple[list[int], list[int]]:
     """The numbers of the findings to report, and of those that the user has silenced."""
-    accepted = (
-        setup.baseline.accepted(causes, source, target.name, only_source=only_source) if setup.baseline else set()
-    )
+    accepted = survey.baseline.accepted(causes, target.name) if survey.baseline else set()
     reported: list[int] = []
     silenced: list[int] = []
     for number, finding in enumerate(causes.findings):
-        (reported if setup.selection.wants(finding) and number not in accepted else silenced).append(number)
+        (reported if survey.setup.selection.wants(finding) and number not in accepted else silenced).append(number)
     return reported, silenced
 
 

@@ -23,7 +23,7 @@ class Checked:
     @classmethod
     def of(cls, survey: Survey, target: Target) -> "Checked":
         facts = survey.facts(target)
-        return cls(survey, facts, with_repairs(judge(survey, facts, only_source=True), survey, facts))
+        return cls(survey, facts, with_repairs(judge(survey, facts), survey, facts))
 
     @property
     def target(self) -> Target:

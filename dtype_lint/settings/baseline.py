@@ -119,14 +119,15 @@ class Baseline(msgspec.Struct, frozen=True):
     def lacks_sizes(self) -> bool:
         return any(entry.fault is None for entries in self.sources.values() for entry in entries)
 
-    def of_source(self, source: str) -> "Baseline":
+    def of_source(self, source: str, *, only_source: bool = True) -> "Baseline":
         """The part for one source, which then applies at any path."""
-        return Baseline(self.path, {source: self._entries(source, only_source=True)})
+        return Baseline(self.path, {source: self._entries(source, only_source=only_source)})
 
-    def accepted(self, causes: Causes, source: str, target: str, *, only_source: bool) -> set[int]:
+    def accepted(self, causes: Causes, target: str) -> set[int]:
         """The positions in `causes.findings` of the findings that it accepts."""
         entries: dict[_Place, list[_Entry]] = defaultdict(list)
-        for entry in self._entries(source, only_source=only_source):
+        [of_source] = self.sources.values()  # `of_source` must come first
+        for entry in of_source:
             entries[entry.place].append(entry)
         places = [_place(finding, target) for finding in causes.findings]
         covering = [

@@ -260,9 +260,9 @@ def test_the_report_does_not_depend_on_the_disk_once_the_source_is_read(tmp_path
     surveyed = survey(
         str(edited(PATCH_EMBEDDER, tmp_path / "model", lambda _: None)), [FP16], Setup({}), open_reference
     )
-    first = judge(surveyed, surveyed.facts(FP16), only_source=True)
+    first = judge(surveyed, surveyed.facts(FP16))
     (tmp_path / "model-fp16").mkdir()
-    assert judge(surveyed, surveyed.facts(FP16), only_source=True) == first
+    assert judge(surveyed, surveyed.facts(FP16)) == first
 
 
 def test_a_tower_that_was_not_run_is_not_said_to_need_no_repair(tmp_path):

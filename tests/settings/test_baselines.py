@@ -106,7 +106,7 @@ def test_an_entry_with_no_size_stands_for_one_finding_with_its_outcome_and_subje
 
     def accepted(*findings):
         causes = Causes(findings, lambda _: ())
-        return baseline.Baseline.read(FILE).accepted(causes, "model", report.target, only_source=True)
+        return baseline.Baseline.read(FILE).of_source("model").accepted(causes, report.target)
 
     assert accepted(finding, replace(finding, subject="rope_theta=2"), replace(finding, outcome="other")) == {0}
     assert accepted(replace(finding, severity="warning", outcome="milder")) == {0}

@@ -53,4 +53,4 @@ def header_findings(checkpoint):
         runs={},
         reference=None,
     )
-    return early_findings(survey, only_source=True)
+    return early_findings(survey)

@@ -7,10 +7,10 @@ from dataclasses import replace
 import msgspec
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.commands import quoted
 from dtype_lint.judge.files.structure.combine import check_structure
 from dtype_lint.judge.values import stored_values, zeros
 from dtype_lint.results.findings import SEVERITIES, Finding
+from dtype_lint.util.shell import quoted
 from dtype_lint.util.text import natural_key
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_not_followed
