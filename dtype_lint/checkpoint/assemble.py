@@ -19,6 +19,7 @@ from dtype_lint.checkpoint.weight_sets import WeightSet, group_weight_files, spl
 from dtype_lint.errors import SourceError
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import MalformedJson, Store
+from dtype_lint.util.urls import without_secrets
 
 _SIDE_CONFIGS = (*QUANTIZATION_FILES, "preprocessor_config.json", RECORD_FILE)
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -201,6 +202,8 @@ def _add_configs(checkpoint: Checkpoint, component: Component, whole: WeightSet,
     is_main = whole in main and not component.is_adapter
     component.side_configs = {name: read(name, is_main) for name in _SIDE_CONFIGS}
     component.side_configs[_ADAPTER_CONFIG] = read(_ADAPTER_CONFIG, component.is_adapter)
+    if isinstance(base := component.side_configs[_ADAPTER_CONFIG].get("base_model_name_or_path"), str):
+        component.base_name = without_secrets(base)
     component.config = read("config.json", is_main)
     component.side_configs[RECORD_FILE] = matching_record(checkpoint.store, component)
     if component.config:

@@ -82,6 +82,8 @@ class Component:
     variant: str = ""
     # A LoRA or other PEFT adapter, which cannot run without a base model.
     is_adapter: bool = False
+    # The base model that an adapter's config names, without the secrets of a URL.
+    base_name: str = ""
     # Published for sentence-transformers, which runs it without a head.
     is_for_embeddings: bool = False
     files: list[str] = field(default_factory=list)

@@ -2,19 +2,18 @@
 
 from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.numerics.targets import Target
-from dtype_lint.settings.options import OPTIONS, Setup
+from dtype_lint.settings.options import Setup
 from dtype_lint.util.shell import quoted
 
 
 def command_line(verb: str, checkpoint: Checkpoint, target: Target, setup: Setup, *further: str) -> str:
     """It repeats the options that decide what is found, so that the command finds the same."""
     words = ["dtype-lint", verb, checkpoint.source, "--target", target.name, *further]
-    for option in OPTIONS:
+    for key, arguments in setup.arguments.items():
         # What `further` gives must not be undone, and only a source on the Hub takes a revision.
-        if f"--{option.key}" in further or (option.name == "revision" and checkpoint.store.revision is None):
+        if f"--{key}" in further or (key == "revision" and checkpoint.store.revision is None):
             continue
-        if option.flag.affects_findings and (value := setup.given.get(option.name)) is not None:
-            words += option.as_arguments(value)
+        words += arguments
     if setup.given.get("isolated"):
         words.append("--isolated")
     return " ".join(map(quoted, words))

@@ -28,7 +28,6 @@ from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.text import natural_key
-from dtype_lint.util.urls import without_secrets
 
 Check = Callable[[Facts], Iterable[Finding]]
 
@@ -104,7 +103,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         reference=facts.reference.summary(facts) if facts.reference else None,
         advice=None if facts.failure else advice_for(facts, findings),
         incomplete=facts.failure,
-        base=survey.setup.base and without_secrets(survey.setup.base),
+        base=survey.setup.base_name,
         components=list(_component_verdicts(survey, facts)),
         config=survey.setup.config,
         questions=questions,

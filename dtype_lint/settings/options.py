@@ -23,6 +23,7 @@ from dtype_lint.settings.selection import Selection
 from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.progress import Progress, no_progress
 from dtype_lint.util.text import suggestion
+from dtype_lint.util.urls import without_secrets
 
 if TYPE_CHECKING:
     from dtype_lint.cluster.connection import Cluster
@@ -251,6 +252,13 @@ class Setup:
         # As given, with any secrets of a URL. Outputs use the opened checkpoint's `source`.
         self.reference = _address(options.get("reference"))
         self.base = _address(options.get("base"))
+        self.base_name = self.base and without_secrets(self.base)
+        # For suggested commands: the words that repeat each option that affects findings, by the option's key.
+        self.arguments = {
+            option.key: option.as_arguments(value)
+            for option in OPTIONS
+            if option.flag.affects_findings and (value := self.given.get(option.name)) is not None
+        }
         self.deployment = parse_deployment(
             options.get("gpu"),
             options.get("engine"),

@@ -1,5 +1,6 @@
 """Judging a survey asks the operating system nothing, once the shipped rules are loaded."""
 
+import json
 import os
 import sys
 import time
@@ -12,7 +13,7 @@ from dtype_lint.judge.judgement import early_findings, judge
 from dtype_lint.numerics.targets import parse_target
 from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
-from tests.support.checkpoints import FIXTURES, QUANTIZED
+from tests.support.checkpoints import FIXTURES, QUANTIZED, load, noise, save
 from tests.support.running import cli
 
 LLAMA = QUANTIZED / "llama-bf16"
@@ -67,3 +68,13 @@ def test_a_baseline_of_several_sources_is_matched_before_judging(tmp_path):
     cli("check", OVERFLOWING, FIXTURES / "gemma4-standardize", "-t", "fp16", "--write-baseline", baseline)
     assert len(Setup({"baseline": baseline}).baseline.sources) == 2
     assert calls_of_judging(OVERFLOWING, baseline=baseline) == set()
+
+
+def test_the_name_of_an_adapters_base_is_made_safe_before_judging(tmp_path):
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    rows, columns = load(LLAMA)["model.layers.0.self_attn.q_proj.weight"].shape
+    save(tmp_path, {f"{module}.lora_A.weight": noise(2, columns), f"{module}.lora_B.weight": noise(rows, 2)})
+    (tmp_path / "model.safetensors").rename(tmp_path / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["q_proj"]}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config | {"base_model_name_or_path": str(LLAMA)}))
+    assert calls_of_judging(tmp_path) == calls_of_judging(tmp_path, base=LLAMA) == set()

@@ -12,7 +12,6 @@ from dtype_lint.judge.values import stored_values, zeros
 from dtype_lint.results.findings import SEVERITIES, Finding
 from dtype_lint.util.shell import quoted
 from dtype_lint.util.text import natural_key
-from dtype_lint.util.urls import without_secrets
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_not_followed
 from dtype_lint.weights.adapter.plan import AdapterMismatch
 from dtype_lint.weights.place import module_of
@@ -62,9 +61,8 @@ def how_to_merge(facts: Facts, source: str, revision: str | None) -> Iterator[st
     """The remark that tells how to check an adapter together with its base, where no --base was given."""
     for component in (model.component for model in facts.models if model.component.is_adapter):
         config = component.side_configs.get(CONFIG_FILE, {})
-        base = config.get("base_model_name_or_path")
-        base = without_secrets(base) if isinstance(base, str) else ""
-        base = "" if base.startswith("-") else base
+        # The suggested command would take such a name for an option.
+        base = "" if component.base_name.startswith("-") else component.base_name
         named = f"The adapter's config gives {base} as its base. " if base else ""
         if reason := why_not_followed(config):
             yield f"{named}--base cannot merge this adapter: {reason}."
