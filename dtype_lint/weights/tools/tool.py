@@ -56,7 +56,7 @@ class Tool:
 
     # Keys that show that settings with no quant_method are its own.
     implied_by: tuple[str, ...] = ()
-    # The files besides config.json that may hold its settings. Each must be in `checkpoint.float_copy` too.
+    # The files besides config.json that may hold its settings. Each must be in `QUANTIZATION_FILES` too.
     side_files: tuple[str, ...] = ()
     lists = ListSyntax()
     # Whether its loader quantizes float weights itself, so that a checkpoint need not hold any quantized ones.
