@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_FILES, Checkpoint, Component, Config
 from dtype_lint.checkpoint.copies import drop_quantization_if_float
 from dtype_lint.checkpoint.fix_record import RECORD_FILE, matching_record
 from dtype_lint.checkpoint.index import Index, read_index
-from dtype_lint.checkpoint.model import QUANTIZATION_FILES, Checkpoint, Component, Config
 from dtype_lint.checkpoint.other_formats import PICKLED_MODEL, other_weights
 from dtype_lint.checkpoint.outer_index import mark_fragments
 from dtype_lint.checkpoint.read_component import loading_fault, mark_as_fragment, read_component

@@ -5,9 +5,16 @@ from collections.abc import Collection
 from concurrent.futures import Executor
 from dataclasses import replace
 
+from dtype_lint.checkpoint.checkpoint import (
+    QUANTIZATION_FILES,
+    QUANTIZATION_KEYS,
+    Checkpoint,
+    Component,
+    Config,
+    IndexFault,
+)
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.index import read_index
-from dtype_lint.checkpoint.model import QUANTIZATION_FILES, QUANTIZATION_KEYS, Checkpoint, Component, Config, IndexFault
 from dtype_lint.checkpoint.read_component import read_component
 from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.storage.store import Store

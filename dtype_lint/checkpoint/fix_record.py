@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.checkpoint.header import Tensor
-from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.results.repairs import Multiply, Repair, SetJson
 from dtype_lint.storage.store import Store
 

@@ -6,8 +6,8 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from dtype_lint.checkpoint.checkpoint import FileFault, FileFaultKind
 from dtype_lint.checkpoint.header import LFS_POINTER
-from dtype_lint.checkpoint.model import FileFault, FileFaultKind
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.remote import AccessDenied
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.checkpoint.index import read_index
-from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.checkpoint.read_component import mark_as_fragment
 from dtype_lint.checkpoint.weight_sets import group_weight_files
 from dtype_lint.errors import SourceError

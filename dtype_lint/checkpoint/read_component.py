@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
+from dtype_lint.checkpoint.checkpoint import Component, IndexFault, IndexFaultKind
 from dtype_lint.checkpoint.header import read_header
 from dtype_lint.checkpoint.index import Index
-from dtype_lint.checkpoint.model import Component, IndexFault, IndexFaultKind
 from dtype_lint.checkpoint.weight_sets import WeightSet
 from dtype_lint.errors import SourceError
 from dtype_lint.results.findings import Skipped

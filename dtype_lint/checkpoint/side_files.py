@@ -3,9 +3,9 @@
 import posixpath
 import re
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.index import stays_inside
-from dtype_lint.checkpoint.model import Component
 from dtype_lint.checkpoint.vocabulary import PROCESSOR_FILES, vocabulary_in
 from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.results.findings import Skipped

@@ -6,8 +6,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 
 from dtype_lint.checkpoint.assemble import assemble
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_FILES, Checkpoint
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
-from dtype_lint.checkpoint.model import QUANTIZATION_FILES, Checkpoint
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.storage.store import Store

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from dtype_lint.checkpoint.checkpoint import Component, Config, FileFault
 from dtype_lint.checkpoint.folder import Folder
-from dtype_lint.checkpoint.model import Component, Config, FileFault
 from dtype_lint.knowledge.model_files import model_files
 from dtype_lint.storage.store import MAX_JSON_BYTES, Store
 

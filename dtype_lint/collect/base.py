@@ -3,7 +3,7 @@
 import posixpath
 from concurrent.futures import Executor
 
-from dtype_lint.checkpoint.model import Checkpoint, Component
+from dtype_lint.checkpoint.checkpoint import Checkpoint, Component
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.errors import SourceError

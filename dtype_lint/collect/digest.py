@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.storage.store import Span, Store
 from dtype_lint.util.progress import Advance, Progress
 from dtype_lint.util.threads import workers

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.settings.options import Setup
 from dtype_lint.storage.spool import Spool

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-from dtype_lint.checkpoint.model import IndexFault
+from dtype_lint.checkpoint.checkpoint import IndexFault
 from dtype_lint.collect.pattern_comparison import PatternComparison, compare
 from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead

@@ -4,7 +4,7 @@ from concurrent.futures import Executor
 from importlib.util import find_spec
 from itertools import chain
 
-from dtype_lint.checkpoint.assemble import read_variants
+from dtype_lint.checkpoint.copies import read_variants
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.downloads import Downloads

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import kept_in_fp32
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.observe.inputs import Samples

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import as_engine_holds, kept_in_fp32
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.reference import OpenReference

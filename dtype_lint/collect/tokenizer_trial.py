@@ -3,8 +3,8 @@
 import posixpath
 from dataclasses import replace
 
+from dtype_lint.checkpoint.checkpoint import FileFault
 from dtype_lint.checkpoint.folder import Folder
-from dtype_lint.checkpoint.model import FileFault
 from dtype_lint.observe.chat import ChatTemplate
 from dtype_lint.observe.confined import Confined, PastLimit, Refused
 from dtype_lint.observe.tokenizer import LIMITS

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.binder import Binder
 from dtype_lint.flow.graph import Instance

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.flow.graph import Instance, Trust
 from dtype_lint.flow.shapes import fit_shapes
 from dtype_lint.knowledge.names import names

@@ -1,6 +1,6 @@
 """The commands that a report suggests."""
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.numerics.targets import Target
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.shell import quoted

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.reference.files.folder_pair import FileComparison
 from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.results.findings import Skipped

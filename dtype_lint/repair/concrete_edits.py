@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.survey import Survey
 from dtype_lint.repair.estimate import block_scales, global_scales, input_scales
 from dtype_lint.repair.estimate.sources import Estimated, Sources

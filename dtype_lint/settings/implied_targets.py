@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dtype_lint.checkpoint.model import Checkpoint, Config
+from dtype_lint.checkpoint.checkpoint import Checkpoint, Config
 from dtype_lint.errors import UsageError
 from dtype_lint.knowledge.hardware import Engine, hardware
 from dtype_lint.numerics import targets

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.knowledge.names import names
 from dtype_lint.weights.weight import Weight

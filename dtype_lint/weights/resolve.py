@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.header import Tensor
-from dtype_lint.checkpoint.model import Component
 from dtype_lint.checkpoint.vocabulary import Vocabulary, read_vocabulary
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES

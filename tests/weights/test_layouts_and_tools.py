@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.checkpoint.model import QUANTIZATION_FILES
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_FILES
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.weights import layouts, tools
 from dtype_lint.weights.layouts.grid import GridWeight, fit_grid, matrix_shape

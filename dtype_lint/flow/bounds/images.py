@@ -29,7 +29,7 @@ def ordinary_images(height: int, width: int) -> dict[str, Array]:
         "a fine checkerboard": (x + y) % 2,
         "a coarse checkerboard": (2 * x // width + 2 * y // height) % 2,
     }
-    images = {f"a solid {name} image": np.array(colour) for name, colour in COLOURS.items()}
+    images = {_solid(name): np.array(colour) for name, colour in COLOURS.items()}
     images |= {name: image[..., None] for name, image in grey.items()}
     images["a noise image"] = np.random.default_rng(0).random((height, width, 3))
     return {name: _to_grid(np.broadcast_to(image, (height, width, 3))) for name, image in images.items()}
@@ -42,11 +42,8 @@ def ordinary_patches(pixels: Pixels, size: int) -> dict[str, Array]:
     height, width = (side, side) if side * side * colours == size else (1, size // colours)
     images = {name: image[..., :colours] for name, image in ordinary_images(height, width).items()}
     if colours == 1:
-        images = {
-            name: image
-            for name, image in images.items()
-            if "solid" not in name or name.endswith(("white image", "black image"))
-        }
+        coloured = {_solid(name) for name, colour in COLOURS.items() if len(set(colour)) > 1}
+        images = {name: image for name, image in images.items() if name not in coloured}
     return {
         name: (image if pixels.colour_innermost else image.transpose(2, 0, 1)).ravel() for name, image in images.items()
     }
@@ -77,6 +74,10 @@ def aimed_patches(pixels: Pixels, rows: Array) -> Array:
         direction -= direction.min(axis=1, keepdims=True)
     direction = np.maximum(direction, 0)
     return _to_grid(direction / np.maximum(direction.max(axis=1, keepdims=True), np.float32(1e-30)))
+
+
+def _solid(colour: str) -> str:
+    return f"a solid {colour} image"
 
 
 def _to_grid(image: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow.bounds.measures import ColumnPeaks
 from dtype_lint.flow.bounds.value import UNKNOWN, Pixels, Value
 from dtype_lint.flow.graph import Instance, Node

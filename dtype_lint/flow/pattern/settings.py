@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow.pattern.formula import Formula, FormulaError
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.flow.pattern.step import EachLayer, Step, field_types, walk

@@ -5,7 +5,7 @@ import math
 import posixpath
 from collections.abc import Iterator
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.collect.facts import Facts
 from dtype_lint.errors import SourceError
 from dtype_lint.knowledge.adapter_serving import adapter_serving

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.checkpoint.fix_record import was_rescaled
-from dtype_lint.checkpoint.model import Config
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.deployment.hardware import layouts_of
 from dtype_lint.judge.files.single_files import recognised

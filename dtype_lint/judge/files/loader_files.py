@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.checkpoint.model import IndexFault
+from dtype_lint.checkpoint.checkpoint import IndexFault
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.files.structure.fault import milder
 from dtype_lint.judge.files.structure.layer_counts import is_draft

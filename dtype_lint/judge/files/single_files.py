@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.collect.facts import Facts
 from dtype_lint.knowledge.single_files import KnownFile, known_files
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.ops.rope import UnknownRope

@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.index import stays_inside
-from dtype_lint.checkpoint.model import Component, Config
 from dtype_lint.checkpoint.vocabulary import vocabulary_in
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.files.config import Flows, compare_config

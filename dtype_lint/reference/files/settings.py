@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.files.folder_pair import FolderPair
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.model import QUANTIZATION_FILES, QUANTIZATION_KEYS, Config
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_FILES, QUANTIZATION_KEYS, Config
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.files.ignore_lists import is_linear
 from dtype_lint.judge.files.ignore_matching import EngineList, matching_of

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.knowledge.repairs import repair_facts

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance

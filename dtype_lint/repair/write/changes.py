@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dtype_lint.checkpoint.checkpoint import Checkpoint, Component
 from dtype_lint.checkpoint.header import read_header
-from dtype_lint.checkpoint.model import Checkpoint, Component
 from dtype_lint.errors import EditError
 from dtype_lint.repair.write.json_files import IndexFile, JsonFile
 from dtype_lint.repair.write.shards import EditedShard, TensorEdit

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dtype_lint.checkpoint.model import Checkpoint
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.errors import SourceError
 from dtype_lint.repair.write.symlinks import add_folder, add_linked_folders, foreign_links
 from dtype_lint.repair.write.weight_copies import holds_weights, other_copies

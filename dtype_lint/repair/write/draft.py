@@ -12,8 +12,8 @@ from typing import BinaryIO, Self
 from safetensors import SafetensorError, safe_open
 
 from dtype_lint.card.readme import without_section
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
-from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.errors import EditError, Interrupted
 from dtype_lint.repair.write.changes import plan_changes
 from dtype_lint.repair.write.contents import Contents, choose_contents, root_of, stays_inside

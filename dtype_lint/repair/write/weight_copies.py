@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.checkpoint.header import read_header
-from dtype_lint.checkpoint.model import Checkpoint
 from dtype_lint.checkpoint.weight_sets import WeightSet
 
 _PICKLES = r"bin|pt|pth|ckpt|pkl|pickle|npy|npz|pdparams"

@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.errors import SourceError
 from dtype_lint.weights.config_patterns import ConfigPatterns
 

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.header import Tensor
-from dtype_lint.checkpoint.model import Component
 
 PREFIX = "base_model.model."
 _ROLES = {

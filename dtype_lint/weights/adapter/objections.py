@@ -3,8 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.fix_record import rescales_of, source_name
-from dtype_lint.checkpoint.model import Component
 from dtype_lint.results.repairs import SetJson
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_peft_refuses
 from dtype_lint.weights.adapter.contents import PREFIX, AdapterContents, unwrapped

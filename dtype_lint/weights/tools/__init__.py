@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from dtype_lint.checkpoint.model import QUANTIZATION_KEYS, Component
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_KEYS, Component
 from dtype_lint.errors import SourceError
 from dtype_lint.util.validation import Invalid
 from dtype_lint.weights.config_patterns import ConfigPatterns

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.numerics.formats import MX_BLOCK, NVFP4_BLOCK
 from dtype_lint.weights.config_names import layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns

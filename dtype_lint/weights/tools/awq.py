@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.layouts.awq_gptq import AwqWeight
 from dtype_lint.weights.quant_config import QuantConfig

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.layouts.bitsandbytes import BnbEightBitWeight, BnbFourBitWeight
 from dtype_lint.weights.quant_config import Declared, QuantConfig

@@ -1,6 +1,6 @@
 """ComfyUI, which has no config, and describes its quantization in the file itself."""
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.layouts.tiled_scales import TiledMxfp8Weight, TiledNvfp4Weight

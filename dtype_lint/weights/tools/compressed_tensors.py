@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.numerics.formats import MX_BLOCK
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.weight import Weight
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.config_names import is_in_draft_stack
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.layouts.fp4 import Mxfp4Weight, Nvfp4Weight

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from dtype_lint.checkpoint.model import Component
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.util.validation import convert
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.ends import text_config

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.util.validation import convert
 from dtype_lint.weights.config_patterns import ConfigPatterns
 from dtype_lint.weights.layouts.awq_gptq import AwqWeight, GptqWeight

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread
 from dtype_lint.judge.files.structure.layer_counts import Count, positive_int
 from dtype_lint.judge.files.structure.outline import LayerStack, known_shape

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.model import QUANTIZATION_KEYS, Config
+from dtype_lint.checkpoint.checkpoint import QUANTIZATION_KEYS, Config
 from dtype_lint.flow.trust import own_code
 from dtype_lint.judge.files.structure.fault import HeaderFacts
 from dtype_lint.judge.files.structure.layer_counts import draft_count, positive_int

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.judge.files.structure.fault import absent_runs
 from dtype_lint.judge.files.structure.outline import LayerStack, Outline
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part

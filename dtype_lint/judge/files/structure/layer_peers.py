@@ -6,7 +6,7 @@ A layer's form is the set of its weights' names. A gap is a module or a block th
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.judge.files.structure import blocks
 from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
 from dtype_lint.judge.files.structure.layer_counts import Count, config_for, positive_int

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.judge.files.structure.embedding_and_head import class_with_head
 from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, absent_runs, names_in
 from dtype_lint.judge.files.structure.layer_counts import Count, draft_count, is_draft, positive_int

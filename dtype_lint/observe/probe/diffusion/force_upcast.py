@@ -2,7 +2,7 @@
 
 import re
 
-from dtype_lint.checkpoint.model import Config
+from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.observe.observation import Observation, Upcast
 
 # diffusers 0.43: a VAE never reads its own force_upcast. These pipelines do, and move the whole VAE to float32.

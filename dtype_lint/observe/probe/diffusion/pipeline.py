@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from dtype_lint.checkpoint.model import Component, Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.resolve import Model
 
