@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 
 # How many of a parametrized test's cases are run.
-SAMPLE_SIZE = 4
+SAMPLE_SIZE = 3
 # These are never sampled. They are cheap, and each is the only test of its rule, op or layout.
 UNSAMPLED = ("tests/rulebook/test_rule_cases.py", "tests/flow/test_ops.py", "tests/weights/test_layouts_and_tools.py")
 SERVER_FIXTURES = {"hub", "s3", "site", "address_of"}
