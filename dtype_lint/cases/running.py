@@ -15,6 +15,7 @@ from dtype_lint.cases.building import build_adapter, build_model
 from dtype_lint.cases.files import CasesFile, naming_the_case
 from dtype_lint.cases.schema import Case
 from dtype_lint.errors import DtypeLintError, UsageError
+from dtype_lint.numerics.targets import FP16
 from dtype_lint.observe.probe.request import make_request
 from dtype_lint.results.findings import Finding, Report
 from dtype_lint.settings.options import OPTIONS, listed_paths
@@ -54,7 +55,8 @@ def run_case(file: CasesFile, case: Case) -> CaseResult:
     if case.fires and "rule" in case.fires:
         # What a pattern's run measures does not carry the pattern's name, so a case asks for it by its check.
         rule = case.fires["rule"]
-        findings = _of_rule(rule, findings) or _of_rule(rule, report.findings)
+        may_have_run = report.target != FP16.name or not {rule, *report.coverage.patterns}.isdisjoint(file.rule_ids)
+        findings = _of_rule(rule, findings) or _of_rule(rule, report.findings if may_have_run else [])
     reasons = list(_differences(case, rule, findings, report))
     return CaseResult("failed" if reasons else "passed", reasons, findings)
 
@@ -103,7 +105,10 @@ def _differences(case: Case, rule: str, findings: list[Finding], report: Report)
             yield f"expected no finding of {rule}, found {_described(findings)}"
     elif not findings:
         yield f"expected a finding of {rule}, found {_described(report.findings)}"
-        yield f"patterns that matched: {', '.join(report.coverage.patterns) or 'none'}"
+        if report.target == FP16.name:
+            yield f"patterns that matched: {', '.join(report.coverage.patterns) or 'none'}"
+        else:
+            yield f"the target was {report.target}; a pattern finds overflows only with `options: {{target: fp16}}`"
     else:
         for field, expected in case.fires.items():
             # As text, NaN is equal to itself.
@@ -112,6 +117,9 @@ def _differences(case: Case, rule: str, findings: list[Finding], report: Report)
                 yield f"expected {field} {wanted}, found {actual}"
         if case.alone and "module" in case.fires and (others := _faults_outside(case.fires["module"], report)):
             yield f"expected no fault in another module (`alone: false` allows one), found {_described(others)}"
+    for name, state in case.questions.items():
+        if (question := report.questions[name]).state != state:
+            yield f"expected the {name} question to be {state}, found {question.state}: {question.reason}"
     if case.verdict not in (None, report.verdict):
         causes = [finding for finding in report.findings if finding.severity != "note"]
         open_questions = [question.reason for question in report.questions.values() if question.state == "open"]

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -11,6 +11,7 @@ from msgspec import Meta
 from dtype_lint.checkpoint.header import MAX_DIMENSIONS
 from dtype_lint.checkpoint.index import stays_inside
 from dtype_lint.results.findings import Finding, Verdict
+from dtype_lint.results.questions import QuestionName
 from dtype_lint.settings.options import OPTIONS, Options
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import Invalid, Strict, convert
@@ -64,6 +65,7 @@ class Case(Strict):
     fires: dict[str, Any] | None = None
     alone: bool = True
     verdict: Verdict | None = None
+    questions: dict[QuestionName, Literal["open", "closed", "not-asked"]] = {}
 
     @property
     def needs_probe(self) -> bool:

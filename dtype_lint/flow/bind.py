@@ -87,6 +87,11 @@ def why_unmatched(pattern: Pattern, model: Model) -> str:
             return f"no tensor's name ends in {endings}, with or without .weight"
     if _matching(pattern.unless, names):
         return f"its `unless` names a tensor that is there: {' or '.join(pattern.unless)}"
+    usable = {weight for weight in model.weights if weight.has_values}
+    if doubt := next(
+        (match.trust.doubt for match in _matches(pattern, model, names, usable) if match.trust.doubt), None
+    ):
+        return f"another pattern describes the same weights, and this one gives way to it because {doubt}"
     return "its tensors are there, but not all under one prefix, or --include or --exclude leaves some out"
 
 

@@ -5,8 +5,10 @@ from typing import Any
 import msgspec
 
 from dtype_lint.flow.pattern.blocks import USE
+from dtype_lint.flow.pattern.old_forms import OLD_OPTIONS
 from dtype_lint.flow.pattern.parse import STEPS, formula_options
 from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.step import Step
 from dtype_lint.results.findings import Run
 from dtype_lint.rulebook.schema import Advisory, Tuning
 
@@ -37,6 +39,9 @@ def rules_schema() -> dict[str, Any]:
         del properties["formulas"]
         for name in formula_options(kind):
             properties[name] = {"anyOf": [properties[name], {"type": "string", "pattern": "^="}]}
+        for name in (*OLD_OPTIONS[Step], *OLD_OPTIONS.get(kind, ())):
+            older: dict[str, object] = {"deprecated": True}
+            properties[name] = {"anyOf": [properties[name], older | {"type": "array"}]} if name in properties else older
     rule = {"$ref": "#/$defs/Rule"}
     return {
         "$schema": _DIALECT,

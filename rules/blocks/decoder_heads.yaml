@@ -1,8 +1,8 @@
-summary: The language head of a decoder, or the score of a classifier, whichever is stored
+summary: The score of a classifier, or the language head, whichever is stored. A step after it takes the logits
 options:
   embedding: "{prefix}embed_tokens"
   predicts: next_token
   from: normed
 flow:
-  - {affine: "{outer}lm_head", tied_to: $embedding, predicts: $predicts, optional: true, final: true, from: $from}
   - {affine: "{outer}score", optional: true, final: true, from: $from}
+  - {affine: "{outer}lm_head", tied_to: $embedding, predicts: $predicts, optional: true, final: true, from: $from}

@@ -114,11 +114,6 @@ flow:
       - {use: norm, module: "{layer}post_feedforward_layernorm", when: =norms_branches, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
   - {use: norm, module: "{prefix}norm"}
-  - {affine: "{outer}score", optional: true, final: true}
-  - affine: "{outer}lm_head"
-    tied_to: "{prefix}embed_tokens"
-    from: normed
-    optional: true
-    final: true
+  - use: decoder_heads
     predicts: ="next_token" if predicts_text else None
   - {activation: linear, cap: =logit_cap, when: =logit_cap}

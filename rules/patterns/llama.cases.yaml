@@ -17,21 +17,25 @@
   base: quantized/qwen3moe-bf16
   options: {target: fp16}
   verdict: unproven
+  questions: {overflow: closed}
 - name: another family under the same names is not
   base: quantized/llama-bf16
-  config: {model_type: granite}
+  config: {model_type: no_such_family}
   options: {target: fp16}
   verdict: unproven
+  questions: {overflow: open}
 - name: nor is a model whose config does not say
   base: quantized/llama-bf16
   config: {model_type: null}
   options: {target: fp16}
   verdict: unproven
+  questions: {overflow: open}
 - name: nor is one with an activation that is not known
   base: quantized/llama-bf16
   config: {hidden_act: xielu}
   options: {target: fp16}
   verdict: unproven
+  questions: {overflow: open}
 - name: nor is one that lacks a layer
   base: quantized/llama-bf16
   config: {num_hidden_layers: 3}

@@ -9,7 +9,7 @@ import dtype_lint
 from dtype_lint.flow.pattern.blocks import shipped_block_names
 from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED
 from dtype_lint.rulebook.load import Rulebook, load_rulebook
-from tests.support.checkpoints import save
+from tests.support.checkpoints import QUANTIZED, save
 from tests.support.running import only
 
 NORM = {"rms_norm": "{prefix}norm"}
@@ -82,6 +82,26 @@ def test_a_multiplier_is_known_only_to_the_family_that_reads_it(tmp_path):
         assert bool(report.coverage.sites.proved) == proved
 
 
+def test_a_family_that_ignores_a_key_on_purpose_is_still_proved(tmp_path):
+    tables = {"config_keys": ["logits_scaling"], "settings": {"factor": "=logits_scaling"}}
+    flow = [NORM, {"scale": "=factor"}, HEAD]
+    report = check(tmp_path, {"logits_scaling": 9}, exact=True, families={"mine": {"factor": 1}}, flow=flow, **tables)
+    assert (report.findings, report.coverage.sites.proved) == ([], 3)
+
+
+def test_a_formula_must_give_a_value_of_its_fields_type(tmp_path):
+    for value, proved in ((0.5, True), (-1, False), (None, False), ("{prefix}factors", False)):
+        for step in ({"activation": "linear", "cap": "=value or -1"}, {"scale": "=value if value != -1 else None"}):
+            report = check(tmp_path, {"value": value}, flow=[NORM, step, HEAD])
+            assert bool(report.coverage.sites.proved) == proved, (step, value)
+
+
+def test_a_pattern_that_gives_way_to_another_says_why(tmp_path):
+    flow = [{"rms_norm": "{prefix}layers.0.input_layernorm"}, {"scale": "=absent"}]
+    report = dtype_lint.check(QUANTIZED / "llama-bf16", "fp16", rules=write(tmp_path, flow=flow))
+    assert "gives way to it because a step's scale cannot be worked out from the config" in only(report.remarks)
+
+
 DOUBLING = {f"b{n}": {"flow": [{"use": f"b{n + 1}"}] * 9} for n in range(12)} | {"b12": {"flow": [{"value": "x"}]}}
 GROWING = {"grow": {"requires": ["name"], "flow": [{"use": "grow", "name": "$name" * 20}]}}
 
@@ -104,6 +124,16 @@ GROWING = {"grow": {"requires": ["name"], "flow": [{"use": "grow", "name": "$nam
             "families.a: `head_dmi` is not in defaults or settings. Did you mean head_dim?",
         ),
         ({"families": {"a": {"size": "=typo"}}, "settings": {"size": 1}}, "families.a.size: `typo` is not declared"),
+        (
+            {"families": {"a": {"skips": "flase"}}, "settings": {"skips": True}},
+            "families.a.skips: expected true or false",
+        ),
+        ({"families": {"a": None}, "settings": {"skips": "no"}}, "settings.skips: write true or false, not 'no'"),
+        (
+            {"config_keys": ["width"], "settings": {"half": "width // 2"}},
+            "settings.half: 'width // 2' looks like a formula",
+        ),
+        ({"flow": [NORM | {"when": "=stated(width)"}]}, "stated takes keys in quotes"),
         ({"flow": [{"use": "gatd_mlp"}]}, "flow[0]: unknown block `gatd_mlp`. Did you mean gated_mlp"),
         ({"flow": [{"use": "gated_mlp", "sise": 4}]}, "the block gated_mlp has no argument `sise`. Did you mean size?"),
         ({"flow": [{"use": "gated_mlp", "module": "mlp"}]}, "flow[0] > gated_mlp[0]: no earlier step has `as: normed`"),

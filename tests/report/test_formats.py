@@ -7,11 +7,11 @@ from html.parser import HTMLParser
 import jsonschema
 import numpy as np
 import pytest
-import yaml
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 from sarif_pydantic import Sarif
 
+from dtype_lint.knowledge.safe_yaml import load_documents
 from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED
 from dtype_lint.report.fold import fold_names
 from dtype_lint.settings.options import OUTPUT_FORMATS
@@ -111,9 +111,14 @@ def test_json_passes_its_schema_and_keeps_names_exactly(hostile):
 
 def test_the_rule_schema_accepts_the_shipped_rules_and_not_a_typo():
     validator = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/rules.schema.json").read_text()))
-    for path in [*SHIPPED.glob("patterns/*"), *SHIPPED.glob("advisories/*")]:
+    for path in [
+        *SHIPPED.glob("patterns/*"),
+        *SHIPPED.glob("advisories/*"),
+        *ROOT.glob("fixtures/release-*/rules.yaml"),
+    ]:
         if not path.name.endswith(CASES_SUFFIX):
-            validator.validate(yaml.safe_load(path.read_text()))
+            for document in load_documents(path):
+                validator.validate(document)
     assert not validator.is_valid({"id": "x", "flow": [{"afine": "y"}]})
 
 

@@ -79,8 +79,6 @@ class Activation(Op):
     unproven. `low` and `high` clamp the input, `cap` makes the result cap * tanh(result / cap), and `plus` is added
     last."""
 
-    placeholder = "unknown"
-
     activation: str
     low: float | None = None
     high: float | None = None

@@ -22,7 +22,6 @@ _WIDTH_POWERS = {"sqrt_width": 0.5, "inverse_sqrt_width": -0.5}
 class ScaleBy(Op):
     """Multiply by a number, by `sqrt_width`, by `inverse_sqrt_width` or by a stored tensor."""
 
-    placeholder = 1.0
     is_module = False
 
     scale: float | TensorName

@@ -88,6 +88,8 @@ def _parsed(text: str) -> Formula:
     names = sorted((node.col_offset, node.id) for node in nodes if isinstance(node, ast.Name) and node not in functions)
     arguments = [argument for call in calls if ast.unparse(call.func) == _STATED for argument in call.args]
     stated_keys = tuple(str(argument.value) for argument in arguments if isinstance(argument, ast.Constant))
+    if len(stated_keys) < len(arguments):
+        raise ValueError(f'{_STATED} takes keys in quotes, as in {_STATED}("hidden_size")')
     return Formula(text, tuple(dict.fromkeys(name for _, name in names)), stated_keys, tree)
 
 

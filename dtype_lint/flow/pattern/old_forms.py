@@ -13,6 +13,16 @@ from dtype_lint.flow.pattern.step import EachLayer, Step, TensorName, listed
 from dtype_lint.numerics.formats import Array
 from dtype_lint.util.validation import Invalid, convert
 
+# The options that `translate` takes, for the JSON Schema.
+OLD_OPTIONS: dict[type[Step], tuple[str, ...]] = {
+    Step: ("skip_if",),
+    EachLayer: ("count",),
+    ops.Activation: ("config",),
+    ops.Split: ("shares",),
+    ops.ScaleBy: ("by_largest",),
+    ops.RmsNorm: ("size_of",),
+}
+
 
 def translate(written: dict[str, Any], kind: type[Step], key: str) -> tuple[dict[str, Any], type[Step]]:
     """A step in today's form, and its class. Config keys become formulas."""

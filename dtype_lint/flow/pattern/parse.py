@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.pattern import blocks, old_forms
@@ -16,8 +17,9 @@ from dtype_lint.flow.pattern.step import (
     EachLayer,
     Step,
     TensorName,
-    ValueName,
     field_types,
+    formula_type,
+    holds_type,
     listed,
     walk,
 )
@@ -53,12 +55,7 @@ class _Parser:
         self._table(pattern.defaults, "defaults")
         self._table(pattern.settings, "settings")
         for model_type, row in pattern.families.items():
-            known = [*pattern.defaults, *pattern.settings]
-            for name in row:
-                if name not in known:
-                    cause = f"`{name}` is not in defaults or settings.{suggestion(name, known)}"
-                    raise Invalid(f"families.{model_type}", cause)
-            self._table(row, f"families.{model_type}")
+            self._row(row or {}, f"families.{model_type}")
         pattern.model_types = list(dict.fromkeys([*pattern.model_types, *pattern.families]))
         pattern.unsupported_if = [self._formula(str(text), "unsupported_if") for text in pattern.unsupported_if]
         if pattern.longest_input is not None:
@@ -69,10 +66,26 @@ class _Parser:
         if not pattern.match and not any(step.tensor_names() for step, _ in walk(pattern.flow)):
             raise Invalid("flow", "no step names a tensor, so the pattern can never match")
 
+    def _row(self, row: dict[str, Any], key: str) -> None:
+        usual = self._pattern.settings | self._pattern.defaults
+        for name, value in row.items():
+            if name not in usual:
+                raise Invalid(key, f"`{name}` is not in defaults or settings.{suggestion(name, usual)}")
+            if isinstance(usual[name], bool | int | float) and isinstance(value, str) and not is_formula(value):
+                expected = "true or false" if isinstance(usual[name], bool) else "a number"
+                raise Invalid(f"{key}.{name}", f"expected {expected}, or a formula that starts with =, not {value!r}")
+        self._table(row, key)
+
     def _table(self, table: dict[str, Any], key: str) -> None:
         for name, value in table.items():
             if is_formula(value):
                 table[name] = self._formula(value, f"{key}.{name}", defining=name)
+            elif self._checks_names and isinstance(value, str):
+                # Any text counts as true in a condition, so these mistakes would go unnoticed.
+                if value.lower() in ("yes", "no", "on", "off"):
+                    raise Invalid(f"{key}.{name}", f"write true or false, not {value!r}")
+                if not {*self._config_keys, *self._pattern.settings}.isdisjoint(re.findall(r"\w+", value)):
+                    raise Invalid(f"{key}.{name}", f"{value!r} looks like a formula, so start it with =")
 
     def _formula(self, text: str, key: str, defining: str | None = None) -> Formula:
         formula = parse_formula(text, key)
@@ -138,7 +151,8 @@ class _Parser:
         for option in formulas.keys() - formula_options(kind):
             raise Invalid(f"{key}.{option}", "cannot be a formula")
         plain = {option: value for option, value in item.items() if option not in formulas}
-        step = convert({kind.keyword(): kind.placeholder} | plain, kind, key)
+        stand_ins = {option: value for option, value in _stand_ins(kind).items() if option in formulas}
+        step = convert(stand_ins | plain, kind, key)
         step.formulas = {fields[option]: self._formula(text, f"{key}.{option}") for option, text in formulas.items()}
         return step
 
@@ -166,11 +180,28 @@ def _check_template(template: str, key: str, allowed: set[str]) -> None:
 
 @cache
 def formula_options(kind: type[Step]) -> set[str]:
-    """Names and nested flows must be known before any config is. A required option has no default to start from."""
-    named = {option for name_type in (TensorName, ValueName, ConfigKey) for option in _options_of(kind, name_type)}
-    required = kind.__struct_encode_fields__[: len(kind.__struct_fields__) - len(kind.__struct_defaults__)]
-    options = {*kind.__struct_encode_fields__} - named - {*required, "else", "formulas"}
-    return options if kind.placeholder is None else options | {kind.keyword()}
+    stand_ins, required = _stand_ins(kind), _required_options(kind)
+    options = {option for option, field in _fields_by_option(kind).items() if formula_type(kind, field)}
+    return {option for option in options if option not in required or option in stand_ins}
+
+
+def _required_options(kind: type[Step]) -> tuple[str, ...]:
+    return kind.__struct_encode_fields__[: len(kind.__struct_fields__) - len(kind.__struct_defaults__)]
+
+
+@cache
+def _stand_ins(kind: type[Step]) -> dict[str, object]:
+    """For each required option, a value of its type to hold until its formula is worked out.
+
+    If that fails, the pattern neither proves nor runs, so the value decides nothing.
+    """
+    stand_ins: dict[str, object] = {}
+    for option in _required_options(kind):
+        if expected := formula_type(kind, _fields_by_option(kind)[option]):
+            for value in (1, "unknown", True):
+                with suppress(Invalid):
+                    stand_ins.setdefault(option, convert(value, expected))
+    return stand_ins
 
 
 @cache
@@ -180,10 +211,8 @@ def _fields_by_option(kind: type[Step]) -> dict[str, str]:
 
 @cache
 def _options_of(kind: type[Step], name_type: object) -> list[str]:
-    def holds_it(annotation: object) -> bool:
-        return annotation == name_type or any(map(holds_it, get_args(annotation)))
-
-    return [option for option, field in _fields_by_option(kind).items() if holds_it(field_types(kind)[field])]
+    types = field_types(kind)
+    return [option for option, field in _fields_by_option(kind).items() if holds_type(types[field], name_type)]
 
 
 def _written(step: Step, name_type: object) -> Iterator[tuple[str, str]]:

@@ -27,7 +27,7 @@ class Pattern(Strict, kw_only=True):
     # With model types, the wiring counts as known only for those. Without, the names alone decide.
     model_types: list[str] = []
     # Further model types, each with the defaults and settings in which it differs.
-    families: dict[str, dict[str, Any]] = {}
+    families: dict[str, dict[str, Any] | None] = {}
     without_config: bool = False
     # Whether it describes transformers' own classes, so that it proves nothing of a repo that brings its own code.
     stock_code_only: bool = False

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow.pattern.formula import Formula, FormulaError
 from dtype_lint.flow.pattern.schema import Pattern
-from dtype_lint.flow.pattern.step import EachLayer, Step, field_types, walk
+from dtype_lint.flow.pattern.step import EachLayer, Step, formula_type, walk
 from dtype_lint.knowledge.names import names
 from dtype_lint.util.text import some
 
@@ -42,7 +42,7 @@ class Settings:
         self._known: dict[tuple[str, int | None], tuple[Any, Basis]] = {}
         self._being_worked_out: set[tuple[str, str]] = set()
         model_type = next((config["model_type"] for config in configs if "model_type" in config), None)
-        family = pattern.families.get(str(model_type), {})
+        family = pattern.families.get(str(model_type)) or {}
         self._tables = {
             "defaults": {name: family.get(name, value) for name, value in pattern.defaults.items()},
             "settings": pattern.settings | {name: family[name] for name in family.keys() - pattern.defaults.keys()},
@@ -115,7 +115,8 @@ class Settings:
     def _why_not(self, formula: Formula, option: str) -> str:
         keys = sorted(self._config_keys_in(formula.names))
         values = [f"{key} is {'not set' if (value := self.stated(key)) is None else repr(value)[:40]}" for key in keys]
-        return f"a step's {option} cannot be worked out from the config, in which {some(values, 6)}"
+        where = f", in which {some(values, 6)}" if values else ""
+        return f"a step's {option} cannot be worked out from the config{where}"
 
     def _config_keys_in(self, used: Iterable[str]) -> set[str]:
         """The config keys that these names lead to, through the pattern's settings."""
@@ -132,7 +133,9 @@ class Settings:
         """The keys that formulas read, and that the config lacks and the pattern does not declare."""
         pattern = self._pattern
         known = {key for keys in (*self.configs, pattern.defaults, pattern.config_keys or ()) for key in keys}
-        return sorted(self._config_keys_in(name for formula in self._formulas() for name in formula.names) - known)
+        conditions = filter(None, (step.formulas.get("when") for step, _ in walk(pattern.flow, branches=True)))
+        read = self._config_keys_in(name for formula in self._formulas() for name in formula.names)
+        return sorted(read.union(*(formula.stated_keys for formula in conditions)) - known)
 
     def unknown_arithmetic(self) -> str | None:
         """A setting of the config that changes the arithmetic in a way that the pattern does not describe."""
@@ -151,11 +154,9 @@ class Settings:
         return next((f"it does not know the config's {key}" for key in suspects if key not in known), None)
 
     def _formulas(self) -> Iterator[Formula]:
-        written = [
-            *self._tables["settings"].values(),
-            *self._tables["defaults"].values(),
-            *self._pattern.unsupported_if,
-        ]
+        """A family knows the keys that its row reads, and also those whose setting its row replaces."""
+        tables = (self._pattern.settings, self._pattern.defaults, *self._tables.values())
+        written = [*(value for table in tables for value in table.values()), *self._pattern.unsupported_if]
         for step, _ in walk(self._pattern.flow, branches=True):
             written += step.formulas.values()
         return (value for value in written if isinstance(value, Formula))
@@ -179,8 +180,7 @@ def _is_neutral(key: str, value: Any) -> bool:
 
 
 def _fitted(kind: type[Step], option: str, value: Any) -> Any:
-    # The step's own field may also take the name of a tensor, which a formula must not give.
-    expected = type(kind.placeholder) if option == kind.__struct_fields__[0] else field_types(kind)[option]
+    expected = formula_type(kind, option)
     if expected is bool:
         return bool(value)
     if isinstance(value, float) and value != value:

@@ -1,8 +1,10 @@
 """What every step of a flow has, and the steps that only steer it. Those that compute are in `flow.ops`."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import Annotated, Any, ClassVar, get_type_hints
+from functools import cache, reduce
+from operator import or_
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from msgspec import Meta, Struct, field
 
@@ -16,12 +18,12 @@ Count = Annotated[int, Meta(gt=0, le=1 << 40)]
 Sizes = list[Annotated[int, Meta(ge=0, le=1 << 40)]]
 Positive = Annotated[float, Meta(gt=0)]
 
+_NAME_TYPES = (TensorName, ValueName, ConfigKey)
+_NEVER_FORMULAS = ("flow", "otherwise", "formulas")
+
 
 class Step(Struct, kw_only=True, forbid_unknown_fields=True):
     """The fields of a subclass are the step's keys in YAML. The first of them names the kind of step."""
-
-    # If that first field can be a formula: a value of its type, which stands in until the formula is worked out.
-    placeholder: ClassVar[object] = None
 
     source: ValueName | None = field(name="from", default=None)
     name: ValueName | None = field(name="as", default=None)
@@ -78,8 +80,6 @@ class IfPresent(Step):
 class If(Step):
     """Take `flow` when the formula holds, and `else` when it does not."""
 
-    placeholder = True
-
     holds: bool = field(name="if")
     flow: list[Any]
     otherwise: list[Any] = field(name="else", default_factory=list)
@@ -92,6 +92,19 @@ CONTROL_STEPS: dict[str, type[Step]] = {kind.keyword(): kind for kind in (EachLa
 @cache
 def field_types(kind: type[Step]) -> dict[str, Any]:
     return get_type_hints(kind, include_extras=True)
+
+
+def holds_type(annotation: object, wanted: object) -> bool:
+    return annotation == wanted or any(holds_type(part, wanted) for part in get_args(annotation))
+
+
+@cache
+def formula_type(kind: type[Step], field: str) -> Any:
+    """The type that a formula for this field must give, or None if it cannot have one."""
+    annotation = field_types(kind)[field]
+    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    plain = [choice for choice in choices if not any(holds_type(choice, name) for name in _NAME_TYPES)]
+    return None if field in _NEVER_FORMULAS or plain in ([], [NoneType]) else reduce(or_, plain)
 
 
 def listed(names: str | list[str] | None) -> list[str]:

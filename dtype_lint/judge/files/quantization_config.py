@@ -6,13 +6,9 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import counted
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.tools import SCALES_THAT_NEED_A_CONFIG
 from dtype_lint.weights.weight import Weight
 
-# The scales of tools that describe their output in config.json. Quanto and ComfyUI, for example, use other names.
-_SCALES = frozenset(
-    {"weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "scale", "scale_inv", "scales"}
-    | {"SCB", "weight.absmax"}
-)
 # One of these shows that an engine could build a model from the config.
 _MODEL_KEYS = ("architectures", "_class_name", "num_hidden_layers")
 
@@ -51,4 +47,4 @@ def _is_described_elsewhere(model: Model) -> bool:
 def _scale_name(weight: Weight) -> str | None:
     """The scale that is stored beside a weight's codes, whether or not the layout is one that we decode."""
     parts = weight.parts if weight.scheme and len(weight.parts) > 1 else ()
-    return next((part.name for part in parts if weight.part_name(part.name) in _SCALES), None)
+    return next((part.name for part in parts if weight.part_name(part.name) in SCALES_THAT_NEED_A_CONFIG), None)

@@ -37,6 +37,14 @@ TOOLS: tuple[Tool, ...] = (
     Mxfp4(),
 )
 
+# The roles of the scales of tools that describe their output in config.json. The common layouts also accept names
+# that Quanto and ComfyUI use, so theirs are listed. Any other layout's are taken from it.
+SCALES_THAT_NEED_A_CONFIG = frozenset(
+    {"weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "scale", "scale_inv", "scales"}
+    | {"SCB", "weight.absmax"}
+    | {role for tool in TOOLS if not tool.has_own_runtime for role in tool.uncommon_scale_roles}
+)
+
 
 class _Unsupported(Tool):
     def __init__(self, method: str) -> None:

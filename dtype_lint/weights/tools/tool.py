@@ -108,6 +108,11 @@ class Tool:
     def layouts_to_try(self) -> tuple[LayoutClass, ...]:
         return (*(layout for layout in self.layouts if layout not in COMMON_LAYOUTS), *COMMON_LAYOUTS)
 
+    @property
+    def uncommon_scale_roles(self) -> set[str]:
+        common = {role for layout in COMMON_LAYOUTS for role in layout.other_roles}
+        return {role for layout in self.layouts for role in layout.other_roles if "scale" in role} - common
+
     def admit(self, module: StoredModule) -> None:
         """Raises Undecodable for a module that no layout should be asked about."""
         if module.declared.unsupported_format is not None:
