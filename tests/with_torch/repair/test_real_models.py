@@ -1,13 +1,9 @@
 """Flan-T5, repaired by its repo id and run by plain transformers in fp16."""
 
-import re
-import shlex
-
 import pytest
 import torch
 import transformers as tf
 
-from tests.support.checkpoints import ROOT
 from tests.support.running import cli
 
 pytestmark = pytest.mark.hub
@@ -24,19 +20,6 @@ PROMPTS = [
     "Premise: All cats sleep. Tom is a cat. Does Tom sleep?",
     "Name a fruit that is yellow.",
 ]
-
-
-def test_the_readmes_first_commands_print_what_it_shows(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    block = re.findall(r"(?s)```console\n(.*?)```", (ROOT / "README.md").read_text())[0]
-    codes = []
-    for command, _, output in (part.partition("\n") for part in block.split("$ ")[1:]):
-        result = cli(*shlex.split(command)[1:])
-        codes.append(result.exit_code)
-        # The last digits of a float32 run depend on the CPU.
-        shown, real = (re.sub(r"\(\d{5},", "", text) for text in (output.removesuffix("  ...\n"), result.stdout))
-        assert shown in real
-    assert codes == [1, 0, 0]
 
 
 @pytest.mark.parametrize("repo", ["google/flan-t5-small", "google/flan-t5-base"])

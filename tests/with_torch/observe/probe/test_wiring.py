@@ -1,5 +1,7 @@
 """Patterns against transformers under --probe, on tiny seeded models."""
 
+import textwrap
+
 import pytest
 
 import dtype_lint
@@ -57,7 +59,7 @@ LAYER = "model.layers.0"
         ("llama", 'input_layernorm", eps', 'input_layernorm", gain_offset: 1, eps', f"at {LAYER}.input_layernorm"),
         ("phi3", "split: [gate, up]", "split: [up, gate]", f"at the input of {LAYER}.mlp.down_proj"),
         ("qwen3", "[rotated_q, rotated_k, v]", "[q, k, v]", f"at the input of {LAYER}.self_attn.o_proj"),
-        ("qwen3", 'q_norm", size', 'q_norm", gain_offset: 1, size', f"at {LAYER}.self_attn.q_norm"),
+        ("qwen3", "use: qk_norms,", "use: qk_norms, gain_offset: 1,", f"at {LAYER}.self_attn.q_norm"),
         ("mistral", "if slides and sliding_window", "if False", f"at the input of {LAYER}.self_attn.o_proj"),
         ("llama", "[residual, branch]", "[branch, branch]", f"at the input of {LAYER}.post_attention_layernorm"),
         ("mixtral", "top: =num_experts_per_tok", "top: 1", "at the input of model.layers.1.input_layernorm"),
@@ -65,7 +67,10 @@ LAYER = "model.layers.0"
     ],
 )
 def test_a_miswired_pattern_is_named_at_its_first_wrong_step_and_proves_nothing(name, right, wrong, place, tmp_path):
-    text = (SHIPPED / "patterns" / "llama.yaml").read_text()
+    # A pattern's own blocks replace the shipped ones, so that these can be miswired too.
+    blocks = {path.stem: path.read_text() for path in (SHIPPED / "blocks").glob("*.yaml")}
+    own_blocks = "".join(f"  {block}:\n{textwrap.indent(steps, '    ')}" for block, steps in blocks.items())
+    text = (SHIPPED / "patterns" / "llama.yaml").read_text().replace("\nblocks:\n", f"\nblocks:\n{own_blocks}")
     assert right in text
     (tmp_path / "llama.yaml").write_text(text.replace(right, wrong))
     report = dtype_lint.check(saved(name, tmp_path), "fp16", probe=True, rules=[tmp_path / "llama.yaml"])
