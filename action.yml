@@ -48,7 +48,9 @@ runs:
       run: |
         finish() { echo "exit-code=$1" >> "$GITHUB_OUTPUT"; exit "$1"; }
         refuse() { echo "::error title=dtype-lint::$1"; finish 2; }
-        options=(--output-format github)
+        # Unlike the flag, this lets each file of -o take the format of its ending.
+        export DTYPE_LINT_OUTPUT_FORMAT=github
+        options=()
         [ -z "$TARGET" ] || options+=("--target=$TARGET")
         [ -z "$FAIL_ON" ] || options+=("--fail-on=$FAIL_ON")
         case "$PROBE" in

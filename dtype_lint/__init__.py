@@ -7,7 +7,7 @@ from dtype_lint.errors import DtypeLintError, RuleError, SourceError, UsageError
 from dtype_lint.version import __version__
 
 if TYPE_CHECKING:
-    from dtype_lint.api import IncompleteCheckError, check, check_all, fix
+    from dtype_lint.api import IncompleteCheckError, check, check_all, fix, render
     from dtype_lint.results.findings import Coverage, Finding, Report, Run
     from dtype_lint.results.fix import FixResult
     from dtype_lint.results.repairs import Repair
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
     # These are imported on first use, so that the command can answer Ctrl-C before the slow imports begin.
     _HOMES = {
-        **dict.fromkeys(("IncompleteCheckError", "check", "check_all", "fix"), "api"),
+        **dict.fromkeys(("IncompleteCheckError", "check", "check_all", "fix", "render"), "api"),
         **dict.fromkeys(("Coverage", "Finding", "Report", "Run"), "results.findings"),
         "FixResult": "results.fix",
         "Repair": "results.repairs",
@@ -48,4 +48,5 @@ __all__ = [
     "check",
     "check_all",
     "fix",
+    "render",
 ]

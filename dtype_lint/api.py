@@ -1,10 +1,11 @@
-"""Checking and repairing a source. Nothing here or below prints."""
+"""Checking and repairing a source, and rendering the result. Nothing here or below prints."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack, get_args
 
+from dtype_lint import report as formats
 from dtype_lint.collect.reading import survey
 from dtype_lint.collect.survey import IncompleteSurvey, Survey
 from dtype_lint.errors import SourceError, UsageError
@@ -12,10 +13,22 @@ from dtype_lint.judge.judgement import early_findings, judge
 from dtype_lint.numerics.targets import Target, parse_target
 from dtype_lint.reference import open_reference
 from dtype_lint.repair.plan.planners import with_repairs
-from dtype_lint.results.findings import VERDICTS, Report, Run, SourceFailure
+from dtype_lint.report.style import Style
+from dtype_lint.results.findings import VERDICTS, FailOn, Report, Run, SourceFailure
 from dtype_lint.results.fix import FixResult
-from dtype_lint.settings.options import Options, Setup, Strings, StrPath, check_revision, check_values, parts_of
+from dtype_lint.settings.options import (
+    OUTPUT_FORMATS,
+    Options,
+    Setup,
+    Strings,
+    StrPath,
+    check_revision,
+    check_values,
+    parts_of,
+    setups_for,
+)
 from dtype_lint.util.urls import without_secrets
+from dtype_lint.util.validation import choice
 from dtype_lint.version import __version__
 
 
@@ -24,6 +37,15 @@ class IncompleteCheckError(SourceError):
 
     # What was found, for the target with the worst verdict.
     report: Report
+
+
+class SourceCheck(NamedTuple):
+    """One source, with its options parsed."""
+
+    source: str
+    targets: list[Target]
+    # One for each GPU.
+    setups: list[Setup]
 
 
 def check(source: StrPath, target: str | None = None, **options: Unpack[Options]) -> Report:
@@ -38,7 +60,7 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
     If reading fails midway, it is an IncompleteCheckError, whose `report` holds what was found.
     """
     address = os.fspath(source)
-    reports = _check_source(address, _one_target(target), setup_for([address], options), only_source=True)
+    reports = _check_source(SourceCheck(address, _one_target(target), [setup_for(address, options)]), only_source=True)
     worst = min(reports, key=lambda report: VERDICTS.index(report.verdict))
     if worst.incomplete is not None:
         error = IncompleteCheckError(worst.incomplete)
@@ -48,14 +70,16 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
 
 
 def check_all(sources: StrPath | Iterable[StrPath], targets: Strings = (), **options: Unpack[Options]) -> Run:
-    """Check each source against each target, with one scan for each source.
+    """Check each source against each target, on each GPU, with one scan for each source.
 
     A source that cannot be read goes into `Run.errors`, and the others are still checked.
     If it failed midway, it also has reports of what was found, with `incomplete` set.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    addresses = [os.fspath(source) for source in given]
-    return check_with(setup_for(addresses, options), addresses, targets)
+    addresses = list(dict.fromkeys(map(os.fspath, given)))
+    check_sources(addresses, options.get("revision"))
+    setups, parsed_targets = setups_for(options), parse_targets(targets)
+    return check_with([SourceCheck(address, parsed_targets, setups) for address in addresses])
 
 
 def fix(
@@ -74,30 +98,48 @@ def fix(
     """
     check_values({"unsafe_fixes": unsafe_fixes, "dry_run": dry_run})
     address = os.fspath(source)
-    setup = setup_for([address], options)
+    setup = setup_for(address, options)
     return fix_with(setup, address, output_dir, target, unsafe_fixes=unsafe_fixes, dry_run=dry_run)
 
 
-def setup_for(sources: list[str], options: Options) -> Setup:
-    """The command line calls this itself, because it needs the loaded rules for its report."""
+def render(result: Report | Run, format: str = "full", *, fail_on: FailOn = "error") -> str:
+    """A report or a run as text, in any format that --output-format takes.
+
+    `fail_on` is the gate by which JUnit's cases fail.
+    """
+    if isinstance(result, Report):
+        errors = [] if result.incomplete is None else [SourceFailure(result.source, result.incomplete)]
+        result = Run(schema_version=1, tool_version=__version__, reports=[result], errors=errors)
+    style = Style(fail_on=choice("fail_on", fail_on, get_args(FailOn)))
+    return formats.render(choice("format", format, OUTPUT_FORMATS), result, style)
+
+
+def check_sources(sources: list[str], revision: str | None) -> None:
+    """Refuse sources that cannot be what the user meant."""
     if not sources:
         raise UsageError("the list of sources is empty, so nothing would be checked")
-    check_values({"sources": sources})
-    setup = Setup(options)
-    check_revision(setup.revision, sources)
-    return setup
+    check_values({"sources": sources, "revision": revision})
+    check_revision(revision, sources)
 
 
-def check_with(setup: Setup, sources: list[str], target_names: Strings) -> Run:
-    """`check_all`, with its options already parsed."""
-    check_values({"target": target_names})
-    targets = list(dict.fromkeys(map(parse_target, parts_of("target", target_names))))
-    addresses = list(dict.fromkeys(sources))
+def setup_for(source: str, options: Options) -> Setup:
+    """For one source on at most one GPU."""
+    check_sources([source], options.get("revision"))
+    return Setup(options)
+
+
+def parse_targets(names: Strings) -> list[Target]:
+    check_values({"target": names})
+    return list(dict.fromkeys(map(parse_target, parts_of("target", names))))
+
+
+def check_with(checks: list[SourceCheck]) -> Run:
+    """`check_all`, with the options of each source already parsed."""
     run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
-    for address in addresses:
-        source = without_secrets(address)
+    for source_check in checks:
+        source = without_secrets(source_check.source)
         try:
-            reports = _check_source(address, targets, setup, only_source=len(addresses) == 1)
+            reports = _check_source(source_check, only_source=len(checks) == 1)
         except SourceError as error:
             run.errors.append(SourceFailure(source, str(error)))
             continue
@@ -125,13 +167,21 @@ def _one_target(name: str | None) -> list[Target]:
     return [] if name is None else [parse_target(name)]
 
 
-def _check_source(source: str, targets: list[Target], setup: Setup, *, only_source: bool) -> list[Report]:
+def _check_source(source_check: SourceCheck, *, only_source: bool) -> list[Report]:
+    source, targets, (setup, *other_gpus) = source_check
+
     def before_scan(unscanned: Survey) -> None:
         if setup.preview and (findings := early_findings(unscanned)):
             setup.preview(unscanned.checkpoint.source, findings)
 
     try:
-        surveyed = survey(source, targets, setup, open_reference, before_scan, only_source=only_source)
+        surveyed = survey(
+            source, targets, setup, open_reference, before_scan, only_source=only_source, other_gpus=other_gpus
+        )
     except IncompleteSurvey as error:
         surveyed = error.survey
-    return [with_repairs(judge(surveyed, facts), surveyed, facts) for facts in map(surveyed.facts, surveyed.targets)]
+    return [
+        with_repairs(judge(on_gpu, facts), on_gpu, facts)
+        for on_gpu in surveyed.by_gpu()
+        for facts in map(on_gpu.facts, on_gpu.targets)
+    ]

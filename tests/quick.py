@@ -8,8 +8,14 @@ SAMPLE_SIZE = 3
 # These are never sampled. They are cheap, and each is the only test of its rule, op or layout.
 UNSAMPLED = ("tests/rulebook/test_rule_cases.py", "tests/flow/test_ops.py", "tests/weights/test_layouts_and_tools.py")
 SERVER_FIXTURES = {"hub", "s3", "site", "address_of"}
-# Parts of the names of tests that start a cluster, build a wheel, or take many seconds.
-SLOW = ("tests/cluster/test_dask.py", "_with_a_cluster_", "::test_the_wheel_", "::test_no_local_path_is_published")
+# Parts of the names of tests that start a cluster, build a wheel or an environment, or take many seconds.
+SLOW = (
+    "tests/cluster/test_dask.py",
+    "_with_a_cluster_",
+    "::test_the_wheel_",
+    "::test_no_local_path_is_published",
+    "::test_real_pre_commit_",
+)
 
 
 def pytest_ignore_collect(collection_path):

@@ -11,20 +11,25 @@ import typer
 from typer.core import TyperGroup
 
 from dtype_lint.cli import card, cases, check, fix, rules
+from dtype_lint.cli.help import GroupedHelp
 from dtype_lint.cli.terminal import EXIT_ERROR, emit, flush_streams, prepare_streams, report_failure
+from dtype_lint.settings.options import OTHER_NAMES
 from dtype_lint.util.urls import with_urls_cleaned
 from dtype_lint.version import __version__
 
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
-        """Remove secrets from typer's own errors. They quote a misplaced argument, which may be a signed URL."""
+        """Amend typer's own errors. They quote a misplaced argument, which may be a signed URL."""
         try:
             return super().invoke(ctx)
         except Exception as error:
             # The class of these errors is in click or in typer, depending on typer's version.
             if isinstance(message := getattr(error, "message", None), str):
                 vars(error)["message"] = with_urls_cleaned(message)
+            meant = OTHER_NAMES.get(getattr(error, "option_name", "").lstrip("-").replace("_", "-"))
+            if meant and ctx.invoked_subcommand in ("check", "fix"):
+                vars(error)["possibilities"] = [f"--{meant}"]
             raise
 
 
@@ -37,9 +42,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(check.check)
-app.command()(fix.fix)
-app.command()(card.card)
+app.command(cls=GroupedHelp)(check.check)
+app.command(cls=GroupedHelp)(fix.fix)
+app.command(cls=GroupedHelp)(card.card)
 app.command("rules")(rules.list_rules)
 app.command()(rules.explain)
 app.command("test")(cases.run_cases)

@@ -2,18 +2,20 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit
 
 from dtype_lint import api
-from dtype_lint.cli.invocation import Invocation, read_invocation
+from dtype_lint.cli.invocation import Invocation, SourceSettings, read_invocation, typed_format
 from dtype_lint.cli.options import (
     ColourFlag,
     ConfigFlag,
     IsolatedFlag,
     file_option,
+    named_files,
     only_file,
     with_options,
 )
@@ -26,15 +28,19 @@ from dtype_lint.cli.terminal import (
     text_width,
     wants_colour,
 )
-from dtype_lint.report import render
+from dtype_lint.errors import UsageError
+from dtype_lint.report import format_of, render
+from dtype_lint.report.concise import verdict_line
 from dtype_lint.report.destination import check_report_path, input_paths
 from dtype_lint.report.fold import fold
 from dtype_lint.report.style import Style
 from dtype_lint.results.findings import Finding, Run
+from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.settings.baseline import Baseline, write_baseline
-from dtype_lint.settings.options import FixOptions, Options, listed_paths
+from dtype_lint.settings.options import FixOptions, Setup, listed_paths, setups_for
 from dtype_lint.util.files import append_to, same_file, write_atomically
 from dtype_lint.util.text import counted
+from dtype_lint.util.urls import without_secrets
 from dtype_lint.util.validation import choice
 
 # GitHub drops a step summary of more than 1 MiB.
@@ -46,7 +52,11 @@ _MAX_PREVIEW_LINES = 5
 def check(
     output_files: Annotated[
         list[str] | None,
-        file_option("--output-file", "-o", help="Write the report to this file instead of printing it."),
+        file_option(
+            "--output-file",
+            "-o",
+            help="Write the report to this file, in the format of its ending: .json, .sarif, .xml (JUnit), .md or .html.",
+        ),
     ] = None,
     new_baselines: Annotated[
         list[str] | None,
@@ -60,59 +70,94 @@ def check(
     """Check checkpoints against the dtypes that they will run in.
 
     Exits 1 if there is an error in a checkpoint (--fail-on changes that level), 0 if there is none,
-    and 2 if the check could not be done. Options that take a GLOB or RULES can be repeated, as can --target.
+    and 2 if the check could not be done. --target, --gpu, -o and options that take a GLOB or RULES can be repeated.
     """
     with exit_on_errors():
-        output_file = only_file("--output-file", output_files)
         new_baseline = only_file("--write-baseline", new_baselines)
         invocation = read_invocation(flags, config, isolated=isolated)
-        colour = wants_colour(choice("--color", color, COLOUR_CHOICES), to_file=bool(output_file))
-        summary_name = os.environ.get("GITHUB_STEP_SUMMARY") if invocation.output_format == "github" else None
+        format = invocation.output_format
+        files = _formats_of(named_files("--output-file", output_files), format, is_typed=bool(typed_format(flags)))
+        when_colour = choice("--color", color, COLOUR_CHOICES)
+        summary_name = os.environ.get("GITHUB_STEP_SUMMARY") if format == "github" else None
         step_summary = Path(summary_name) if summary_name else None
+        _check_outputs(invocation, new_baseline, list(files), step_summary)
 
-        options = invocation.options.copy()
-        if new_baseline:
-            # Writing a baseline reads none, so the config's own baseline can be renewed in place.
-            options["baseline"] = None
-        # In a log, a preview would only repeat the report.
-        options["preview"] = _show_preview if sys.stderr.isatty() else None
-        _check_outputs(invocation, options, new_baseline, output_file, step_summary)
-
-        setup = api.setup_for(invocation.sources, options)
-        run = api.check_with(setup, invocation.sources, invocation.targets)
+        # Writing a baseline reads none, so the config's own baseline can be renewed in place.
+        checks = _source_checks(invocation, reads_baseline=not new_baseline)
+        run = api.check_with(checks)
 
         for failure in run.errors:
             say(f"error: {failure.message}")
-        style = Style(setup.rules, invocation.fail_on, colour, text_width(to_file=bool(output_file)))
-        _publish(run, invocation.output_format, style, output_file, step_summary)
+        by_name = {without_secrets(source): settings for source, settings in invocation.sources.items()}
+        style = Style(
+            Rulebook({id: rule for planned in checks for id, rule in planned.setups[0].rules.user.items()}),
+            colour=wants_colour(when_colour, to_file=bool(files)),
+            width=text_width(to_file=bool(files)),
+            fail_on_by_source={name: settings.fail_on for name, settings in by_name.items()},
+        )
+        _publish(run, format or "full", style, files, step_summary)
         if run.errors:
             raise Exit(EXIT_ERROR)
         if new_baseline:
             say(f"Wrote {counted(write_baseline(new_baseline, run.reports), 'finding')} to {new_baseline}")
             return
-        invocation.exit_on_findings(fails=any(report.fails(invocation.fail_on) for report in run.reports))
+        failing = [by_name[report.source] for report in run.reports if report.fails(style.gate(report))]
+        invocation.exit_on_findings(failing)
+
+
+def _source_checks(invocation: Invocation, *, reads_baseline: bool) -> list[api.SourceCheck]:
+    """Parse the options of every source, so that a mistake in any of them comes before the first scan."""
+    revisions = {source: settings.options.get("revision") for source, settings in invocation.sources.items()}
+    for revision in dict.fromkeys(revisions.values()) or [None]:
+        api.check_sources([source for source in revisions if revisions[source] == revision], revision)
+    setups: dict[SourceSettings, list[Setup]] = {}
+    for settings in dict.fromkeys(invocation.sources.values()):
+        options = settings.options.copy()
+        if not reads_baseline:
+            options["baseline"] = None
+        # In a log, a preview would only repeat the report.
+        options["preview"] = _show_preview if sys.stderr.isatty() else None
+        setups[settings] = setups_for(options)
+    return [
+        api.SourceCheck(source, api.parse_targets(settings.targets), setups[settings])
+        for source, settings in invocation.sources.items()
+    ]
+
+
+def _formats_of(files: list[Path], chosen: str | None, *, is_typed: bool) -> dict[Path, str]:
+    """A chosen format beats a single file's ending. Annotations are for the log, so only the flag sends them there."""
+    if chosen and len(files) == 1 and (is_typed or chosen != "github"):
+        return {files[0]: chosen}
+    formats = {file: format_of(file.name) or chosen or "full" for file in files}
+    if is_typed and (other := next((file for file in files if formats[file] != chosen), None)):
+        raise UsageError(
+            f"--output-format {chosen} would also go into {other}. Leave it out, and each file's ending chooses its format"
+        )
+    return formats
 
 
 def _check_outputs(
-    invocation: Invocation,
-    options: Options,
-    new_baseline: Path | None,
-    output_file: Path | None,
-    step_summary: Path | None,
+    invocation: Invocation, new_baseline: Path | None, files: list[Path], step_summary: Path | None
 ) -> None:
     """Refuse, before a long scan, any output that cannot be written or that would replace a file in use."""
-    in_use = [*input_paths(options), *listed_paths(invocation.config)]
+    config, sources = invocation.config, invocation.sources
+    # An override's files are protected also when none of its sources is checked.
+    overrides = [override.settings for override in config.overrides] if config else []
+    tables = [*(settings.options for settings in sources.values()), *overrides]
+    in_use = [path for table in tables for path in input_paths({**table, "baseline": None})]
+    in_use = list(dict.fromkeys([*in_use, *listed_paths(config and config.path)]))
+    baselines = list(dict.fromkeys(path for table in tables for path in listed_paths(table.get("baseline"))))
     if new_baseline:
-        check_report_path(new_baseline, invocation.sources, in_use)
+        check_report_path(new_baseline, sources, in_use)
         Baseline.before_writing(new_baseline)  # raises if the file is a damaged baseline
-        unread_baseline = listed_paths(invocation.options.get("baseline"))
-        in_use += [new_baseline, *unread_baseline]
-        if "baseline" in invocation.flag_names and not same_file(unread_baseline[0], new_baseline):
-            say(f"--baseline {unread_baseline[0]} is not read, because --write-baseline records every finding.")
-    if output_file:
-        check_report_path(output_file, invocation.sources, in_use)
+        in_use.append(new_baseline)
+        if "baseline" in invocation.flag_names and baselines and not same_file(baselines[0], new_baseline):
+            say(f"--baseline {baselines[0]} is not read, because --write-baseline records every finding.")
+    in_use += baselines
+    for number, file in enumerate(files):
+        check_report_path(file, sources, [*in_use, *files[:number]])
     if step_summary:
-        check_report_path(step_summary, invocation.sources, in_use, append=True)
+        check_report_path(step_summary, sources, in_use, append=True)
 
 
 def _show_preview(source: str, findings: list[Finding]) -> None:
@@ -127,15 +172,18 @@ def _show_preview(source: str, findings: list[Finding]) -> None:
     say("The full report follows the scan. Press Ctrl-C to stop here.")
 
 
-def _publish(run: Run, format: str, style: Style, output_file: Path | None, step_summary: Path | None) -> None:
+def _publish(run: Run, format: str, style: Style, files: dict[Path, str], step_summary: Path | None) -> None:
     # If the only source could not be read, its error says everything, and an earlier report file is left as it is.
     if not run.reports and len(run.errors) == 1 and format != "github":
         return
-    text = render(format, run, style)
-    if output_file:
-        write_atomically(output_file, text.encode(errors="backslashreplace"))
+    if not files or (format == "github" and format not in files.values()):
+        emit(render(format, run, style))
     else:
-        emit(text)
+        # These go to stderr, because one of the files can be stdout.
+        for report in run.reports:
+            say(verdict_line(report, replace(style, colour=False)))
+    for file, file_format in files.items():
+        write_atomically(file, render(file_format, run, style).encode(errors="backslashreplace"))
     if step_summary:
         page = render("markdown", run, style).encode(errors="backslashreplace")
         if len(page) > _MAX_SUMMARY_BYTES:

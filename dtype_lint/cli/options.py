@@ -1,7 +1,7 @@
 """Turning the options declared in settings/options.py into typer parameters."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,10 +22,15 @@ def file_option(*flags: str, help: str) -> Any:
     return typer.Option(*flags, metavar="FILE", help=help)
 
 
-def only_file(flag: str, names: list[str] | None) -> Path | None:
-    if names and not all(name.strip() for name in names):
+def named_files(flag: str, names: list[str] | None) -> list[Path]:
+    if not all(name.strip() for name in names or ()):
         raise UsageError(f"the name of the {flag} file is empty")
-    return Path(_only_value(flag, names)) if names else None
+    return list(dict.fromkeys(map(Path, names or ())))
+
+
+def only_file(flag: str, names: list[str] | None) -> Path | None:
+    files = named_files(flag, names)
+    return Path(_only_value(flag, list(map(str, files)))) if files else None
 
 
 def _only_value(flag: str, values: list[str]) -> str:
@@ -42,10 +47,13 @@ ColourFlag = Annotated[str, typer.Option("--color", metavar="WHEN", help="auto, 
 IsolatedFlag = Annotated[bool, typer.Option("--isolated", help="Read no config file.")]
 
 
-def with_options(wanted: Callable[[Option], bool]) -> Callable[[Command], Command]:
+def with_options(
+    wanted: Callable[[Option], bool], *, reworded: Mapping[str, str] | None = None, hidden: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """Add declared options to a command.
 
     Its `**flags` receives only those that the user gave, so that the config can supply the others.
+    `reworded` holds this command's own help for some options, and its help leaves out those that are `hidden`.
     """
     options = [option for option in OPTIONS if wanted(option)]
 
@@ -62,7 +70,10 @@ def with_options(wanted: Callable[[Option], bool]) -> Callable[[Command], Comman
 
         declared = inspect.signature(command).parameters.values()
         parameters = [
-            *map(_parameter, options),
+            *(
+                _parameter(option, (reworded or {}).get(option.name), is_hidden=option.name in hidden)
+                for option in options
+            ),
             *(
                 parameter.replace(kind=parameter.KEYWORD_ONLY)
                 for parameter in declared
@@ -77,7 +88,7 @@ def with_options(wanted: Callable[[Option], bool]) -> Callable[[Command], Comman
     return decorate
 
 
-def _parameter(option: Option) -> inspect.Parameter:
+def _parameter(option: Option, help: str | None, *, is_hidden: bool) -> inspect.Parameter:
     flag = option.flag
     kind: Any = str
     if option.takes_several or _is_given_once(option):
@@ -86,7 +97,9 @@ def _parameter(option: Option) -> inspect.Parameter:
         [kind] = option.types
     long = f"--{option.key}/--no-{option.key}" if flag.negatable else f"--{option.key}"
     declare, names = (typer.Argument, []) if flag.positional else (typer.Option, filter(None, (long, flag.short)))
-    info = declare(*names, metavar=flag.metavar, help=flag.help, envvar=flag.envvar, show_default=False)
+    info = declare(
+        *names, metavar=flag.metavar, help=help or flag.help, hidden=is_hidden, envvar=flag.envvar, show_default=False
+    )
     annotation = Annotated[kind | None, info]
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

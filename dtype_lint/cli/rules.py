@@ -27,8 +27,10 @@ _with_user_rules = with_options(lambda option: option.name == "rules")
 
 def _rulebook(flags: dict[str, Any], config: list[str] | None, *, isolated: bool) -> Rulebook:
     path = chosen_config(config, isolated=isolated)
-    settings = (load_config(path) if path else {}) | flags
-    return load_rulebook(listed_paths(settings.get("rules")))
+    tables = load_config(path).tables if path else []
+    # The rules of overrides are listed too. Where two tables tune one check, the top of the config wins.
+    books = [load_rulebook(listed_paths(table.get("rules"))) for table in ([flags] if flags else reversed(tables))]
+    return Rulebook({id: rule for book in books for id, rule in book.user.items()})
 
 
 @_with_user_rules

@@ -1,15 +1,17 @@
 """Opening a source: what its headers and its small files show."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from importlib.util import find_spec
 from itertools import chain
 
+from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.checkpoint.copies import read_variants
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.reference import ReferenceOpener
-from dtype_lint.collect.survey import Survey
+from dtype_lint.collect.survey import GpuTargets, Survey
 from dtype_lint.collect.tokenizer_trial import try_chat_template
 from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.flow.bind import bind
@@ -26,6 +28,7 @@ def open_source(
     source: str,
     targets: list[Target],
     setup: Setup,
+    other_gpus: Sequence[Setup],
     open_reference: ReferenceOpener,
     downloads: Downloads,
     executor: Executor,
@@ -36,9 +39,9 @@ def open_source(
     store = checkpoint.store
     if setup.probe and any(map(can_be_probed, checkpoint.components)) and find_spec("diffusers") is None:
         raise UsageError(f"{checkpoint.source}: --probe needs diffusers for this model; {install_command('diffusers')}")
-    reasons = {} if targets else implied_targets(checkpoint, setup.deployment)
-    targets = as_served(targets or reasons, checkpoint, setup.deployment)
-    checkpoint = read_variants(checkpoint, [target.name for target in targets], executor, setup.deployment.engine)
+    on_gpus = [_targets_on(gpu_setup, targets, checkpoint) for gpu_setup in (setup, *other_gpus)]
+    target_names = [target.name for on_gpu in on_gpus for target in on_gpu.targets]
+    checkpoint = read_variants(checkpoint, target_names, executor, setup.deployment.engine)
     if merge is None:
         downloads.add_source(checkpoint)
     models = [merge.model] if merge else [resolve(component, store) for component in checkpoint.components]
@@ -55,8 +58,9 @@ def open_source(
         setup=setup,
         checkpoint=checkpoint,
         models=models,
-        targets=targets,
-        target_reasons=reasons,
+        targets=on_gpus[0].targets,
+        target_reasons=on_gpus[0].reasons,
+        other_gpus=on_gpus[1:],
         instances=list(chain.from_iterable(instances)),
         tied_heads={},
         scans={},
@@ -66,6 +70,11 @@ def open_source(
         reference=reference,
         merge=merge,
     )
+
+
+def _targets_on(setup: Setup, chosen: list[Target], checkpoint: Checkpoint) -> GpuTargets:
+    reasons = {} if chosen else implied_targets(checkpoint, setup.deployment)
+    return GpuTargets(setup, as_served(chosen or reasons, checkpoint, setup.deployment), reasons)
 
 
 def chosen_weights(model: Model, setup: Setup) -> list[Weight]:

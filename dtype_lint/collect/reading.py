@@ -51,11 +51,13 @@ def survey(
     downloads: Downloads | None = None,
     *,
     only_source: bool = True,
+    other_gpus: Sequence[Setup] = (),
 ) -> Survey:
     """`before_scan` is given what the headers and the small files show, with nothing scanned yet.
 
     A caller that will read the source again afterwards passes its own `downloads`, and closes them.
     `only_source` is false where several sources are checked, so that the baseline must name this one.
+    `other_gpus` differ from `setup` only in their GPU.
     """
     is_local = all(local_path(name) for name in (source, setup.reference, setup.base) if name)
     threads = setup.jobs if is_local else max(setup.jobs, _MIN_CONNECTIONS)
@@ -65,7 +67,7 @@ def survey(
         make_scanner = cleanup.enter_context(setup.cluster.scanners(source, setup.base)) if setup.cluster else Scanner
         try:
             with workers(threads) as executor:
-                unscanned = open_source(source, targets, setup, open_reference, downloads, executor)
+                unscanned = open_source(source, targets, setup, other_gpus, open_reference, downloads, executor)
                 if setup.baseline:
                     baseline = setup.baseline.of_source(unscanned.checkpoint.source, only_source=only_source)
                     unscanned = replace(unscanned, baseline=baseline)
@@ -92,7 +94,8 @@ class _Reading:
         self._make_scanner = make_scanner
         self._setup = setup = unscanned.setup
         self._store = unscanned.checkpoint.store
-        self._under_fp16 = any(target.is_narrow for target in unscanned.targets)
+        targets = [target for on_gpu in unscanned.by_gpu() for target in on_gpu.targets]
+        self._under_fp16 = any(target.is_narrow for target in targets)
         models = unscanned.models
         self._chosen = {model: chosen_weights(model, setup) for model in models}
         self._weights = list(chain.from_iterable(self._chosen.values()))
@@ -100,7 +103,7 @@ class _Reading:
             model: [instance for instance in unscanned.instances if instance.model is model] for model in models
         }
         self._runners = {model: ModelRunner(model, self._instances[model], setup) for model in models}
-        self._plan = _scan_plan(unscanned.targets, self._weights, setup)
+        self._plan = _scan_plan(targets, self._weights, setup)
         self._bounded: list[Instance] = []
         self._vectors: Mapping[Weight, Array] = {}
         self._wanted: Mapping[Weight, Sequence[Wanted]] = {}

@@ -1,7 +1,8 @@
-"""Everything that is read from a source, once, for all of its targets."""
+"""Everything that is read from a source, once, for all of its targets and GPUs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import as_engine_holds, kept_in_fp32
@@ -14,11 +15,19 @@ from dtype_lint.flow.graph import Instance
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.scan.tally import WeightScan
-from dtype_lint.settings.baseline import Baseline
+from dtype_lint.settings.baseline import SourceBaseline
 from dtype_lint.settings.options import Setup
 from dtype_lint.weights.adapter.merge import Merge
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
+
+
+class GpuTargets(NamedTuple):
+    """What is checked on one GPU. A GPU can imply a dtype, or make a format of weights compute in fp16."""
+
+    setup: Setup
+    targets: list[Target]
+    reasons: Mapping[Target, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +49,21 @@ class Survey:
     not_run: Mapping[Model, str] = field(default_factory=dict)
     prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
     # The entries of the user's baseline that are for this source.
-    baseline: Baseline | None = None
+    baseline: SourceBaseline | None = None
     merge: Merge | None = None
     adapter_scans: Mapping[Weight, WeightScan] = field(default_factory=dict)
     # The error that stopped the reading, and the chosen weights that were not scanned because of it.
     failure: str | None = None
     unread: frozenset[Weight] = frozenset()
+    # The GPUs after that of `setup`. They share this reading, which may depend on a GPU only through its targets.
+    other_gpus: Sequence[GpuTargets] = ()
+
+    def by_gpu(self) -> list["Survey"]:
+        """As if each GPU had been named alone."""
+        return [
+            replace(self, setup=setup, targets=targets, target_reasons=reasons, other_gpus=())
+            for setup, targets, reasons in (GpuTargets(self.setup, self.targets, self.target_reasons), *self.other_gpus)
+        ]
 
     def of_component(self, model: Model) -> "Survey":
         """As if the source held only this model."""

@@ -23,11 +23,20 @@ from dtype_lint.judge.values.scales import fused, input_clipping, inversion, lay
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.causes import Causes
-from dtype_lint.results.findings import SEVERITIES, ComponentVerdict, Finding, LayerPeak, Report, verdict_of
+from dtype_lint.results.findings import (
+    SEVERITIES,
+    ComponentVerdict,
+    Finding,
+    LayerPeak,
+    Report,
+    UnmatchedEntry,
+    verdict_of,
+)
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
+from dtype_lint.settings.baseline import Scope, SourceBaseline
 from dtype_lint.util.globs import ModuleGlobs
-from dtype_lint.util.text import natural_key
+from dtype_lint.util.text import counted, natural_key, some
 
 Check = Callable[[Facts], Iterable[Finding]]
 
@@ -61,6 +70,8 @@ class _Judgement(NamedTuple):
     findings: list[Finding]
     reported: list[Finding]
     silenced: list[Finding]
+    # The silenced findings that the baseline does not accept.
+    ignored: list[Finding]
     questions: dict[QuestionName, Question]
 
 
@@ -68,8 +79,13 @@ def judge(survey: Survey, facts: Facts) -> Report:
     """`facts` are the survey's, for one target."""
     target = facts.target
     checkpoint = survey.checkpoint.for_target(target.name)
-    sites, ledger, findings, reported, silenced, questions = _judgement(survey, facts)
+    sites, ledger, findings, reported, silenced, ignored, questions = _judgement(survey, facts)
+    verdict, scope = verdict_of(questions, reported, silenced), _scope(survey, target)
+    is_whole = not (facts.failure or facts.partial)
+    unmatched = survey.baseline.unmatched(findings, scope) if survey.baseline and is_whole else []
     remarks = [*checkpoint.remarks, *single_files.remarks(facts), *caveats.remarks(facts), *survey.setup.remarks]
+    if survey.baseline:
+        remarks += _baseline_remarks(survey.baseline, scope, unmatched, reported)
     if survey.reference:
         remarks += survey.reference.remarks()
     if not survey.setup.base:
@@ -85,7 +101,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         source=checkpoint.source,
         revision=checkpoint.store.revision,
         target=target.name,
-        verdict=verdict_of(questions, reported, silenced),
+        verdict=verdict,
         findings=reported,
         coverage=ledger.coverage(sorted({evaluation.instance.pattern.id for evaluation in facts.bounds})),
         target_reason=facts.target_reason,
@@ -107,7 +123,29 @@ def judge(survey: Survey, facts: Facts) -> Report:
         components=list(_component_verdicts(survey, facts)),
         config=survey.setup.config,
         questions=questions,
+        gpu=scope.gpu,
+        engine=scope.engine,
+        passes_with_baseline=verdict != "pass" and verdict_of(questions, reported, ignored) == "pass",
+        unmatched_baseline_entries=unmatched,
     )
+
+
+def _scope(survey: Survey, target: Target) -> Scope:
+    deployment = survey.setup.deployment
+    return Scope(target.name, deployment.gpu.name if deployment.gpu else None, deployment.versioned_engine)
+
+
+def _baseline_remarks(
+    baseline: SourceBaseline, scope: Scope, unmatched: list[UnmatchedEntry], reported: list[Finding]
+) -> Iterator[str]:
+    if unmatched:
+        names = [f"{entry.rule} in {entry.module}" if entry.module else entry.rule for entry in unmatched]
+        yield (
+            f"{baseline.path} accepts {counted(len(unmatched), 'fault')} that this check did not find: "
+            f"{some(list(dict.fromkeys(names)), 2)}. Renew it with --write-baseline, so that none can come back unseen."
+        )
+    if baseline.is_for_another_deployment(scope) and any(finding.severity != "note" for finding in reported):
+        yield f"{baseline.path} accepts nothing here, because it was written with another --gpu or --engine."
 
 
 def _judgement(survey: Survey, facts: Facts) -> _Judgement:
@@ -123,9 +161,11 @@ def _judgement(survey: Survey, facts: Facts) -> _Judgement:
     findings = adapter.traced_to_adapter(facts, [finding for group in by_question.values() for finding in group])
     findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
     causes = Causes(findings, facts.rules.causes_of)
-    reported, silenced = map(causes.fold, _sift(causes, survey, target))
+    shown, hidden, accepted = _sift(causes, survey, target)
+    reported, silenced = causes.fold(shown), causes.fold(hidden)
+    ignored = causes.fold([number for number in hidden if number not in accepted])
     questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
-    return _Judgement(sites, ledger, findings, reported, silenced, questions)
+    return _Judgement(sites, ledger, findings, reported, silenced, ignored, questions)
 
 
 def _component_verdicts(survey: Survey, together: Facts) -> Iterator[ComponentVerdict]:
@@ -143,11 +183,11 @@ def _component_verdicts(survey: Survey, together: Facts) -> Iterator[ComponentVe
 def early_findings(unscanned: Survey) -> list[Finding]:
     """The errors and warnings that need no scan, and that the report for some target will show."""
     shown: dict[tuple[str, str], Finding] = {}
-    for target in unscanned.targets:
-        facts = unscanned.facts(target)
+    for on_gpu, target in ((on_gpu, target) for on_gpu in unscanned.by_gpu() for target in on_gpu.targets):
+        facts = on_gpu.facts(target)
         findings = [*loader_files.check(facts), *adapter.check(facts), *check_headers(facts)]
         causes = Causes(_in_order(findings, []), facts.rules.causes_of)
-        reported, _ = _sift(causes, unscanned, target)
+        reported, _, _ = _sift(causes, on_gpu, target)
         shown |= {
             (finding.module, finding.message): finding
             for finding in causes.fold(reported)
@@ -197,14 +237,14 @@ def _in_order(findings: list[Finding], sites: Sequence[BoundedSite]) -> list[Fin
     return sorted(findings, key=rank)
 
 
-def _sift(causes: Causes, survey: Survey, target: Target) -> tuple[list[int], list[int]]:
-    """The numbers of the findings to report, and of those that the user has silenced."""
-    accepted = survey.baseline.accepted(causes, target.name) if survey.baseline else set()
+def _sift(causes: Causes, survey: Survey, target: Target) -> tuple[list[int], list[int], set[int]]:
+    """The numbers of the findings to report, of those that are silenced, and of those that the baseline accepts."""
+    accepted = survey.baseline.accepted(causes, _scope(survey, target)) if survey.baseline else set()
     reported: list[int] = []
     silenced: list[int] = []
     for number, finding in enumerate(causes.findings):
         (reported if survey.setup.selection.wants(finding) and number not in accepted else silenced).append(number)
-    return reported, silenced
+    return reported, silenced, accepted
 
 
 def _layer_bounds(sites: Sequence[BoundedSite]) -> list[LayerPeak]:

@@ -22,7 +22,8 @@ _SHOWN = 10
 class _LogLine:
     text: str
     source: str
-    target: str = ""
+    # The target and the GPU.
+    scope: tuple[str, str | None] | None = None
     severity: Severity = "error"
     # The command to print instead of the text, if GitHub has room for it.
     annotation: str | None = None
@@ -41,24 +42,24 @@ def render(run: Run, style: Style) -> str:
 
 def _lines(report: Report, style: Style) -> Iterator[_LogLine]:
     groups, rest = first_groups(report.findings)
-    file = printable(annotated_file(report))
+    file, scope = printable(annotated_file(report)), (report.target, report.gpu)
     for group in groups:
         finding = group.first
         message = f"{printable(finding.message)}\n{plain_lines(finding_rows(group))}"
         command = _command(finding.severity, message, title=f"dtype-lint ({finding.rule}): {title(report)}", file=file)
-        yield _LogLine(finding_line(group, report, Style()), report.source, report.target, finding.severity, command)
+        yield _LogLine(finding_line(group, report, Style()), report.source, scope, finding.severity, command)
     if rest:
         yield _LogLine(rest, report.source)
     verdict = verdict_line(report, Style())
     # With no finding to point at, the verdict itself must say why the step failed.
-    explains_failure = report.verdict == "unproven" and report.fails(style.fail_on)
+    explains_failure = report.verdict == "unproven" and report.fails(style.gate(report))
     annotation = _command("error", verdict, title="dtype-lint") if explains_failure else None
-    yield _LogLine(verdict, report.source, report.target, annotation=annotation)
+    yield _LogLine(verdict, report.source, scope, annotation=annotation)
 
 
 def _lines_to_annotate(lines: list[_LogLine]) -> set[_LogLine]:
-    """Sources take turns, each with its worst finding first. Within a source, its targets take turns."""
-    queue = _in_turns([line for line in lines if line.annotation], lambda line: (line.source, line.target))
+    """Sources take turns, each with its worst finding first. Within a source, its targets and GPUs take turns."""
+    queue = _in_turns([line for line in lines if line.annotation], lambda line: (line.source, line.scope))
     queue.sort(key=lambda line: SEVERITIES.index(line.severity))
     queue = _in_turns(queue, lambda line: line.source)
     by_level = ([line for line in queue if line.severity == severity] for severity in SEVERITIES)

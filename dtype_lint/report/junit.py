@@ -25,7 +25,7 @@ def render(run: Run, style: Style) -> str:
 
 
 def _add_report(suite: Element, report: Report, style: Style) -> None:
-    failing = ("error",) if style.fail_on == "error" else ("error", "warning")
+    failing = ("error",) if style.gate(report) == "error" else ("error", "warning")
     for group in fold(report.findings):
         finding = group.first
         details = plain_lines(finding_rows(group))
@@ -37,7 +37,7 @@ def _add_report(suite: Element, report: Report, style: Style) -> None:
             f"{finding.severity}: {printable(finding.message)}",
             details,
         )
-    outcome = "failure" if report.fails(style.fail_on) else "skipped" if report.verdict == "unproven" else None
+    outcome = "failure" if report.fails(style.gate(report)) else "skipped" if report.verdict == "unproven" else None
     details = plain_lines(summary_rows(report))
     _add_case(suite, "verdict", outcome, f"{report.verdict}: {headline(report)}", details)
 

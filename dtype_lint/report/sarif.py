@@ -22,7 +22,7 @@ _MAX_DESCRIPTION = 1024
 
 
 def render(run: Run, style: Style) -> str:
-    # Each source and target is a category of its own, so that one's alerts never close another's.
+    # Each source, target, GPU and engine is a category of its own, so that one's alerts never close another's.
     groups = [[report] for report in run.reports] if 0 < len(run.reports) <= _MAX_RUNS else [run.reports]
     rules = style.rules.all()
     runs = [_run(run, reports, rules) for reports in groups]
@@ -36,11 +36,11 @@ def _run(run: Run, reports: list[Report], rules: dict[str, Rule]) -> dict[str, A
     if (total := sum(len(report.findings) for report in reports)) > _MAX_RESULTS:
         notices.append(("warning", f"Only the first {_MAX_RESULTS} of {total} findings are listed."))
         results = results[:_MAX_RESULTS]
-    category = f"{printable(reports[0].source).strip('/')}/{reports[0].target}/" if len(reports) == 1 else ""
+    category = _category(reports[0]) if len(reports) == 1 else ""
     used = sorted({result["ruleId"] for result in results}) or ["non-finite-value"]
     return {
         "tool": {
-            "driver": {"name": "dtype-lint", "version": run.tool_version, "rules": [_rule(rules[id]) for id in used]}
+            "driver": {"name": "dtype-lint", "version": run.tool_version, "rules": [_rule(id, rules) for id in used]}
         },
         "automationDetails": {"id": f"dtype-lint/{category}"},
         "invocations": [
@@ -53,11 +53,23 @@ def _run(run: Run, reports: list[Report], rules: dict[str, Rule]) -> dict[str, A
     }
 
 
-def _rule(rule: Rule) -> dict[str, Any]:
-    explanation = " ".join(rule.explanation.split()) or rule.summary
+def _deployment(report: Report) -> list[str]:
+    """Without the engine's version, so that an upgrade keeps its alerts."""
+    return list(filter(None, (report.gpu, report.engine and report.engine.partition("@")[0])))
+
+
+def _category(report: Report) -> str:
+    return "".join(f"{part}/" for part in (printable(report.source).strip("/"), report.target, *_deployment(report)))
+
+
+def _rule(id: str, rules: dict[str, Rule]) -> dict[str, Any]:
+    # A report that is rendered from Python does not bring the user's own rules along.
+    rule = rules.get(id)
+    summary = rule.summary if rule else id
+    explanation = (rule and " ".join(rule.explanation.split())) or summary
     return {
-        "id": rule.id,
-        "shortDescription": {"text": rule.summary[:_MAX_DESCRIPTION]},
+        "id": id,
+        "shortDescription": {"text": summary[:_MAX_DESCRIPTION]},
         "fullDescription": {"text": explanation[:_MAX_DESCRIPTION]},
         "help": {"text": explanation},
     }
@@ -76,7 +88,7 @@ def _results(report: Report) -> list[dict[str, Any]]:
     seen: Counter[str] = Counter()
     results = []
     for finding in report.findings[:_MAX_RESULTS]:
-        identity = json.dumps([finding.rule, report.target, finding.module, finding.tensor])
+        identity = json.dumps([finding.rule, report.target, finding.module, finding.tensor, *_deployment(report)])
         seen[identity] += 1
         location: dict[str, Any] = {"physicalLocation": place}
         if finding.module:
@@ -103,7 +115,8 @@ def _hashed(text: str) -> str:
 
 
 def _describe(finding: Finding, report: Report) -> str:
-    where = f"In {finding.module} of {report.source}." if finding.module else f"In {report.source}."
+    model = f"{report.source}, on the {report.gpu}" if report.gpu else report.source
+    where = f"In {finding.module} of {model}." if finding.module else f"In {model}."
     fix = f"Fix: {' '.join(finding.fix.split())}" if finding.fix else ""
     effects = f"Related: {sentence}." if (sentence := consequences([finding])) else ""
     return printable(" ".join(filter(None, (f"{finding.message}.", where, finding.how, finding.effect, effects, fix))))

@@ -1,9 +1,10 @@
 """What a renderer may know besides the results."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dtype_lint.results.findings import FailOn
+from dtype_lint.results.findings import FailOn, Report
 from dtype_lint.rulebook.load import Rulebook
 
 _COLOURS = {
@@ -22,6 +23,11 @@ class Style:
     fail_on: FailOn = "error"
     colour: bool = False
     width: int = 80
+    # The sources for which a config sets another gate.
+    fail_on_by_source: Mapping[str, FailOn] = field(default_factory=dict, kw_only=True)
+
+    def gate(self, report: Report) -> FailOn:
+        return self.fail_on_by_source.get(report.source, self.fail_on)
 
     def paint(self, text: str, role: str | None = None) -> str:
         return f"\x1b[{_COLOURS.get(role or text, _COLOURS['bold'])}m{text}\x1b[0m" if self.colour else text

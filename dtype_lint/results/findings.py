@@ -195,6 +195,14 @@ class ComponentVerdict(Struct, frozen=True):
     verdict: Verdict
 
 
+class UnmatchedEntry(Struct, frozen=True):
+    """An entry of the baseline whose fault was not found."""
+
+    rule: str
+    module: str
+    tensor: str | None
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The result of checking one source against one target."""
 
@@ -236,6 +244,13 @@ class Report(Struct, frozen=True, kw_only=True):
     config: str | None = None
     # The five questions. Empty only in a report that version 0.1 wrote.
     questions: dict[QuestionName, Question] = {}
+    # What --gpu and --engine named.
+    gpu: str | None = None
+    engine: str | None = None
+    # Whether only findings that the baseline accepts keep the verdict from `pass`. No gate stops such a checkpoint.
+    passes_with_baseline: bool = False
+    # Empty unless the baseline names this source, and every tensor was read.
+    unmatched_baseline_entries: list[UnmatchedEntry] = []
 
     @property
     def measured(self) -> ProbeSummary | RunSummary | None:
@@ -249,6 +264,8 @@ class Report(Struct, frozen=True, kw_only=True):
         """Whether a gate set to `on` should stop this checkpoint. Every gate stops an incomplete check."""
         if self.incomplete is not None:
             return True
+        if self.passes_with_baseline:
+            return False
         return VERDICTS.index(self.verdict) <= ("error", "warning", "unproven").index(on)
 
 

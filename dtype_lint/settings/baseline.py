@@ -3,16 +3,17 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from dtype_lint.errors import UsageError
 from dtype_lint.results.causes import Causes
-from dtype_lint.results.findings import SEVERITIES, Finding, Report, Severity
+from dtype_lint.results.findings import SEVERITIES, Finding, Report, Severity, UnmatchedEntry
 from dtype_lint.util.files import is_stream, locked_folder, read_text, real_path, write_atomically
 from dtype_lint.util.urls import without_secrets
 
@@ -22,6 +23,19 @@ _GROWTH = 1.25
 
 # A finding's rule, target, module and tensor.
 _Place = tuple[str, str, str, str]
+
+
+class Scope(NamedTuple):
+    """What tells the reports of one source apart."""
+
+    target: str
+    gpu: str | None = None
+    engine: str | None = None
+
+    @property
+    def engine_name(self) -> str | None:
+        """A baseline outlives an engine's version."""
+        return self.engine and self.engine.partition("@")[0]
 
 
 class _Fault(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -67,6 +81,14 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     fault: _Fault | None = None
     # Older files listed only causes, so their entries also accept the findings that follow from them.
     with_effects: bool = False
+    # None where the check named none. Earlier releases did not record these, so their entries apply to any.
+    gpu: str | UnsetType | None = UNSET
+    engine: str | UnsetType | None = UNSET
+
+    def applies_to(self, scope: Scope) -> bool:
+        return (
+            self.target == scope.target and self.gpu in (UNSET, scope.gpu) and self.engine in (UNSET, scope.engine_name)
+        )
 
     @property
     def place(self) -> _Place:
@@ -84,6 +106,61 @@ class _Versioned(msgspec.Struct):
 class _File(_Versioned):
     sources: dict[str, list[_Entry]]
     lists_effects: bool = False
+
+
+class SourceBaseline(msgspec.Struct, frozen=True):
+    """The entries that apply to one source."""
+
+    path: Path
+    entries: list[_Entry]
+    # False where the entries were recorded for another path, which may still have their faults.
+    names_source: bool
+
+    def accepted(self, causes: Causes, scope: Scope) -> set[int]:
+        """The positions in `causes.findings` of the findings that it accepts."""
+        entries: dict[_Place, list[_Entry]] = defaultdict(list)
+        for entry in self.entries:
+            if entry.applies_to(scope):
+                entries[entry.place].append(entry)
+        places = [_place(finding, scope.target) for finding in causes.findings]
+        covering = [
+            [entry for entry in entries[place] if entry.covers(finding)]
+            for place, finding in zip(places, causes.findings, strict=True)
+        ]
+        # Each entry accepts one finding. If more findings match than there are entries, one of them is new,
+        # and since we cannot tell which, none is accepted.
+        claims = Counter(
+            tuple(matches)
+            for matches, finding in zip(covering, causes.findings, strict=True)
+            if finding.severity != "note"
+        )
+        listed = {
+            number
+            for number, matches in enumerate(covering)
+            if matches and (claims[tuple(matches)] <= len(matches) or any(entry.fault is None for entry in matches))
+        }
+        with_effects = {number for number in listed if any(entry.with_effects for entry in covering[number])}
+        return listed | {number for number in range(len(places)) if not with_effects.isdisjoint(causes.of(number))}
+
+    def unmatched(self, findings: Sequence[Finding], scope: Scope) -> list[UnmatchedEntry]:
+        """The entries whose fault is gone. One that has grown is reported as a finding, so it is not listed here."""
+        if not self.names_source:
+            return []
+        subjects = defaultdict(set)
+        for finding in findings:
+            if finding.severity != "note":
+                subjects[_place(finding, scope.target)].add(_encodable(finding.subject))
+        return [
+            UnmatchedEntry(entry.rule, entry.module, entry.tensor or None)
+            for entry in self.entries
+            if entry.applies_to(scope)
+            and (entry.place not in subjects or (entry.fault and entry.fault.subject not in subjects[entry.place]))
+        ]
+
+    def is_for_another_deployment(self, scope: Scope) -> bool:
+        """Whether it has entries for this target, all of them for another GPU or engine."""
+        of_target = [entry for entry in self.entries if entry.target == scope.target]
+        return bool(of_target) and not any(entry.applies_to(scope) for entry in of_target)
 
 
 class Baseline(msgspec.Struct, frozen=True):
@@ -119,44 +196,19 @@ class Baseline(msgspec.Struct, frozen=True):
     def lacks_sizes(self) -> bool:
         return any(entry.fault is None for entries in self.sources.values() for entry in entries)
 
-    def of_source(self, source: str, *, only_source: bool = True) -> "Baseline":
-        """The part for one source, which then applies at any path."""
-        return Baseline(self.path, {source: self._entries(source, only_source=only_source)})
-
-    def accepted(self, causes: Causes, target: str) -> set[int]:
-        """The positions in `causes.findings` of the findings that it accepts."""
-        entries: dict[_Place, list[_Entry]] = defaultdict(list)
-        [of_source] = self.sources.values()  # `of_source` must come first
-        for entry in of_source:
-            entries[entry.place].append(entry)
-        places = [_place(finding, target) for finding in causes.findings]
-        covering = [
-            [entry for entry in entries[place] if entry.covers(finding)]
-            for place, finding in zip(places, causes.findings, strict=True)
-        ]
-        # Each entry accepts one finding. If more findings match than there are entries, one of them is new,
-        # and since we cannot tell which, none is accepted.
-        claims = Counter(
-            tuple(matches)
-            for matches, finding in zip(covering, causes.findings, strict=True)
-            if finding.severity != "note"
-        )
-        listed = {
-            number
-            for number, matches in enumerate(covering)
-            if matches and (claims[tuple(matches)] <= len(matches) or any(entry.fault is None for entry in matches))
-        }
-        with_effects = {number for number in listed if any(entry.with_effects for entry in covering[number])}
-        return listed | {number for number in range(len(places)) if not with_effects.isdisjoint(causes.of(number))}
-
-    def _entries(self, source: str, *, only_source: bool) -> list[_Entry]:
-        """A baseline of one model applies at any path."""
-        if only_source and len(self.sources) == 1:
-            return next(iter(self.sources.values()))
+    def of_source(self, source: str, *, only_source: bool = True) -> SourceBaseline:
+        """A baseline of one model applies to a check of one model, at any path."""
         # A source is named relative to the baseline's folder, or in older files relative to the current folder.
         folders = real_path(self.path.parent), Path.cwd()
-        keys = self.key_of(source), *(_relative(Path(source).absolute(), folder) for folder in folders)
-        return next((self.sources[key] for key in keys if key in self.sources), [])
+        for key in (self.key_of(source), *(_relative(Path(source).absolute(), folder) for folder in folders)):
+            if key in self.sources:
+                return SourceBaseline(self.path, self.sources[key], names_source=True)
+        entries = next(iter(self.sources.values())) if only_source and len(self.sources) == 1 else []
+        return SourceBaseline(self.path, entries, names_source=False)
+
+    def for_a_copy(self, source: str) -> "Baseline":
+        """Only this source's entries, so that they apply to a copy of it at any path."""
+        return Baseline(self.path, {source: self.of_source(source).entries})
 
     def key_of(self, source: str) -> str:
         """The name under which the file holds this source's entries, or will hold them."""
@@ -174,22 +226,29 @@ class Baseline(msgspec.Struct, frozen=True):
 
 
 def write_baseline(path: Path, reports: Iterable[Report]) -> int:
-    """Replace the entries of each report's source and target, and keep all others. Returns how many were recorded."""
+    """Replace the entries of each report's source and scope, and keep all others. Returns how many were recorded."""
     recorded = 0
     with locked_folder(path):
         baseline = Baseline.before_writing(path)
         sources = dict(baseline.sources)
         for report in reports:
+            scope = Scope(report.target, report.gpu, report.engine)
             findings = (finding for cause in report.findings for finding in cause.with_folded())
             entries = [
-                _Entry(*_place(finding, report.target), finding.severity, _Fault.of(finding))
+                _Entry(
+                    *_place(finding, scope.target),
+                    finding.severity,
+                    _Fault.of(finding),
+                    gpu=scope.gpu,
+                    engine=scope.engine_name,
+                )
                 for finding in findings
                 if finding.severity != "note"
             ]
             recorded += len(entries)
             key = baseline.key_of(report.source)
-            entries += [entry for entry in sources.get(key, ()) if entry.target != report.target]
-            sources[key] = sorted(entries, key=lambda entry: entry.place)
+            entries += [entry for entry in sources.get(key, ()) if not entry.applies_to(scope)]
+            sources[key] = sorted(entries, key=lambda entry: (entry.place, entry.gpu or "", entry.engine or ""))
         stored = _File(VERSION, dict(sorted(sources.items())), lists_effects=True)
         write_atomically(path, msgspec.json.format(msgspec.json.encode(stored), indent=2) + b"\n")
     return recorded

@@ -3,16 +3,65 @@
 import os
 import re
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dtype_lint.errors import UsageError
-from dtype_lint.settings.options import OPTIONS, listed
+from dtype_lint.settings.options import OPTIONS, OTHER_NAMES, CommandOptions, listed
+from dtype_lint.settings.sources import SourceEntry, anchored, anchored_source
 from dtype_lint.util.files import read_text
 from dtype_lint.util.text import suggestion
+from dtype_lint.util.urls import without_secrets
 from dtype_lint.util.validation import Invalid, convert
 
 _OPTIONS = {option.key: option for option in OPTIONS}
+# One report holds all sources, so these cannot differ among them.
+_FOR_ALL_SOURCES = CommandOptions.__annotations__.keys() - {"sources", "target", "fail_on", "exit_zero"}
+
+
+@dataclass(frozen=True)
+class Override:
+    """One [[overrides]] table."""
+
+    sources: list[SourceEntry]
+    settings: dict[str, Any]
+
+    def applies_to(self, source: str) -> bool:
+        return any(entry.covers(source) for entry in self.sources)
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: Path
+    # By their Python names, without `sources` and `overrides`.
+    settings: dict[str, Any]
+    # None if the key is absent.
+    sources: list[SourceEntry] | None
+    overrides: list[Override]
+
+    @property
+    def tables(self) -> list[dict[str, Any]]:
+        return [self.settings, *(override.settings for override in self.overrides)]
+
+    def listed_sources(self) -> list[str]:
+        """What to check when the command names no source. A glob or an override that would do nothing is an error."""
+        sources = ["."] if self.sources is None else []
+        for entry in self.sources or ():
+            if not (matches := entry.sources()):
+                raise UsageError(
+                    f"{self.path}: `{entry.text}` in `sources` matches no checkpoint. "
+                    "A glob is matched on disk, from the config's folder."
+                )
+            sources += matches
+        for number, override in enumerate(self.overrides, 1):
+            for entry in override.sources:
+                if not any(map(entry.covers, sources)):
+                    raise UsageError(
+                        f"{self.path}: override {number}: `{without_secrets(entry.text)}` matches none of the sources "
+                        "that are checked. Correct it, or add it to the `sources` at the top."
+                    )
+        return sources
 
 
 def find_config() -> Path | None:
@@ -28,13 +77,19 @@ def find_config() -> Path | None:
     return None
 
 
-def load_config(path: Path) -> dict[str, Any]:
-    """The file's settings, by their Python names."""
+def load_config(path: Path) -> ConfigFile:
     document = _parse(path)
     table = _our_table(path, document)
     if table is None and path.name == "pyproject.toml":
         raise UsageError(f"{path}: has no [tool.dtype-lint] table")
-    return _settings(path, document if table is None else table)
+    try:
+        table = convert(document if table is None else table, dict[str, Any], "tool.dtype-lint")
+        overrides = _overrides(table.pop("overrides", []), path.parent)
+        settings = _settings(table, path.parent)
+    except (Invalid, UsageError) as mistake:
+        raise UsageError(f"{path}: {mistake}") from None
+    sources = settings.pop("sources", None)
+    return ConfigFile(path, settings, sources, overrides)
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -60,34 +115,53 @@ def _our_table(path: Path, document: dict[str, Any]) -> Any:
     if ours is None:
         return None
     for key, value in document.items():
+        if key == "overrides":
+            raise UsageError(
+                f"{path}: [[overrides]] is outside [{ours}] and would not be read; write [[{ours}.overrides]]"
+            )
         # Other programs that share the file keep their settings in tables.
         if key in _OPTIONS or (path.name != "pyproject.toml" and not isinstance(value, dict)):
             raise UsageError(f"{path}: `{key}` is outside [{ours}] and would not be read; move it into that table")
     return tables[ours]
 
 
-def _settings(path: Path, table: Any) -> dict[str, Any]:
-    def anchored(name: str) -> str:
-        return os.path.relpath(path.parent / os.path.expanduser(name))  # noqa: PTH111
+def _overrides(tables: Any, folder: Path) -> list[Override]:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise Invalid("overrides", "expected a list of tables. Start each with two brackets, as in [[overrides]]")
+    overrides = []
+    for number, table in enumerate(tables, 1):
+        try:
+            if "overrides" in table:
+                raise Invalid("", "an override cannot hold overrides")
+            settings = _settings(table, folder)
+            if shared := min(settings.keys() & _FOR_ALL_SOURCES, default=None):
+                raise Invalid("", f"`{shared.replace('_', '-')}` cannot differ by source; move it above the overrides")
+            if not (sources := settings.pop("sources", None)):
+                raise Invalid("", "it needs `sources`, to say which sources it applies to")
+        except (Invalid, UsageError) as mistake:
+            raise Invalid(f"override {number}", str(mistake)) from None
+        overrides.append(Override(sources, settings))
+    return overrides
 
-    def source(name: str) -> str:
-        """A source that does not exist beside the config is left as it is, since it may be a Hub repo id."""
-        return anchored(name) if os.path.lexists(anchored(name)) else name
 
+def _settings(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     settings = {}
-    try:
-        for key, value in convert(table, dict[str, Any], "tool.dtype-lint").items():
-            if key not in _OPTIONS:
-                raise Invalid("", f"unknown key `{key}`.{suggestion(key, _OPTIONS)}")
-            option = _OPTIONS[key]
-            value = value.lower() if key == "fail-on" and isinstance(value, str) else value
-            value = convert(value, option.config_type, key)
-            option.check(value)
-            if option.flag.is_source:
-                value = [source(name) for name in listed(value)] if option.takes_several else source(value)
-            elif option.is_path:
-                value = [anchored(name) for name in listed(value)] if option.takes_several else anchored(value)
-            settings[option.name] = value
-    except (Invalid, UsageError) as mistake:
-        raise UsageError(f"{path}: {mistake}") from None
+    for key, value in table.items():
+        if key not in _OPTIONS:
+            hint = suggestion(key, [*_OPTIONS, "overrides"])
+            hint = f" Did you mean {OTHER_NAMES[key]}?" if key in OTHER_NAMES else hint
+            raise Invalid("", f"unknown key `{key}`.{hint}")
+        option = _OPTIONS[key]
+        value = value.lower() if key == "fail-on" and isinstance(value, str) else value
+        value = convert(value, option.config_type, key)
+        option.check(value)
+        if key == "sources":
+            value = [SourceEntry(text, folder) for text in listed(value)]
+        elif option.flag.is_source:
+            value = anchored_source(value, folder)
+        elif option.is_path:
+            value = (
+                [anchored(name, folder) for name in listed(value)] if option.takes_several else anchored(value, folder)
+            )
+        settings[option.name] = value
     return settings

@@ -37,6 +37,11 @@ class Deployment:
         return hardware().engines[self.engine] if self.engine else None
 
     @property
+    def versioned_engine(self) -> str | None:
+        """As --engine takes it."""
+        return f"{self.engine}@{self.version}" if self.version else self.engine
+
+    @property
     def fp8_cache(self) -> bool:
         """Whether an FP8 cache was asked for, whatever the checkpoint's config says."""
         return self.cache_dtype == "fp8"
@@ -107,9 +112,8 @@ def parse_deployment(
     attention: str | None = None,
     norms: str | None = None,
 ) -> Deployment:
-    for option, given in (("gpu", gpu), ("engine", engine)):
-        if given and "," in given:
-            raise UsageError(f"--{option} takes one name, and {given!r} is a list. Run one check for each.")
+    if engine and "," in engine:
+        raise UsageError(f"--engine takes one name, and {engine!r} is a list. Run one check for each.")
     cache = choice("kv-cache-dtype", kv_cache_dtype or "auto", tuple(_CACHE_DTYPES))
     name, version = _parse_engine(engine) if engine else (None, None)
     usual_attention = "fused" if name and not hardware().engines[name].has_eager_attention else None
@@ -123,6 +127,30 @@ def parse_deployment(
     )
 
 
+def gpu_names(entries: Iterable[str]) -> list[str]:
+    """One name for each GPU in these lists. A comma can also be part of a name, as in "A100, 80GB"."""
+    names: dict[Gpu, str] = {}
+    for entry in entries:
+        gpu, name = None, ""
+        for part in map(str.strip, entry.split(",")):
+            if not part:
+                raise UsageError(f"the gpu {entry!r} has an empty entry")
+            try:
+                gpu, name = find_gpu(part), part
+            except UsageError:
+                if gpu is None or not _is_name_of(gpu, f"{name} {part}"):
+                    raise
+            names.setdefault(gpu, name)
+    return list(names.values())
+
+
+def _is_name_of(gpu: Gpu, name: str) -> bool:
+    try:
+        return find_gpu(name) == gpu
+    except UsageError:
+        return False
+
+
 def _is_within(version: Version | str, versions: str) -> bool:
     from packaging.specifiers import SpecifierSet  # slow to import, and most checks name no engine
 
@@ -133,7 +161,12 @@ def _parse_engine(text: str) -> tuple[str, Version | None]:
     name, at, version = (part.strip() for part in text.lower().replace("==", "@").partition("@"))
     engines = hardware().engines
     if name not in engines:
-        raise UsageError(f"unknown engine {name!r}.{suggestion(name, engines)} Choose from {', '.join(engines)}.")
+        raise UsageError(
+            f"unknown engine {name!r}.{suggestion(name, engines)} --engine knows {', '.join(engines)}. "
+            "For any other, leave it out and say how yours computes: --target for its dtype, "
+            "--attention eager if it holds attention scores in fp16, --norms fp16 if it computes norms in fp16, "
+            "--keep-fp32 for the modules that it runs in fp32, and --kv-cache-dtype for its cache."
+        )
     try:
         return name, Version(version) if at else None
     except InvalidVersion:

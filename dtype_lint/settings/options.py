@@ -5,18 +5,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
+from dtype_lint.knowledge.hardware import find_gpu
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.observe.inputs import Prompt
 from dtype_lint.observe.probe.request import ProbeRequest, make_request
 from dtype_lint.results.findings import FailOn, Finding
 from dtype_lint.rulebook.load import load_rulebook
 from dtype_lint.settings.baseline import Baseline
-from dtype_lint.settings.deployment import parse_deployment
+from dtype_lint.settings.deployment import gpu_names, parse_deployment
 from dtype_lint.settings.flags import Flag, options_of
 from dtype_lint.settings.prompts import labelled_prompts
 from dtype_lint.settings.selection import Selection
@@ -62,7 +64,7 @@ class Options(TypedDict, total=False):
         ),
     ]
     gpu: Annotated[
-        str | None, Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME")
+        Strings | None, Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME")
     ]
     engine: Annotated[str | None, Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]")]
     kv_cache_dtype: Annotated[
@@ -199,6 +201,8 @@ class FixOptions(TypedDict, total=False):
 
 
 OPTIONS = options_of(FixOptions, CommandOptions, Options)
+# What other programs call an option of ours. The nearest spelling would be a misleading suggestion for these.
+OTHER_NAMES = dict.fromkeys(("dtype", "torch-dtype", "precision", "quantization"), "target")
 
 
 def listed(given: Strings | None) -> list[str]:
@@ -239,8 +243,16 @@ def check_revision(revision: str | None, sources: Iterable[str]) -> None:
         )
 
 
+def setups_for(options: Options) -> list["Setup"]:
+    """One for each GPU that the options name, or a single one if they name none."""
+    check_values(options)
+    gpus = gpu_names(listed(options.get("gpu")))
+    first = Setup(options | {"gpu": gpus[:1]})
+    return [first, *map(first.on_gpu, gpus[1:])]
+
+
 class Setup:
-    """Options, parsed and validated before any checkpoint is opened."""
+    """Options for at most one GPU, parsed and validated before any checkpoint is opened."""
 
     def __init__(self, options: Options) -> None:
         if name := min(options.keys() - Options.__annotations__.keys(), default=None):
@@ -260,7 +272,7 @@ class Setup:
             if option.flag.affects_findings and (value := self.given.get(option.name)) is not None
         }
         self.deployment = parse_deployment(
-            options.get("gpu"),
+            _only_gpu(options.get("gpu")),
             options.get("engine"),
             options.get("kv_cache_dtype"),
             options.get("attention"),
@@ -302,13 +314,30 @@ class Setup:
                 f"--{key} was not used, because the probe is turned off." for key in inputs if self.given.get(key)
             )
 
+    def on_gpu(self, name: str) -> "Setup":
+        """The same on another GPU. No file is read again, since a pipe can be read only once."""
+        moved = copy(self)
+        moved.given, moved.arguments = {**self.given, "gpu": name}, {**self.arguments, "gpu": ["--gpu", name]}
+        moved.deployment = replace(self.deployment, gpu=find_gpu(name))
+        return moved
+
     def for_a_copy(self, source: str) -> "Setup":
         """The same, for a local copy of the source, which a cluster's workers may not be able to see."""
         copied = copy(self)
         copied.cluster = None
         copied.revision, copied.given = None, {**self.given, "revision": None}
-        copied.baseline = self.baseline and self.baseline.of_source(source)
+        copied.baseline = self.baseline and self.baseline.for_a_copy(source)
         return copied
+
+
+def _only_gpu(given: Strings | None) -> str | None:
+    names = gpu_names(listed(given))
+    if len(names) > 1:
+        raise UsageError(
+            f"choose one of the GPUs {', '.join(names)} with --gpu. "
+            "Only `dtype-lint check` and Python's check_all take several"
+        )
+    return names[0] if names else None
 
 
 def _address(given: StrPath | None) -> str | None:
