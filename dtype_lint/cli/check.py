@@ -55,7 +55,8 @@ def check(
         file_option(
             "--output-file",
             "-o",
-            help="Write the report to this file, in the format of its ending: .json, .sarif, .xml (JUnit), .md or .html.",
+            help="Write the report to this file. An ending of .json, .sarif, .xml (JUnit), .md or .html "
+            "chooses the format.",
         ),
     ] = None,
     new_baselines: Annotated[
@@ -131,7 +132,8 @@ def _formats_of(files: list[Path], chosen: str | None, *, is_typed: bool) -> dic
     formats = {file: format_of(file.name) or chosen or "full" for file in files}
     if is_typed and (other := next((file for file in files if formats[file] != chosen), None)):
         raise UsageError(
-            f"--output-format {chosen} would also go into {other}. Leave it out, and each file's ending chooses its format"
+            f"--output-format {chosen} would also go into {other}. "
+            "Leave it out, and each file's ending chooses its format"
         )
     return formats
 

@@ -21,6 +21,7 @@ from dtype_lint.util.validation import choice
     reworded={
         "target": "The one dtype to repair for, such as fp16. Default: the one that --gpu and --engine would use, "
         "or else the checkpoint's own.",
+        "baseline": "Neither report nor repair the findings in this baseline.",
         "output_format": "full (the default) or json.",
     },
     hidden=("base",),

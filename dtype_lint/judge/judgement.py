@@ -132,7 +132,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
 
 def _scope(survey: Survey, target: Target) -> Scope:
     deployment = survey.setup.deployment
-    return Scope(target.name, deployment.gpu.name if deployment.gpu else None, deployment.versioned_engine)
+    return Scope(target.name, str(deployment.gpu) if deployment.gpu else None, deployment.engine)
 
 
 def _baseline_remarks(
@@ -183,11 +183,12 @@ def _component_verdicts(survey: Survey, together: Facts) -> Iterator[ComponentVe
 def early_findings(unscanned: Survey) -> list[Finding]:
     """The errors and warnings that need no scan, and that the report for some target will show."""
     shown: dict[tuple[str, str], Finding] = {}
-    for on_gpu, target in ((on_gpu, target) for on_gpu in unscanned.by_gpu() for target in on_gpu.targets):
-        facts = on_gpu.facts(target)
+    scopes = [(survey, target) for survey in unscanned.by_gpu() for target in survey.targets]
+    for survey, target in scopes:
+        facts = survey.facts(target)
         findings = [*loader_files.check(facts), *adapter.check(facts), *check_headers(facts)]
         causes = Causes(_in_order(findings, []), facts.rules.causes_of)
-        reported, _, _ = _sift(causes, on_gpu, target)
+        reported, _, _ = _sift(causes, survey, target)
         shown |= {
             (finding.module, finding.message): finding
             for finding in causes.fold(reported)

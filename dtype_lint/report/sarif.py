@@ -54,8 +54,7 @@ def _run(run: Run, reports: list[Report], rules: dict[str, Rule]) -> dict[str, A
 
 
 def _deployment(report: Report) -> list[str]:
-    """Without the engine's version, so that an upgrade keeps its alerts."""
-    return list(filter(None, (report.gpu, report.engine and report.engine.partition("@")[0])))
+    return list(filter(None, (report.gpu, report.engine)))
 
 
 def _category(report: Report) -> str:

@@ -46,7 +46,9 @@ def intermediate_values(count: int) -> str:
 
 def title(report: Report) -> str:
     at = f" at {report.revision[:8]}" if report.revision else ""
-    return f"{printable(report.source)}{at} under {report.target}"
+    on = f" on {report.gpu}" if report.gpu else ""
+    using = f" with {report.engine}" if report.engine else ""
+    return f"{printable(report.source)}{at} under {report.target}{on}{using}"
 
 
 def headline(report: Report) -> str:

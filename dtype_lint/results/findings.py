@@ -244,7 +244,7 @@ class Report(Struct, frozen=True, kw_only=True):
     config: str | None = None
     # The five questions. Empty only in a report that version 0.1 wrote.
     questions: dict[QuestionName, Question] = {}
-    # What --gpu and --engine named.
+    # The GPU and the engine that --gpu and --engine named.
     gpu: str | None = None
     engine: str | None = None
     # Whether only findings that the baseline accepts keep the verdict from `pass`. No gate stops such a checkpoint.

@@ -32,11 +32,6 @@ class Scope(NamedTuple):
     gpu: str | None = None
     engine: str | None = None
 
-    @property
-    def engine_name(self) -> str | None:
-        """A baseline outlives an engine's version."""
-        return self.engine and self.engine.partition("@")[0]
-
 
 class _Fault(msgspec.Struct, frozen=True, omit_defaults=True):
     """What exactly was accepted, and how large it was."""
@@ -86,9 +81,7 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     engine: str | UnsetType | None = UNSET
 
     def applies_to(self, scope: Scope) -> bool:
-        return (
-            self.target == scope.target and self.gpu in (UNSET, scope.gpu) and self.engine in (UNSET, scope.engine_name)
-        )
+        return self.target == scope.target and self.gpu in (UNSET, scope.gpu) and self.engine in (UNSET, scope.engine)
 
     @property
     def place(self) -> _Place:
@@ -240,7 +233,7 @@ def write_baseline(path: Path, reports: Iterable[Report]) -> int:
                     finding.severity,
                     _Fault.of(finding),
                     gpu=scope.gpu,
-                    engine=scope.engine_name,
+                    engine=scope.engine,
                 )
                 for finding in findings
                 if finding.severity != "note"

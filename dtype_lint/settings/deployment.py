@@ -37,11 +37,6 @@ class Deployment:
         return hardware().engines[self.engine] if self.engine else None
 
     @property
-    def versioned_engine(self) -> str | None:
-        """As --engine takes it."""
-        return f"{self.engine}@{self.version}" if self.version else self.engine
-
-    @property
     def fp8_cache(self) -> bool:
         """Whether an FP8 cache was asked for, whatever the checkpoint's config says."""
         return self.cache_dtype == "fp8"

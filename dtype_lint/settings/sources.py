@@ -17,7 +17,7 @@ from dtype_lint.util.text import natural_key
 from dtype_lint.util.urls import without_secrets
 
 # Formats that are never read count too, so that such an export is refused, and is not passed over.
-_WEIGHTS = re.compile(rf".*\.(safetensors(\..*index.*\.json)?|gguf|onnx|ckpt|pth?)|{PICKLED_MODEL.pattern}", re.I)
+_WEIGHTS = re.compile(rf"[^.].*\.(safetensors(\..*index.*\.json)?|gguf|onnx|ckpt|pth?)|{PICKLED_MODEL.pattern}", re.I)
 # A folder with one of these is one model, with all of its subfolders.
 _MODEL_FILES = ("config.json", "adapter_config.json", "model_index.json", "modules.json", "params.json")
 # What an export that stopped halfway may leave behind.
@@ -51,7 +51,7 @@ class SourceEntry:
         if not self.is_glob:
             return [anchored_source(self.text, self.folder)]
         # `**` also matches the parts of a model, and the folders that only hold models.
-        models = {path for path in self._paths if any(os.path.lexists(path / name) for name in _MODEL_FILES)}
+        models = set(filter(self._is_one_model, self._paths))
         containers = {parent for path in self._paths for parent in path.parents} - models
         matches = (path for path in self._paths if path not in containers and models.isdisjoint(path.parents))
         return sorted((os.path.relpath(path) for path in matches if _may_be_an_export(path)), key=natural_key)
@@ -63,6 +63,13 @@ class SourceEntry:
             return any(map(place.is_relative_to, self._paths))
         name, pattern = (text.removeprefix("hf://").rstrip("/") for text in (without_secrets(source), self.text))
         return name == without_secrets(pattern) or fnmatchcase(name, pattern)
+
+    def _is_one_model(self, path: Path) -> bool:
+        """A folder counts also if it has weights that the glob does not match by themselves."""
+        _, _, files = next(os.walk(path), ("", [], []))
+        return any(
+            name in _MODEL_FILES or (_WEIGHTS.fullmatch(name) and path / name not in self._paths) for name in files
+        )
 
     @cached_property
     def _paths(self) -> set[Path]:

@@ -423,7 +423,7 @@ def test_the_config_finds_a_reference_beside_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for given, expected in (("original", "project/original"), ("owner/repo", "owner/repo")):
         (tmp_path / "project/dtype-lint.toml").write_text(f'reference = "{given}"')
-        assert load_config(tmp_path / "project/dtype-lint.toml") == {"reference": expected}
+        assert load_config(tmp_path / "project/dtype-lint.toml").settings == {"reference": expected}
 
 
 def test_the_page_has_a_cell_for_each_projection_of_each_layer():

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +77,8 @@ def test_the_workflows_in_the_docs_run(recipe, tmp_path, monkeypatch):
     assert inputs.keys() <= yaml.safe_load((ROOT / "action.yml").read_text())["inputs"].keys()
     exit_code, _, printed = action(tmp_path, **{key.upper().replace("-", "_"): inputs[key] for key in inputs})
     assert exit_code == 0, printed
+    if "-o report.html" in inputs.get("args", ""):
+        assert (Path("report.html").read_text()[:15], "pass: " in printed) == ("<!doctype html>", True)
     for upload in (step for step in steps if "upload-sarif" in step["uses"]):
         assert json.loads(Path(upload["with"]["sarif_file"]).read_text())["version"] == "2.1.0"
 
@@ -86,6 +89,64 @@ def test_the_pre_commit_config_in_the_docs_runs(tmp_path, monkeypatch):
     [used] = yaml.safe_load(recipe.text)["repos"][0]["hooks"]
     [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     assert (used["id"], cli(*shlex.split(hook["entry"])[1:], *used["args"]).exit_code) == (hook["id"], 0)
+
+
+def test_real_pre_commit_installs_the_hook_and_stops_a_commit_that_loses_a_file(tmp_path, monkeypatch):
+    def run(*command, cwd):
+        return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+    def new_repository(folder):
+        for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+            assert run("git", *command, cwd=folder).returncode == 0
+        return run("git", "rev-parse", "HEAD", cwd=folder).stdout.strip()
+
+    # Git's variables would point at this project's own repository, if the tests run in one of its hooks.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "PYTHONPATH"))}
+    env |= {f"GIT_{role}_{field}": "a@example.com" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "PRE_COMMIT_HOME": str(tmp_path / "cache")}
+    env |= {"PATH": f"{Path(sys.prefix, 'bin')}{os.pathsep}{env['PATH']}"}
+    # The wheel's test builds the C extension. Without a compiler, this install is quicker.
+    env |= {"CC": "no-such-compiler", "DTYPE_LINT_KERNELS": ""}
+    tool, project = tmp_path / "tool", tmp_path / "project"
+    for name in ("dtype_lint", "rules"):
+        shutil.copytree(ROOT / name, tool / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", ".pre-commit-hooks.yaml"):
+        shutil.copy(ROOT / name, tool)
+    [recipe] = recipes("repos")
+    config = yaml.safe_load(recipe.text)
+    config["repos"][0] |= {"repo": str(tool), "rev": new_repository(tool)}
+    enter_stand_ins(project, monkeypatch)
+    (project / ".pre-commit-config.yaml").write_text(yaml.safe_dump(config))
+    new_repository(project)
+
+    assert run("pre-commit", "install", cwd=project).returncode == 0
+    sound = run("git", "commit", "--allow-empty", "-m", "Change nothing", cwd=project)
+    assert (sound.returncode, "Passed" in sound.stderr) == (0, True), sound.stderr
+    run("git", "rm", "my-export/tokenizer.json", cwd=project)
+    broken = run("git", "commit", "-m", "Lose the tokenizer", cwd=project)
+    assert (broken.returncode, "exit code: 1" in broken.stderr) == (1, True), broken.stderr
+
+
+def test_the_recommended_gate_fails_when_the_comparison_was_not_made(tmp_path, monkeypatch):
+    enter_stand_ins(tmp_path, monkeypatch)
+    [[_, *gate]] = next(example for example in examples("sh") if example.page.name == "ci.md").commands
+    assert [cli(*gate, *more).exit_code for more in ([], ["--no-run"])] == [0, 1]
+    assert cli(*gate[:-2], "--no-run", "--fail-on", "warning").exit_code == 0
+
+
+def test_the_teams_config_compares_a_new_export_by_itself(tmp_path, monkeypatch):
+    enter_stand_ins(tmp_path, monkeypatch)
+    [config] = (example for example in examples("toml") if example.page.name == "ci.md")
+    Path("pyproject.toml").write_text(config.text)
+    assert cli("check", "-o", "junit.xml", "-o", "report.json").exit_code == 0
+    reports = json.loads(Path("report.json").read_text())["reports"]
+    assert [(report["source"], report["reference"]["source"], report["gpu"].split()[0]) for report in reports] == [
+        ("exports/large-fp8", "my-model", "A100"),
+        ("exports/large-fp8", "my-model", "H100"),
+        ("exports/small-fp8", "my-small-model", "L4"),
+    ]
+    shutil.copytree(FIXTURES / "quantized/ct-w4a16", "exports/of-another-model")
+    assert cli("check").exit_code == 1
 
 
 def test_the_hooks_command():

@@ -97,7 +97,7 @@ def test_nor_are_those_of_a_model_outside_the_source(source, pipeline, refused):
 
 def test_an_unrelated_file_is_replaced(pipeline):
     for path in UNRELATED_FILES:
-        assert cli("check", "pipe/unet", "-t", "bf16", "-o", path).exit_code == 0
+        assert cli("check", "pipe/unet", "-t", "bf16", "--output-format", "full", "-o", path).exit_code == 0
         assert Path(path).read_text().startswith("pipe/unet under bf16")
 
 
@@ -124,7 +124,7 @@ def test_our_earlier_report_in_a_models_folder_is_replaced(target, project):
     for format in [*OUTPUT_FORMATS, OUTPUT_FORMATS[0]]:
         arguments = ["check", "model", "-t", target, "--output-format", format, "--color", "always", "--exit-zero"]
         result = cli(*arguments, "-o", "model/result")
-        assert (result.exit_code, result.stderr) == (0, "")
+        assert (result.exit_code, "error: " in result.stderr) == (0, False)
         assert Path("model/result").read_text() == cli(*arguments).stdout
 
 

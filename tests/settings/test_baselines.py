@@ -13,6 +13,7 @@ from msgspec.structs import replace
 import dtype_lint
 from dtype_lint.results.causes import Causes
 from dtype_lint.settings import baseline
+from tests.support import small_language_model
 from tests.support.checkpoints import FIXTURES, QUANTIZED, edited, noise, save, with_value
 from tests.support.running import cli
 
@@ -106,7 +107,7 @@ def test_an_entry_with_no_size_stands_for_one_finding_with_its_outcome_and_subje
 
     def accepted(*findings):
         causes = Causes(findings, lambda _: ())
-        return baseline.Baseline.read(FILE).of_source("model").accepted(causes, report.target)
+        return baseline.Baseline.read(FILE).of_source("model").accepted(causes, baseline.Scope(report.target))
 
     assert accepted(finding, replace(finding, subject="rope_theta=2"), replace(finding, outcome="other")) == {0}
     assert accepted(replace(finding, severity="warning", outcome="milder")) == {0}
@@ -182,3 +183,74 @@ def test_a_folder_whose_name_is_not_utf_8():
     sources = with_peaks(name, np.nan), with_peaks(f"pipeline/{name}", np.nan).parent
     write(*sources)
     assert is_accepted(*sources)
+
+
+def reports(*arguments):
+    return json.loads(cli("check", *arguments, "--baseline", FILE, "--output-format", "json").stdout)["reports"]
+
+
+def unmatched(*arguments):
+    return [[entry["rule"] for entry in report["unmatched_baseline_entries"]] for report in reports(*arguments)]
+
+
+def test_an_entry_whose_fault_is_gone_is_reported_for_its_own_source_and_target():
+    write(with_peaks("a", np.nan), with_peaks("b", np.nan), "-t", "fp16")
+    with_peaks("a", 0.1)
+    assert unmatched("a", "b", "-t", "fp16,bf16") == [["non-finite-value"], [], [], []]
+    assert unmatched("b", "-t", "fp16") == [[]]
+    result = cli("check", "a", "-t", "fp16", "--baseline", FILE, "--fail-on", "warning")
+    assert (result.exit_code, "non-finite-value in a" in " ".join(result.stdout.split())) == (0, True)
+    write("a", "-t", "fp16")
+    assert unmatched("a", "-t", "fp16") == [[]]
+
+
+def test_no_entry_is_called_unmatched_while_its_fault_may_be_there(monkeypatch):
+    save(Path("model"), {"a.weight": with_value(noise(8, 8), 0, np.nan), "b.weight": noise(8, 8)})
+    write("model")
+    assert unmatched("model", "--exclude", "a") == unmatched("model", "--ignore", "ALL") == [[]]
+    assert unmatched(with_peaks("another", 0.1)) == [[]]
+    assert unmatched(with_peaks("model", *[np.nan] * 8)) == [[]]
+
+    def fail(_):
+        raise dtype_lint.SourceError("the file changed")
+
+    monkeypatch.setattr("dtype_lint.storage.local.LocalStore.confirm_unchanged", fail)
+    assert unmatched(with_peaks("model", 0.1)) == [[]]
+
+
+def test_each_gpu_and_engine_has_its_own_entries():
+    model = [with_peaks("model", np.nan), "-t", "fp16"]
+    write(*model, "--gpu", "t4,a100", "--engine", "vllm@0.19.0")
+    assert is_accepted(*model, "--gpu", "Tesla T4", "--gpu", "a100", "--engine", "vllm")
+    for other in (["--gpu", "h100", "--engine", "vllm"], ["--gpu", "t4", "--engine", "sglang"]):
+        [report] = reports(*model, *other)
+        assert (report["verdict"], "another --gpu or --engine" in str(report["remarks"])) == ("fail", True)
+    with_peaks("model", 0.1)
+    write(*model, "--gpu", "t4", "--engine", "vllm")
+    assert [entry["gpu"] for entry in stored()["model"]] == ["A100 (sm80)"]
+
+
+def test_an_entry_of_an_earlier_release_applies_on_every_gpu_until_it_is_written_again():
+    entry = {"rule": "non-finite-value", "target": "fp16", "module": "a", "tensor": "a.weight", "severity": "error"}
+    FILE.write_text(json.dumps({"baseline_version": 1, "sources": {"model": [entry]}}))
+    model = [with_peaks("model", np.nan), "-t", "fp16", "--gpu", "t4,a100"]
+    assert is_accepted(*model)
+    write(*model)
+    assert [entry["gpu"] for entry in stored()["model"]] == ["A100 (sm80)", "T4 (sm75)"]
+
+
+def test_the_strictest_gate_lets_through_only_what_the_baseline_accepts():
+    for name in ("model", "original"):
+        small_language_model.write(Path(name), small_language_model.tensors())
+    config = json.loads(Path("model/config.json").read_text())
+    Path("model/config.json").write_text(json.dumps(config | {"rms_norm_eps": 3e-7}))
+    gate = ["check", "model", "--reference", "original", "-t", "bf16", "--fail-on", "unproven"]
+    assert cli(*gate).exit_code == 1
+    assert cli(*gate, "--ignore", "ALL").exit_code == 1
+    assert "Wrote 1 finding" in write(*gate[1:]).stderr
+    result = cli(*gate, "--baseline", FILE, "-o", "junit.xml")
+    assert (result.exit_code, result.stderr.partition(":")[0]) == (0, "unproven")
+    assert 'failures="0"' in Path("junit.xml").read_text()
+    assert cli(*gate, "--baseline", FILE, "--no-run").exit_code == 1
+    Path("model/config.json").write_text(json.dumps(config | {"rms_norm_eps": 5e-7}))
+    assert cli(*gate, "--baseline", FILE, "--ignore", "ALL").exit_code == 1

@@ -120,7 +120,7 @@ def test_a_mistake_in_the_config(line, message, project):
         ["--select", "cats"],
         ["-t", "fp17"],
         ["-t", ""],
-        ["--gpu", "t4", "--gpu", "a100"],
+        ["--engine", "vllm", "--engine", "sglang"],
         ["--jobs", "0"],
         ["--prompt", "x", "--no-run"],
         ["--baseline", "absent"],

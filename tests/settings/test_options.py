@@ -56,7 +56,11 @@ def test_a_second_value_is_refused_everywhere(option):
             dtype_lint.check("model", **{option.name: ["a", "b"]})
 
 
-@pytest.mark.parametrize("flag", ["--output-file", "--write-baseline", "--config"])
+def test_no_output_file_has_an_empty_name():
+    assert "--output-file file is empty" in refusal("check", "model", "-o", "a", "-o", "")
+
+
+@pytest.mark.parametrize("flag", ["--write-baseline", "--config"])
 def test_a_file_is_named_once(flag):
     assert f"{flag} file is empty" in refusal("check", "model", flag, "")
     assert f"{flag} is given more than once" in refusal("check", "model", flag, "a", flag, "b")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,9 @@ def enter_stand_ins(folder, monkeypatch):
     shapes = {f"{module}.lora_A.weight": (2, width), f"{module}.lora_B.weight": (width, 2)}
     lora = {name: noise(*shape, dtype=np.float32) for name, shape in shapes.items()}
     save_adapter(folder / "my-lora", lora, r=2, lora_alpha=2, target_modules=[module])
+    shutil.copytree(folder / "my-model", folder / "my-small-model")
+    for name in ("large-fp8", "small-fp8"):
+        shutil.copytree(folder / "my-export", folder / "exports" / name)
     (folder / "prompts.txt").write_text("Once upon a time\n")
     (folder / "fixtures").symlink_to(FIXTURES)
     monkeypatch.chdir(folder)
