@@ -76,7 +76,7 @@ def check_all(sources: StrPath | Iterable[StrPath], targets: Strings = (), **opt
     If it failed midway, it also has reports of what was found, with `incomplete` set.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    addresses = list(dict.fromkeys(map(os.fspath, given)))
+    addresses = list(dict.fromkeys(os.fspath(source) for source in given))
     check_sources(addresses, options.get("revision"))
     setups, parsed_targets = setups_for(options), parse_targets(targets)
     return check_with([SourceCheck(address, parsed_targets, setups) for address in addresses])

@@ -147,7 +147,7 @@ def _check_outputs(
     overrides = [override.settings for override in config.overrides] if config else []
     tables = [*(settings.options for settings in sources.values()), *overrides]
     in_use = [path for table in tables for path in input_paths({**table, "baseline": None})]
-    in_use = list(dict.fromkeys([*in_use, *listed_paths(config and config.path)]))
+    in_use = list(dict.fromkeys([*in_use, *listed_paths(config.path if config else None)]))
     baselines = list(dict.fromkeys(path for table in tables for path in listed_paths(table.get("baseline"))))
     if new_baseline:
         check_report_path(new_baseline, sources, in_use)

@@ -208,7 +208,7 @@ def find_gpu(text: str) -> Gpu:
         name = max(matches, key=lambda name: len(_words(name)))
         if rest := _unknown_ending(words[len(_words(name)) :], known[name]):
             raise UsageError(
-                f"in the GPU {text!r}, it is not known what {rest!r} adds to {name}. "
+                f"in --gpu {text!r}, it is not known what {rest!r} adds to {name}. "
                 f"Give just {name!r} if that is the GPU, and put commas between several."
             )
         return Gpu(name, known[name])

@@ -47,8 +47,7 @@ def intermediate_values(count: int) -> str:
 def title(report: Report) -> str:
     at = f" at {report.revision[:8]}" if report.revision else ""
     on = f" on {report.gpu}" if report.gpu else ""
-    using = f" with {report.engine}" if report.engine else ""
-    return f"{printable(report.source)}{at} under {report.target}{on}{using}"
+    return f"{printable(report.source)}{at} under {report.target}{on}"
 
 
 def headline(report: Report) -> str:

@@ -94,7 +94,7 @@ def load_config(path: Path) -> ConfigFile:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as cause:
         raise UsageError(f"{path}: not valid TOML: {cause}") from None
 

@@ -1,6 +1,7 @@
 """The user's own prompts, read and validated before any weight is."""
 
 import json
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -43,11 +44,14 @@ def _read_entries(path: Path) -> list[list[Prompt]]:
     lines = {f"{path}: line {number}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     entries: dict[str, Any]
     if path.suffix.lower() == ".json" and lines:
-        listed = _parse_json(text, f"{path}")
+        listed = _parse_json(text, f"{path}", "A file with one entry to a line must end in .jsonl")
         listed = listed if isinstance(listed, list) else [listed]
         entries = {f"{path}: entry {number}": entry for number, entry in enumerate(listed, 1)}
     elif path.suffix.lower() in (".jsonl", ".ndjson"):
-        entries = {where: _parse_json(line, where) for where, line in lines.items()}
+        entries = {
+            where: _parse_json(line, where, "A list over several lines must be in a .json file")
+            for where, line in lines.items()
+        }
     else:
         entries = {where: line.strip() for where, line in lines.items()}
     if not entries:
@@ -55,11 +59,11 @@ def _read_entries(path: Path) -> list[list[Prompt]]:
     return [_prompts_of(entry, where) for where, entry in entries.items()]
 
 
-def _parse_json(text: str, where: str) -> Any:
+def _parse_json(text: str, where: str, hint: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as cause:
-        raise UsageError(f"{where}: not valid JSON: {cause}") from None
+        raise UsageError(f"{where}: not valid JSON: {cause}. {hint}") from None
 
 
 def _prompts_of(entry: Any, where: str) -> list[Prompt]:
@@ -105,11 +109,11 @@ def _message(turn: Any, where: str) -> Message:
     """One turn of a chat, in the form in which engines pass it to a chat template."""
     match turn:
         case {"from": str(speaker), "value": str(content)}:
-            return {"role": _ROLES.get(speaker, speaker), "content": content}
+            role = _role(speaker, where)
+            return {"role": _ROLES.get(role, role), "content": content}
         case {"role": str()} if turn.get("content") is not None or turn.get("tool_calls"):
             message = {key: value for key, value in turn.items() if value is not None}
-            # Some templates pass over a role that they do not know, such as "User".
-            message["role"] = turn["role"].strip().lower()
+            message["role"] = _role(turn["role"], where)
         case _:
             raise UsageError(f"{where}: expected an object with role and content")
     calls = message.get("tool_calls")
@@ -118,6 +122,13 @@ def _message(turn: Any, where: str) -> Message:
         with suppress(LookupError, TypeError, ValueError, RecursionError):
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
     return message | {"content": "\n".join(_text_parts(message.get("content", ""), where))}
+
+
+def _role(text: str, where: str) -> str:
+    """Some templates leave out a message whose role they do not know, such as "User"."""
+    if role := unicodedata.normalize("NFKC", text).strip().rstrip(".").lower():
+        return role
+    raise UsageError(f"{where}: its role is empty")
 
 
 def _text_parts(content: Any, where: str) -> Iterator[str]:

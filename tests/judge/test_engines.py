@@ -27,7 +27,10 @@ def edited(name, folder, change=lambda settings: None, tensors=None):
 @pytest.mark.parametrize(
     ("option", "value"),
     [
-        *[("--gpu", name) for name in ("h100,t4", "h100 t4", "h100/t4", "t4;a100", "RTX 4090 2080", "t4 m40", "h100,")],
+        *[
+            ("--gpu", name)
+            for name in ("h100,t4 l4", "h100 t4", "h100/t4", "t4;a100", "RTX 4090 2080", "t4 m40", "h100,")
+        ],
         *[("--gpu", name) for name in ("h100 l40", "h100 a2", "t4 l4", "t4 h100", "h100 a40")],
         ("--gpu", "a100 or older"),
         ("--gpu", "H100 (sm75)"),

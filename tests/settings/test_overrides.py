@@ -124,6 +124,13 @@ def test_later_overrides_win_and_a_flag_beats_them_all():
     assert column("target", "-t", "nvfp4") == ["nvfp4"] * 3
 
 
+@pytest.mark.parametrize(("newline", "encoding"), [("\r\n", "utf-8-sig"), ("\r\n", "utf-16"), ("\r", "utf-8")])
+def test_a_config_as_other_editors_save_it(newline, encoding):
+    text = ALL + '[[overrides]]\nsources = "exports/small-*"\ntarget = "fp32"\n'
+    Path("dtype-lint.toml").write_text(text, encoding, newline=newline)
+    assert column("target") == ["bf16", "bf16", "fp32"]
+
+
 def test_selectors_add_up():
     configure(
         ALL + 'target = "fp16"\nignore = "cast-overflow"',

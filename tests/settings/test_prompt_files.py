@@ -85,3 +85,24 @@ def test_many_cut_prompts_give_one_remark(tmp_path):
     report = dtype_lint.check(folder, prompts=jsonl(tmp_path, "one " * 19, *["one " * 20] * 500))
     assert only(report.run.remarks).startswith("Only the first 20 tokens of prompt 2 of ")
     assert report.run.remarks[0].endswith("and 497 more were run.")
+
+
+@pytest.mark.parametrize("role", ["user", " User.", "\\uff55\\uff53\\uff45\\uff52"])
+def test_a_role_in_any_spelling(role, tmp_path):
+    (tmp_path / "chat.json").write_text(f'[[{{"role": "{role}", "content": "Hi"}}]]')
+    [chat] = labelled_prompts([], [tmp_path / "chat.json"]).values()
+    assert chat.messages == [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.jsonl", '{"messages": [{"role": "", "content": "Hi"}]}', "message 1: its role is empty"),
+        ("a.jsonl", '[\n"Hi"\n]', "must be in a .json file"),
+        ("a.json", '"Hi"\n"Bye"', "must end in .jsonl"),
+    ],
+)
+def test_a_refusal_says_what_to_change(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(dtype_lint.UsageError, match=message):
+        labelled_prompts([], [tmp_path / name])
