@@ -24,6 +24,12 @@ cells:
   - there is no linear layer in 16 or 32 bits to quantize
   - the weights are already quantized as {}, and only their own scales were checked
 
+  # Messages that the rules now word differently
+  - the index lists a {} tensor that no shard holds
+  - the index puts a {} tensor in the wrong shard
+  - the index does not list a {} tensor
+  - a {} tensor is in two shards
+
   # How it was checked
   - "-"
   - read every stored value

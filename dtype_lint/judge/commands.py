@@ -8,7 +8,9 @@ from dtype_lint.util.shell import quoted
 
 def command_line(verb: str, checkpoint: Checkpoint, target: Target, setup: Setup, *further: str) -> str:
     """It repeats the options that decide what is found, so that the command finds the same."""
-    words = ["dtype-lint", verb, checkpoint.source, "--target", target.name, *further]
+    # Only a path can start with a dash, and it would be taken for an option.
+    source = f"./{checkpoint.source}" if checkpoint.source.startswith("-") else checkpoint.source
+    words = ["dtype-lint", verb, source, "--target", target.name, *further]
     for key, arguments in setup.arguments.items():
         # What `further` gives must not be undone, and only a source on the Hub takes a revision.
         if f"--{key}" in further or (key == "revision" and checkpoint.store.revision is None):

@@ -15,6 +15,7 @@ from dtype_lint.judge.files.structure.combine import check_headers, check_struct
 from dtype_lint.judge.ledger_entries import ledger_of
 from dtype_lint.judge.output import calibration, garbled, rescaled_copy
 from dtype_lint.judge.overflow import measured, pattern_mismatch
+from dtype_lint.judge.overflow.fp32_remedy import with_fp32_remedy
 from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
 from dtype_lint.judge.quantization_advice import advice_for
 from dtype_lint.judge.questions import questions_of
@@ -89,7 +90,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
     if survey.reference:
         remarks += survey.reference.remarks()
     if not survey.setup.base:
-        remarks += adapter.how_to_merge(facts, checkpoint.source, survey.setup.revision)
+        remarks += adapter.how_to_merge(facts, survey)
     if survey.setup.revision and checkpoint.store.revision is None:
         remarks.append("--revision has no effect on a source that is not on the Hub.")
     serious = {finding.evidence for finding in findings if finding.severity != "note"}
@@ -162,7 +163,7 @@ def _judgement(survey: Survey, facts: Facts) -> _Judgement:
     findings = [_with_place_of_overflow(finding, facts.keep_fp32) for finding in _in_order(findings, sites)]
     causes = Causes(findings, facts.rules.causes_of)
     shown, hidden, accepted = _sift(causes, survey, target)
-    reported, silenced = causes.fold(shown), causes.fold(hidden)
+    reported, silenced = with_fp32_remedy(causes.fold(shown), facts, survey), causes.fold(hidden)
     ignored = causes.fold([number for number in hidden if number not in accepted])
     questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
     return _Judgement(sites, ledger, findings, reported, silenced, ignored, questions)

@@ -1,5 +1,6 @@
 """The three kinds of rule: checks, patterns and advisories."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -93,7 +94,9 @@ class Advisory(Strict, kw_only=True):
     sources: Annotated[list[str], Meta(min_length=1)]
 
     def remedy_with(self, wider: str) -> str:
-        return self.remedy.replace("{wider}", wider).strip()
+        """One remedy to a line. A sentence that its author wrapped over several lines is joined again."""
+        unwrapped = re.sub(r"^(\S.*[^\s.:!?])\n(?=\S)", r"\1 ", self.remedy.strip(), flags=re.MULTILINE)
+        return unwrapped.replace("{wider}", wider)
 
 
 Rule = Check | Pattern | Advisory

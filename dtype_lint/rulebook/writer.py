@@ -35,7 +35,6 @@ class Writer:
         keep_unquantized: Sequence[str] = (),
         derived_from: Iterable[str] = (),
         profile: ChannelProfile | None = None,
-        first_fixes: Sequence[str] = (),
         **details: str | float,
     ) -> Finding:
         check, chosen = self.check, self.check.outcomes[outcome]
@@ -62,7 +61,7 @@ class Writer:
             message=chosen.message.format_map(words).strip(),
             how=how,
             effect=effect,
-            fix="\n".join([*first_fixes, fix]),
+            fix=fix,
             keep_fp32=list(keep_fp32),
             keep_unquantized=list(keep_unquantized),
             derived_from=list(derived_from),

@@ -2,11 +2,10 @@
 
 import fnmatch
 import re
-import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dtype_lint.util.text import printable
+from dtype_lint.util.shell import quoted
 
 
 class _Glob(NamedTuple):
@@ -79,7 +78,12 @@ class KeptInFp32(ModuleGlobs):
         return super().match(name)
 
 
+def glob_for(module: str) -> str:
+    """A glob that matches this name. A `*` in a name already stands for any expert or layer."""
+    # A comma would split the option's value, and spaces at its ends would be stripped.
+    return "".join("?" if char in ", " or not char.isprintable() else char for char in module.replace("[", "[[]"))
+
+
 def keep_fp32_flags(modules: Iterable[str]) -> str:
-    """Flags to paste into a shell. A `*` in a name already stands for any expert or layer."""
-    globs = (printable(module).replace("[", "[[]") for module in modules)
-    return " ".join(f"--keep-fp32 {shlex.quote(glob)}" for glob in globs)
+    """Flags to paste into a shell."""
+    return " ".join(f"--keep-fp32 {quoted(glob_for(module))}" for module in modules)

@@ -32,6 +32,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def tensor_noun(name: str) -> str:
+    """A tensor's name as a singular noun, since "scales is NaN" reads as a mistake."""
+    return f"{name} tensor" if name.endswith("s") else name
+
+
 def some(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     shown = ", ".join(names[:most])

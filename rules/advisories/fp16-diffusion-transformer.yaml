@@ -5,6 +5,6 @@ when:
   config: {_class_name: [FluxTransformer2DModel, ZImageTransformer2DModel]}
   dtype: fp16
 measurable: true
-effect: Black or degraded images.
-remedy: Use {wider}.
+effect: Expect black or degraded images.
+remedy: "Serve it in {wider}."
 sources: [https://github.com/huggingface/diffusers/issues/9097, https://github.com/Tongyi-MAI/Z-Image/issues/15]

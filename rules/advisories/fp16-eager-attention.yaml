@@ -6,8 +6,11 @@ when:
   dtype: fp16
   eager_attention: true
 measurable: true
-effect: NaN after the softmax.
-remedy: Use SDPA or FlashAttention, or {wider}. --probe measures this checkpoint.
+effect: Expect NaN after the softmax.
+remedy: |
+  Use SDPA or FlashAttention.
+  Or serve it in {wider}.
+  Or add --probe, which measures this checkpoint.
 sources:
   - https://github.com/huggingface/transformers/issues/33317
   - https://github.com/huggingface/transformers/issues/28163

@@ -3,6 +3,8 @@ summary: Gemma 2 27B is reported to overflow fp16 in its residual stream
 explanation: Its residual stream was measured at 157,696. Gemma 2 9B peaks at 1,664 and is not affected.
 when: {model_types: [gemma2], config: {hidden_size: [4608]}, dtype: fp16}
 measurable: true
-effect: NaN logits and empty output.
-remedy: Use {wider}. --probe measures this checkpoint.
+effect: Expect NaN logits and empty output.
+remedy: |
+  Serve it in {wider}.
+  Or add --probe, which measures this checkpoint.
 sources: [https://arxiv.org/abs/2605.15572]

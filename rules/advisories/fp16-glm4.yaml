@@ -4,5 +4,7 @@ explanation: The place of the overflow was not found. vLLM refuses this model ty
 when: {model_types: [glm4], config: {hidden_size: [6144]}, dtype: fp16}
 measurable: true
 effect: The model repeats one token without end.
-remedy: Use {wider}. --probe measures this checkpoint.
+remedy: |
+  Serve it in {wider}.
+  Or add --probe, which measures this checkpoint.
 sources: [https://github.com/vllm-project/vllm/issues/17154]

@@ -3,6 +3,8 @@ summary: gpt-oss is reported to overflow fp16 in its experts' down_proj and the 
 explanation: The 20B model was measured at 145,408.
 when: {model_types: [gpt_oss], dtype: fp16}
 measurable: true
-effect: NaN logits.
-remedy: Use {wider}. --probe measures this checkpoint.
+effect: Expect NaN logits.
+remedy: |
+  Serve it in {wider}.
+  Or add --probe, which measures this checkpoint.
 sources: [https://arxiv.org/abs/2605.15572]

@@ -5,6 +5,8 @@ when:
   config: {_class_name: [AutoencoderKL], scaling_factor: [0.13025], force_upcast: [true, null]}
   dtype: fp16
 measurable: true
-effect: Black images.
-remedy: Run the VAE in fp32, as diffusers' SDXL pipelines do, or use a VAE retrained for fp16.
+effect: Expect black images.
+remedy: |
+  Run the VAE in fp32, as diffusers' SDXL pipelines do.
+  Or use a VAE that was retrained for fp16.
 sources: [https://github.com/huggingface/diffusers/issues/11228]

@@ -5,6 +5,8 @@ explanation: |
   residual stream, in fp32. Most other runtimes do not.
 when: {model_types: [t5, mt5], dtype: fp16, except_engines: [transformers]}
 measurable: true
-effect: NaN outputs, or silently clamped ones.
-remedy: Use {wider}. --probe measures this checkpoint.
+effect: Expect NaN outputs, or silently clamped ones.
+remedy: |
+  Serve it in {wider}.
+  Or add --probe, which measures this checkpoint.
 sources: [https://github.com/huggingface/transformers/issues/5651]

@@ -6,8 +6,10 @@ explanation: |
 when: {model_types: [qwen2], config: {hidden_size: [896, 1536, 3584]}, fp8_cache: true}
 effect: After a few words the output repeats itself or turns into nonsense.
 remedy: >-
-  Serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16), since auto gives FP8 where the config asks for it.
-  --probe measures how well this checkpoint's keys and values fit FP8.
+  Serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16). The default, auto, gives FP8 where the config asks
+  for it.
+
+  Or add --probe, which measures how well this checkpoint's keys and values fit FP8.
 sources:
   - https://github.com/QwenLM/Qwen3/issues/840
   - https://github.com/NVIDIA/TensorRT-LLM/issues/4218

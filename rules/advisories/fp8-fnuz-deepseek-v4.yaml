@@ -5,6 +5,6 @@ explanation: |
   SGLang's DeepSeek-V4 kernels wrote and read the cache as the usual format.
 # 0.5.14 and 0.5.15: float8e4b8 in fused_qk_norm_rope_store.py
 when: {model_types: [deepseek_v4], gpus: [gfx942], engines: {sglang: "<0.5.15"}}
-effect: NaN in the sampler, and answers that are almost all wrong.
+effect: Expect NaN in the sampler, and answers that are almost all wrong.
 remedy: Upgrade to SGLang 0.5.15 or later.
 sources: [https://github.com/sgl-project/sglang/pull/28455]

@@ -9,8 +9,10 @@ when:
   misaligned_f32: true
   except_engines: [vllm, sglang]
   only_with: the model runs on an arm64 CPU, such as Apple silicon or AWS Graviton, and not on a GPU
-effect: NaN outputs or a bus error when the model runs on the CPU.
-remedy: Save the file again with a current safetensors library, which pads the header, or clone each weight after loading.
+effect: Expect NaN outputs or a bus error when the model runs on the CPU.
+remedy: |
+  Save the file again with a current safetensors library, which pads the header.
+  Or clone each weight after loading.
 sources:
   - https://github.com/vectorize-io/hindsight/pull/4020
   - https://github.com/pytorch/pytorch/issues/191238

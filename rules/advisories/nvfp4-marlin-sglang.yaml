@@ -10,8 +10,10 @@ when:
   dtype: fp16
   gpus: [sm80, sm86, sm87, sm89, sm90]
   engines: {sglang: ""}
-effect: Inf in the layers that have the largest outputs, and then NaN.
-remedy: Use {wider}, or vLLM 0.19.0 or later.
+effect: Expect Inf in the layers that have the largest outputs, and then NaN.
+remedy: |
+  Serve it in {wider}.
+  Or use vLLM 0.19.0 or later.
 sources:
   - https://github.com/vllm-project/vllm/pull/33972
   - https://github.com/vllm-project/vllm/pull/37135

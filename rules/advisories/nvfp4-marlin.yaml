@@ -8,7 +8,7 @@ when:
   scheme: nvfp4
   gpus: [sm75, sm80, sm86, sm87, sm89, sm90]
   engines: {vllm: "<0.19.0"}
-effect: Inf in fp16, or garbled output in bf16.
+effect: Expect Inf in fp16, or garbled output in bf16.
 remedy: Upgrade to vLLM 0.19.0 or later.
 sources:
   - https://github.com/vllm-project/vllm/pull/33972

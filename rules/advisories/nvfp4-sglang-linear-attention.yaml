@@ -10,6 +10,6 @@ when:
   method: compressed-tensors
   tensors: [linear_attn.in_proj_qkv.weight]
   engines: {sglang: ">=0.5.10,<0.5.11"}
-effect: Garbage output, and then a CUDA assertion when a token is sampled.
+effect: Expect garbage output, and then a CUDA assertion when a token is sampled.
 remedy: Upgrade to SGLang 0.5.11 or later.
 sources: [https://github.com/sgl-project/sglang/issues/22287]

@@ -7,7 +7,7 @@ when:
   gpus: [sm100, sm103]
   engines: {vllm: "", sglang: ">=0.5.10"}
   only_with: per-token NVFP4 runs on FlashInfer 0.6.16.post4 or 0.6.17
-effect: NaN outputs.
+effect: Expect NaN outputs.
 remedy: Use FlashInfer 0.6.15.post1, or a release after 0.6.17.
 sources:
   - https://github.com/flashinfer-ai/flashinfer/issues/4486

@@ -6,7 +6,7 @@ when:
   gpus: [sm120, sm121]
   engines: {vllm: "", sglang: ">=0.5.10,<1"}
   only_with: the cuDNN back end of FlashInfer 0.6.8 to 0.6.10 is in use
-effect: Scattered NaN and Inf at some batch sizes.
+effect: Expect scattered NaN and Inf at some batch sizes.
 remedy: Upgrade FlashInfer.
 sources:
   - https://github.com/flashinfer-ai/flashinfer/issues/3140

@@ -7,6 +7,6 @@ when:
   gpus: [sm120, sm121]
   engines: {vllm: "", sglang: "<1"}
   only_with: FlashInfer is 0.6.7 or older
-effect: Random crashes.
+effect: Expect random crashes.
 remedy: Use FlashInfer 0.6.8 or later.
 sources: [https://github.com/flashinfer-ai/flashinfer/issues/2913]

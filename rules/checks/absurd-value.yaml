@@ -12,16 +12,16 @@ thresholds:
     reason: >-
       In 38 real models the largest values are 792 in a matrix (T5's embedding), 99 in a vector and 5,740 in a
       variance. Gemma's gains and std_bias reach thousands and more, so the limit is a million times T5's value.
-how: "{values} above {limit}. The largest is {tensor}{index}."
-effect: The model loads without an error. This value swamps all others, so the output is meaningless or NaN.
+how: "It has {values} above {limit}. The largest is {tensor}{index}."
+effect: Expect meaningless output or NaN. The model loads without an error, and this value swamps all others.
 outcomes:
   plain:
     severity: error
     message: "{short}{ch} holds {value}, far more than any trained weight"
-    fix: >-
-      No dtype repairs this. The likely causes are damaged bytes, a tensor saved before it was initialised, and
-      a training run that diverged. Compare the file's SHA-256 with the original's, or use an earlier checkpoint.
+    fix: |
+      Compare the file's SHA-256 with the original's, and download it again if they differ. No dtype repairs this.
+      Or use an earlier checkpoint, in case the training diverged or the tensor was never initialised.
   quantized:
     severity: error
     message: "{short}{ch} dequantizes to {value}, far more than any trained weight"
-    fix: Its scale is damaged, or the weight was before it was quantized. Check the original, then quantize again.
+    fix: Check the unquantized model, then quantize it again. Either this scale or the original weight is damaged.

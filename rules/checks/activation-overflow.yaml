@@ -7,20 +7,18 @@ explanation: |
   The run and the probe put inputs through the real weights in float32 and watch every op that would be fp16. An
   overflow counts only if its Inf would still change the numbers at the next matmul or at the output:
   tanh, ReLU and soft caps absorb some. The first overflow is reported, and the later ones are listed under it.
-how: "Run in float32, the {op} step gives this value on {cause}."
-effect: "Inf there, then NaN after the next norm, and {symptom}.{mitigation}"
+how: "It happens on {input}. In float32, the {op} step gives this value{at_token}."
+effect: >-
+  Expect {symptom}. The value becomes Inf, and the next norm makes that NaN unless the runtime clamps it.{mitigation}
 outcomes:
   local:
     severity: error
     message: &exceeds "{short}{ch} exceeds {limit} under {target} ({value}, {times} the limit)"
-    fix: |
-      Run it in fp32, and tell dtype-lint so with:
-        {flags}
-      Or use {wider}.
+    fix: "Serve it in {wider}."
   residual:
     severity: error
     message: *exceeds
-    fix: |
-      Use {wider}: the residual stream itself is too large, so one module in fp32 is not enough.
-      Or run all of these in fp32, and tell dtype-lint so with:
-        {flags}
+    fix: "Serve it in {wider}."
+    how: >-
+      It happens on {input}. In float32, the {op} step gives this value{at_token}. The residual stream itself is too
+      large, so one module in fp32 is not enough.

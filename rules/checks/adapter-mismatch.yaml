@@ -5,7 +5,9 @@ explanation: |
   With --base, each of a LoRA's tensors is matched to a weight of the base, as PEFT matches them. PEFT refuses a wrong
   shape, but it drops a tensor that has no place, so the model can load and yet lack a part of its training.
   Each kind of mismatch is reported once, at its first tensor, with a count. What does not fit is left out of the merge.
-fix: Check that --base names the model that the adapter was trained on, and that adapter_config.json is the adapter's own.
+fix: |
+  Give --base the model that the adapter was trained on.
+  If it is that model, restore the adapter's own adapter_config.json.
 outcomes:
   absent:
     severity: error
@@ -37,7 +39,7 @@ outcomes:
     message: "a LoRA's factors are {a} and {b}, which are not both matrices"
     how: "LoRAs with this fault: {count}."
     effect: Loading fails with a size mismatch.
-    fix: Gather the parameters before saving. FSDP and ZeRO-3 hold them flattened.
+    fix: Save the adapter again, with its parameters gathered. FSDP and ZeRO-3 hold them flattened.
   vector:
     severity: error
     message: "{tensor} is {stored}, but its layer has {outputs} outputs"
@@ -51,7 +53,8 @@ outcomes:
   untargeted:
     severity: error
     message: "the adapter holds a LoRA for {name}, which its config does not target"
-    how: "See target_modules, exclude_modules and layers_to_transform. LoRAs with this fault: {count}."
+    how: >-
+      The config's target_modules, exclude_modules and layers_to_transform leave it out. LoRAs with this fault: {count}.
     effect: PEFT drops these tensors, so the model lacks a part of its training.
   left-out:
     severity: error
@@ -68,7 +71,9 @@ outcomes:
     message: "the adapter's task_type is {task}, and it holds no head"
     how: PEFT saves the trained head with an adapter of this type.
     effect: Loading it on a model that has such a head fails with a KeyError.
-    fix: Save the adapter again with its head, or correct task_type in adapter_config.json.
+    fix: |
+      Save the adapter again with its head.
+      If it has no head, correct task_type in adapter_config.json.
   unsaved:
     severity: error
     message: "modules_to_save names {module}, and the adapter does not hold it"
@@ -89,7 +94,9 @@ outcomes:
     message: "the adapter's tensors are named {written}*, and PEFT looks for {expected}*"
     how: "The names were compared with those of {base}. Tensors with this fault: {count}."
     effect: PEFT warns of missing keys, loads none of these tensors, and serves the base without them.
-    fix: Rename the tensors, or save the adapter again from a model that is wrapped by PEFT once and by nothing else.
+    fix: |
+      Rename the tensors from {written}* to {expected}*.
+      Or save the adapter again, from a model that is wrapped by PEFT once and by nothing else.
   refused-config:
     severity: error
     message: "PEFT refuses the adapter's config: {reason}"
@@ -101,7 +108,7 @@ outcomes:
     message: "the adapter's tensors are in {module}, and PEFT reads only adapter_model.safetensors"
     how: PEFT looks neither for other names nor for an index.
     effect: Loading fails, or takes another file.
-    fix: Put the tensors in one file of that name.
+    fix: Put the tensors in one file named adapter_model.safetensors.
   for-the-original:
     severity: error
     message: "the adapter was made for {original}, and {base} is a rescaled copy of that"
@@ -113,6 +120,6 @@ outcomes:
     message: "{base} is a rescaled copy of {original}, and an adapter that was made for the original does not fit it"
     how: "The adapter's config names neither as its base. Weights that both it and `fix` change: {count}."
     effect: Unless it was trained on the copy, the adapter is several times too strong or too weak in those layers.
-    fix: >-
-      If it was trained on the copy, name that as base_model_name_or_path in adapter_config.json. Otherwise merge it into
-      the original, and run `fix` on the merged model.
+    fix: |
+      Merge the adapter into the original, and run `fix` on the merged model.
+      If it was trained on the copy, name that as base_model_name_or_path in adapter_config.json.

@@ -14,23 +14,24 @@ thresholds:
   slack:
     value: 0.01
     reason: A bound must stay this far under the limit to count as a proof, which covers about 20 roundings in fp16.
-effect: Inf in that channel, then NaN after the next norm, and a model that repeats one token without end.
-fix: "{use} {wider}."
+effect: Expect NaN or wrong output. That channel becomes Inf, and the next norm spreads it as NaN.
+fix: "Serve it in {wider}."
 outcomes:
   ordinary:
     severity: error
     message: &exceeds "{short}{ch} exceeds {limit} under {target} ({value}, {times} the limit)"
-    how: "Run through the real weights, {image} gives this value. {channels} can overflow on ordinary images{others}."
+    how: "It happens on {image}. {channels} can overflow on ordinary images{others}."
   constructed:
     severity: error
     message: *exceeds
     how: >-
-      Run through the real weights, a valid 8-bit image built for this channel gives this value.
-      {channels} can overflow that way, and none did on the ordinary images that were tried.
+      It happens on a valid 8-bit image built for this channel. {channels} can overflow that way, and none did on the
+      ordinary images that were tried.
   reachable:
     severity: warning
     evidence: reachable
     message: "{short}{ch} can exceed {limit} under {target} ({value}, {times} the limit)"
     how: >-
-      Some input to the norm before it gives this value, and {channels} can pass the limit that way.
-      No prompt or image is known to produce that input. --probe measures real ones.
+      The weights allow this value, but no prompt or image is known to produce it. Some input to the norm before it
+      does, and {channels} can pass the limit that way. --probe measures real inputs.
+    effect: Such an input would give NaN or wrong output.

@@ -14,10 +14,8 @@ thresholds:
       all positive (99.5% or more in the median norm of each of 36 real models), and the w of 1 + w starts at zero
       and moves both ways.
 how: Every value of {tensor} {shape} is zero.
-effect: The model loads without an error. This layer ignores its input, so the output is worse or meaningless.
-fix: >-
-  The file was most likely copied, merged or saved incompletely. Compare its SHA-256 with the original's,
-  then download or export it again.
+effect: Expect worse or meaningless output. The model loads without an error, and this layer ignores its input.
+fix: Download or export it again. The file was most likely copied, merged or saved incompletely.
 outcomes:
   matrix:
     severity: error
@@ -25,13 +23,15 @@ outcomes:
   codes:
     severity: error
     message: "{short} holds only zero bytes in place of its quantized weights"
-    effect: The model loads without an error, and this layer computes with constants in place of its weights.
+    effect: >-
+      Expect worse or meaningless output. The model loads, and this layer computes with constants in place of its
+      weights.
   every-layer:
     severity: warning
     message: "{short} holds only zeros, as it does in every other layer"
-    fix: >-
+    fix: |
+      Export the model again, in case the conversion lost these weights.
       If these layers start at zero and have not been trained yet, ignore this rule for them.
-      Otherwise the conversion lost them, so export the model again.
   new-layer:
     severity: note
     message: "{short} holds only zeros, so its layer adds nothing to the model yet"
@@ -40,9 +40,9 @@ outcomes:
   gain:
     severity: error
     message: "{short} is a norm whose gain is all zeros"
-    effect: The model loads without an error. The norm erases its input, so what follows it gets no signal.
+    effect: The norm erases its input, so what follows it gets no signal. The model loads without an error.
   every-gain:
     severity: note
     message: "{short} is a norm whose gain is all zeros, as it is in every other layer"
-    effect: If the norm multiplies by its gain, it erases its input. If it multiplies by 1 + gain, nothing is wrong.
+    effect: The norm erases its input, unless it multiplies by 1 + gain.
     fix: Look up in the model's code how this norm applies its gain.

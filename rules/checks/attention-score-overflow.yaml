@@ -7,17 +7,21 @@ explanation: |
   Eager attention holds the product of Q and K in the model's dtype, in most models before it is scaled.
   This is a note by default. With --attention eager the probe runs the model's own eager code: an overflow is
   then an error, and too little headroom, by the threshold of low-headroom, is a warning.
-how: Measured on {cause}.
-fix: Use SDPA or FlashAttention, or {wider}.
+how: "They were measured on {cause}."
+fix: |
+  Use SDPA or FlashAttention.
+  Or serve it in {wider}.
 outcomes:
   eager:
     severity: note
     message: "{short} has attention scores of {value}, which overflow with eager attention"
-    fix: Use SDPA or FlashAttention. If your runtime has only eager attention, check it with --attention eager.
+    fix: |
+      Use SDPA or FlashAttention.
+      If your runtime has only eager attention, check it with --attention eager.
   overflow:
     severity: error
     message: "{short} has attention scores of {value} under {target}, {times} the limit of {limit}"
-    effect: Inf in the scores, and NaN after the softmax.
+    effect: Expect NaN. The scores become Inf, and the softmax makes that NaN.
   close:
     severity: warning
     message: "{short} has attention scores of {value} under {target}, with only {headroom} headroom"

@@ -10,7 +10,9 @@ thresholds:
   relative-error:
     value: 0.2
     reason: On new text, SmolLM2's healthy modules stay under 0.06 and badly calibrated ones pass 0.45.
-how: "{tensor} is {stored}, so it is meant for values up to {implied}. Real values reach {amax}. The change is the relative L2 error."
+how: >-
+  Real values reach {amax}, and the scale is meant for values up to {implied}. {tensor} is {stored}. The change is the
+  relative L2 error.
 effect: Quality drops, and no NaN or error reveals it.
 fix: Calibrate again, on more varied data that includes the chat template.
 outcomes:
@@ -24,4 +26,6 @@ outcomes:
     severity: warning
     message: "{short} has no KV scales, and an FP8 cache changes its {what} values by {error}"
     how: Real values reach {amax}, and FP8 with no scale holds up to {implied}.
-    fix: Calibrate KV-cache scales, or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).
+    fix: |
+      Calibrate KV-cache scales.
+      Or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).

@@ -15,16 +15,13 @@ thresholds:
   dead-variance:
     value: 1e-5
     reason: BatchNorm's usual epsilon. A channel with less variance than this is never amplified.
-how: The largest lost value is {value}, in ch{channel} of {tensor}; the smallest in {target} is {limit}.
+how: "The largest lost value is {value}, and the smallest in {target} is {limit}. It is in ch{channel} of {tensor}."
 outcomes:
   most:
     severity: warning
     message: &lost "{short} loses {count} of {rows} to underflow under {target}"
-    effect: Those channels give only their bias, and a quantizer that divides by their range gets 0/0.
-    fix: |
-      Run it in fp32, and tell dtype-lint so with:
-        {flags}
-      Or use {wider}.
+    effect: Those channels give only their bias. A quantizer that divides by their range gets 0/0.
+    fix: "Serve it in {wider}."
   some:
     severity: note
     message: *lost

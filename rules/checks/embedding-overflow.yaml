@@ -11,5 +11,5 @@ outcomes:
     severity: error
     message: "{short}{ch} exceeds {limit} under {target} ({value}, {times} the limit)"
     how: Row {row} of the table, times the model's scale, gives this value.
-    effect: NaN for every prompt that holds that token.
-    fix: "{use} {wider}."
+    effect: Expect NaN for every prompt that holds that token.
+    fix: "Serve it in {wider}."

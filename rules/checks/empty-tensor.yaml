@@ -12,6 +12,8 @@ outcomes:
     message: "{tensor} is empty"
     how: "Its shape is {stored}. Empty parameters in this model: {count}."
     effect: Loading fails with a size mismatch. The trained values are not in this file.
-    fix: |
-      The likely cause is a ZeRO-3 or FSDP save that did not gather the parameters. Save again with
-      stage3_gather_16bit_weights_on_model_save or a full state dict, or run zero_to_fp32.py on the training checkpoint.
+    fix: >-
+      Save it again with the parameters gathered: in ZeRO-3 set stage3_gather_16bit_weights_on_model_save, and in FSDP
+      use a full state dict.
+
+      Or run DeepSpeed's zero_to_fp32.py on the training checkpoint.

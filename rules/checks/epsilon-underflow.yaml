@@ -10,9 +10,6 @@ outcomes:
   zero:
     severity: error
     message: "{short} relies on an epsilon of {value}, which is zero under {target}"
-    how: On {cause}, only this epsilon keeps a value from being zero. Without it, the result is NaN or Inf.
-    effect: NaN in the output for inputs like this one.
-    fix: |
-      Run it in fp32, and tell dtype-lint so with:
-        {flags}
-      Or use {wider}.
+    how: "Only this epsilon keeps a value from being zero on {cause}. Without it, the result is NaN or Inf."
+    effect: Expect NaN in the output for inputs like this one.
+    fix: "Serve it in {wider}."

@@ -4,7 +4,7 @@ evidence: stored
 explanation: |
   vLLM and SGLang load q, k and v, or gate and up, as one matrix, which can have only one layout.
 how: "{layouts}."
-fix: Quantize all of the group or none of it.
+fix: Quantize all of these projections in the same way, or none of them.
 outcomes:
   mixed:
     severity: error

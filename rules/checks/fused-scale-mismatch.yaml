@@ -13,7 +13,7 @@ thresholds:
   error:
     value: 2
     reason: A projection that is off by a factor of two no longer computes the same function.
-how: "{values}."
+how: "They are {values}."
 effect: The engine keeps one of them, so {effects}.
 fix: Quantize again with a tool version that shares the global scale within a fused group.
 outcomes:

@@ -20,8 +20,8 @@ thresholds:
     value: 1.5
     reason: The logits of a freshly initialized SmolLM2 have a standard deviation of 1, and those of trained models over 2.
 how: >-
-  {mistake}. On the text that it predicts best, {text}, it typically ranks the true token as number {rank}
-  of {vocabulary}. A working model has it among the first few.
+  {mistake}. On the text that it predicts best, {text}, the true token has a median rank of {rank} among {vocabulary}. A
+  working model has it among the first few.
 effect: The model loads and gives gibberish, in every dtype.
 outcomes:
   plain:
@@ -39,16 +39,16 @@ outcomes:
   chat-not-tried:
     severity: warning
     message: the model does not predict plain text, and its chat template could not be tried
-    effect: Some chat models work only inside their template. Otherwise it gives gibberish.
+    effect: It gives gibberish, unless it is a chat model that works only inside its template.
     fix: Send it one chat request. If the reply is gibberish, export it again.
   untrained:
     severity: warning
     message: the model looks untrained, because it gives every token about the same score
     effect: It gives gibberish. That is expected of a tiny model made for tests.
-    fix: If it was trained, then its weights were never loaded before it was saved. Save it again.
+    fix: If it was trained, load its weights and save it again. They were most likely never loaded.
   non-finite:
     severity: error
     message: "{short}{ch} gives NaN or Inf even in float32"
     how: It does so on {cause}.
-    effect: NaN logits in every dtype.
-    fix: No dtype repairs this. A weight in this module or before it is corrupt, so export the checkpoint again.
+    effect: Expect NaN in every dtype.
+    fix: Export the checkpoint again. A weight in this module or before it is corrupt, and no dtype repairs that.

@@ -5,7 +5,7 @@ explanation: |
   Native FP8 needs compute capability 8.9 and native FP4 needs 10.0. Older GPUs dequantize the weights and
   leave activations alone, so input scales are not used there. Each engine also has an oldest GPU for each
   format. With no --engine, those of the newest vLLM apply.
-how: From the engine's table of supported GPUs.
+how: This is from the engine's table of supported GPUs.
 outcomes:
   weight-only:
     severity: note
@@ -37,7 +37,7 @@ outcomes:
     severity: warning
     message: "{engine} runs {format} only in bf16"
     effect: It refuses to load the checkpoint in fp16.
-    fix: Use bf16.
+    fix: Serve it in bf16.
   not-native:
     severity: note
     message: The {gpu} has no native {format}; whether the engine emulates it was not checked
@@ -50,7 +50,7 @@ outcomes:
     severity: warning
     message: The {gpu} has no {format}
     effect: Engines refuse {format}, or fall back to {fallback}.
-    fix: Check the dtype that will really run, by leaving out --target.
+    fix: Check the dtype that will really run, by giving no --target and no target in the config.
   emulated:
     severity: warning
     message: The {gpu} has no {format}
@@ -67,4 +67,4 @@ outcomes:
     severity: warning
     message: On the {gpu}, this engine runs in fp16 even when it is asked for {format}
     effect: What fits only in {format} overflows there.
-    fix: Check the dtype that will really run, by leaving out --target.
+    fix: Check the dtype that will really run, by giving no --target and no target in the config.

@@ -10,7 +10,7 @@ explanation: |
 
   Engines also differ in how they match entries. In FP8 lists, vLLM takes only whole names, and SGLang no wildcards.
   transformers renames some modules before it looks them up.
-effect: The engine builds the wrong kind of layer. It fails to load, or reads the bytes as something else.
+effect: The engine builds the wrong kind of layer, so it fails to load or misreads the bytes.
 outcomes:
   unlisted:
     severity: error
@@ -22,9 +22,11 @@ outcomes:
     message: *unlisted
     how: The config says that every linear layer is quantized, and only some engines look at the tensors instead.
     effect: >-
-      vLLM loads it correctly, and so does SGLang 1.0.1 for GPTQ. Other loaders build a quantized layer and
-      find no weights for it.
-    fix: Add {entry} to {key} in the quantization config, or name your engine with --engine.
+      Some loaders build a quantized layer and find no weights for it. vLLM loads it correctly, and so does SGLang 1.0.1
+      for GPTQ.
+    fix: |
+      Add {entry} to {key} in the quantization config.
+      Or name your engine with --engine, to see if it concerns you.
   detected:
     severity: note
     message: *unlisted
@@ -48,7 +50,9 @@ outcomes:
     message: "{short} is stored as {dtype}, but {engine} does not read the exclusions in the config's {key}"
     how: Only vLLM and SGLang read them.
     effect: *no_scale
-    fix: Serve it with vLLM or SGLang, or quantize this layer too.
+    fix: |
+      Serve it with vLLM or SGLang.
+      Or quantize this layer too.
   draft:
     severity: warning
     message: *unlisted
@@ -60,12 +64,14 @@ outcomes:
     message: '{short} is stored as {scheme}, but {engine} takes "{entry}" in the config''s {key} list to name it'
     how: This engine leaves a module unquantized if it finds an entry inside the module's name.
     effect: It loads the codes as weights and drops their scales, so the output is garbage.
-    fix: Remove or narrow that entry. SGLang 0.5.11 and later match only whole parts of a name.
+    fix: 'Remove or narrow "{entry}" in {key}. SGLang 0.5.11 and later match only whole parts of a name.'
   nothing:
     severity: warning
     message: The config says {method}, but no weight is quantized
     how: Every linear layer is stored as plain floats.
-    fix: Remove quantization_config from the config, or export the quantized weights.
+    fix: |
+      Export the quantized weights.
+      If the model is meant to be unquantized, remove quantization_config from the config.
   declared:
     severity: error
     message: "{short} is stored as {dtype}, but the config's {key} names it"

@@ -15,29 +15,29 @@ outcomes:
     effect: &unloaded Loading fails, or those weights are left uninitialized.
   absent-tensor:
     severity: error
-    message: "the index lists a {short} tensor that no shard holds"
+    message: "the index lists a tensor of {short} that no shard holds"
     how: "{index} puts {tensor} in {file}."
     effect: *unloaded
   wrong-shard:
     severity: warning
-    message: "the index puts a {short} tensor in the wrong shard"
+    message: "the index puts a tensor of {short} in the wrong shard"
     how: "{index} puts {tensor} in {file}, and it is in another."
     effect: &overlooked A loader that follows the index tensor by tensor will not find it.
   unlisted-tensor:
     severity: warning
-    message: "the index does not list a {short} tensor"
+    message: "the index does not list a tensor of {short}"
     how: "{file} holds {tensor}, and {index} does not name it."
     effect: *overlooked
   duplicate-tensor:
     severity: error
-    message: "a {short} tensor is in two shards"
+    message: "a tensor of {short} is in two shards"
     how: "{tensor} is in {file} and in an earlier shard of {index}."
     effect: Which copy is loaded depends on the engine.
   stale-index:
     severity: error
     message: "{index} is left from another export, and the model is in {file}"
     how: "The index does not name {file}, and shards that it names are absent."
-    effect: "transformers loads {file}. vLLM, SGLang and diffusers follow the index, and fail."
+    effect: "vLLM, SGLang and diffusers follow the index, and fail. transformers loads {file}."
     fix: "Delete {index}, and any shards of the other export."
   other-shards:
     severity: error
@@ -49,7 +49,9 @@ outcomes:
     message: "the shards have no index: {index} is absent"
     how: "{file} are all there, and nothing lists them."
     effect: transformers and diffusers find no weights. vLLM and SGLang load every safetensors file of the folder.
-    fix: "Download or copy {index} too, or save the checkpoint again."
+    fix: |
+      Download or copy {index} too.
+      Or save the checkpoint again.
   some-shards:
     severity: error
     message: "some shards and their index, {index}, are absent"
@@ -67,13 +69,15 @@ outcomes:
     message: "transformers does not look for weights in {file}"
     how: The folder has neither model.safetensors nor model.safetensors.index.json.
     effect: transformers finds no weights, or loads a pickle that was not checked.
-    fix: Rename it, or give its name as transformers_weights in config.json.
+    fix: |
+      Rename it to model.safetensors, or to model.safetensors.index.json if it is an index.
+      Or give its name as transformers_weights in config.json.
   beyond-one-file:
     severity: warning
     message: "transformers does not load {file}"
     how: "{index} names it beside model.safetensors, and transformers reads no index if that file is there."
     effect: transformers gives those weights fresh, untrained values.
-    fix: Rename model.safetensors to a shard's name, in the folder and in the index.
+    fix: Rename model.safetensors to model-main.safetensors, in the folder and in the index.
   copies-differ:
     severity: warning
     message: "{file} and {index} hold different weights, and loaders differ in which they pick"

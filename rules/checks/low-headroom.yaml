@@ -9,16 +9,18 @@ thresholds:
   headroom:
     value: 1.5
     reason: The first token alone moves SmolLM2's peak by about a quarter.
-how: "Run in float32, the {op} step gives this value on {cause}."
-effect: Rare inputs give NaN while most work.
+how: "It happens on {input}. In float32, the {op} step gives this value{at_token}."
+effect: Other inputs may overflow and give NaN, while most work.
 outcomes:
   local:
     severity: warning
     message: &close "{short}{ch} reaches {value} under {target}, with only {headroom} headroom"
     fix: |
-      Try your own inputs with --prompts. To be safe use {wider}, or run it in fp32:
-        {flags}
+      Serve it in {wider} to be safe.
+      Or measure your own inputs, by adding --prompts FILE.
   residual:
     severity: warning
     message: *close
-    fix: Try your own inputs with --prompts. To be safe use {wider}, because it is the residual stream that is this large.
+    fix: |
+      Serve it in {wider} to be safe.
+      Or measure your own inputs, by adding --prompts FILE.

@@ -9,12 +9,14 @@ explanation: |
 how: >-
   A real input gives an output of {value}, and the kernel holds {held} for it.
   The kernel's behaviour is from the engine's source code.
-effect: Inf in that layer's output, and NaN after the next norm.
+effect: Expect NaN or wrong output. That layer's output becomes Inf.
 outcomes:
   overflows:
     severity: error
     message: "{short} exceeds {limit}, its limit under fp16 in {engine} on the {gpu} ({value}, {times} the limit)"
-    fix: Use {wider}, or vLLM 0.19.0 or later.
+    fix: |
+      Serve it in {wider}.
+      Or use vLLM 0.19.0 or later.
   overflows-in-some:
     severity: note
     message: "{short} exceeds {limit}, its limit under fp16 where {engine} runs Marlin ({value}, {times} the limit)"

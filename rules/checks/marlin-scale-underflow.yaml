@@ -14,10 +14,10 @@ thresholds:
     value: 0.1
     reason: Rounding to NVFP4 changes a matrix by about a tenth, so a smaller loss is not the larger error.
 how: >-
-  {count} of its {scales} block scales are lost in {dtype}, and they carry {loss} of the matrix's size.
-  The kernel's behaviour is from the engine's source code.
-effect: Those blocks of weights become zero, with no error. The output is garbled.
-fix: Export again with a global scale of the largest weight over 2688, as llm-compressor and ModelOpt do.
+  In {dtype} it loses {count} of its {scales} block scales, which carry {loss} of the matrix's size. The kernel's
+  behaviour is from the engine's source code.
+effect: Expect garbled output. Those blocks of weights become zero, with no error.
+fix: Export again with a global scale that follows from the largest weight, as llm-compressor and ModelOpt do.
 outcomes:
   zeroed:
     severity: error

@@ -4,11 +4,11 @@ evidence: stored
 explanation: |
   The experts of each layer are counted and compared with the config's num_experts, num_local_experts or
   n_routed_experts. Where all experts are stacked in one tensor, its first axis is compared.
-effect: |
+effect: >-
   Loading fails, or the missing experts are left uninitialized. Then only the tokens that are routed to them go wrong,
   so a short test may not show it.
 fix: |
-  The likely cause is a save that wrote the experts of only some expert-parallel ranks. Export the checkpoint again.
+  Export the checkpoint again. The likely cause is a save that wrote the experts of only some expert-parallel ranks.
   If you pruned experts on purpose, number the others from 0, and correct the router and the config.
 outcomes:
   absent:
@@ -32,4 +32,4 @@ outcomes:
     message: "{holder} has more experts than the config says"
     how: "The config's {key} is {promised}, and {holder} has {stored}."
     effect: Loading fails, or the extra experts are never used.
-    fix: The config probably belongs to another model. Correct {key}.
+    fix: "Correct {key}. The config probably belongs to another model."

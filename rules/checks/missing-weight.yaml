@@ -5,10 +5,10 @@ explanation: |
   Where a pattern or the probe knows the architecture, it says which weights belong. For any other architecture, each
   layer and expert is compared with the others of its type. A language model also needs its token embedding, and a
   head unless the config ties the two. When the difference may be by design, the finding is a warning.
-effect: |
-  transformers logs a warning and gives it fresh, untrained values, so the output is wrong.
-  Other engines refuse to load the model, or run it with uninitialized weights.
-fix: The likely cause is a conversion, merge or save that skipped or renamed it. Export the checkpoint again.
+effect: >-
+  Expect wrong output, or an engine that refuses the model. transformers only logs a warning, and gives the weight
+  fresh, untrained values.
+fix: Export the checkpoint again. The likely cause is a conversion, merge or save that skipped or renamed it.
 outcomes:
   needed:
     severity: error
@@ -39,8 +39,9 @@ outcomes:
     message: "{module} is missing, and the config does not tie it to the embedding"
     how: "The config names {architecture}, and {untied}. No stored matrix can be its head."
     fix: |
-      If the model was trained with a tied head, set tie_word_embeddings to true. If it was saved without its head,
-      export it again from the full model. If it is only meant for embeddings, name the base class in architectures.
+      Export it again from the full model, with its head.
+      If the model was trained with a tied head, set tie_word_embeddings to true.
+      If it is only meant for embeddings, name the base class in architectures.
   embedding:
     severity: error
     message: "the token embedding is missing"
@@ -49,14 +50,16 @@ outcomes:
     severity: error
     message: "the head of {architecture} is missing"
     how: "The config names {architecture}, and only the weights of the base model are stored."
-    fix: Export the model again with its head. If it is meant as a base model, name the base class in architectures.
+    fix: |
+      Export the model again with its head.
+      If it is meant as a base model, name the base class in architectures.
   wrapped:
     severity: error
     message: "{count} tensors have {part} in their names, so transformers does not load them"
     how: "{architecture} has no weight named {tensor}. It looks for {expected}."
     fix: |
-      The model was saved while torch.compile, DDP, FSDP or PEFT wrapped it. Unwrap or merge it before saving,
-      or remove {part} from the names.
+      Save it again after you unwrap or merge it. torch.compile, DDP, FSDP or PEFT wrapped it when it was saved.
+      Or remove {part} from the names.
   draft:
     severity: error
     message: "{tensor} of this draft model is missing"

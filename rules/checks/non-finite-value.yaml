@@ -7,12 +7,14 @@ explanation: |
   the whole row. It usually comes from a training run or a merge that overflowed. Attention masks and
   clamp limits are infinite on purpose, so only NaN counts there.
 how: "{tensor}{index} is {value}."
-effect: NaN logits, so a model that repeats one token without end, or a black image.
+effect: Expect NaN, which shows as one token repeated without end, or as a black image.
 outcomes:
   plain:
     severity: error
     message: "{short}{ch} holds {kinds}"
-    fix: No dtype repairs this. Export again from a sound checkpoint; if it was merged, merge in fp32.
+    fix: |
+      Export again from a sound checkpoint. No dtype repairs this.
+      If it was merged, merge it again in fp32.
   quantized:
     severity: error
     message: "{short}{ch} dequantizes to {kinds}"

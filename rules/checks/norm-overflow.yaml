@@ -11,7 +11,7 @@ outcomes:
     severity: warning
     message: "{short}{ch} can exceed {limit} under {target} ({value}, {times} the limit)"
     how: >-
-      An input that one channel dominates gives this value, in {channels}. No prompt or image is known
-      to produce that input. --probe measures real ones.
-    effect: Inf in the norm's output, and NaN from the next norm on.
-    fix: "{use} {wider}."
+      The gains allow this value, but no prompt or image is known to produce it. An input that one channel dominates
+      does, in {channels}. --probe measures real inputs.
+    effect: Such an input would give NaN or wrong output.
+    fix: "Serve it in {wider}."

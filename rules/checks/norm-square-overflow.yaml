@@ -8,8 +8,8 @@ explanation: |
   can, overflows as soon as an input reaches 256. Too little headroom, by the threshold of low-headroom, is a warning.
 how: Its input reaches {root} on {cause}.
 fix: |
-  Use {wider}, or compute the norms in fp32. If only these are in fp32, tell dtype-lint so with:
-    {flags}
+  Serve it in {wider}.
+  Or compute the norms in fp32, and check that with --norms fp32.
 outcomes:
   overflow:
     severity: error

@@ -22,9 +22,11 @@ thresholds:
   parting:
     value: 0.5
     reason: The distance between two residual streams from which they count as parted. Unrelated streams are above 1.
-how: Both models were run on the same inputs, {count} outputs were compared, and the limit is {limit}. {place}
+how: "Both models were run on the same inputs. {count} outputs were compared, and the limit is {limit}. {place}"
 effect: The checkpoint gives other answers than the model that it was made from.
-fix: Check that the reference is the right model, and that both configs agree. Then export again, with more bits if needed.
+fix: >-
+  Export it again, with more bits if needed. First check that the reference is the right model, and that both configs
+  agree.
 outcomes:
   apart:
     severity: warning

@@ -9,5 +9,5 @@ outcomes:
   scaled:
     severity: note
     message: "{short}{ch} stores {value}, which {target} holds only with a scale (its own range ends at {limit})"
-    how: "{values} past the range. The worst is {tensor}{index}."
+    how: "It has {values} past the range. The worst is {tensor}{index}."
     fix: Use a quantizer that stores scales, as llm-compressor and ModelOpt do. Do not cast this tensor straight to FP8.

@@ -13,7 +13,9 @@ thresholds:
     value: 0.01
     reason: Two float32 runs of the same real model agree to within 0.01%, and a wrong step changes far more.
 effect: Nothing that this pattern proves or runs is relied on for this model.
-fix: If the pattern is yours, correct that step. If it came with dtype-lint, please report this with the model's config.
+fix: |
+  If the pattern is yours, correct that step.
+  If it came with dtype-lint, please report this with the model's config.
 outcomes:
   input:
     severity: note

@@ -11,8 +11,8 @@ outcomes:
     message: "{file} has no quantization_config, but the checkpoint holds {weights}"
     how: For example, {codes} is stored as {dtype}, with its scales in {scale}.
     effect: >-
-      The engine builds unquantized layers. It then fails to load, or drops the scales and runs on unscaled
-      or newly initialized weights, which gives garbage.
+      Loading fails, or the model gives garbage. The engine builds unquantized layers, and runs on unscaled or newly
+      initialized weights.
     fix: >-
       Copy quantization_config back from the quantizer's own output. It is usually lost when a merge or a
       conversion saves the config again, or when config.json is copied from the unquantized model.

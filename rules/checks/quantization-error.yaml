@@ -13,6 +13,6 @@ outcomes:
   outlier:
     severity: warning
     message: "{short} loses its precision under {target}: quantizing changes the median row by {error}"
-    how: Its largest value is {amax}, in ch{channel} of {tensor}. {count} of {rows} become zero.
+    how: "Its largest value is {amax}, in ch{channel} of {tensor}. Quantizing turns {count} of {rows} into zeros."
     effect: The layer's output is mostly noise or zeros, and no NaN or error reveals it.
     fix: Leave {module} unquantized, by adding it to the quantizer's ignore list.

@@ -10,5 +10,5 @@ outcomes:
     severity: error
     message: "{short} would get a denormal scale under {target} ({value})"
     how: The largest value in {tensor} is {amax}.
-    effect: Inf or NaN in the quantized checkpoint.
+    effect: Expect Inf or NaN in the quantized checkpoint.
     fix: Leave {module} unquantized, by adding it to the quantizer's ignore list.

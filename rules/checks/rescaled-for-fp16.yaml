@@ -9,6 +9,10 @@ outcomes:
   gains:
     severity: warning
     message: "this copy was rescaled for fp16, and {target} cannot hold its norms' gains"
-    how: "dtype-lint-fix.json says that gains such as {gain}, which are stored as their distance from 1, were divided by up to {divisor}."
-    effect: The outputs are further from the original model's than that model's own are in bf16.
-    fix: Serve this copy in fp16, or the original model in bf16.
+    how: >-
+      Gains such as {gain} were divided by up to {divisor}. dtype-lint-fix.json records that, and they are stored as
+      their distance from 1.
+    effect: In bf16, this copy is less accurate than the original model.
+    fix: |
+      Serve this copy in fp16.
+      Or serve the original model in bf16.

@@ -13,18 +13,20 @@ thresholds:
   share-of-stated:
     value: 0.5
     reason: Clipping Gaussian values at half their amax costs little; at a third it doubles the error.
-effect: Activations are clipped, and quality drops and no NaN or error reveals it.
+effect: Quality drops, and no NaN or error reveals it. Activations are clipped.
 outcomes:
   norm:
     severity: warning
     message: &clips "{short} {role} clips activations at {amax}"
-    how: "{tensor} is {value}. It reads {norm}, whose typical output is already {needed}."
+    how: "It reads {norm}, whose typical output is already {needed}. {tensor} is {value}."
     fix: Calibrate again on real data, with the model's own norm weights.
   stated:
     severity: warning
     message: *clips
     how: "{tensor} is {value}, and --activation-amax says that activations reach {needed}."
-    fix: Calibrate again on data like yours, or store {wanted} there.
+    fix: |
+      Calibrate again on data like yours.
+      Or store {wanted} in {tensor}.
   vanishes:
     severity: error
     message: "{short} {role} covers so large a range that every activation becomes zero"

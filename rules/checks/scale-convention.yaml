@@ -11,4 +11,6 @@ outcomes:
     message: "{short} has {role}, but a {method} config expects {expected}"
     how: "{tensor} is {value}. Read as {expected}, it would be meant for values up to {amax}."
     effect: Every activation becomes zero, or the weights grow by orders of magnitude.
-    fix: If the config was replaced, restore the one that came with the weights. Otherwise the scale must become {expected}.
+    fix: |
+      If the config was replaced, restore the one that came with the weights.
+      If it is the right config, export again, so that the scale is stored as {expected}.

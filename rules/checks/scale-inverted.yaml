@@ -27,12 +27,15 @@ thresholds:
     reason: An NVFP4 amax of 1e6. Every block whose values are under 2 becomes zero.
 how: "{tensor} is {value}, so it is meant for values up to {amax}. Its reciprocal would be for values up to {inverse}."
 effect: Activations round to zero, so the module outputs nothing.
-fix: Export again without converting the scales by hand. If the scale is inverted, the right value is {reciprocal}.
+fix: |
+  Export again without converting the scales by hand.
+  If the scale is inverted, store {reciprocal} in its place.
 outcomes:
   weight:
     severity: error
     message: &inverted "{short} has an inverted {role} ({value})"
-    effect: The weights are orders of magnitude too large. Inf in fp16, and garbage in bf16.
+    effect: Expect Inf in fp16, and garbage in bf16. The weights are orders of magnitude too large.
+    fix: Export again without converting the scales by hand.
   model:
     severity: error
     message: *inverted
@@ -54,4 +57,4 @@ outcomes:
     message: "{short} {role} is meant for unusually large values (up to {amax})"
     how: "{tensor} is {value}. The median scale in this model is for values up to {typical}."
     effect: ""
-    fix: Run --probe to compare it with real activations. Some healthy layers do have values this large.
+    fix: Add --probe to compare it with real activations. Some healthy layers do have values this large.

@@ -10,12 +10,12 @@ outcomes:
   weight:
     severity: error
     message: &missing "{short} has no {role}"
-    effect: Its weights cannot be decoded. The engine fails to load, or runs on arbitrary numbers.
+    effect: The engine fails to load, or runs on arbitrary numbers. The weights cannot be decoded.
     fix: Export the checkpoint again.
   input:
     severity: error
     message: *missing
-    effect: Zeros or NaN whenever this module runs.
+    effect: Expect zeros or NaN whenever this module runs.
     fix: Calibrate again with data that reaches this module.
   unused:
     severity: note
@@ -31,7 +31,7 @@ outcomes:
     severity: note
     message: The config asks for a quantized KV cache, and no KV scales are stored
     how: Engines then use 1.0, which some recipes intend.
-    fix: --probe --kv-cache-dtype fp8 measures whether K and V fit without scales.
+    fix: Check with --probe --kv-cache-dtype fp8, which measures whether K and V fit without scales.
   cache:
     severity: warning
     message: *missing

@@ -19,7 +19,7 @@ outcomes:
     severity: warning
     message: &far "{short} {role} is {times} {side} the median of such scales in this model"
     effect: If the scale is wrong, so is every weight of this module, by that factor.
-    fix: Compare that with the largest value of the unquantized weight, and quantize again if they differ.
+    fix: "Quantize it again, unless the largest value of the unquantized weight really is near {amax}."
   input:
     severity: warning
     message: *far

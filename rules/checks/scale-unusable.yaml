@@ -24,7 +24,7 @@ outcomes:
   weight:
     severity: error
     message: &unusable "{short} {role} is {kind}{extent}"
-    effect: Wrong or NaN weights, and so garbage from the first token.
+    effect: Expect garbage from the first token. The weights under that scale are wrong or NaN.
   global:
     severity: error
     message: *unusable
@@ -32,13 +32,15 @@ outcomes:
   input:
     severity: error
     message: *unusable
-    effect: Zeros or NaN whenever this module runs. In a mixture, one expert's scale can spoil the layer.
+    effect: Expect zeros or NaN whenever this module runs. In a mixture, one expert's scale can spoil the layer.
     fix: Calibrate again with data that reaches this module.
   kv:
     severity: error
     message: *unusable
-    effect: NaN in attention with an FP8 cache, or an engine that refuses to load.
-    fix: Calibrate the KV cache again, or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).
+    effect: Expect NaN in attention with an FP8 cache, or an engine that refuses to load.
+    fix: |
+      Calibrate the KV cache again.
+      Or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).
   wipes:
     severity: error
     message: *unusable

@@ -8,7 +8,9 @@ explanation: |
   generation_config.json, the processor's config, the files of sentence-transformers and a pipeline's scheduler.
   Where only one config.json states a key, the model's pattern says whether its default computes the same.
 how: "{module} was compared with the reference's."
-fix: Copy it from the reference. If the change is intended, accept it in a baseline.
+fix: |
+  Restore the reference's setting in {module}.
+  If the change is intended, accept it in a baseline.
 outcomes:
   changed:
     severity: warning
@@ -32,6 +34,7 @@ outcomes:
     message: "{module} is missing, and the reference has it"
     how: The files of the two folders were compared.
     effect: The part that it describes cannot be loaded from this folder.
+    fix: "Copy {module} from the reference."
   lost-modules:
     severity: error
     message: "{module} is missing, and the reference has it"
@@ -42,3 +45,6 @@ outcomes:
     severity: error
     message: "modules.json lists {ours} here, and {theirs} in the reference"
     effect: The model gives other vectors than the reference.
+    fix: |
+      Copy modules.json from the reference, with the folders that it lists.
+      If the change is intended, accept it in a baseline.

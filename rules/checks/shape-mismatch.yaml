@@ -7,8 +7,8 @@ explanation: |
   number of rows, unless the model's code pads it.
 effect: transformers refuses to load the model. Other engines refuse too, or load only a part of the weight.
 fix: |
-  Either the config belongs to another model, or the weight was saved as one tensor-parallel slice.
-  Correct the config, or export the checkpoint again.
+  Restore the config that was saved with these weights. This one may belong to another model.
+  If the config is right, export the checkpoint again. The weight may be one tensor-parallel slice.
 effect_of: [shape-mismatch]
 outcomes:
   config:
@@ -27,7 +27,7 @@ outcomes:
     severity: error
     message: "{module} has shape {stored}, and must be a matrix"
     how: "{tensor} has one axis. Flattened matrices in this model: {count}."
-    fix: The likely cause is an FSDP save of flattened or sharded parameters. Save again with a full state dict.
+    fix: Save it again with a full state dict. The likely cause is an FSDP save of flattened or sharded parameters.
   odd-fp4:
     severity: error
     message: "{module} has shape {stored}, and the last axis of an F4 tensor must be even"
@@ -38,7 +38,8 @@ outcomes:
     severity: error
     message: "{module} has {rows} rows, and the config's vocab_size is {size}"
     how: "{tensor} has {rows} rows, one for each token.{also}"
-    fix: |
-      The likely cause is that tokens were added, or the embedding was resized, and only the weights or only the
-      config were saved. Set vocab_size to the number of rows, which the embedding and the head must share.
+    fix: >-
+      Set vocab_size to the number of rows, which the embedding and the head must share. Most likely the embedding was
+      resized, and only the weights or only the config were saved.
+
       If the tokenizer has more tokens than that, the embedding was cut short: export the checkpoint again.

@@ -14,8 +14,8 @@ thresholds:
   mean-share:
     value: 0.5
     reason: A mean past half of the limit leaves less than a factor of two for any unusual input.
-effect: Inf in the image features, then NaN, and <pad> for every image.
-fix: "{use} {wider}."
+effect: Expect NaN for images, which shows as <pad> in every answer.
+fix: "Serve it in {wider}."
 outcomes:
   overflow:
     severity: error
@@ -27,3 +27,4 @@ outcomes:
     severity: warning
     message: "{short}{ch} has a mean of {mean}, close to the {target} limit of {limit}"
     how: The stored mean alone is {times} the limit, and its standard deviation is {spread}.
+    effect: An unusual image may give NaN, which shows as <pad> in the answer.

@@ -9,7 +9,9 @@ explanation: |
   number of rows, and the rows that both sides have are then compared.
 how: It is {ours} here and {theirs} in the reference.
 effect: The model fails to load, or is not the model that the reference is.
-fix: Export it again. If the change is intended, ignore this rule for the module.
+fix: |
+  Export it again.
+  If the change is intended, ignore this rule for the module.
 outcomes:
   lost:
     severity: error

@@ -17,9 +17,9 @@ outcomes:
     severity: warning
     message: "{module} differs from the embedding that the config ties it to"
     how: "tie_word_embeddings is true, and sampled rows of {module} and {embedding} differ by {difference}."
-    effect: |
-      Engines disagree. Recent versions of transformers and vLLM use the stored head. transformers 4 and older
-      versions of vLLM use one table for both, which gives different output.
+    effect: >-
+      The output depends on the engine. Recent versions of transformers and vLLM use the stored head. transformers 4 and
+      older versions of vLLM use one table for both.
     fix: |
-      Set tie_word_embeddings to false if the stored head is the trained one, as it is in a Flan-T5 that transformers 5
-      saved. Otherwise remove the head.
+      Set tie_word_embeddings to false if the stored head is the trained one, as in a Flan-T5 that transformers 5 saved.
+      If the embedding is the trained one, remove the head.

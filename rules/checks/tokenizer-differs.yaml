@@ -45,7 +45,7 @@ outcomes:
   class:
     severity: warning
     message: "{setting} is {ours} here, and {theirs} in the reference"
-    effect: transformers 5 builds a part of a tokenizer from its class. With the wrong class it can lose every space.
+    effect: With the wrong class, transformers 5 can lose every space. It builds a part of a tokenizer from its class.
   template-lost:
     severity: error
     message: "the reference has a chat template, and this checkpoint has none in {module} or tokenizer_config.json"
@@ -65,4 +65,6 @@ outcomes:
     message: "the chat template writes {ours}, where the reference's writes {theirs}"
     how: "Both templates were given a chat with {setting}."
     effect: The model gets chats in another form than the reference does.
-    fix: Copy the chat template from the reference. If the change is intended, accept it in a baseline.
+    fix: |
+      Copy the chat template from the reference.
+      If the change is intended, accept it in a baseline.

@@ -7,8 +7,8 @@ explanation: |
 how: "{tensor} has {rows} rows, and the tokenizer has {tokens}."
 effect: An input with such a token fails with an index error or a CUDA assertion, or is refused by the engine.
 fix: |
-  The likely cause is that tokens were added without resize_token_embeddings, or that the tokenizer belongs to
-  another model. Resize the embedding and train the new rows, or restore the model's own tokenizer.
+  Restore the model's own tokenizer, if this one belongs to another model.
+  If you added tokens, call resize_token_embeddings and train the new rows.
 effect_of: [shape-mismatch]
 outcomes:
   padding-id:
@@ -16,19 +16,21 @@ outcomes:
     message: "the config's {key} is {id}, and the embedding has only {rows} rows"
     how: "{tensor} has {rows} rows, and this architecture makes row {id} its padding row."
     effect: transformers cannot build the model, and stops with "Padding_idx must be within num_embeddings".
-    fix: Set {key} to the id of the tokenizer's padding token, or resize the embedding.
+    fix: |
+      Set {key} to the id of the tokenizer's padding token.
+      Or resize the embedding.
   config-id:
     severity: note
     message: "the config's {key} is {id}, and the embedding has only {rows} rows"
     how: "{tensor} has {rows} rows, so the model can neither read nor write token {id}."
-    effect: The model loads. Code that takes this id from the config fails with an index error, or never stops generating.
+    effect: Code that takes this id from the config fails with an index error, or never stops generating. The model loads.
     fix: Set {key} to the id that the tokenizer uses.
   end-id:
     severity: warning
     message: "no end token of generation_config.json has a row in the embedding"
     how: "{tensor} has {rows} rows, and the lowest eos_token_id is {id}."
     effect: The model cannot write such a token, so transformers goes on generating past the end of its answer.
-    fix: The likely cause is a generation_config.json from another model. Restore the model's own.
+    fix: Restore the model's own generation_config.json. This one most likely belongs to another model.
   draft:
     severity: error
     message: "{tensor} maps draft tokens to ids outside the vocabulary"
@@ -38,7 +40,7 @@ outcomes:
   learnt:
     severity: error
     message: "the tokenizer has {learnt} tokens, and the embedding has only {rows} rows"
-    how: "{tensor} has {rows} rows. Ordinary text can give ids up to {learnt}, without any added token."
+    how: "{tensor} has {rows} rows. Ordinary text can give any of {learnt} ids, without any added token."
   special:
     severity: error
     message: the token that starts or ends a text has no row in the embedding
@@ -48,5 +50,5 @@ outcomes:
   unused:
     severity: note
     message: some added tokens have no row in the embedding
-    effect: Neither the chat template nor the tokenizer adds them to an input. Only a text that spells one out fails.
+    effect: Only a text that spells one out fails. Neither the chat template nor the tokenizer adds them to an input.
     fix: If you mean to use these tokens, resize the embedding and train the new rows.

@@ -19,14 +19,16 @@ outcomes:
     severity: warning
     message: "{short} is untrained for {number} that the chat template uses: {tokens}"
     fix: >-
-      This is most likely a base model with a chat model's template, or a fine-tune that left the embedding frozen.
-      Use the chat model, or set these rows to the mean of the others and train the embedding and the output head.
+      Use the chat model. This is most likely a base model with a chat model's template, or a fine-tune that left the
+      embedding frozen.
+
+      Or set these rows to the mean of the others, and train the embedding and the output head.
   config:
     severity: warning
     message: "{short} is untrained for {number} that the config starts or ends a text with: {tokens}"
-    fix: >-
-      The config most likely names a token that was reserved or added after training. Correct its token ids, or set
-      these rows to the mean of the others and train the embedding and the output head.
+    fix: |
+      Correct the config's token ids. It most likely names a token that was reserved or added after training.
+      Or set these rows to the mean of the others, and train the embedding and the output head.
   optional:
     severity: note
     message: "{short} is untrained for {number} that the chat template uses only for tools, reasoning or media: {tokens}"

@@ -6,7 +6,9 @@ explanation: |
   parts that modules.json or model_index.json lists. A file that loaders pass over, such as merges.txt beside
   tokenizer.json, is not.
 how: "{file}: {cause}."
-fix: The likely cause is a download, copy or upload that stopped or left files out. Get {file} again from the model's source.
+fix: >-
+  Get {file} again from the model's source. The likely cause is a download, copy or upload that stopped or left files
+  out.
 outcomes:
   absent:
     severity: error
@@ -39,7 +41,7 @@ outcomes:
     severity: warning
     message: "{file} does not fit the tokenizer_class that the settings name"
     effect: transformers 5 builds the tokenizer from its class, and then fails or cuts text into the wrong tokens.
-    fix: The likely cause is a tokenizer_config.json from another model. Restore the model's own.
+    fix: Restore the model's own tokenizer_config.json. This one most likely belongs to another model.
   adapter:
     severity: warning
     message: "the folder has an adapter's config, and {file} is absent or cannot be loaded"
@@ -49,10 +51,12 @@ outcomes:
     severity: warning
     message: "{file} does not say which token the decoder starts with"
     effect: transformers refuses to generate, or starts every answer from the wrong token.
-    fix: Copy decoder_start_token_id from config.json, or restore the model's own {file}.
+    fix: |
+      Copy decoder_start_token_id from config.json into {file}.
+      Or restore the model's own {file}.
   byte-order-mark:
     severity: warning
     message: "{file} starts with a byte order mark (BOM)"
     how: Some Windows tools save text this way. The file was checked as if it had no mark.
     effect: transformers and diffusers refuse the file as invalid JSON.
-    fix: Save it as UTF-8 without a BOM.
+    fix: "Save {file} as UTF-8 without a BOM."

@@ -67,7 +67,9 @@ outcomes:
     severity: error
     message: "{name} has zero points that are off by one"
     how: Each group of its values is one quantization step away from the reference's, which is an error of {error}.
-    fix: GPTQ's first format stores each zero point less 1, and other formats do not. Export it in the format that the config names.
+    fix: >-
+      Export it in the format that the config names. GPTQ's first format stores each zero point less 1, and other
+      formats do not.
   copy:
     severity: error
     message: "{name} holds the weights of another module"
@@ -77,12 +79,14 @@ outcomes:
     severity: error
     message: "{name} lacks the factors that were folded into the layers beside it"
     how: It was not rescaled, but {others} got a factor for each channel, which leaves an error of {error}.
-    fix: AWQ and SmoothQuant change both sides. Save this tensor from the smoothed model, and not from the original.
+    fix: Save this tensor from the smoothed model, and not from the original. AWQ and SmoothQuant change both sides.
   column-factors:
     severity: error
     message: "{name} has factors on its inputs that nothing cancels"
     how: Its columns are not scaled by the inverse of the factors on the outputs of {others}.
-    fix: Smoothing must change a module and all the layers that read it together. Correct the recipe's mappings, and export again.
+    fix: >-
+      Correct the recipe's mappings, and export again. Smoothing must change a module and all the layers that read it
+      together.
   row-factors:
     severity: error
     message: "{name} has factors on its outputs that nothing cancels"
@@ -92,7 +96,9 @@ outcomes:
     severity: error
     message: "{name} does not make up for the rescaled embedding, which is also the head"
     how: The residual stream was rescaled, so every logit is {factor} times what it is in the reference.
-    fix: Divide this norm by the factor of the embedding, or store the original head and untie it.
+    fix: |
+      Divide this norm by the factor of the embedding.
+      Or store the original head, and untie it.
   unrelated:
     severity: error
     message: "{name} holds values that are unrelated to the reference's"
@@ -105,9 +111,9 @@ outcomes:
     severity: warning
     message: "{name} is not quantized, and yet it differs from the reference's"
     how: It differs by {error}. A change of dtype would explain {allowed}, and no neighbouring module makes up for it.
-    fix: &by-design >-
-      Check that the reference is the model that was quantized, with any adapter merged in. If the module was trained
-      or edited on purpose, ignore this rule for it. Otherwise export it again.
+    fix: &by-design |
+      Export it again. First check that the reference is the model that was quantized, with any adapter merged in.
+      If the module was trained or edited on purpose, ignore this rule for it.
   unpaired-factors:
     severity: warning
     message: "{name} has a factor for each channel, and no module was found that cancels them"

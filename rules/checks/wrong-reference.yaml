@@ -34,4 +34,6 @@ outcomes:
     severity: warning
     message: "{reference} looks like another version of this model, because one of the two was trained further"
     how: Most tensors that are not quantized differ from the reference's, though they are related to them.
-    fix: Give --reference the model that was quantized. After quantization-aware training, ignore this rule.
+    fix: |
+      Give --reference the model that was quantized.
+      If this comes from quantization-aware training, ignore this rule.

@@ -11,11 +11,9 @@ outcomes:
     severity: warning
     message: &shifted The stored zero points of {weights} do not match the config's GPTQ format
     effect: >-
-      Marlin kernels ignore them, as does vLLM from 0.22. A kernel that reads them, such as the plain GPTQ kernel
-      of older vLLM, shifts every weight and gives garbage.
-    fix: &format >-
-      The quantizer probably wrote the other format's zero points. Set checkpoint_format to the one that was written:
-      at 4 bits, gptq_v2 stores 8 and gptq stores 7.
+      A kernel that reads them shifts every weight and gives garbage. The plain GPTQ kernel of older vLLM does. Marlin
+      kernels ignore them, as does vLLM from 0.22.
+    fix: &format "Set checkpoint_format to the format that was written: at 4 bits, gptq_v2 stores 8 and gptq stores 7."
   ignored:
     severity: note
     message: *shifted
@@ -25,4 +23,6 @@ outcomes:
     severity: warning
     message: "The config says sym: true, but the zero points of {weights} vary"
     effect: vLLM and SGLang use the middle code in their place, and so compute with the wrong weights.
-    fix: "The config was probably written by another tool than the weights. Set sym: false, or quantize again."
+    fix: |
+      Set sym to false. The config was probably written by another tool than the weights.
+      Or quantize again.

@@ -17,7 +17,7 @@ outcomes:
     severity: warning
     message: &zero "{short} has {count} of {rows} that quantized to zero"
     effect: Those channels output nothing.
-    fix: Compare with the unquantized weights. If the rows are not zero there, quantize again from bf16.
+    fix: Quantize again from bf16, unless these rows are zero in the unquantized weights too.
   few:
     severity: note
     message: *zero

@@ -36,11 +36,11 @@ thresholds:
   reserved-first-rows:
     value: 1024
     reason: With no tokenizer to ask, the first rows may be for reserved tokens. BERT has about 1,000 of them.
-how: The zeros start at byte {offset} of {file}, and run from {start} to {end}.
-effect: The model loads without an error and computes with the wrong weights, so its output is worse or meaningless.
+how: "The zeros start at byte {offset} of {file}. They run from {start} to {end}."
+effect: Expect worse or meaningless output. The model loads without an error, and computes with the wrong weights.
 fix: >-
-  A download or copy most likely stopped or skipped a part. Compare the file's SHA-256 with the original's,
-  then download or copy it again.
+  Download or copy the file again, and compare its SHA-256 with the original's. The last copy most likely skipped a
+  part.
 outcomes:
   within:
     severity: error
@@ -48,7 +48,7 @@ outcomes:
   across:
     severity: error
     message: "{size} of zeros have taken the place of weights in {short} and {others}"
-    how: The zeros start at byte {offset} of {file}, and run from {start} to {end}. They are in {tensors}.
+    how: "The zeros start at byte {offset} of {file}. They run from {start} to {end}, and are in {tensors}."
   expert:
     severity: error
     message: "{short} has {size} of zeros, which include all of expert {expert}"
@@ -57,8 +57,8 @@ outcomes:
     message: "{short} has {rows} of zeros next to each other ({size})"
     effect: The model loads without an error, and those tokens or channels carry no signal.
     fix: >-
-      Unless these rows were cleared on purpose, a part of the file was lost. Compare its SHA-256 with the
-      original's, then download or export it again.
+      Download or export it again, unless these rows were cleared on purpose. The file's SHA-256 should be the
+      original's.
   pruned:
     severity: note
     message: "{short} has {rows} of zeros next to each other, as pruning leaves them"

@@ -72,7 +72,7 @@ def test_what_a_kept_module_hands_on_must_still_fit():
 @pytest.mark.parametrize(("peak", "divisor"), [(70_900, 8), (2e6, 128)])
 def test_the_suggested_rescale_is_the_smallest_that_leaves_four_times_headroom(peak, divisor, tmp_path):
     broken = save(tmp_path / "broken", patch_embedder(peak=peak))
-    assert f"patch_dense by {divisor}," in dtype_lint.check(broken, "fp16").findings[0].fix
+    assert f"patch_dense by {divisor}," in dtype_lint.check(broken, "fp16").repairs[0].summary
     assert dtype_lint.fix(broken, tmp_path / "fixed", "fp16").after.verdict == "pass"
     assert 4 <= 65504 / (peak / divisor) < 8
 

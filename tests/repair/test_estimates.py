@@ -80,7 +80,7 @@ def test_lost_block_scales_are_estimated_to_about_the_stated_error(name, tensor,
 
 def test_an_estimate_needs_unsafe_fixes(tmp_path):
     source = planted("modelopt-nvfp4", tmp_path, spoil(f"{DOWN}.weight_scale", [5]))
-    assert only(serious(dtype_lint.check(source, "bf16"))).fix.endswith("--unsafe-fixes")
+    assert only(serious(dtype_lint.check(source, "bf16"))).fix.splitlines()[1].endswith("--unsafe-fixes")
     result = dtype_lint.fix(source, tmp_path / "out", "bf16")
     assert (result.outcome, result.fails()) == ("unchanged", True)
 

@@ -34,7 +34,7 @@ def test_the_command_that_check_prints_repairs_the_patch_embedder(tmp_path, monk
     source = edited(PATCH_EMBEDDER, tmp_path / "my model", lambda _: None)
     before = contents(source)
     [finding] = dtype_lint.check("my model", "fp16", gpu="t4").findings
-    program, *arguments = shlex.split(finding.fix.splitlines()[-1])
+    program, *arguments = shlex.split(finding.fix.splitlines()[1])
     assert (program, arguments[-2:]) == ("dtype-lint", ["--gpu", "t4"])
 
     result = cli(*arguments)

@@ -160,11 +160,11 @@ def test_qwen3_5s_fused_projections_need_one_scale(first, second, engine, severi
     assert (finding.severity, finding.message.split()[0]) == (severity, f"{first}/{second}")
 
 
-@pytest.mark.parametrize(("gpu", "advice"), [("t4", "se bf16 on a newer GPU."), ("a100", "se bf16.")])
+@pytest.mark.parametrize(("gpu", "advice"), [("t4", "it in bf16 on a newer GPU."), ("a100", "it in bf16.")])
 def test_fp32_is_not_advised_where_sglang_forces_fp16(gpu, advice, tmp_path):
     llama_with_a_weight_past_fp16(tmp_path, model_type="gemma3")
     fixes = [each.fix for each in dtype_lint.check(tmp_path, "fp16", gpu=gpu, engine="sglang").findings]
-    assert (advice in fixes[0], [fix for fix in fixes if "se fp32" in fix]) == (True, [])
+    assert (advice in fixes[0], [fix for fix in fixes if "it in fp32" in fix]) == (True, [])
 
 
 def test_no_shipped_remedy_names_bf16_by_itself():
@@ -181,7 +181,7 @@ def test_a_remedy_fits_the_gpu_and_keeps_its_other_braces(gpu, wider, tmp_path):
         each.rule: each.fix for each in dtype_lint.check(folder, "fp16", gpu=gpu, rules=tmp_path / "rule.yaml").findings
     }
     assert fixes["ours"] == f"Use {wider}, or pass {{a: {{0}}."
-    assert fixes["fp16-gemma3"].startswith(f"Use {wider}.")
+    assert fixes["fp16-gemma3"].startswith(f"Serve it in {wider}.")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Example(NamedTuple):
     @property
     def needs(self):
         """What it takes to run this example, besides the stand-in models."""
-        signs = {"torch": r"--probe|probe=True", "cluster": r"--scheduler", "download": r" google/"}
+        signs = {"torch": r"--probe|probe=True|import torch", "cluster": r"--scheduler", "download": r" google/"}
         return next((need for need, sign in signs.items() if re.search(sign, self.text)), None)
 
 

@@ -6,6 +6,7 @@ from dtype_lint.cases.files import load_cases_files
 from dtype_lint.cases.running import run_case
 from dtype_lint.knowledge.shipped import SHIPPED
 from tests.support.checkpoints import FIXTURES
+from tests.support.wording import faults_of_form, faults_of_grammar
 
 FILES = load_cases_files([SHIPPED], fixtures=FIXTURES)
 
@@ -25,3 +26,6 @@ def assert_passes(file, case):
     assert result.status == "passed", result.reasons
     # A template that is given no value for one of its fields prints this word.
     assert not any("None" in finding.message + finding.how + finding.fix for finding in result.findings)
+    for finding in result.findings:
+        assert faults_of_form(finding.how, finding.effect, finding.fix) == []
+        assert faults_of_grammar(finding.message, finding.how, finding.effect, finding.fix) == []

@@ -7,10 +7,11 @@ from dataclasses import replace
 import msgspec
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.collect.survey import Survey
+from dtype_lint.judge.commands import command_line
 from dtype_lint.judge.files.structure.combine import check_structure
 from dtype_lint.judge.values import stored_values, zeros
 from dtype_lint.results.findings import SEVERITIES, Finding
-from dtype_lint.util.shell import quoted
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_not_followed
 from dtype_lint.weights.adapter.plan import AdapterMismatch
@@ -57,7 +58,7 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
     return traced
 
 
-def how_to_merge(facts: Facts, source: str, revision: str | None) -> Iterator[str]:
+def how_to_merge(facts: Facts, survey: Survey) -> Iterator[str]:
     """The remark that tells how to check an adapter together with its base, where no --base was given."""
     for component in (model.component for model in facts.models if model.component.is_adapter):
         config = component.side_configs.get(CONFIG_FILE, {})
@@ -67,6 +68,7 @@ def how_to_merge(facts: Facts, source: str, revision: str | None) -> Iterator[st
         if reason := why_not_followed(config):
             yield f"{named}--base cannot merge this adapter: {reason}."
         else:
-            words = ["dtype-lint", "check", source, "--base", base or "BASE_MODEL", "--target", facts.target.name]
-            words += ["--revision", revision] if revision else []
-            yield f"{named}To check the merged model, run: {' '.join(map(quoted, words))}"
+            command = command_line(
+                "check", survey.checkpoint, facts.target, survey.setup, "--base", base or "BASE_MODEL"
+            )
+            yield f"{named}To check the merged model, run: {command}"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Excess, ExcessKind, Observation
 from dtype_lint.results.findings import Finding
-from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import natural_key, ratio
 from dtype_lint.weights.place import place_of
 
@@ -40,7 +40,6 @@ def check_epsilons(facts: Facts) -> Iterator[Finding]:
                 value=place.value,
                 keep_fp32=keep,
                 cause=f"{place.input}, at {place.token}" if place.token else place.input,
-                flags=keep_fp32_flags(keep),
             )
 
 
@@ -87,14 +86,7 @@ def _excesses(
     keep = _smallest_cover([name for excess in excesses for name in excess.holders], result)
     if excesses[0].kind == "value":
         outcome = "residual" if any(excess.is_residual for excess in excesses) else "local"
-    upcast = [
-        name
-        for name in result.upcast_by_transformers
-        if any(name in excess.peak.module.split(".") for excess in excesses)
-    ]
-    mitigation = ""
-    if upcast and facts.deployment.engine is None:
-        mitigation = f" transformers keeps {', '.join(upcast)} in fp32, which helps; other runtimes do not."
+    mitigation = _what_transformers_avoids(facts, result, excesses)
     firsts: dict[str, Excess] = {}
     for excess in excesses:
         firsts.setdefault(excess.peak.module, excess)
@@ -113,13 +105,27 @@ def _excesses(
             op=peak.op,
             root=peak.value**0.5,
             cause=peak.cause,
+            input=peak.input,
+            at_token=f" at {peak.token}" if peak.token else "",
             times=ratio(peak.value / FP16.max),
             headroom=ratio(FP16.max / peak.value),
             mitigation=mitigation,
-            symptom="black images" if result.makes_images else "a model that repeats one token without end",
-            flags=keep_fp32_flags(keep),
+            symptom="black images" if result.makes_images else "NaN or wrong output",
         )
         earlier = [module]
+
+
+def _what_transformers_avoids(facts: Facts, result: Observation, excesses: list[Excess]) -> str:
+    """A sentence to append, where no engine was named and transformers keeps some of these modules in fp32."""
+    if facts.deployment.engine is not None:
+        return ""
+    model_types = {name for model in facts.models for name in model.component.model_types()}
+    parts = {part for excess in excesses for part in excess.peak.module.split(".")}
+    kept = [fact.what for fact in hardware().engines["transformers"].keeps_fp32 if model_types & set(fact.model_types)]
+    if kept:
+        return f" transformers keeps {kept[0]}. If you use it, add --engine transformers."
+    upcast = [name for name in result.upcast_by_transformers if name in parts]
+    return f" transformers keeps {', '.join(upcast)} in fp32, which helps; other runtimes do not." if upcast else ""
 
 
 def _smallest_cover(modules: list[str], result: Observation) -> list[str]:

@@ -14,7 +14,6 @@ from dtype_lint.judge.values.stored_values import decoded_with
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.values import channel_profile
-from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, ratio
 
 
@@ -92,8 +91,6 @@ def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, *
     module = site.evaluation.owner(node, channel).module if among_experts else node.module
     if not node.op.has_weight and node.inputs and node.inputs[0]:
         module = node.inputs[0].module  # a constant factor belongs to the module before it
-    keep = _modules_to_keep(site)
-    fixes = [f"Run it in fp32, and tell dtype-lint so with:\n  {keep_fp32_flags(keep)}"] if keep else []
     sources = [site.evaluation.owner(node, channel)] if among_experts else node.all_weights
     count = int(_overflows(magnitudes).sum())
     return facts.rule(rule).finding(
@@ -103,14 +100,12 @@ def _finding(facts: Facts, site: Site, rule: str, outcome: str, values: Array, *
         count=count,
         value=magnitudes[channel],
         limit=FP16.max,
-        keep_fp32=keep,
+        keep_fp32=_modules_to_keep(site),
         # A stored value that is too large explains a bound, but an input that overflows is worth showing too.
         derived_from=[] if site.value.witnesses else [name for weight in sources for name in decoded_with(weight)],
         profile=channel_profile(magnitudes),
-        first_fixes=fixes,
         times=ratio(magnitudes[channel] / FP16.max),
         channels=counted(count, "channel"),
-        use="Or use" if fixes else "Use",
         **details,
     )
 

@@ -13,7 +13,6 @@ from dtype_lint.numerics.kernels.rows import GROUP
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.values import Offenders, ValueFaults
-from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, index_text, ratio
 from dtype_lint.weights.place import lineage
 from dtype_lint.weights.resolve import Model
@@ -125,7 +124,6 @@ def _overflow(
     else:
         rule, outcome = "cast-overflow", "dequantized" if weight.scheme else "plain"
     channel, index = _place(weight, worst)
-    keep = [weight.module] if outcome == "plain" else []
     yield facts.rule(rule).finding(
         outcome,
         weight.module,
@@ -135,12 +133,11 @@ def _overflow(
         count=worst.count,
         value=worst.value,
         limit=format.max,
-        keep_fp32=keep,
+        keep_fp32=[weight.module] if outcome == "plain" else [],
         profile=faults.profile if target.cast else None,
         values=counted(worst.count, "value"),
         times=ratio(abs(worst.value) / format.max),
         index=index,
-        flags=keep_fp32_flags(keep),
         target=target.name,
     )
 
@@ -157,8 +154,9 @@ def _underflow(
     live, unit = weight.matrix[0] - faults.zero_rows.count, "row"
     if format not in faults.lost_rows:
         live, unit = live * weight.matrix[1] // GROUP, "group"
+    is_most = lost.count >= live * rule.threshold("share")
     yield rule.finding(
-        "most" if lost.count >= live * rule.threshold("share") else "some",
+        "most" if is_most else "some",
         weight.module,
         tensor=weight.tensor.name,
         derived_from=decoded_with(weight)[1:],
@@ -167,7 +165,7 @@ def _underflow(
         value=lost.value,
         limit=format.min_positive,
         rows=counted(live, unit),
-        flags=keep_fp32_flags([weight.module]),
+        keep_fp32=[weight.module] if is_most and not weight.scheme else [],
         target=target.name,
     )
 

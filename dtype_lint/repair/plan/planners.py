@@ -41,16 +41,23 @@ def with_repairs(report: Report, survey: Survey, facts: Facts) -> Report:
                 continue
             advice = _advice(answer.repair, command)
             for position in answer.findings:
-                finding = flat[position]
-                changed[position] = replace(finding, repair=len(repairs), fix=f"{finding.fix}\n{advice}".strip())
+                remedies = f"{advice}\n{_as_alternative(flat[position].fix)}".strip()
+                changed[position] = replace(flat[position], repair=len(repairs), fix=remedies)
             repairs.append(answer.repair)
     return replace(report, findings=list(_folded_again(report.findings, iter(changed))), repairs=repairs)
 
 
 def _advice(repair: Repair, command: str) -> str:
-    if repair.kind == "estimate":
-        return f"To repair it with an estimate: {repair.summary} This writes such a copy:\n  {command} --unsafe-fixes"
-    return f"To repair it: {repair.summary} This writes a repaired copy:\n  {command}"
+    if repair.kind == "rescale":
+        return f"This writes a copy that has the same outputs and fits:\n  {command}"
+    if repair.kind == "correction":
+        return f"This writes a corrected copy:\n  {command}"
+    return f"This writes a copy with estimated scales, which adds some error:\n  {command} --unsafe-fixes"
+
+
+def _as_alternative(remedies: str) -> str:
+    """A rule's remedies start with an instruction, which now comes second."""
+    return remedies and f"Or {remedies[0].lower()}{remedies[1:]}"
 
 
 def _folded_again(reported: Sequence[Finding], changed: Iterator[Finding]) -> Iterator[Finding]:

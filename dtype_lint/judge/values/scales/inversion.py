@@ -8,6 +8,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.scales.inversion_evidence import is_not_too_wide, measured_peaks
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
+from dtype_lint.util.text import tensor_noun
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import Weight
@@ -53,7 +54,7 @@ def _finding(facts: Facts, outcome: str, weight: Weight, tally: ScaleTally, **de
         weight.module,
         tensor=scale.tensor.name,
         value=_stored(tally),
-        role=weight.part_name(scale.tensor.name),
+        role=tensor_noun(weight.part_name(scale.tensor.name)),
         amax=multiplier * scale.code_max,
         inverse=scale.code_max / multiplier,
         reciprocal=1 / _stored(tally),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dtype_lint.collect.facts import Facts
 from dtype_lint.knowledge.loaders import loaders
 from dtype_lint.results.findings import Finding
-from dtype_lint.util.text import counted
+from dtype_lint.util.text import counted, tensor_noun
 from dtype_lint.weights.place import Place
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import LayoutFault, Weight
@@ -46,7 +46,7 @@ def _describe(facts: Facts, weight: Weight, fault: LayoutFault) -> Finding:
     role = weight.part_name(fault.tensor)
     if fault.kind == "shape":
         return facts.rule("scale-shape").finding(
-            "shape", weight.module, tensor=fault.tensor, role=role, detail=fault.detail
+            "shape", weight.module, tensor=fault.tensor, role=tensor_noun(role), detail=fault.detail
         )
     outcome = "weight" if fault.kind == "missing-weight-scale" else "input"
     if outcome == "input" and facts.deployment.runs_weight_only(weight.scheme_name):

@@ -8,7 +8,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.scales.inversion import is_inverted_weight_scale
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
-from dtype_lint.util.text import ratio
+from dtype_lint.util.text import ratio, tensor_noun
 from dtype_lint.weights.weight import Weight
 
 _FEWEST_PEERS = 5
@@ -57,7 +57,7 @@ def _compare(
                 weight.module,
                 tensor=tally.scale.tensor.name,
                 value=tally.high,
-                role=weight.part_name(tally.scale.tensor.name),
+                role=tensor_noun(weight.part_name(tally.scale.tensor.name)),
                 amax=amax,
                 typical=typical,
                 times=ratio(max(amax / typical, typical / amax)),

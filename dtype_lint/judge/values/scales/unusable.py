@@ -9,7 +9,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.writer import Writer
 from dtype_lint.scan.scales import ScaleTally, ValueKind
 from dtype_lint.scan.values import Offenders
-from dtype_lint.util.text import index_text, number
+from dtype_lint.util.text import index_text, number, tensor_noun
 from dtype_lint.weights.weight import Weight
 
 _KINDS: dict[ValueKind, str] = {
@@ -115,7 +115,7 @@ def _finding(
         count=offenders.count,
         value=offenders.value,
         limit=limit,
-        role=weight.part_name(tensor.name),
+        role=tensor_noun(weight.part_name(tensor.name)),
         extent="" if tensor.size == 1 else f" in {offenders.count:,} of {tensor.size:,} places",
         index=index_text(offenders.row, tensor.shape),
         amax=number(amax),

@@ -86,7 +86,7 @@ def test_a_users_prompt_finds_what_the_built_in_ones_miss(tmp_path):
     found = probe(folder, prompts=tmp_path / "prompts.txt").findings[0]
     assert (found.module, found.channel) == ("model.layers.0", 5)
     assert f"prompt 2 of {tmp_path / 'prompts.txt'}, at token 5" in found.how
-    assert "the residual stream itself" in found.fix
+    assert "The residual stream itself" in found.how
 
 
 def test_a_users_image_is_run(tmp_path):

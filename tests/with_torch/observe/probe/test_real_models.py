@@ -27,7 +27,7 @@ def test_flan_t5_fails_at_the_first_site_that_float32_shows(repo):
     first = report.findings[0]
     assert (report.verdict, report.count("error")) == ("fail", 1)
     assert (first.module, first.channel) == (module, int(channels.argmax()))
-    assert "the residual stream itself" in first.fix
+    assert "The residual stream itself" in first.how
     if repo.endswith("small"):
         assert dtype_lint.check(repo, "fp16", probe=True, keep_fp32=first.keep_fp32).count("error") == 0
 
