@@ -64,6 +64,17 @@ renamed_by_transformers:
   - {model_types: [qwen2_vl, qwen2_5_vl], stored: '^visual\.', loaded: model.visual.}
   - {model_types: [nemotron_h], stored: '^backbone\.', loaded: model.}
 
+# Its other new names for layers and for modules outside them. Only advice uses these, and ignore lists are not held to them.
+# 5.27.1: conversion_mapping.py
+also_renamed_by_transformers:
+  - {model_types: [gpt_neox], stored: '^embed_out$', loaded: lm_head}
+  - {model_types: [qwen2_vl, qwen2_5_vl], stored: '^model\.(embed_tokens|norm)$', loaded: 'model.language_model.\1'}
+  - {model_types: [gemma4_unified], stored: '\bembed_vision(?=\.embedding_projection$)', loaded: embed_vision.multimodal_embedder}
+  - {model_types: [gemma4_unified], stored: '\bvision_embedder\b', loaded: embed_vision}
+  - model_types: [vit, deit, beit, ijepa, vit_mae, vit_msn, vivit, audio-spectrogram-transformer]
+    stored: '\bencoder\.layer\.'
+    loaded: layers.
+
 # It builds a draft layer from the main model's quantization config, for these methods.
 quantizes_draft_layers:
   # 0.35.0: deepseek_mtp.py, glm4_moe_mtp.py and qwen3_5_mtp.py in model_executor/models.

@@ -33,6 +33,7 @@ class Loaders(Struct, forbid_unknown_fields=True):
     ignore_matching: dict[str, list[IgnoreMatching]]
     fused_names: dict[str, list[str]]
     renamed_by_transformers: list[PrefixRenaming]
+    also_renamed_by_transformers: list[PrefixRenaming]
     quantizes_draft_layers: dict[str, list[str]]
 
 

@@ -107,9 +107,8 @@ def test_commands_keep_the_options_and_the_promise(seed, tmp_path, monkeypatch):
 
     [kept] = run_as_printed(keep)["reports"]
     modules = ",".join(filter(None, [options.get("keep-fp32"), *report["findings"][0]["keep_fp32"]]))
-    [expected] = report_of(
-        "check", "--isolated", *as_flags(options | {"keep-fp32": modules}), "-t", "fp16", "--", name
-    )["reports"]
+    flags = as_flags(options | {"keep-fp32": modules, "target": "fp16"})
+    [expected] = report_of("check", "--isolated", *flags, "--", name)["reports"]
     assert essence(kept) == essence(expected)
     assert kept["verdict"] in ("pass", "unproven")
 
@@ -166,3 +165,16 @@ def test_the_command_that_merges_an_adapter_keeps_the_options(tmp_path, monkeypa
     [command] = [remark.partition("run: ")[2] for remark in alone["remarks"] if "run: " in remark]
     [expected] = report_of("check", *options, "--base", "the base", "--", "-lora")["reports"]
     assert essence(run_as_printed(command)["reports"][0]) == essence(expected)
+
+
+@pytest.mark.parametrize("options", [["--gpu", "t4", "--attention", "eager"], ["-t", "fp16", "--no-run", "--no-probe"]])
+def test_the_probe_is_the_only_difference_in_its_command(options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "-it's", {"m.weight": noise(4, 4)}, {"model_type": "resnet", "dtype": "bfloat16"})
+    report = next(
+        entry for entry in report_of("check", *options, "--", "-it's")["reports"] if entry["target"] == "fp16"
+    )
+    command = report["questions"]["overflow"]["command"]
+    assert ("--probe" in shlex.split(command), "--no-probe" in command) == (True, False)
+    [again] = run_as_printed(command.replace(" --probe", ""))["reports"]
+    assert essence(again) == essence(report)

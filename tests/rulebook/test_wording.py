@@ -34,8 +34,10 @@ def test_broken_grammar_is_noticed(text):
 
 @pytest.mark.parametrize("damage", [lambda scales: 1 / scales, lambda scales: scales * np.nan], ids=["inverted", "NaN"])
 def test_a_tensor_with_a_plural_name_is_one_thing(damage, tmp_path):
-    name = "model.layers.0.mlp.down_proj.scales"
-    source = edited(QUANTIZED / "awq", tmp_path, lambda tensors: tensors.update({name: damage(tensors[name])}))
+    def change(tensors):
+        tensors.update({name: damage(values) for name, values in tensors.items() if name.endswith(".scales")})
+
+    source = edited(QUANTIZED / "awq", tmp_path, change)
     message = serious(dtype_lint.check(source, "fp16"))[0].message
     assert "scales tensor" in message
     assert faults_of_grammar(message) == []

@@ -27,5 +27,6 @@ def assert_passes(file, case):
     # A template that is given no value for one of its fields prints this word.
     assert not any("None" in finding.message + finding.how + finding.fix for finding in result.findings)
     for finding in result.findings:
-        assert faults_of_form(finding.how, finding.effect, finding.fix) == []
-        assert faults_of_grammar(finding.message, finding.how, finding.effect, finding.fix) == []
+        texts = finding.how, finding.effect, finding.fix
+        faults = [*faults_of_form(*texts), *faults_of_grammar(finding.message, *texts)]
+        assert not faults, faults

@@ -29,7 +29,7 @@ def faults_of_form(how, effect, fix):
         ending = ":" if following.startswith("  ") else "."
         if not line.startswith("  ") and not (line[0].isupper() and line.endswith(ending)):
             faults.append(f"not one whole remedy: {line}")
-    if re.match(r"(Or|The|This|It|An?) ", fix):
+    if re.match(r"(Or|The|This(?! writes)|It|An?) ", fix):
         faults.append(f"no instruction at its start: {fix}")
     return faults
 

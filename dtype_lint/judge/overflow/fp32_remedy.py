@@ -1,6 +1,7 @@
 """The remedy of keeping some modules in fp32: the code that does it, and the command that checks it."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
 from dtype_lint.judge.commands import command_line
 from dtype_lint.judge.files.ignore_matching import name_in_transformers
+from dtype_lint.knowledge.loaders import loaders
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.globs import ModuleGlobs, glob_for
 from dtype_lint.util.text import natural_key
@@ -26,10 +28,9 @@ def with_fp32_remedy(reported: list[Finding], facts: Facts, survey: Survey) -> l
     if not modules or "*" in modules or facts.deployment.engine not in (None, "transformers"):
         return reported
     if model_type := _type_in_transformers(facts):
-        # The code inside a layer fails on mixed dtypes, as when Q is in fp32 and K is not.
-        modules = _whole_layers(modules)
-        names = _outermost(modules | _whole_layers(_kept_already(facts)))
-        loaded = [name_in_transformers(model_type, name) for name in names]
+        modules = _whole_modules(modules, facts)
+        names = _outermost(modules | _whole_modules(_kept_already(facts), facts))
+        loaded = [loaded_name(model_type, name) for name in names]
         advice = f"{_IN_TRANSFORMERS}\n  keep_fp32(model, original, {json.dumps(loaded)})"
     else:
         advice = _IN_ANY_RUNTIME
@@ -61,8 +62,19 @@ def _kept_already(facts: Facts) -> set[str]:
     return {next(filter(globs.match, lineage(module))) for module in matching}
 
 
-def _whole_layers(modules: Iterable[str]) -> set[str]:
-    return {place_of(module).layer_name or module for module in modules}
+def _whole_modules(names: Iterable[str], facts: Facts) -> set[str]:
+    """A layer stands for its parts, whose code fails on mixed dtypes, as when Q is in fp32 and K is not."""
+    # A parameter with a name of its own, such as `cls_token`, is no module in torch.
+    bare = {weight.name for model in facts.models for weight in model.weights if weight.name == weight.module}
+    return {place_of(name).layer_name or (name in bare and name.rpartition(".")[0]) or name for name in names}
+
+
+def loaded_name(model_type: str, stored: str) -> str:
+    name = name_in_transformers(model_type, stored)
+    for renaming in loaders().also_renamed_by_transformers:
+        if model_type in renaming.model_types:
+            name = re.sub(renaming.stored, renaming.loaded, name)
+    return name
 
 
 def _outermost(modules: set[str]) -> list[str]:

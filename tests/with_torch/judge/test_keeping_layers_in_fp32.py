@@ -5,10 +5,13 @@ import shlex
 import pytest
 import torch
 import transformers as tf
+from safetensors import safe_open
 from safetensors.torch import load_file
 from transformers.models.gemma4_unified.modeling_gemma4_unified import Gemma4UnifiedVisionEmbedder
 
 import dtype_lint
+from dtype_lint.judge.overflow.fp32_remedy import loaded_name
+from dtype_lint.weights.place import place_of
 from tests.support import tiny_models
 from tests.support.checkpoints import FIXTURES
 from tests.support.doc_examples import examples
@@ -104,8 +107,9 @@ def embedder(dtype):
     )
     whole = torch.nn.Module()
     whole.model = torch.nn.Module()
-    whole.model.vision_embedder = Gemma4UnifiedVisionEmbedder(vision, tf.Gemma4UnifiedTextConfig(hidden_size=32))
+    whole.model.embed_vision = Gemma4UnifiedVisionEmbedder(vision, tf.Gemma4UnifiedTextConfig(hidden_size=32))
     stored = load_file(FIXTURES / "gemma4-patch-embedder" / "model.safetensors")
+    stored = {name.replace("vision_embedder", "embed_vision"): values for name, values in stored.items()}
     assert whole.load_state_dict(stored, strict=False).unexpected_keys == []
     return whole.to(dtype)
 
@@ -113,9 +117,7 @@ def embedder(dtype):
 @torch.no_grad()
 def features_of_red(whole):
     red = torch.tensor([1.0, 0.0, 0.0]).repeat(1, 1, 16)
-    return whole.model.vision_embedder(
-        red, torch.zeros(1, 1, 2, dtype=torch.long), return_dict=True
-    ).pooler_output.float()
+    return whole.model.embed_vision(red, torch.zeros(1, 1, 2, dtype=torch.long), return_dict=True).pooler_output.float()
 
 
 def test_gemma_4s_patch_embedder():
@@ -134,3 +136,13 @@ def test_t5_is_not_promised_nan_in_transformers(tmp_path):
     assert dtype_lint.check(source, "fp16", engine="transformers").verdict != "fail"
     loaded = class_of("t5-gated").from_pretrained(source, dtype=torch.float16)
     assert error(output_of(loaded), output_of(model)) < 0.02
+
+
+@pytest.mark.parametrize("name", ["gemma4-unified-wrapped", "qwen2-vl", "vit", "gpt-neox", "llava", "mixtral"])
+def test_the_names_are_those_of_the_loaded_model(name, tmp_path):
+    model = tiny_models.build(name)
+    model.save_pretrained(tmp_path)
+    with safe_open(tmp_path / "model.safetensors", "pt") as file:
+        stored = [key.removesuffix(".weight") for key in file.keys() if key.endswith(".weight")]  # noqa: SIM118
+    names = {loaded_name(model.config.model_type, place_of(module).layer_name or module) for module in stored}
+    assert names - {path for path, _ in model.named_modules()} == set()
