@@ -7,7 +7,7 @@ explanation: |
   The run and the probe put inputs through the real weights in float32 and watch every op that would be fp16. An
   overflow counts only if its Inf would still change the numbers at the next matmul or at the output:
   tanh, ReLU and soft caps absorb some. The first overflow is reported, and the later ones are listed under it.
-how: "It happens on {input}. In float32, the {op} step gives this value{at_token}."
+how: "It happens on {cause}. In float32, the {op} step gives this value there."
 effect: >-
   Expect {symptom}. The value becomes Inf, and the next norm makes that NaN unless the runtime clamps it.{mitigation}
 outcomes:
@@ -20,5 +20,5 @@ outcomes:
     message: *exceeds
     fix: "Serve it in {wider}."
     how: >-
-      It happens on {input}. In float32, the {op} step gives this value{at_token}. The residual stream itself is too
+      It happens on {cause}. In float32, the {op} step gives this value there. The residual stream itself is too
       large, so one module in fp32 is not enough.

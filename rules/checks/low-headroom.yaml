@@ -9,7 +9,7 @@ thresholds:
   headroom:
     value: 1.5
     reason: The first token alone moves SmolLM2's peak by about a quarter.
-how: "It happens on {input}. In float32, the {op} step gives this value{at_token}."
+how: "It happens on {cause}. In float32, the {op} step gives this value there."
 effect: Other inputs may overflow and give NaN, while most work.
 outcomes:
   local:

@@ -27,7 +27,8 @@ def test_the_command_names_the_channel_and_exits_1():
     assert result.exit_code == 1
     assert "patch_dense ch1215 exceeds 65504 under fp16" in result.stdout
     # A command stays on one line, so that it can be copied.
-    assert max(len(line) for line in result.stdout.splitlines()[1:] if "dtype-lint fix" not in line) <= 80
+    prose = [line for line in result.stdout.splitlines()[1:] if not re.match(r" +(dtype-lint |keep_fp32\()", line)]
+    assert max(map(len, prose)) <= 80
 
 
 def test_real_fp16_arithmetic_overflows_in_that_channel():

@@ -171,9 +171,8 @@ def test_the_command_that_merges_an_adapter_keeps_the_options(tmp_path, monkeypa
 def test_the_probe_is_the_only_difference_in_its_command(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "-it's", {"m.weight": noise(4, 4)}, {"model_type": "resnet", "dtype": "bfloat16"})
-    report = next(
-        entry for entry in report_of("check", *options, "--", "-it's")["reports"] if entry["target"] == "fp16"
-    )
+    reports = report_of("check", *options, "--", "-it's")["reports"]
+    [report] = [report for report in reports if report["target"] == "fp16"]
     command = report["questions"]["overflow"]["command"]
     assert ("--probe" in shlex.split(command), "--no-probe" in command) == (True, False)
     [again] = run_as_printed(command.replace(" --probe", ""))["reports"]

@@ -105,7 +105,7 @@ def test_a_signed_base_is_merged_and_never_shown(site, adapter, tmp_path):
 
 def test_the_base_in_an_adapters_config_is_shown_without_its_secrets(adapter):
     remarks = " ".join(dtype_lint.check(adapter, "fp16").remarks)
-    assert ("--base https://example.com/model.safetensors --target" in remarks, "SECRET" in remarks) == (True, False)
+    assert (remarks.endswith("--base https://example.com/model.safetensors"), "SECRET" in remarks) == (True, False)
 
 
 def test_a_base_or_a_reference_whose_config_is_refused_is_remarked_on(site, adapter):

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 LONGEST_FIRST_SENTENCE = 24
 BROKEN_GRAMMAR = re.compile(
-    r"\ba [aeio]\w"
+    r"\ba (?!and )[aeio]\w"
     r"|\ban? (inverted )?(scales|zeros|biases)\b(?! tensor)"
-    r"|\b(scales|qzeros|biases) (is|does|exceeds|becomes)\b"
+    r"|(?<![\w.])(scales|qzeros|biases) (is|does|exceeds|becomes)\b"
     r"|(?<![\w.,/^-])1 (layers|rows|values|tensors|experts|channels|weights|tokens|outputs|blocks|groups)\b"
     r"|\b(\w{2,}) \6\b|\w\.\.(\s|$)|\w [.,](\s|$)|\S  \S"
 )

@@ -105,8 +105,6 @@ def _excesses(
             op=peak.op,
             root=peak.value**0.5,
             cause=peak.cause,
-            input=peak.input,
-            at_token=f" at {peak.token}" if peak.token else "",
             times=ratio(peak.value / FP16.max),
             headroom=ratio(FP16.max / peak.value),
             mitigation=mitigation,
