@@ -9,7 +9,7 @@ explanation: |
 how: Its input reaches {root} on {cause}.
 fix: |
   Serve it in {wider}.
-  Or compute the norms in fp32, and check that with --norms fp32.
+  Or compute the norms in fp32, and check that with --norms fp32 in place of --norms fp16.
 outcomes:
   overflow:
     severity: error

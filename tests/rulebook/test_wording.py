@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.card.unstamped import doubtful_words
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.rulebook.schema import Advisory, Check
 from tests.support.checkpoints import QUANTIZED, edited, noise, save
@@ -49,3 +50,8 @@ def test_a_users_remedy_that_is_wrapped_stays_one_remedy(tmp_path):
     rule.write_text(f"id: ours\nsummary: s\nwhen: {{dtype: fp16}}\nsources: [a report]\nremedy: |\n  {remedy}\n")
     [finding] = dtype_lint.check(save(tmp_path / "model", {"m.weight": noise(4, 4)}), "fp16", rules=rule).findings
     assert finding.fix == "Ask the team for another pool.\nOr launch with:\n  --pool a100\nOr wait."
+
+
+def test_an_old_card_is_recognized_by_a_message_that_was_since_reworded():
+    row = "| bf16 | fail | the index {} a model.mtp tensor that no shard holds | - | read every stored value |"
+    assert (doubtful_words(row.format("lists")), bool(doubtful_words(row.format("wants")))) == (None, True)
