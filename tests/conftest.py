@@ -16,6 +16,7 @@ from tests.support.hub_server import TOKEN, Hub
 def _neutral_environment(monkeypatch):
     for name in ("GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR", "DTYPE_LINT_DEBUG", "DTYPE_LINT_OUTPUT_FORMAT"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("COLUMNS", raising=False)
 
 
 @pytest.fixture(autouse=True)

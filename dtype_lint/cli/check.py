@@ -94,6 +94,7 @@ def check(
             Rulebook({id: rule for planned in checks for id, rule in planned.setups[0].rules.user.items()}),
             colour=wants_colour(when_colour, to_file=bool(files)),
             width=text_width(to_file=bool(files)),
+            verbose=invocation.verbose,
             fail_on_by_source={name: settings.fail_on for name, settings in by_name.items()},
         )
         _publish(run, format or "full", style, files, step_summary)

@@ -66,6 +66,6 @@ def fix(
             dry_run=settings.dry_run,
         )
 
-        style = Style(setup.rules, settings.fail_on, colour, text_width(to_file=False))
+        style = Style(setup.rules, settings.fail_on, colour, text_width(to_file=False), invocation.verbose)
         emit(as_json(result) if invocation.output_format == "json" else render_fix(result, style))
         invocation.exit_on_findings([settings] if result.fails(settings.fail_on) else [])

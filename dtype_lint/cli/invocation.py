@@ -45,6 +45,7 @@ class Invocation:
     sources: dict[str, SourceSettings]
     # None if no flag, config or environment variable chose one.
     output_format: str | None
+    verbose: bool
 
     def exit_on_findings(self, failing: list[SourceSettings]) -> None:
         if not all(settings.exit_zero for settings in failing):
@@ -85,6 +86,7 @@ def read_invocation(flags: Mapping[str, Any], config_flag: list[str] | None, *, 
             for source in sources
         },
         output_format=format and choice("--output-format", format, OUTPUT_FORMATS),
+        verbose=flags.get("verbose", top.get("verbose", False)),
     )
 
 

@@ -79,7 +79,8 @@ def _printing_notices() -> Iterator[None]:
 
 
 def text_width(*, to_file: bool) -> int:
-    return max(min(shutil.get_terminal_size().columns, 100), 60) if sys.stdout.isatty() and not to_file else 80
+    is_known = "COLUMNS" in os.environ or (sys.stdout.isatty() and not to_file)
+    return max(min(shutil.get_terminal_size().columns, 100), 60) if is_known else 80
 
 
 def wants_colour(when: str, *, to_file: bool) -> bool:

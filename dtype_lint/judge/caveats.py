@@ -30,7 +30,7 @@ def assumptions(facts: Facts) -> Iterator[str]:
     if target.is_narrow:
         yield from _fp16_assumptions(facts)
     elif target.computes:
-        yield f"Activations were not bounded, because {target.name} has the range of float32. Accuracy was not checked."
+        yield "Accuracy was not checked. Activations are checked for overflow only under fp16."
     else:
         yield "Only the range of weights and scales was checked, and not the model's accuracy."
     if target.element and not not_tried(facts) and not any(weight.scheme for weight in facts.scans):
@@ -62,12 +62,10 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
         yield f"The model computes in fp16, whatever its weights are stored in: {facts.target.fp16_reason}."
     caveats = fp16_caveats(facts)
     is_partly_fp16 = any(caveat.accumulates_in_fp16 for caveat in caveats)
-    in_fp32 = ["to accumulate the matmuls of unquantized layers" if is_partly_fp16 else "to accumulate matmuls"]
-    in_fp32 += [] if deployment.eager_attention else ["for attention scores and softmax"]
-    in_fp32 += (
-        ["to add up the squares in a norm"] if deployment.fp16_norms else ["inside norms, where it adds the epsilon"]
-    )
-    yield f"The runtime uses fp32 {', '.join(in_fp32[:-1])}, and {in_fp32[-1]}."
+    in_fp32 = ["the sums of unquantized matmuls" if is_partly_fp16 else "the sums of matmuls"]
+    in_fp32 += [] if deployment.eager_attention else ["attention scores", "softmax"]
+    in_norms = "the sums of norms" if deployment.fp16_norms else "norms"
+    yield f"It assumes that {', '.join(in_fp32)} and {in_norms} are in fp32."
     yield from (caveat.says for caveat in caveats)
     if deployment.eager_attention:
         yield "Attention scores are in fp16 wherever the model's eager code has them so, as --attention eager says."

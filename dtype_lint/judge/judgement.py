@@ -21,6 +21,7 @@ from dtype_lint.judge.quantization_advice import advice_for
 from dtype_lint.judge.questions import questions_of
 from dtype_lint.judge.values import marlin, quantization_cost, stored_values, token_rows, zeros
 from dtype_lint.judge.values.scales import fused, input_clipping, inversion, layout_faults, outliers, unusable
+from dtype_lint.numerics import targets
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.causes import Causes
@@ -98,6 +99,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         remarks.append(
             "The file is clean: no stored value or scale is at fault. If the output is garbage, see the advisories."
         )
+    advice = None if facts.failure else advice_for(facts, findings)
     return Report(
         source=checkpoint.source,
         revision=checkpoint.store.revision,
@@ -118,7 +120,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         assumptions=list(caveats.assumptions(facts)),
         probe_can_help=any(question.command for question in questions.values()),
         reference=facts.reference.summary(facts) if facts.reference else None,
-        advice=None if facts.failure else advice_for(facts, findings),
+        advice=advice,
         incomplete=facts.failure,
         base=survey.setup.base_name,
         components=list(_component_verdicts(survey, facts)),
@@ -128,7 +130,16 @@ def judge(survey: Survey, facts: Facts) -> Report:
         engine=scope.engine,
         passes_with_baseline=verdict != "pass" and verdict_of(questions, reported, ignored) == "pass",
         unmatched_baseline_entries=unmatched,
+        weight_bytes=advice.quantized_bytes if advice else summaries.weight_bytes(facts),
+        fp16_command=_fp16_command(survey, facts),
     )
+
+
+def _fp16_command(survey: Survey, facts: Facts) -> str | None:
+    """Someone who gets NaN and chooses no target may well be serving the model in fp16."""
+    if facts.target_reason and targets.FP16 not in survey.targets and summaries.passes_fp16_limit(facts):
+        return command_line("check", survey.checkpoint, targets.FP16, survey.setup)
+    return None
 
 
 def _scope(survey: Survey, target: Target) -> Scope:

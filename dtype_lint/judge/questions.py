@@ -25,6 +25,7 @@ _SPARE_ROWS, _SPARE_SHARE = 1024, 0.1
 
 
 class Closed(NamedTuple):
+    # The answer for a model in which the check found no fault.
     reason: str
 
 
@@ -72,7 +73,7 @@ def _combined(answers: list[Answer], faults: int, probe_command: str) -> Questio
         reason = next((answer for answer in still_open if not answer.probe_can_close), still_open[0]).reason
         return Question(reason=reason, faults=faults, command=command)
     if closed := [answer for answer in answers if isinstance(answer, Closed)]:
-        return Question(state="closed", reason=closed[0].reason, faults=faults)
+        return Question(state="closed", reason="the check finished" if faults else closed[0].reason, faults=faults)
     return Question(state="not-asked", reason=answers[0].reason, faults=faults)
 
 
@@ -92,7 +93,7 @@ def _files(facts: Facts, model: Model) -> Answer:
         return Open("the model reads text, and there is no tokenizer beside it")
     if shortage := _shortage_of_tokens(facts, model):
         return Open(shortage)
-    return Closed("a pattern or the probe accounts for every tensor")
+    return Closed("the model is whole")
 
 
 def _shortage_of_tokens(facts: Facts, model: Model) -> str | None:
@@ -198,7 +199,7 @@ def _values(ledger: Ledger) -> Answer:
             return Open("--include or --exclude leaves some tensors out")
         if entry.state in ("unread", "untried"):
             return Open(f"{entry.name}: {entry.reason}")
-    return Closed("every stored value and scale was checked")
+    return Closed("every stored value and scale fits")
 
 
 def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
@@ -217,8 +218,8 @@ def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
         who = "no pattern describes and no input reached" if facts.probes else "no pattern describes"
         return Open(f"{who} what is computed with {counted(uncovered, 'weight')}", can_probe)
     if "probed" in states:
-        return Closed("every intermediate value is proved to fit, or was measured on the probe's inputs")
-    return Closed("every intermediate value has a bound that holds for every input")
+        return Closed("every intermediate value is proved to fit, or fitted on the probe's inputs")
+    return Closed("none is possible, on any input")
 
 
 def _output(facts: Facts, model: Model) -> Answer:
@@ -227,18 +228,20 @@ def _output(facts: Facts, model: Model) -> Answer:
         return NotAsked("--no-run turns this test off")
     writes_text = may_predict_text(facts, model) and not (seen and seen.writes_no_text)
     rounds = bool(facts.scales_in_use(model, "input") or facts.scales_in_use(model, "kv"))
-    caveat = ", with its activations not rounded" if rounds else ""
+    caveat = " (tested without rounding its activations)" if rounds else ""
     if seen and (seen.predictions or seen.non_finite):
         if model.vocabulary.chat_template and not (seen.non_finite or any(text.is_chat for text in seen.predictions)):
             return Open(f"only plain text was tested: {seen.why_no_predictions or 'the chat could not be scored'}")
-        return Closed(f"the model was run on text, and its predictions were judged{caveat}")
+        limit = facts.rule("garbled-output").threshold("rank")
+        predicts = any(text.rank <= limit for text in seen.predictions)
+        return Closed(f"{'it predicts text' if predicts else 'it runs, but predicts text badly'}{caveat}")
     if not (writes_text or rounds):
         return NotAsked("the model neither predicts text nor rounds its activations with stored scales")
     compared = facts.reference.outputs(model) if facts.reference else None
     if compared and not (compared.not_compared or compared.compared_at):
         return Closed(f"its outputs were compared with the reference's{caveat}")
     if not writes_text and seen and seen.inputs:
-        return Closed(f"the model was run, and its outputs are finite{caveat}")
+        return Closed(f"it runs, and its outputs are finite{caveat}")
     vocabulary, can_probe = model.vocabulary, _can_probe(facts, model)
     if seen and seen.why_no_predictions:
         # Only transformers reads a tokenizer's older files.

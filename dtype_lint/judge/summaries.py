@@ -1,5 +1,6 @@
 """What the run and the probe measured, as a report shows it."""
 
+import math
 from collections.abc import Collection
 
 from dtype_lint.collect.facts import Facts
@@ -64,7 +65,25 @@ def run_summary(facts: Facts) -> RunSummary | None:
         remarks=list(dict.fromkeys(remark for run in runs for remark in run.remarks)),
         rank=max((min(text.rank for text in texts) for texts in predictions if texts), default=None),
         score_overflow=_score_overflow(facts, runs),
+        # The parts of one model are all given the same tokens.
+        tokens=max((run.tokens for run in runs), default=0),
     )
+
+
+def passes_fp16_limit(facts: Facts) -> bool:
+    peak = _highest(facts.observations.values())
+    return peak is not None and peak.value >= FP16.overflow_edge
+
+
+def weight_bytes(facts: Facts) -> int:
+    """A target that casts changes the size of the unquantized floats."""
+    total, cast = 0, facts.target.cast
+    for weight in (weight for model in facts.models for weight in model.weights):
+        if cast and not weight.scheme and weight.tensor.dtype in ("F16", "BF16", "F32", "F64"):
+            total += math.prod(weight.tensor.shape) * cast.bits // 8
+        else:
+            total += sum(tensor.nbytes for tensor in weight.parts)
+    return total
 
 
 def _headroom(facts: Facts, peak: Peak | None) -> float | None:

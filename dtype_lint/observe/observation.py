@@ -116,6 +116,8 @@ class Observation:
     fp16_remarks: list[str] = field(default_factory=list)
     fp16_assumptions: list[str] = field(default_factory=list)
 
+    # How many tokens the run's inputs have in all.
+    tokens: int = 0
     # Only the run knows a pattern's nodes, and gives these by their index.
     node_peaks: dict[int, Peak] = field(default_factory=dict)
     # For each norm: the smallest mean square of a token's input.

@@ -22,10 +22,10 @@ def advice_rows(advice: QuantizationAdvice) -> Iterator[Row]:
     yield Row("ranking", basis if advice.ranking else f"{basis} No module stands out.")
     for rank, entry in enumerate(advice.ranking[:_MAX_SHOWN], 1):
         yield Row(f"no. {rank}", printable(_describe(entry)))
-    cost = f"The quantized checkpoint would take about {_size(advice.quantized_bytes)}."
+    cost = f"The quantized checkpoint would take about {size_in_words(advice.quantized_bytes)}."
     if advice.ranking:
         more = advice.extra_bytes / advice.quantized_bytes
-        cost += f" Leaving out the ranked modules adds {_size(advice.extra_bytes)} ({more:.1%})."
+        cost += f" Leaving out the ranked modules adds {size_in_words(advice.extra_bytes)} ({more:.1%})."
     yield Row("size", cost)
     if advice.llm_compressor_ignore:
         ignore = f"ignore={json.dumps(advice.llm_compressor_ignore)}"
@@ -54,7 +54,7 @@ def _describe(entry: RankedModules) -> str:
     return f"{', '.join([first, *(name.removeprefix(parent) for name in others)])}: {'; '.join(facts)}"
 
 
-def _size(count: int) -> str:
+def size_in_words(count: int) -> str:
     for unit, name in ((1e9, "GB"), (1e6, "MB")):
         if count >= unit:
             return f"{count / unit:,.1f} {name}"

@@ -1,18 +1,21 @@
 """Values against a limit, as bars on a log scale. `chart_lines` draws one for a terminal, and a template for HTML."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.report.fold import fold_names
 from dtype_lint.report.style import Style
-from dtype_lint.results.findings import Finding, LayerPeak
+from dtype_lint.results.findings import Finding, LayerPeak, Report
 from dtype_lint.util.text import number
 
 # As many bars as can be taken in at a glance.
 _BARS = 16
-_NAME_WIDTH = 30
+_NAME_WIDTH = 36
+# The dots of a range, as in {0..3}, do not divide a name.
+_DOT_BETWEEN_PARTS = re.compile(r"(?<!\.)\.(?!\.)")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Chart:
     limit_at: float
     # The power of ten at which the axis starts.
     lowest_power: int
+
+
+def has_terminal_chart(report: Report) -> bool:
+    is_measured = bool(report.layers) and report.layers[0].kind == "measured"
+    return is_measured and (report.probe is not None or report.target == "fp16")
 
 
 def layer_chart(layers: Sequence[LayerPeak], most: int = _BARS) -> Chart:
@@ -95,8 +103,11 @@ def chart_lines(chart: Chart, style: Style) -> Iterator[str]:
 
 
 def shorten(name: str, width: int) -> str:
-    """Cut the middle out of a long name. Its start says which tower it is in, and its end which layer."""
+    """Leave whole parts out of a long name. Its start says which tower it is in, and its end which layer."""
     if len(name) <= width:
         return name
-    end = (width - 3) // 3
-    return f"{name[: width - 3 - end]}...{name[-end:]}"
+    name = name.removeprefix("model.")
+    first, *others = _DOT_BETWEEN_PARTS.split(name)
+    forms = [name, *(f"{first}...{'.'.join(others[start:])}" for start in range(1, len(others) - 1))]
+    forms += [f"...{'.'.join(others[start:])}" for start in range(len(others))]
+    return next((form for form in forms if len(form) <= width), f"...{name[3 - width :]}")

@@ -1,11 +1,21 @@
-"""One line for each finding, and one for each verdict."""
+"""One line for each cause, and one for each verdict."""
 
 from collections.abc import Iterator
 
-from dtype_lint.report.fold import FindingGroup, consequences, first_groups
+from dtype_lint.report.fold import FindingGroup, by_cause, consequences, first_groups, fold
 from dtype_lint.report.full import verdict_table
+from dtype_lint.report.reference import distance_in_words
+from dtype_lint.report.several import has_several
 from dtype_lint.report.style import Style, safe_for_logs
-from dtype_lint.report.summary import assumptions, component_verdicts, headline, intermediate_values, title
+from dtype_lint.report.summary import (
+    assumptions,
+    component_verdicts,
+    fp16_warning,
+    headline,
+    intermediate_values,
+    served_as,
+    title,
+)
 from dtype_lint.results.findings import Report, Run
 from dtype_lint.util.text import counted, printable
 
@@ -13,21 +23,24 @@ from dtype_lint.util.text import counted, printable
 def render(run: Run, style: Style) -> str:
     lines = []
     for report in run.reports:
-        groups, rest = first_groups(report.findings)
-        lines += [finding_line(group, report, style) for group in groups]
+        groups, rest = first_groups(report.findings, fold if style.verbose else by_cause)
+        # Of several reports, a line that is read alone must say which it belongs to.
+        start = f"{printable(report.source)} {served_as(report)}: " if has_several(run) else ""
+        lines += [finding_line(group, report, style, start) for group in groups]
         lines += [rest] if rest else []
         lines.append(verdict_line(report, style))
-    if len(run.reports) + len(run.unchecked) > 1:
+    if has_several(run):
         lines += ["", *verdict_table(run, style)]
     return safe_for_logs("".join(f"{line}\n" for line in lines))
 
 
-def finding_line(group: FindingGroup, report: Report, style: Style) -> str:
+def finding_line(group: FindingGroup, report: Report, style: Style, start: str = "") -> str:
     finding = group.first
     times = f" (x{len(group.findings):,})" if len(group.findings) > 1 else ""
     effects = f"; and {sentence}" if (sentence := consequences(group.findings)) else ""
     label = f"{style.paint(finding.severity)}[{finding.rule}, {finding.evidence}]"
-    return f"{group.where or printable(report.source)}: {label} {printable(finding.message)}{times}{effects}"
+    place = f"{start}{group.where}: " if group.where else start or f"{printable(report.source)}: "
+    return f"{place}{label} {printable(finding.message)}{times}{effects}"
 
 
 def verdict_line(report: Report, style: Style) -> str:
@@ -39,6 +52,8 @@ def verdict_line(report: Report, style: Style) -> str:
         extent.append(f"the outputs of {counted(len(coverage.uncovered), 'weight')} unproven")
     if coverage.skipped:
         extent.append(f"{counted(len(coverage.skipped), 'part')} skipped")
+    if report.reference and report.reference.outputs and not report.reference.outputs.not_compared:
+        extent.append(f"against the reference, {distance_in_words(report.reference.outputs)}")
     why = f" ({printable(report.target_reason)})" if report.target_reason else ""
     caveats = list(_caveats(report))
     line = f"{style.paint(report.verdict)}: {title(report)}{why}: {headline(report)}; {', '.join(extent)}"
@@ -54,5 +69,8 @@ def _caveats(report: Report) -> Iterator[str]:
     yield from assumptions(report)
     if report.not_tried:
         yield f"Not tried: {printable(report.not_tried)}"
+    if report.fp16_command:
+        yield f"{fp16_warning(report)} Add --target fp16 to see where."
+    yield from map(printable, report.remarks)
     if report.config:
         yield f"Config: {printable(report.config)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.report.fold import fold_names
-from dtype_lint.report.full import finding_blocks, heading, row_lines
+from dtype_lint.report.full import cause_blocks, finding_blocks, heading, row_lines
 from dtype_lint.report.reference import outputs_in_words
 from dtype_lint.report.style import Style, safe_for_logs
 from dtype_lint.report.summary import CODE, Row, headline, skipped_parts, title
@@ -37,8 +37,8 @@ def render_fix(result: FixResult, style: Style) -> str:
     blocks += [_repair(repair, result.outcome == "planned", style) for repair in result.repairs]
     if result.remaining:
         blocks.append([style.paint("Not repaired", "bold")])
-        blocks += finding_blocks(result.remaining, style)
-    blocks.append([*heading(*_outcome(result), style), *row_lines(_summary(result), style)])
+        blocks += (finding_blocks if style.verbose else cause_blocks)(result.remaining, style)
+    blocks.append([*heading(*_outcome(result), style), *row_lines(_summary(result, verbose=style.verbose), style)])
     return safe_for_logs("\n\n".join("\n".join(block) for block in blocks) + "\n")
 
 
@@ -49,7 +49,7 @@ def _repair(repair: Repair, in_full: bool, style: Style) -> list[str]:
         *(Row("remark", remark) for remark in repair.remarks),
     ]
     rows = [Row(row.label, printable(row.text)) for row in rows if row.text]
-    edits = "\n".join(_edit_lines(repair.edits)) if in_full else _edit_counts(repair.edits)
+    edits = "\n".join(_edit_lines(repair.edits)) if in_full or style.verbose else _edit_counts(repair.edits)
     return [*heading(repair.kind, printable(repair.summary), style), *row_lines([Row("edits", edits), *rows], style)]
 
 
@@ -130,7 +130,7 @@ def _is_untried_rescale(result: FixResult) -> bool:
     return any(repair.kind == "rescale" for repair in result.repairs)
 
 
-def _summary(result: FixResult) -> Iterator[Row]:
+def _summary(result: FixResult, *, verbose: bool) -> Iterator[Row]:
     after = result.after
     yield Row("before" if after else "source", _state(result.before, result.not_run))
     if after:
@@ -138,8 +138,11 @@ def _summary(result: FixResult) -> Iterator[Row]:
     if result.before.config:
         yield Row("config", printable(result.before.config))
     several = len({check.after for check in result.output_checks}) > 1
-    yield from (Row("outputs", _moved(check, names_stage=several)) for check in result.output_checks)
-    yield from (Row("confirmed", sentence) for sentence in result.confirmed)
+    yield from (Row("outputs", _moved(check, names_stage=several, verbose=verbose)) for check in result.output_checks)
+    # Without a comparison of outputs, these sentences are all that shows the repair to be right.
+    shows_confirmed = verbose or not result.output_checks
+    if shows_confirmed:
+        yield from (Row("confirmed", sentence) for sentence in result.confirmed)
     yield from (Row("in doubt", sentence) for sentence in result.unverified)
     last = after if after and result.outcome == "written" else result.before
     yield from (Row("skipped", part) for part in skipped_parts(last))
@@ -167,6 +170,8 @@ def _summary(result: FixResult) -> Iterator[Row]:
         yield Row("next", f"{tried} through the model:\n{CODE}{printable(command)}")
     if result.outcome == "unchanged" and not result.remaining and last.target in ("bf16", "fp32"):
         yield Row("next", f"This is the result for {last.target}. To look for overflows in fp16, add --target fp16.")
+    if result.confirmed and not shows_confirmed:
+        yield Row("more", f"--verbose adds each edit and {counted(len(result.confirmed), 'further confirmation')}")
 
 
 def _is_partly_measured(report: Report, not_run: list[str]) -> bool:
@@ -197,7 +202,7 @@ def _adds_a_peak(finding: Finding, report: Report) -> bool:
     return finding.limit == FP16.max and (finding.severity == "error" or not report.measured)
 
 
-def _moved(check: OutputCheck, *, names_stage: bool) -> str:
+def _moved(check: OutputCheck, *, names_stage: bool, verbose: bool) -> str:
     outputs = check.outputs
     start = f"after the {check.after}: " if names_stage else ""
     start += f"{printable(check.component)}: " if check.component else ""
@@ -208,4 +213,4 @@ def _moved(check: OutputCheck, *, names_stage: bool) -> str:
     percent = outputs.relative_error * 100
     amount = "less than 0.001" if 0 < percent < 0.001 else f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"
     moved = f"moved by {amount}% {how} (tolerance {check.tolerance:.0%})"
-    return f"{start}{moved}; {outputs_in_words(outputs)}"
+    return f"{start}{moved}; {outputs_in_words(outputs)}" if verbose else start + moved

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from dtype_lint.results.findings import Finding
@@ -23,7 +23,7 @@ class FindingGroup:
 
     @property
     def where(self) -> str:
-        return fold_names(finding.module for finding in self.findings)[0]
+        return some(fold_names(finding.module for finding in self.findings))
 
     @property
     def repeats(self) -> str:
@@ -48,6 +48,16 @@ def fold(findings: Iterable[Finding]) -> list[FindingGroup]:
     return [FindingGroup(members) for members in groups.values()]
 
 
+def by_cause(findings: Iterable[Finding]) -> list[FindingGroup]:
+    """Wider groups than `fold` makes: one outcome of one rule, in whichever modules it was found."""
+    groups = defaultdict(list)
+    for finding in findings:
+        # A finding about a file or a setting has no module that a list could name in its place.
+        subject = ("" if finding.tensor else finding.subject) if finding.module else finding.message
+        groups[finding.rule, finding.outcome, finding.severity, subject, finding.repair is None].append(finding)
+    return [FindingGroup(members) for members in groups.values()]
+
+
 def consequences(causes: Sequence[Finding]) -> str:
     """A sentence on the findings that are folded under these. Empty if there are none."""
     effects = [effect for cause in causes for effect in cause.folded]
@@ -60,9 +70,11 @@ def consequences(causes: Sequence[Finding]) -> str:
     return f"{counted(len(effects), 'more finding')}, {relation}{f', in {some(modules)}' if modules else ''}"
 
 
-def first_groups(findings: Iterable[Finding]) -> tuple[list[FindingGroup], str]:
+def first_groups(
+    findings: Iterable[Finding], grouped: Callable[[Iterable[Finding]], list[FindingGroup]] = fold
+) -> tuple[list[FindingGroup], str]:
     """As many groups as a person can read, and a sentence on the rest, if there are more."""
-    groups = fold(findings)
+    groups = grouped(findings)
     hidden = sum(len(group.findings) for group in groups[MAX_GROUPS:])
     rest = f"{counted(hidden, 'more finding')} not shown here. --output-format json lists them all."
     return groups[:MAX_GROUPS], rest if hidden else ""

@@ -1,13 +1,23 @@
-"""The default report: every finding with its evidence and fix, then the verdict."""
+"""The terminal's report. It is short by default, and --verbose gives every finding with all of its evidence."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from dtype_lint.report import advice
-from dtype_lint.report.chart import chart_lines, layer_chart
+from dtype_lint.report import advice, brief, several
+from dtype_lint.report.chart import chart_lines, has_terminal_chart, layer_chart
 from dtype_lint.report.fold import first_groups
 from dtype_lint.report.style import Style, safe_for_logs
-from dtype_lint.report.summary import ADVISORIES, CODE, Row, finding_rows, headline, split_flags, summary_rows, title
+from dtype_lint.report.summary import (
+    ADVISORIES,
+    CODE,
+    Row,
+    finding_rows,
+    headline,
+    served_as,
+    split_flags,
+    summary_rows,
+    title,
+)
 from dtype_lint.results.findings import Finding, Report, Run
 from dtype_lint.util.text import printable
 
@@ -15,25 +25,52 @@ _INDENT = 12
 
 
 def render(run: Run, style: Style) -> str:
-    blocks = [block for report in run.reports for block in _report(report, style)]
-    if len(run.reports) + len(run.unchecked) > 1:
+    if style.verbose:
+        blocks = [block for report in run.reports for block in _verbose(report, style)]
+    elif several.has_several(run):
+        blocks = list(_several(run.reports, style))
+    else:
+        blocks = [block for report in run.reports for block in _short(report, style)]
+    if several.has_several(run):
         blocks.append(verdict_table(run, style))
     return safe_for_logs("\n\n".join("\n".join(block) for block in blocks) + "\n") if blocks else ""
 
 
 def verdict_table(run: Run, style: Style) -> list[str]:
-    rows: list[tuple[str, str, str]] = [
-        (report.verdict, report.target, printable(report.source) + " (incomplete)" * bool(report.incomplete))
-        for report in run.reports
-    ]
-    rows += [("error", "-", f"{printable(failure.source)} (not checked)") for failure in run.unchecked]
-    lines = [
-        f"{style.paint(verdict)}{' ' * (10 - len(verdict))}{target:<14}{source}" for verdict, target, source in rows
-    ]
-    return [style.paint(f"{'verdict':<10}{'target':<14}source", "bold"), *lines]
+    table = several.verdict_table(run)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    rows = (line.partition(" ") for line in lines)
+    return [style.paint(header, "bold"), *(f"{style.paint(verdict)} {rest}" for verdict, _, rest in rows)]
 
 
-def _report(report: Report, style: Style) -> Iterator[list[str]]:
+def _short(report: Report, style: Style) -> Iterator[list[str]]:
+    yield from cause_blocks(brief.shown_findings(report), style)
+    verdict = f"{printable(report.source)} {served_as(report)}: {brief.conclusion(report)}"
+    rows = [*brief.brief_rows(report), *brief.hidden_rows([report])]
+    yield [*heading(report.verdict, verdict, style), *row_lines(rows, style)]
+
+
+def _several(reports: list[Report], style: Style) -> Iterator[list[str]]:
+    for section in several.sections(reports):
+        causes = (line for cause in section.causes for line in _cause_lines(cause, style))
+        yield [style.paint(section.title, "bold"), *causes, *row_lines(section.rows, style)]
+    yield from (_wrap(f"{row.text}.", style.width) for row in brief.hidden_rows(reports))
+
+
+def cause_blocks(findings: Iterable[Finding], style: Style) -> Iterator[list[str]]:
+    causes, rest = brief.causes(findings)
+    yield from (_cause_lines(cause, style) for cause in causes)
+    if rest:
+        yield [rest]
+
+
+def _cause_lines(cause: brief.Cause, style: Style) -> list[str]:
+    lines = (line for text in (*cause.facts, *cause.remedies) for line in _paragraph(text, style.width - 2))
+    return [*heading(cause.severity, f"{cause.message} [{cause.rule}]", style), *(f"  {line}" for line in lines)]
+
+
+def _verbose(report: Report, style: Style) -> Iterator[list[str]]:
     yield [style.paint(title(report), "bold")]
     yield from finding_blocks((finding for finding in report.findings if finding.evidence != "advisory"), style)
     if advisories := [finding for finding in report.findings if finding.evidence == "advisory"]:
@@ -41,7 +78,7 @@ def _report(report: Report, style: Style) -> Iterator[list[str]]:
         yield from finding_blocks((finding for finding in advisories if finding.severity != "note"), style)
         if notes := [finding for finding in advisories if finding.severity == "note"]:
             yield [line for note in notes for line in _advisory_note(note, style)]
-    if report.layers and report.layers[0].kind == "measured" and (report.probe or report.target == "fp16"):
+    if has_terminal_chart(report):
         chart = layer_chart(report.layers)
         caption = f"Largest value in each layer, on a log scale from 1e{chart.lowest_power}; | marks the fp16 limit"
         yield [style.paint(caption, "bold"), *chart_lines(chart, style)]
@@ -73,7 +110,11 @@ def _wrap_code(code: str, width: int) -> list[str]:
     if len(code) <= width:
         return [code]
     *others, last = split_flags(code)
-    return [*(f"{CODE}{flag} \\" for flag in others), CODE + last]
+    return [*(f"{CODE}{flag} \\" for flag in others), CODE + last] if others else [code]
+
+
+def _paragraph(text: str, width: int) -> list[str]:
+    return _wrap_code(text, width) if text.startswith(CODE) else _wrap(text, width)
 
 
 def heading(label: str, text: str, style: Style) -> list[str]:
@@ -85,7 +126,6 @@ def row_lines(rows: Iterable[Row], style: Style) -> Iterator[str]:
     for row in rows:
         margin = style.paint(f"  {row.label:<{_INDENT - 2}}", "dim")
         for paragraph in row.text.split("\n"):
-            lines = (_wrap_code if paragraph.startswith(CODE) else _wrap)(paragraph, style.width - _INDENT)
-            for line in lines:
+            for line in _paragraph(paragraph, style.width - _INDENT):
                 yield margin + line
                 margin = " " * _INDENT

@@ -29,16 +29,16 @@ def outputs_by_model_in_words(reference: ReferenceSummary) -> list[str]:
     return [outputs_in_words(reference.outputs)] if reference.outputs else []
 
 
+def distance_in_words(outputs: OutputSummary) -> str:
+    if outputs.kl_divergence is None:
+        return printable(f"{outputs.compared_values} differ by {outputs.hidden_state_error:.1%}")
+    return f"KL divergence {outputs.kl_divergence:.3g}, and {outputs.top_token_agreement:.0%} of top tokens agree"
+
+
 def outputs_in_words(outputs: OutputSummary) -> str:
     if outputs.not_compared:
         return printable(f"not compared: {outputs.not_compared}")
-    if outputs.kl_divergence is None:
-        measured = f"{outputs.compared_values} differ by {outputs.hidden_state_error:.1%}"
-    else:
-        measured = (
-            f"KL divergence {outputs.kl_divergence:.3g}, and {outputs.top_token_agreement:.0%} of top tokens agree"
-        )
     parting = f"; the residual streams part at {outputs.parts_at}" if outputs.parts_at else ""
     count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
     way = "transformers" if outputs.compared_by == "probe" else "numpy"
-    return printable(f"{measured}, on {count} of {some(outputs.inputs, 2)}, run in {way}{parting}")
+    return printable(f"{distance_in_words(outputs)}, on {count} of {some(outputs.inputs, 2)}, run in {way}{parting}")

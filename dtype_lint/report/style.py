@@ -23,6 +23,7 @@ class Style:
     fail_on: FailOn = "error"
     colour: bool = False
     width: int = 80
+    verbose: bool = False
     # The sources for which a config sets another gate.
     fail_on_by_source: Mapping[str, FailOn] = field(default_factory=dict, kw_only=True)
 

@@ -1,11 +1,13 @@
 """The words that every format for people shares. Control characters in them are already spelled out."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.report.fold import FindingGroup, as_globs, consequences, fold_names
 from dtype_lint.report.reference import outputs_by_model_in_words, weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
@@ -14,7 +16,7 @@ from dtype_lint.util.text import counted, number, printable, ratio, some
 
 # Within a row's text, a line that starts with this is code to paste, and is not wrapped as prose.
 CODE = "  "
-ADVISORIES = "Faults that others reported for this model family, GPU or engine. They were not found in these files."
+ADVISORIES = "Faults that others reported for this model family, GPU or engine. None is ruled out unless it says so."
 _MAX_SKIP_REASONS = 8
 _MAX_LISTED = 40
 _FLAG_AND_VALUE = re.compile(r"""--[\w-]+(?: (?!--)(?:'[^']*'|"[^"]*"|[^\s'"])+)?""")
@@ -46,8 +48,17 @@ def intermediate_values(count: int) -> str:
 
 def title(report: Report) -> str:
     at = f" at {report.revision[:8]}" if report.revision else ""
-    on = f" on {report.gpu}" if report.gpu else ""
-    return f"{printable(report.source)}{at} under {report.target}{on}"
+    return f"{printable(report.source)}{at} {served_as(report)}"
+
+
+def served_as(report: Report) -> str:
+    """The words that follow a source's name: what the checkpoint is, and how it will run."""
+    target, stored = TARGETS[report.target], printable(" and ".join(report.quantized_as).upper())
+    if stored:
+        form = f"({stored}, computed in {target.name})" if target.computes else f"({stored}) under {target.name}"
+    else:
+        form = f"if quantized to {target.name}" if target.element else f"under {target.name}"
+    return f"{form} on {printable(report.gpu)}" if report.gpu else form
 
 
 def headline(report: Report) -> str:
@@ -140,15 +151,28 @@ def summary_rows(report: Report) -> Iterator[Row]:
         yield Row("flagged", f"{intermediate_values(sites.flagged)} with a finding")
     yield from _unproven_rows(report)
     yield from (Row("skipped", part) for part in skipped_parts(report) or ["nothing"])
-    yield from _combined_fixes(report)
+    yield from keep_fp32_rows(report)
+    yield from leave_unquantized_rows(report)
     yield from (Row("remark", printable(remark)) for remark in report.remarks)
     if assumed := assumptions(report):
         yield Row("caveats", "\n".join(assumed))
+    yield from next_rows(report)
+
+
+def next_rows(report: Report) -> Iterator[Row]:
+    """The commands to run next."""
+    if report.fp16_command:
+        yield Row("fp16", f"{fp16_warning(report)} To see the remedy:\n{CODE}{printable(report.fp16_command)}")
     if report.verdict == "unproven":
         for command in dict.fromkeys(filter(None, (question.command for question in report.questions.values()))):
             closes = [name for name, question in report.questions.items() if question.command == command]
             advice = f"To settle {some(closes, 5)}, run many inputs through the model:"
             yield Row("next", f"{advice}\n{CODE}{printable(command)}")
+
+
+def fp16_warning(report: Report) -> str:
+    peak = report.measured.peak if report.measured else None
+    return f"It would overflow in fp16{f', since its values reach {number(peak.value)}' if peak else ''}."
 
 
 def question_rows(report: Report) -> Iterator[Row]:
@@ -172,13 +196,17 @@ def _run_rows(report: Report) -> Iterator[Row]:
     if run is None or (report.probe and report.probe.inputs):
         return
     if run.inputs:
-        rank = "" if run.rank is None else f"; the model typically ranks the true next token as number {run.rank:,.0f}"
-        yield Row(
-            "ran", f"{counted(len(run.inputs), 'short input')} in float32: {printable(some(run.inputs, 2))}{rank}"
-        )
+        inputs = f"{counted(len(run.inputs), 'short input')} in float32: {printable(some(run.inputs, 2))}"
+        yield Row("ran", inputs if run.rank is None else f"{inputs}; {_rank_in_words(run.rank)}")
         yield from _peak_rows(run)
     yield from (Row("remark", printable(remark)) for remark in run.remarks)
     yield from (Row("not run", printable(reason)) for reason in run.not_run)
+
+
+def _rank_in_words(rank: float) -> str:
+    if rank <= 1:
+        return "on the easiest text, its first choice of token is usually right"
+    return f"on the easiest text, the right token is usually among its first {math.ceil(rank):,} choices"
 
 
 def _peak_rows(measured: ProbeSummary | RunSummary) -> Iterator[Row]:
@@ -199,6 +227,10 @@ def _probe_rows(report: Report) -> Iterator[Row]:
     tried = f"{counted(len(probe.inputs), 'input')}: {printable(some(probe.inputs, 4))}"
     yield Row("probed", f"{intermediate_values(probed)} stayed in range on {tried}" if probed else tried)
     yield from _peak_rows(probe)
+    yield from unreached_rows(probe)
+
+
+def unreached_rows(probe: ProbeSummary) -> Iterator[Row]:
     for noun, names, why in (
         ("expert", probe.unreached_experts, "no input was routed to"),
         ("weight", probe.unused_weights, "no input used"),
@@ -232,12 +264,15 @@ def skipped_parts(report: Report) -> list[str]:
     return parts
 
 
-def _combined_fixes(report: Report) -> Iterator[Row]:
-    serious = [finding for finding in report.findings if finding.severity != "note"]
-    keeps = [finding.keep_fp32 for finding in serious if finding.keep_fp32]
+def keep_fp32_rows(report: Report) -> Iterator[Row]:
+    keeps = [finding.keep_fp32 for finding in report.findings if finding.severity != "note" and finding.keep_fp32]
     globs = as_globs([module for modules in keeps for module in modules])
     if len(keeps) > 1 and len(globs) <= _MAX_LISTED:
         yield Row("fix", f"Every module to keep in fp32:\n{CODE}{keep_fp32_flags(globs)}")
+
+
+def leave_unquantized_rows(report: Report) -> Iterator[Row]:
+    serious = [finding for finding in report.findings if finding.severity != "note"]
     leave = list(dict.fromkeys(module for finding in serious for module in finding.keep_unquantized))
     if 0 < len(leave) <= _MAX_LISTED:
         advice = "Every module to leave unquantized, as a list for your quantizer:"

@@ -59,6 +59,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     repair: int | None = None
     # Why it has no repair, if findings of its kind often have one.
     not_repairable: str | None = None
+    # For an advisory: the options that would tell whether it applies, such as --gpu.
+    missing_options: list[str] = []
 
     def with_folded(self) -> list["Finding"]:
         return [self, *self.folded]
@@ -145,6 +147,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     remarks: list[str]
     # The largest attention score, where it would overflow in eager attention.
     score_overflow: float | None = None
+    # How many tokens the inputs have in all.
+    tokens: int = 0
 
 
 class ModuleError(Struct, frozen=True, kw_only=True):
@@ -251,6 +255,10 @@ class Report(Struct, frozen=True, kw_only=True):
     passes_with_baseline: bool = False
     # Empty unless the baseline names this source, and every tensor was read.
     unmatched_baseline_entries: list[UnmatchedEntry] = []
+    # The size of the weights once they are converted to the target. It is an estimate where `advice` is given.
+    weight_bytes: int | None = None
+    # A command that checks fp16, if no target was chosen and a measured value is past the fp16 limit.
+    fp16_command: str | None = None
 
     @property
     def measured(self) -> ProbeSummary | RunSummary | None:

@@ -179,6 +179,9 @@ class CommandOptions(TypedDict, total=False):
     exit_zero: Annotated[
         bool, Flag("Exit 0 whatever is found. A check that cannot be done still exits 2.", negatable=True)
     ]
+    verbose: Annotated[
+        bool, Flag("Also show all evidence, remedies, charts, rankings and advisories.", short="-v", negatable=True)
+    ]
     output_format: Annotated[
         str,
         Flag(

@@ -148,4 +148,5 @@ def _finding(
         effect=advisory.effect.strip(),
         fix=advisory.remedy_with(facts.deployment.wider_advice),
         sources=advisory.sources,
+        missing_options=missing_options,
     )

@@ -86,7 +86,7 @@ def _state(
     elif node.missing:
         return "unproven", "a weight that the pattern needs is absent or cannot be decoded", None
     elif math.isinf(bound.peak):
-        return "unproven", "no bound is known, such as for linear attention or after an image tower", None
+        return "unproven", "they are computed by a step, or from an input, that has no bound", None
     else:
         return (
             "unproven",

@@ -65,6 +65,7 @@ class RunObserver:
 
     def start(self, wave: Sequence[Sample]) -> None:
         self._seen.inputs += [sample.label for sample in wave]
+        self._seen.tokens += sum(len(sample.ids) for sample in wave)
 
     def keep_exposures(self, exposures: dict[int, Exposure]) -> None:
         self._seen.exposures = exposures

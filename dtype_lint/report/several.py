@@ -1,0 +1,147 @@
+"""Several reports side by side: what they share is said once, and one table decides between them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from dtype_lint.report import brief
+from dtype_lint.report.advice import size_in_words
+from dtype_lint.report.summary import Row, grounds, served_as
+from dtype_lint.results.findings import VERDICTS, Report, Run
+from dtype_lint.util.text import printable, ratio, some
+
+
+@dataclass(frozen=True)
+class Section:
+    """What holds for some of the reports."""
+
+    title: str
+    causes: list[brief.Cause] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+
+def has_several(run: Run) -> bool:
+    return len(run.reports) + len(run.unchecked) > 1
+
+
+def sections(reports: Sequence[Report]) -> list[Section]:
+    # The table has each estimate.
+    rows = {
+        index: [row for row in brief.brief_rows(report) if row.label != "estimate"]
+        for index, report in enumerate(reports)
+    }
+    classes = {"All of them": list(rows)}
+    for verdict in VERDICTS:
+        classes[f"Each whose verdict is {verdict}"] = [index for index in rows if reports[index].verdict == verdict]
+    across_sources = []
+    for title, members in classes.items():
+        if len({reports[index].source for index in members}) > 1:
+            shared = [row for row in rows[members[0]] if all(row in rows[index] for index in members)]
+            rows |= {index: [row for row in rows[index] if row not in shared] for index in members}
+            across_sources.append(Section(title, rows=shared))
+    by_source = defaultdict(list)
+    for index, report in enumerate(reports):
+        by_source[report.source].append((report, rows[index]))
+    everything = [*(section for source in by_source.values() for section in _of_source(source)), *across_sources[::-1]]
+    return [section for section in everything if section.causes or section.rows]
+
+
+def _of_source(reports: Sequence[tuple[Report, list[Row]]]) -> Iterator[Section]:
+    """A section for each set of targets that have something in common, the largest first."""
+    holders: dict[brief.Cause | Row, dict[int, None]] = defaultdict(dict)
+    first_seen: dict[brief.Cause, brief.Cause] = {}
+    for index, (report, rows) in enumerate(reports):
+        causes, rest = brief.causes(brief.shown_findings(report))
+        for cause in causes:
+            # The commands in the remedies differ by their target, although the fault is the same.
+            holders[first_seen.setdefault(replace(cause, remedies=()), cause)][index] = None
+        for row in [Row("more", rest), *rows] if rest else rows:
+            holders[row][index] = None
+    by_members = defaultdict(list)
+    for entry, indices in holders.items():
+        by_members[tuple(indices)].append(entry)
+    for members in sorted(by_members, key=lambda members: (-len(members), members)):
+        entries = by_members[members]
+        yield Section(
+            _title([reports[index][0] for index in members]),
+            [entry for entry in entries if isinstance(entry, brief.Cause)],
+            [entry for entry in entries if isinstance(entry, Row)],
+        )
+
+
+def _title(reports: Sequence[Report]) -> str:
+    first = reports[0]
+    if len(reports) == 1:
+        return f"{printable(first.source)} {served_as(first)}"
+    stored = f" ({' and '.join(first.quantized_as).upper()})" if first.quantized_as else ""
+    ways = [f"{report.target} on {report.gpu}" if report.gpu else report.target for report in reports]
+    return printable(f"{first.source}{stored} under {brief.listing(ways)}")
+
+
+def verdict_table(run: Run) -> list[list[str]]:
+    """The header, and a row for each report. A column that tells the reader nothing is left out."""
+    rows = [_cells(report, run.reports) for report in run.reports]
+    rows += [{"verdict": "error", "source": failure.source, "why": "not checked"} for failure in run.unchecked]
+    columns = ["verdict"]
+    columns += [name for name in ("source", "gpu") if len({row[name] for row in rows if name in row}) > 1]
+    columns += [name for name in ("target", "size", "KL", "weight error", "why") if any(row.get(name) for row in rows)]
+    return [columns, *([printable(row.get(name) or "-") for name in columns] for row in rows)]
+
+
+def _cells(report: Report, reports: Sequence[Report]) -> dict[str, str]:
+    divergence, error = _kl_divergence(report), _weight_error(report)
+    stored = "+".join(report.quantized_as).upper()
+    return {
+        "verdict": report.verdict,
+        "source": report.source,
+        "gpu": report.gpu or "",
+        "target": f"{stored} in {report.target}" if stored else report.target,
+        "size": size_in_words(report.weight_bytes) if report.weight_bytes else "",
+        "KL": "" if divergence is None else f"{divergence:.3g}",
+        "weight error": "" if error is None else f"{error:.1%}",
+        "why": _why(report, reports) + "; overflows fp16" * bool(report.fp16_command),
+    }
+
+
+def _kl_divergence(report: Report) -> float | None:
+    return report.reference.outputs.kl_divergence if report.reference and report.reference.outputs else None
+
+
+def _weight_error(report: Report) -> float | None:
+    """What quantizing would do to the median matrix, or else what it did."""
+    if report.advice:
+        return report.advice.median_error
+    return report.reference.weights.median_error if report.reference and report.reference.weights else None
+
+
+def _why(report: Report, reports: Sequence[Report]) -> str:
+    if report.incomplete:
+        return "incomplete check"
+    if rules := list(dict.fromkeys(finding.rule for finding in report.findings if finding.severity != "note")):
+        return some(rules, 1)
+    if report.not_tried:
+        return f"{report.target} was not tried"
+    if report.verdict == "unproven":
+        names = brief.open_questions(report)
+        why = f"open: {', '.join(names)}" if names else brief.why_unproven(report)
+        return "; ".join(filter(None, (why, _trade_off(report, reports))))
+    if report.coverage.sites.probed and report.measured and report.measured.headroom:
+        return f"{ratio(report.measured.headroom)} headroom on the probe's inputs"
+    return _trade_off(report, reports) or (grounds(report) if report.coverage.sites.proved else "no fault found")
+
+
+def _trade_off(report: Report, reports: Sequence[Report]) -> str | None:
+    """How a format compares with the one that changes the same source's weights least."""
+    rivals = {
+        other.target: other.advice
+        for other in reports
+        if other.source == report.source and other.advice and other.verdict != "fail"
+    }
+    if report.advice is None or len(rivals) < 2:
+        return None
+    target, best = min(rivals.items(), key=lambda rival: rival[1].median_error)
+    if target == report.target or not best.median_error:
+        return "closest to the original" if target == report.target else None
+    saved = 1 - report.advice.quantized_bytes / best.quantized_bytes
+    size = "as large as" if abs(saved) < 0.005 else f"{abs(saved):.0%} {'smaller' if saved > 0 else 'larger'} than"
+    return f"{size} {target}, with {report.advice.median_error / best.median_error:.1f}x its error"
