@@ -99,7 +99,7 @@ def conclusion(report: Report) -> str:
     elif report.verdict == "warn":
         words = f"{_counts(report)} to weigh before you ship it"
     elif report.verdict == "unproven" and not (report.incomplete or report.not_tried):
-        words = f"no {'other ' * bool(report.silenced)}fault found, but {why_unproven(report)}"
+        words = _why_unproven(report)
     elif report.verdict == "pass" and not report.not_tried and _is_asked(report, "files"):
         words = "no fault found, and nothing is left open"
     else:
@@ -116,10 +116,12 @@ def open_questions(report: Report) -> list[str]:
     return [name for name, question in report.questions.items() if question.state == "open"]
 
 
-def why_unproven(report: Report) -> str:
-    if count := len(open_questions(report)):
-        return f"{counted(count, 'question')} {'is' if count == 1 else 'are'} open"
-    return "a fault is silenced" if report.silenced else "not everything is proved"
+def _why_unproven(report: Report) -> str:
+    count = len(open_questions(report))
+    still_open = f"{counted(count, 'question')} {'is' if count == 1 else 'are'} open"
+    if report.silenced:
+        return f"no fault found besides what is silenced{f', and {still_open}' if count else ''}"
+    return f"no fault found, but {still_open}" if count else summary.grounds(report)
 
 
 def listing(words: Sequence[str]) -> str:

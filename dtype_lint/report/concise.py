@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from dtype_lint.report.fold import FindingGroup, by_cause, consequences, first_groups, fold
+from dtype_lint.report.brief import shown_findings
+from dtype_lint.report.fold import FindingGroup, by_cause, consequences, first_groups
 from dtype_lint.report.full import verdict_table
 from dtype_lint.report.reference import distance_in_words
 from dtype_lint.report.several import has_several
@@ -23,7 +24,9 @@ from dtype_lint.util.text import counted, printable
 def render(run: Run, style: Style) -> str:
     lines = []
     for report in run.reports:
-        groups, rest = first_groups(report.findings, fold if style.verbose else by_cause)
+        groups, rest = (
+            first_groups(report.findings) if style.verbose else first_groups(shown_findings(report), by_cause)
+        )
         # Of several reports, a line that is read alone must say which it belongs to.
         start = f"{printable(report.source)} {served_as(report)}: " if has_several(run) else ""
         lines += [finding_line(group, report, style, start) for group in groups]
@@ -54,7 +57,9 @@ def verdict_line(report: Report, style: Style) -> str:
         extent.append(f"{counted(len(coverage.skipped), 'part')} skipped")
     if report.reference and report.reference.outputs and not report.reference.outputs.not_compared:
         extent.append(f"against the reference, {distance_in_words(report.reference.outputs)}")
-    why = f" ({printable(report.target_reason)})" if report.target_reason else ""
+    # The title of a quantized model already says what it is computed in.
+    is_news = report.gpu or report.engine or not report.quantized_as
+    why = f" ({printable(report.target_reason)})" if report.target_reason and is_news else ""
     caveats = list(_caveats(report))
     line = f"{style.paint(report.verdict)}: {title(report)}{why}: {headline(report)}; {', '.join(extent)}"
     return f"{line}. {' '.join(caveats)}" if caveats else line

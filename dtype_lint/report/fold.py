@@ -11,6 +11,7 @@ from dtype_lint.util.text import counted, printable, some
 MAX_GROUPS = 100
 _INDEX = re.compile(r"(?:(?<=\.)|^)([0-9]{1,9})(?=[. ]|$)")
 _MAX_RANGES = 4
+_MAX_CHOICES = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,14 @@ class FindingGroup:
 
     @property
     def where(self) -> str:
-        return some(fold_names(finding.module for finding in self.findings))
+        """Modules with one parent share a name, as in `layers.{0..29}.mlp.{gate_proj,up_proj}`."""
+        leaves = defaultdict(list)
+        for name in fold_names(finding.module for finding in self.findings):
+            parent, dot, leaf = name.rpartition(".")
+            # A name may have no parent, and its last dot may be inside a range of numbers.
+            parent, leaf = (name, "") if leaf.endswith("}") or not dot else (parent + dot, leaf)
+            leaves[parent].append(leaf)
+        return some([parent + _choices(names) for parent, names in leaves.items()])
 
     @property
     def repeats(self) -> str:
@@ -34,6 +42,12 @@ class FindingGroup:
         if len(modules) == 1:
             return f"{counted(len(self.findings), 'finding')} like this"
         return f"{counted(len(modules), 'module')}, such as {some([printable(name) for name in modules])}"
+
+
+def _choices(names: Sequence[str]) -> str:
+    if len(names) > _MAX_CHOICES:
+        return "*"
+    return names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
 
 
 def fold(findings: Iterable[Finding]) -> list[FindingGroup]:

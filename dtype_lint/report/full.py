@@ -53,8 +53,10 @@ def _short(report: Report, style: Style) -> Iterator[list[str]]:
 
 def _several(reports: list[Report], style: Style) -> Iterator[list[str]]:
     for section in several.sections(reports):
-        causes = (line for cause in section.causes for line in _cause_lines(cause, style))
-        yield [style.paint(section.title, "bold"), *causes, *row_lines(section.rows, style)]
+        blocks = [_cause_lines(cause, style) for cause in section.causes]
+        first, *others = [*blocks, list(row_lines(section.rows, style))] if section.rows else blocks
+        yield [style.paint(section.title, "bold"), *first]
+        yield from others
     yield from (_wrap(f"{row.text}.", style.width) for row in brief.hidden_rows(reports))
 
 

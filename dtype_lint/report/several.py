@@ -30,11 +30,13 @@ def sections(reports: Sequence[Report]) -> list[Section]:
         index: [row for row in brief.brief_rows(report) if row.label != "estimate"]
         for index, report in enumerate(reports)
     }
-    classes = {"All of them": list(rows)}
+    classes = [("All of them", list(rows))]
     for verdict in VERDICTS:
-        classes[f"Each whose verdict is {verdict}"] = [index for index in rows if reports[index].verdict == verdict]
+        members = [index for index in rows if reports[index].verdict == verdict]
+        sources = dict.fromkeys(printable(reports[index].source) for index in members)
+        classes.append((f"{some(list(sources))} ({verdict})", members))
     across_sources = []
-    for title, members in classes.items():
+    for title, members in classes:
         if len({reports[index].source for index in members}) > 1:
             shared = [row for row in rows[members[0]] if all(row in rows[index] for index in members)]
             rows |= {index: [row for row in rows[index] if row not in shared] for index in members}
@@ -123,7 +125,7 @@ def _why(report: Report, reports: Sequence[Report]) -> str:
         return f"{report.target} was not tried"
     if report.verdict == "unproven":
         names = brief.open_questions(report)
-        why = f"open: {', '.join(names)}" if names else brief.why_unproven(report)
+        why = f"open: {', '.join(names)}" if names else "a fault is silenced"
         return "; ".join(filter(None, (why, _trade_off(report, reports))))
     if report.coverage.sites.probed and report.measured and report.measured.headroom:
         return f"{ratio(report.measured.headroom)} headroom on the probe's inputs"

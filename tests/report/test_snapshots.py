@@ -54,7 +54,7 @@ def models(tmp_path_factory):
         tensors |= {name: np.zeros_like(values) for name, values in tensors.items() if name.endswith("input_scale")}
 
     write("my-model")
-    write("loud-model", gate=150, down=1 / 2**15)
+    write("loud-model", gate=384, down=1 / 2**17)
     write("overflowing-model", gate=1024, down=1 / 2**20)
     export_nvfp4(folder / "my-model", folder / "my-nvfp4")
     edited(QUANTIZED / "modelopt-fp8", folder / "bad-scales", zero_input_scales)
