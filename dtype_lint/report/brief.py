@@ -148,7 +148,7 @@ def brief_rows(report: Report) -> Iterator[Row]:
     if report.config:
         yield Row("config", printable(report.config))
     if report.silenced:
-        yield Row("silenced", f"{counted(report.silenced, 'finding')}, by your baseline or your choice of rules")
+        yield Row("findings", f"{report.silenced:,} silenced by your baseline or your choice of rules")
     said = " ".join(row.text for row in answers)
     yield from (row for row in _gap_rows(report) if row.text not in said)
     # A remedy names the modules of one finding, and these rows name those of all.
@@ -175,12 +175,15 @@ def answer_rows(report: Report) -> Iterator[Row]:
     """Each question that applies, with its answer and its figure."""
     for name, question in report.questions.items():
         if question.faults or question.state != "not-asked":
-            yield Row(name, printable(_answer(report, name, question)))
+            figures = _reference_figures(report.reference) if name == "reference" and report.reference else []
+            yield Row(name, "\n".join(map(printable, [_answer(report, name, question), *figures])))
 
 
 def _answer(report: Report, name: QuestionName, question: Question) -> str:
     if name == "reference" and report.reference:
-        return _reference_answer(report, question, report.reference)
+        if question.state == "closed" and not question.faults:
+            return f"no fault found against {report.reference.source}"
+        return f"{_state(report, question)} (against {report.reference.source})"
     if name == "overflow":
         return _overflow_answer(report, question)
     if name == "output" and question.state == "closed" and not question.faults:
@@ -222,19 +225,17 @@ def _overflow_answer(report: Report, question: Question) -> str:
     return f"{state}{unchecked if is_unsaid else ''}. In what was run: {seen}"
 
 
-def _reference_answer(report: Report, question: Question, reference: ReferenceSummary) -> str:
-    if question.state == "closed" and not question.faults:
-        sentences = [f"no fault against {reference.source}"]
-    else:
-        sentences = [f"against {reference.source}, {_state(report, question)}"]
+def _reference_figures(reference: ReferenceSummary) -> list[str]:
+    """A line for each model whose outputs were compared. The error of the weights follows the last."""
+    lines = []
     by_model = reference.outputs_by_model or ({"": reference.outputs} if reference.outputs else {})
     for model, outputs in by_model.items():
         if not outputs.not_compared:
             count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
-            sentences.append(f"{f'{model}: ' if model else ''}{distance_in_words(outputs)}, on {count}")
+            lines.append(f"{f'{model}: ' if model else ''}{distance_in_words(outputs)}, on {count}")
     if reference.weights and reference.weights.median_error is not None:
-        sentences.append(f"quantized weights differ by {reference.weights.median_error:.1%}")
-    return "; ".join(sentences)
+        lines[-1:] = ["; ".join([*lines[-1:], f"weights differ by {reference.weights.median_error:.1%}"])]
+    return lines
 
 
 def hidden_rows(reports: Sequence[Report]) -> Iterator[Row]:

@@ -38,10 +38,16 @@ _HUB_REPO_FOLDER = re.compile(r"(models|datasets|spaces)--.+")
 _OUR_START = re.compile(
     rb'\{\s*"(baseline_version"|schema_version": \d+,\s*"tool_version"|\$schema".*"name": "dtype-lint")'
     rb'|<\?xml[^>]*>\s*<testsuites name="dtype-lint"|<!doctype html>.*<title>dtype-lint: '
-    rb"|# dtype-lint\s+\| Source \||::\w+ title=dtype-lint|\s*verdict +target +source",
+    rb"|# dtype-lint\s+\| Source \||::\w+ title=dtype-lint|\s*verdict +target +source"
+    rb"|# dtype-lint\s+## [^\n]*: (fail|warn|unproven|pass)\b",
     re.DOTALL,
 )
-_OUR_VERDICT = re.compile(rb"^(fail|warn|unproven|pass): (.|\n ){0,2000}?\d of [\d,]+ tensor", re.MULTILINE)
+_OUR_VERDICT = re.compile(
+    rb"^(fail|warn|unproven|pass): (.|\n ){0,2000}?(\d of [\d,]+ tensor|\n  values    \w)"
+    rb"|^verdict  +(source|gpu|target)  .*why\n(fail|warn|unproven|pass|error)  "
+    rb"|^## Verdicts\n\n\| verdict \| (source|gpu|target) \|",
+    re.MULTILINE,
+)
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _START_BYTES, _END_BYTES = 1024, 1 << 18
 

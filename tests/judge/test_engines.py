@@ -158,7 +158,7 @@ def test_vllm_runs_block_fp8_with_weights_only_on_ada(name, gpu, engine, count):
 )
 def test_marlin_accumulates_in_fp16_on_turing(name, gpu, in_fp16):
     said = " ".join(dtype_lint.check(QUANTIZED / name, "fp16", gpu=gpu, engine="vllm").assumptions)
-    assert ("partial sum" in said, "to accumulate matmuls" not in said) == (in_fp16, in_fp16)
+    assert ("partial sum" in said, "the sums of matmuls" not in said) == (in_fp16, in_fp16)
 
 
 def with_global_scales_of_one(folder):

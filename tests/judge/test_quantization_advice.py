@@ -106,12 +106,12 @@ def test_the_advice_does_not_depend_on_the_number_of_jobs(tmp_path):
 
 @pytest.mark.parametrize("format", ["full", "markdown", "html", "json"])
 def test_reports_show_it(format):
-    output = cli("check", MOE, "--target", "nvfp4", "--output-format", format).stdout
+    output = cli("check", MOE, "--target", "nvfp4", "-v", "--output-format", format).stdout
     assert "model.layers.1.mlp.gate.*" in output
 
 
 def test_the_printed_lists_are_python():
-    lines = [line.strip() for line in cli("check", MOE, "--target", "nvfp4").stdout.splitlines()]
+    lines = [line.strip() for line in cli("check", MOE, "--target", "nvfp4", "-v").stdout.splitlines()]
     ignore = next(line for line in lines if line.startswith("ignore="))
     assert ast.literal_eval(ignore.removeprefix("ignore="))[0] == "lm_head"
     config = {"quant_cfg": []}

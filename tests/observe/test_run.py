@@ -43,7 +43,7 @@ def test_a_working_model_is_measured_and_its_predictions_are_ranked(tmp_path):
     assert "the built-in chat" in report.run.inputs
     assert report.run.headroom == 65504 / report.run.peak.value
     assert {layer.kind for layer in report.layers} == {"measured"}
-    assert "Largest value in each layer" in cli("check", tmp_path, "-t", "fp16").stdout
+    assert "Largest value in each layer" in cli("check", tmp_path, "-t", "fp16", "-v").stdout
 
 
 def test_an_overflow_names_its_first_module_its_channel_and_its_token(tmp_path):

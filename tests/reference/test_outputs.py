@@ -134,7 +134,7 @@ def test_reports_give_the_figures_or_the_reason():
     command = "check", QUANTIZED / "ct-nvfp4", "--reference", QUANTIZED / "llama-bf16"
     for format in ("full", "markdown", "html"):
         assert "KL divergence" in cli(*command, "--output-format", format).stdout
-    assert "not compared: --no-run turns that off" in cli(*command, "--no-run").stdout
+    assert "not compared: --no-run turns that off" in " ".join(cli(*command, "--no-run").stdout.split())
 
 
 def test_the_relative_error_is_that_of_the_logits(source, tmp_path):

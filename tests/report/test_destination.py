@@ -98,7 +98,7 @@ def test_nor_are_those_of_a_model_outside_the_source(source, pipeline, refused):
 def test_an_unrelated_file_is_replaced(pipeline):
     for path in UNRELATED_FILES:
         assert cli("check", "pipe/unet", "-t", "bf16", "--output-format", "full", "-o", path).exit_code == 0
-        assert Path(path).read_text().startswith("pipe/unet under bf16")
+        assert Path(path).read_text().startswith("pass: pipe/unet under bf16")
 
 
 @pytest.mark.parametrize("flag", WRITING_FLAGS)
@@ -126,6 +126,14 @@ def test_our_earlier_report_in_a_models_folder_is_replaced(target, project):
         result = cli(*arguments, "-o", "model/result")
         assert (result.exit_code, "error: " in result.stderr) == (0, False)
         assert Path("model/result").read_text() == cli(*arguments).stdout
+
+
+@pytest.mark.parametrize("format", ["full", "concise", "markdown"])
+@pytest.mark.parametrize("options", [["-t", "fp16,bf16"], ["--verbose"], ["./absent"]])
+def test_each_form_of_a_text_report_is_known_as_ours(format, options, project):
+    arguments = ["check", "model", *options, "--output-format", format, "-o", "model/result"]
+    first = cli(*arguments)
+    assert (Path("model/result").exists(), cli(*arguments).stderr) == (True, first.stderr)
 
 
 @pytest.mark.parametrize("path", ["model/LICENSE/report.txt", "loop", "model", f"new/{'x' * 300}"])

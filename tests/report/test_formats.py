@@ -69,8 +69,9 @@ def test_html_is_self_contained_and_names_stay_text(hostile):
     assert all(name in page.text for name in NAMES[:2])
 
 
-def test_markdown_names_stay_text(hostile):
-    page = Page(MarkdownIt("commonmark").enable("table").render(output("markdown", hostile)))
+@pytest.mark.parametrize("options", [[], ["--verbose"], ["-t", "bf16"]])
+def test_markdown_names_stay_text(options, hostile):
+    page = Page(MarkdownIt("commonmark").enable("table").render(output("markdown", hostile, *options)))
     assert page.tags <= {
         "h1",
         "h2",
@@ -80,6 +81,7 @@ def test_markdown_names_stay_text(hostile):
         "li",
         "strong",
         "code",
+        "pre",
         "table",
         "thead",
         "tbody",

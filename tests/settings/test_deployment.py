@@ -187,8 +187,8 @@ def test_a_remedy_fits_the_gpu_and_keeps_its_other_braces(gpu, wider, tmp_path):
 @pytest.mark.parametrize(
     ("options", "label", "assumed"),
     [
-        ({"attention": "eager"}, "attention scores", "for attention scores"),
-        ({"norms": "fp16"}, "squared", "inside norms"),
+        ({"attention": "eager"}, "attention scores", "attention scores, softmax"),
+        ({"norms": "fp16"}, "squared", "softmax and norms are"),
     ],
 )
 def test_a_proof_is_withheld_from_what_the_runtime_holds_in_fp16(options, label, assumed):

@@ -295,5 +295,5 @@ def test_a_fault_in_thousands_of_experts_reads_as_one_finding(tmp_path):
     text = cli("check", tmp_path).stdout
     assert text.count("error:") == 1
     assert "model.layers.{0..3}.mlp.experts.{0..499}.down_proj" in text
-    assert "2,000 modules, such as" in text
+    assert "1,999 more like it" in text
     assert len(serious(dtype_lint.check(tmp_path))) == 2000

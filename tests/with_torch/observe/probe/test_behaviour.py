@@ -153,7 +153,7 @@ def test_a_clean_probe_turns_an_advisory_into_a_note_but_cancels_no_static_findi
 
 
 def test_the_terminal_shows_a_chart_and_nothing_from_transformers():
-    result = process("check", LLAMA, "--target", "fp16", "--probe", text=True)
+    result = process("check", LLAMA, "--target", "fp16", "--probe", "--verbose", text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert "Largest value in each layer" in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80
