@@ -72,7 +72,7 @@ def run_summary(facts: Facts) -> RunSummary | None:
 
 def passes_fp16_limit(facts: Facts) -> bool:
     peak = _highest(facts.observations.values())
-    return peak is not None and peak.value >= FP16.overflow_edge
+    return bool(peak and peak.value >= FP16.overflow_edge)
 
 
 def weight_bytes(facts: Facts) -> int:

@@ -83,13 +83,7 @@ def _best_remedies(finding: Finding) -> list[list[str]]:
 
 
 def shown_findings(report: Report) -> list[Finding]:
-    return [finding for finding in report.findings if not _is_for_other_hardware(finding, report)]
-
-
-def _is_for_other_hardware(finding: Finding, report: Report) -> bool:
-    """Whether it is an advisory that nothing in the user's options points to."""
-    missing = finding.missing_options
-    return "--gpu" in missing or (bool(missing) and not (report.gpu or report.engine))
+    return [finding for finding in report.findings if not finding.for_unnamed_hardware]
 
 
 def conclusion(report: Report) -> str:
@@ -240,8 +234,8 @@ def _reference_figures(reference: ReferenceSummary) -> list[str]:
 
 def hidden_rows(reports: Sequence[Report]) -> Iterator[Row]:
     """A count of what --verbose adds."""
-    findings = [(finding, report) for report in reports for finding in report.findings]
-    advisories = len({finding.rule for finding, report in findings if _is_for_other_hardware(finding, report)})
+    findings = (finding for report in reports for finding in report.findings)
+    advisories = len({finding.rule for finding in findings if finding.for_unnamed_hardware})
     groups = [group for report in reports for group in by_cause(report.findings) if group.first.severity != "note"]
     remedies = sum(len(_remedies(group.first)) - len(_best_remedies(group.first)) for group in groups)
     charts = sum(map(has_terminal_chart, reports))
@@ -255,6 +249,6 @@ def hidden_rows(reports: Sequence[Report]) -> Iterator[Row]:
         parts.append(f"{counted(rankings, 'list')} of modules that are best left unquantized")
     if advisories:
         noun = "advisory" if advisories == 1 else "advisories"
-        parts.append(f"{advisories:,} {noun} for GPUs or runtimes that you did not name")
+        parts.append(f"{advisories:,} {noun} for hardware or runtimes that you did not name")
     if parts:
         yield Row("more", f"--verbose adds {listing(parts)}")

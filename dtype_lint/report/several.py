@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from dtype_lint.report import brief
 from dtype_lint.report.advice import size_in_words
-from dtype_lint.report.summary import Row, grounds, served_as
+from dtype_lint.report.summary import Row, grounds, served_as, stored_formats
 from dtype_lint.results.findings import VERDICTS, Report, Run
 from dtype_lint.util.text import printable, ratio, some
 
@@ -75,9 +75,12 @@ def _title(reports: Sequence[Report]) -> str:
     first = reports[0]
     if len(reports) == 1:
         return f"{printable(first.source)} {served_as(first)}"
-    stored = f" ({' and '.join(first.quantized_as).upper()})" if first.quantized_as else ""
-    ways = [f"{report.target} on {report.gpu}" if report.gpu else report.target for report in reports]
-    return printable(f"{first.source}{stored} under {brief.listing(ways)}")
+    stored = f" ({stored_formats(first)})" if first.quantized_as else ""
+    if len({report.gpu for report in reports}) > 1:
+        ways = brief.listing([f"{report.target} on {report.gpu}" for report in reports])
+    else:
+        ways = brief.listing([report.target for report in reports]) + (f" on {first.gpu}" if first.gpu else "")
+    return printable(f"{first.source}{stored} under {ways}")
 
 
 def verdict_table(run: Run) -> list[list[str]]:
@@ -92,7 +95,7 @@ def verdict_table(run: Run) -> list[list[str]]:
 
 def _cells(report: Report, reports: Sequence[Report]) -> dict[str, str]:
     divergence, error = _kl_divergence(report), _weight_error(report)
-    stored = "+".join(report.quantized_as).upper()
+    stored = stored_formats(report)
     return {
         "verdict": report.verdict,
         "source": report.source,

@@ -51,9 +51,14 @@ def title(report: Report) -> str:
     return f"{printable(report.source)}{at} {served_as(report)}"
 
 
+def stored_formats(report: Report) -> str:
+    """Empty for a checkpoint that is not quantized."""
+    return printable("+".join(report.quantized_as).upper())
+
+
 def served_as(report: Report) -> str:
     """The words that follow a source's name: what the checkpoint is, and how it will run."""
-    target, stored = TARGETS[report.target], printable(" and ".join(report.quantized_as).upper())
+    target, stored = TARGETS[report.target], stored_formats(report)
     if stored:
         form = f"({stored}, computed in {target.name})" if target.computes else f"({stored}) under {target.name}"
     else:
@@ -166,7 +171,7 @@ def next_rows(report: Report) -> Iterator[Row]:
     if report.verdict == "unproven":
         for command in dict.fromkeys(filter(None, (question.command for question in report.questions.values()))):
             closes = [name for name, question in report.questions.items() if question.command == command]
-            advice = f"To settle {some(closes, 5)}, run many inputs through the model:"
+            advice = f"To settle what is open about {some(closes, 5)}, run many inputs through the model:"
             yield Row("next", f"{advice}\n{CODE}{printable(command)}")
 
 

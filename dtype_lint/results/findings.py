@@ -59,8 +59,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     repair: int | None = None
     # Why it has no repair, if findings of its kind often have one.
     not_repairable: str | None = None
-    # For an advisory: the options that would tell whether it applies, such as --gpu.
-    missing_options: list[str] = []
+    # For an advisory: whether it is about a GPU or a runtime that the options do not name.
+    for_unnamed_hardware: bool = False
 
     def with_folded(self) -> list["Finding"]:
         return [self, *self.folded]

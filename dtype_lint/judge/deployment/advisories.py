@@ -139,6 +139,7 @@ def _finding(
             how += f" Give {' and '.join(missing_options)} to see if it concerns you."
     # A complete check might have measured it, or ruled it out.
     is_undecided = advisory.measurable and facts.failure is not None
+    names_nothing = facts.deployment.gpu is None and facts.deployment.engine is None
     return Finding(
         rule=advisory.id,
         severity="note" if missing_options or disproved or rescaled or is_undecided or only_if else "warning",
@@ -148,5 +149,5 @@ def _finding(
         effect=advisory.effect.strip(),
         fix=advisory.remedy_with(facts.deployment.wider_advice),
         sources=advisory.sources,
-        missing_options=missing_options,
+        for_unnamed_hardware="--gpu" in missing_options or (names_nothing and bool(missing_options or when.only_with)),
     )
