@@ -102,7 +102,7 @@ def fix(
     return fix_with(setup, address, output_dir, target, unsafe_fixes=unsafe_fixes, dry_run=dry_run)
 
 
-def render(result: Report | Run, format: str = "full", *, fail_on: FailOn = "error") -> str:
+def render(result: Report | Run, format: str = "full", *, fail_on: FailOn = "error", verbose: bool = False) -> str:
     """A report or a run as text, in any format that --output-format takes.
 
     `fail_on` is the gate by which JUnit's cases fail.
@@ -110,7 +110,7 @@ def render(result: Report | Run, format: str = "full", *, fail_on: FailOn = "err
     if isinstance(result, Report):
         errors = [] if result.incomplete is None else [SourceFailure(result.source, result.incomplete)]
         result = Run(schema_version=1, tool_version=__version__, reports=[result], errors=errors)
-    style = Style(fail_on=choice("fail_on", fail_on, get_args(FailOn)))
+    style = Style(fail_on=choice("fail_on", fail_on, get_args(FailOn)), verbose=verbose)
     return formats.render(choice("format", format, OUTPUT_FORMATS), result, style)
 
 

@@ -74,11 +74,11 @@ def _remedies(finding: Finding) -> list[list[str]]:
 
 
 def _best_remedies(finding: Finding) -> list[list[str]]:
-    """The first, the second if it has no code, and any that one command of ours carries out."""
+    """The first, the second if it has no code, and the one that `dtype-lint fix` carries out."""
     return [
         [words, *code]
         for place, (words, *code) in enumerate(_remedies(finding))
-        if place == 0 or (place == 1 and not code) or (code and code[0].startswith(f"{CODE}dtype-lint "))
+        if place == 0 or (place == 1 and not code) or (code and code[0].startswith(f"{CODE}dtype-lint fix "))
     ]
 
 
@@ -111,6 +111,8 @@ def open_questions(report: Report) -> list[str]:
 
 
 def _why_unproven(report: Report) -> str:
+    if report.passes_with_baseline:
+        return "no fault found besides what your baseline accepts, so no gate stops it"
     count = len(open_questions(report))
     still_open = f"{counted(count, 'question')} {'is' if count == 1 else 'are'} open"
     if report.silenced:

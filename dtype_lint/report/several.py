@@ -126,6 +126,8 @@ def _why(report: Report, reports: Sequence[Report]) -> str:
         return some(rules, 1)
     if report.not_tried:
         return f"{report.target} was not tried"
+    if report.passes_with_baseline:
+        return "the baseline accepts its faults"
     if report.verdict == "unproven":
         names = brief.open_questions(report)
         why = f"open: {', '.join(names)}" if names else "a fault is silenced"

@@ -27,6 +27,7 @@ COMMANDS = {
     "bad-scale": "check bad-scales",
     "reference": "check my-nvfp4 --reference my-model",
     "named-gpu": "check my-nvfp4 --gpu a100 --engine vllm@0.18.0",
+    "two-gpus": "check overflowing-model --gpu t4,a100 --engine vllm",
     "one-format": "check my-model --target nvfp4",
     "three-formats": "check my-model --target fp8,nvfp4,mxfp4",
     "several-sources": "check my-model my-nvfp4 overflowing-model patch-embedder --target fp16",
