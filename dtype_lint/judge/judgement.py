@@ -136,8 +136,9 @@ def judge(survey: Survey, facts: Facts) -> Report:
 
 
 def _fp16_command(survey: Survey, facts: Facts) -> str | None:
-    """Someone who gets NaN and chooses no target may well be serving the model in fp16."""
-    if facts.target_reason and targets.FP16 not in survey.targets and summaries.passes_fp16_limit(facts):
+    """Someone who gets NaN and names no target or GPU may well be serving the model in fp16."""
+    is_guessed = facts.target_reason is not None and facts.deployment.gpu is None
+    if is_guessed and not facts.target.is_narrow and summaries.passes_fp16_limit(facts):
         return command_line("check", survey.checkpoint, targets.FP16, survey.setup)
     return None
 

@@ -257,7 +257,7 @@ class Report(Struct, frozen=True, kw_only=True):
     unmatched_baseline_entries: list[UnmatchedEntry] = []
     # The size of the weights once they are converted to the target. It is an estimate where `advice` is given.
     weight_bytes: int | None = None
-    # A command that checks fp16, if no target was chosen and a measured value is past the fp16 limit.
+    # A command that checks fp16, if no target or GPU was named and a measured value is past the fp16 limit.
     fp16_command: str | None = None
 
     @property
