@@ -1,6 +1,6 @@
 """A source's card: what its README says now, and what it should say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,18 +13,22 @@ from dtype_lint.card.readme import find_section, with_section
 from dtype_lint.card.section import make_section
 from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
-from dtype_lint.collect.digest import digest
+from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.reading import survey
+from dtype_lint.collect.survey import Survey
 from dtype_lint.errors import UsageError
 from dtype_lint.judge.judgement import judge
 from dtype_lint.numerics.targets import parse_target
 from dtype_lint.reference import open_reference
 from dtype_lint.report.destination import check_readme_path, input_paths
+from dtype_lint.results.findings import Report
 from dtype_lint.settings.options import Options, Setup
 from dtype_lint.util.files import write_atomically
 from dtype_lint.util.threads import workers
 
 README = "README.md"
+# Adds the repairs to a report. It is passed in, because `repair/` imports this folder.
+Planner = Callable[[Report, Survey, Facts], Report]
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,16 @@ class Card:
     moved: Sequence[str] = ()
 
 
-def update_card(source: str, options: Options) -> Card:
+def update_card(source: str, options: Options, with_repairs: Planner) -> Card:
     """Make the section and, for a local folder, write it into the README."""
-    folder, setup = local_path(source), Setup(options)
+    folder, setup = local_path(source), Setup(options | {"digest": True})
     if folder is None or not folder.is_dir():
-        return Card(_section(source, setup), None, changed=False)
+        return Card(_section(source, setup, with_repairs), None, changed=False)
     path = folder / README
     check_readme_path(path, input_paths(options))
     # A trial edit, so that a README that cannot take the section is refused before the scan.
     with_section(_read(path), f"{START}\n{END}", str(path))
-    section = _section(source, setup)
+    section = _section(source, setup, with_repairs)
     before = _read(path)
     after, moved = with_section(before, section, str(path))
     if after != before:
@@ -63,11 +67,14 @@ def staleness(source: str, options: Options) -> list[str]:
     stored = readme[slice(*span)].decode(errors="replace")
     stamp = Stamp.read(stored)
     stated = stamp.options if stamp else unstamped.stated_options(stored)
-    setup = Setup(options_to_check(stated, options, source, name) | {"revision": revision})
+    setup = Setup(options_to_check(stated, options, source, name) | {"revision": revision, "digest": True})
     now = stated_options(setup)
     if stamp is None:
         stated = _as_a_stamp_states(stated, now)
-    return list(option_changes(stated, now)) or section_changes(stored, _section(source, setup))
+    # Remedies are not compared, so no repair is planned.
+    return list(option_changes(stated, now)) or section_changes(
+        stored, _section(source, setup, lambda report, *_: report)
+    )
 
 
 def _as_a_stamp_states(stated: StatedOptions, now: StatedOptions) -> StatedOptions:
@@ -94,8 +101,8 @@ def _current_readme(source: str, revision: str | None) -> tuple[bytes, str, str 
     return store.read_bytes(README) if README in store.files else b"", store.describe(README), store.revision
 
 
-def _section(source: str, setup: Setup) -> str:
+def _section(source: str, setup: Setup, with_repairs: Planner) -> str:
     stated = stated_options(setup)
     surveyed = survey(source, [parse_target(name) for name in DTYPES], setup, open_reference)
-    reports = [judge(surveyed, surveyed.facts(target)) for target in surveyed.targets]
-    return make_section(reports, digest(surveyed.checkpoint, setup.progress), stated, path_remover(surveyed))
+    reports = [with_repairs(judge(surveyed, facts), surveyed, facts) for facts in map(surveyed.facts, surveyed.targets)]
+    return make_section(reports, stated, path_remover(surveyed))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 START, END = "<!-- dtype-lint:start -->", "<!-- dtype-lint:end -->"
 # Each target as the table names it.
 DTYPES = {"fp16": "fp16", "bf16": "bf16", "fp8": "FP8", "nvfp4": "NVFP4"}
+# It parts a row's reason from its remedy. No reason holds it, because `<` is escaped there.
+REMEDY = "<br>What to do: "
 DIGEST = "Weights and config: `sha256:"
 
 _DTYPE = f"(?:{'|'.join(DTYPES.values())})"
@@ -38,7 +40,9 @@ def as_row(line: str) -> TableRow | None:
 
 
 def rows_of(section: str) -> Iterator[TableRow]:
-    return filter(None, map(as_row, lines_of(section)))
+    """Without their remedies, which are advice and no result of the check."""
+    for row in filter(None, map(as_row, lines_of(section))):
+        yield row._replace(reason=row.reason.partition(REMEDY)[0])
 
 
 def unescaped(markdown: str) -> str:

@@ -38,6 +38,11 @@ def stated_options(setup: Setup) -> StatedOptions:
 def _stated(name: str, value: Any, setup: Setup) -> bool | float | str | list[str]:
     if _STATED[name].flag.is_source:
         return _quotable(name, stated_source(str(value)))
+    # Both have several spellings, and a card states one.
+    if name == "gpu" and (gpu := setup.deployment.gpu):
+        return gpu.name
+    if name == "engine" and (engine := setup.deployment.engine):
+        return f"{engine}@{version}" if (version := setup.deployment.version) else engine
     if name == "rules":
         return list(_rule_changes(setup.rules))
     if name == "prompt":
@@ -75,6 +80,19 @@ def _rule_changes(rules: Rulebook) -> Iterator[str]:
                     yield f"the threshold {name} of {id} is {rule.threshold(name):g} in place of {usual.value:g}"
         else:
             yield f"the {type(rule).__name__.lower()} {id} is {'replaced' if id in shipped else 'added'}"
+
+
+def public_arguments(stated: StatedOptions) -> list[str]:
+    """The words that repeat a card's options on a command line, without those that only its author can give."""
+    public = {name: value for name, value in stated.items() if not is_private(name, stated)}
+    return [word for name, value in public.items() for word in _STATED[name].as_arguments(value)]
+
+
+def is_private(name: str, stated: StatedOptions) -> bool:
+    """Whether the card has this option, and its reader cannot give it again."""
+    if name in stated and _STATED[name].flag.is_source:
+        return str(stated[name]).startswith(LOCAL) or is_on_other_server(str(stated[name]))
+    return name in stated and name in PRIVATE
 
 
 def options_to_check(stated: StatedOptions, given: Options, source: str, readme: str) -> Options:

@@ -1,10 +1,12 @@
 """Writing the card's section."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from dtype_lint.card.lines import DIGEST, DTYPES, END, START
+from dtype_lint.card.lines import DIGEST, DTYPES, END, REMEDY, START
 from dtype_lint.card.options import LOCAL, OWN_INPUTS
+from dtype_lint.card.remedy import what_to_do
 from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.report.advice import expected_error
 from dtype_lint.report.markdown import escape, table
@@ -23,13 +25,15 @@ _SOURCES = {
 }
 
 
-def make_section(reports: list[Report], digest: str, options: StatedOptions, public: Callable[[str], str]) -> str:
+def make_section(reports: list[Report], options: StatedOptions, public: Callable[[str], str]) -> str:
     """`public` takes the author's local paths out of a text."""
+    remedies = {report.target: what_to_do(report, options, public) for report in reports}
     rows = [
         (
             DTYPES[report.target],
             f"**{'not tried' if report.not_tried else report.verdict}**",
-            escape(public(_reason(report) + eager_warning(report))),
+            escape(public(_reason(report) + eager_warning(report)))
+            + (REMEDY + remedies[report.target] if remedies[report.target] else ""),
             _headroom(report),
             _method(report),
         )
@@ -42,7 +46,7 @@ def make_section(reports: list[Report], digest: str, options: StatedOptions, pub
         "\n".join(table(_COLUMNS, rows)),
         *_option_sentences(options),
         "\n".join(f"- {dtypes}: {escape(public(note))}" for dtypes, note in _qualifications(reports)),
-        f"{legend}\nChecked by dtype-lint {__version__}{probed}. {DIGEST}{digest}`",
+        f"{legend}\nChecked by dtype-lint {__version__}{probed}. {DIGEST}{reports[0].digest}`",
     ]
     text = "\n\n".join(filter(None, blocks))
     stamp = Stamp.of(text.split("\n"), options)
@@ -50,6 +54,8 @@ def make_section(reports: list[Report], digest: str, options: StatedOptions, pub
 
 
 def _option_sentences(options: StatedOptions) -> Iterator[str]:
+    if deployment := [f"`--{name} {shlex.quote(str(options[name]))}`" for name in ("gpu", "engine") if name in options]:
+        yield f"The verdicts are for serving with {' and '.join(deployment)}."
     if isinstance(globs := options.get("keep_fp32"), list):
         quoted = ", ".join(f"`{glob}`" for glob in globs)
         yield f"The verdicts hold only if these modules run in fp32 (`--keep-fp32`): {quoted}"

@@ -25,6 +25,7 @@ def card(
     No config or baseline is read, so every finding counts.
     """
     from dtype_lint.card.build import staleness, update_card
+    from dtype_lint.repair.plan.planners import with_repairs
 
     options = cast(Options, flags | {"progress": progress_bar})
     name = without_secrets(source)
@@ -36,7 +37,7 @@ def card(
                 raise Exit(EXIT_FINDINGS)
             say(f"The card of {name} is up to date.")
             return
-        update = update_card(source, options)
+        update = update_card(source, options, with_repairs)
         emit(update.section)
         if update.path:
             say(f"Updated {update.path}" if update.changed else f"{update.path} is up to date.")

@@ -12,13 +12,13 @@ _CHUNK = 4 << 20
 
 
 def digest(checkpoint: Checkpoint, progress: Progress) -> str:
+    """The caller must confirm afterwards that the files are still those that it checked."""
     store = checkpoint.store
     unhashed = sum(store.files[file] for file in checkpoint.weight_files if not store.known_sha256(file))
     with progress("Hashing", unhashed) as advance, workers(4) as executor:
         weights = list(executor.map(lambda file: _file_digest(store, file, advance), checkpoint.weight_files))
     # Parsed, because git may change a text file's line endings.
     configs = [store.read_json(file) for file in sorted(set(checkpoint.config_files))]
-    store.confirm_unchanged()
     return hashlib.sha256(json.dumps([weights, configs], sort_keys=True).encode()).hexdigest()
 
 

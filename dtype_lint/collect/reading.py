@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 
 from dtype_lint.checkpoint.source import local_path
+from dtype_lint.collect.digest import digest
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.opening import chosen_weights, open_source
 from dtype_lint.collect.probing import probe_model
@@ -74,6 +75,9 @@ def survey(
                 reading = _Reading(unscanned, threads, make_scanner)
                 reading.scan(executor, before_scan)
             reading.probe()
+            # A digest would vouch for the tensors that --include or --exclude left unread.
+            wants_digest = setup.given.get("digest") and not (setup.include or setup.exclude)
+            sha256 = digest(unscanned.checkpoint, setup.progress) if wants_digest else None
             reading.confirm_unchanged()
         except SourceError as error:
             if reading is None:
@@ -82,7 +86,7 @@ def survey(
             incomplete = IncompleteSurvey(str(error))
             incomplete.survey = reading.finish(str(error))
             raise incomplete from error
-    return reading.finish()
+    return replace(reading.finish(), digest=sha256)
 
 
 class _Reading:

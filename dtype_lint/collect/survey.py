@@ -52,6 +52,7 @@ class Survey:
     baseline: SourceBaseline | None = None
     merge: Merge | None = None
     adapter_scans: Mapping[Weight, WeightScan] = field(default_factory=dict)
+    digest: str | None = None
     # The error that stopped the reading, and the chosen weights that were not scanned because of it.
     failure: str | None = None
     unread: frozenset[Weight] = frozenset()

@@ -132,6 +132,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         unmatched_baseline_entries=unmatched,
         weight_bytes=advice.quantized_bytes if advice else summaries.weight_bytes(facts),
         fp16_command=_fp16_command(survey, facts),
+        digest=survey.digest,
     )
 
 

@@ -259,6 +259,8 @@ class Report(Struct, frozen=True, kw_only=True):
     weight_bytes: int | None = None
     # A command that checks fp16, if no target or GPU was named and a measured value is past the fp16 limit.
     fp16_command: str | None = None
+    # The SHA-256 of the weights and configs, as a model card gives it. None unless it was asked for and all were read.
+    digest: str | None = None
 
     @property
     def measured(self) -> ProbeSummary | RunSummary | None:

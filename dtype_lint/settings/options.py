@@ -64,9 +64,12 @@ class Options(TypedDict, total=False):
         ),
     ]
     gpu: Annotated[
-        Strings | None, Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME")
+        Strings | None,
+        Flag('The GPU that will run the model, such as t4, "RTX 4090", sm120 or mi300x.', "NAME", for_card=True),
     ]
-    engine: Annotated[str | None, Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]")]
+    engine: Annotated[
+        str | None, Flag("What will run the model: vllm, sglang or transformers.", "NAME[@VERSION]", for_card=True)
+    ]
     kv_cache_dtype: Annotated[
         str | None,
         Flag("The dtype of the engine's KV cache: auto (what the config asks for), fp8, bfloat16 or float16.", "DTYPE"),
@@ -145,6 +148,8 @@ class Options(TypedDict, total=False):
     # Reads the weights in place of this process's threads. `jobs` then says how many tasks it can run at once.
     executor: Executor | None
     progress: Progress
+    # Also hash the weights, for `Report.digest` and the HTML report. That reads them once more, except on the Hub.
+    digest: bool
     # The usual config file was not read, so the `fix` command in a finding must not read it either.
     isolated: bool
     # The config file that these options were read from, for the report to name. Giving it reads nothing.

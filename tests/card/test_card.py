@@ -176,7 +176,7 @@ def test_a_format_that_was_not_tried_gets_no_verdict(tmp_path):
 
 def test_a_fault_is_stated_even_if_no_format_was_tried():
     reports = [report("fail", finding(), target=target, not_tried="it is an adapter") for target in ("fp16", "fp8")]
-    section = make_section(reports, "0" * 64, {}, str)
+    section = make_section(reports, {}, str)
     assert section.count("| **not tried** | it is an adapter |") == 2
     assert "- fp16, FP8: The files themselves get the verdict fail: big" in section
 
@@ -184,7 +184,7 @@ def test_a_fault_is_stated_even_if_no_format_was_tried():
 def test_the_card_carries_what_qualifies_its_verdicts():
     coverage = Coverage(tensors=TensorCounts(2, 1), skipped=[Skipped("vae", "no weights"), Skipped("x", "unknown")])
     fp16 = report("unproven", assumptions=["Attention scores reach 426574."], coverage=coverage)
-    section = make_section([fp16, report("unproven", target="bf16", coverage=coverage)], "0" * 64, {}, str)
+    section = make_section([fp16, report("unproven", target="bf16", coverage=coverage)], {}, str)
     assert [line for line in section.splitlines() if line.startswith("- ")] == [
         "- fp16: Attention scores reach 426574.",
         "- fp16, bf16: Not checked: vae: no weights",

@@ -8,6 +8,7 @@ import pytest
 import dtype_lint
 from dtype_lint.card.build import staleness, update_card
 from dtype_lint.reference.weights import parts
+from dtype_lint.repair.plan.planners import with_repairs
 from dtype_lint.report import html
 from dtype_lint.report.style import Style
 from dtype_lint.settings.config import load_config

@@ -9,6 +9,7 @@ import pytest
 
 import dtype_lint
 from dtype_lint.card.build import update_card
+from dtype_lint.repair.plan.planners import with_repairs
 from tests.support.adapters import save_adapter
 from tests.support.checkpoints import FIXTURES, QUANTIZED, noise
 from tests.support.file_server import FileServer
@@ -98,7 +99,7 @@ def test_every_model_of_a_check(role, file, after, model, address_of, tmp_path):
 @pytest.mark.parametrize("after", [False, True])
 def test_no_card_is_written(after, model, address_of):
     with pytest.raises(dtype_lint.SourceError, match=CHANGED):
-        update_card(address_of(model), changing(model / WEIGHTS, "Hashing", after=after))
+        update_card(address_of(model), changing(model / WEIGHTS, "Hashing", after=after), with_repairs)
     assert not (model / "README.md").exists()
 
 
