@@ -28,6 +28,7 @@ from dtype_lint.cli.terminal import (
     text_width,
     wants_colour,
 )
+from dtype_lint.cli.typed_command import typed_command
 from dtype_lint.errors import UsageError
 from dtype_lint.report import format_of, render
 from dtype_lint.report.concise import verdict_line
@@ -83,18 +84,21 @@ def check(
         step_summary = Path(summary_name) if summary_name else None
         _check_outputs(invocation, new_baseline, list(files), step_summary)
 
+        writes_html = "html" in (files.values() or [format])
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
-        checks = _source_checks(invocation, reads_baseline=not new_baseline)
+        checks = _source_checks(invocation, reads_baseline=not new_baseline, needs_digest=writes_html)
         run = api.check_with(checks)
 
         for failure in run.errors:
             say(f"error: {failure.message}")
         by_name = {without_secrets(source): settings for source, settings in invocation.sources.items()}
+        named = {"--config": config, "--write-baseline": new_baselines, "-o": output_files}
         style = Style(
             Rulebook({id: rule for planned in checks for id, rule in planned.setups[0].rules.user.items()}),
             colour=wants_colour(when_colour, to_file=bool(files)),
             width=text_width(to_file=bool(files)),
             verbose=invocation.verbose,
+            command=typed_command(flags, named, isolated=isolated),
             fail_on_by_source={name: settings.fail_on for name, settings in by_name.items()},
         )
         _publish(run, format or "full", style, files, step_summary)
@@ -107,7 +111,7 @@ def check(
         invocation.exit_on_findings(failing)
 
 
-def _source_checks(invocation: Invocation, *, reads_baseline: bool) -> list[api.SourceCheck]:
+def _source_checks(invocation: Invocation, *, reads_baseline: bool, needs_digest: bool) -> list[api.SourceCheck]:
     """Parse the options of every source, so that a mistake in any of them comes before the first scan."""
     revisions = {source: settings.options.get("revision") for source, settings in invocation.sources.items()}
     for revision in dict.fromkeys(revisions.values()) or [None]:
@@ -119,6 +123,7 @@ def _source_checks(invocation: Invocation, *, reads_baseline: bool) -> list[api.
             options["baseline"] = None
         # In a log, a preview would only repeat the report.
         options["preview"] = _show_preview if sys.stderr.isatty() else None
+        options["digest"] = needs_digest
         setups[settings] = setups_for(options)
     return [
         api.SourceCheck(source, api.parse_targets(settings.targets), setups[settings])

@@ -63,8 +63,9 @@ def channel_chart(finding: Finding) -> Chart | None:
     if not (profile and profile.peaks and finding.limit):
         return None
     step = math.ceil(len(profile.peaks) / _BARS)
+    prefix = "from " if step * profile.step > 1 else ""
     peaks = {
-        f"ch{first * profile.step}": max(profile.peaks[first : first + step], key=_nan_above_all)
+        f"{prefix}ch{first * profile.step}": max(profile.peaks[first : first + step], key=_nan_above_all)
         for first in range(0, len(profile.peaks), step)
     }
     return _chart(list(peaks.items()), finding.limit)

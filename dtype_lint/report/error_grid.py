@@ -1,20 +1,18 @@
 """The HTML report's grid of errors against the reference, by layer and projection."""
 
+import math
 from dataclasses import dataclass
 
-from dtype_lint.report.chart import shorten
 from dtype_lint.results.findings import ModuleError, Report
 from dtype_lint.util.text import natural_key, printable
 
-_WIDTH, _LEFT, _ROW_HEIGHT, _MAX_CELL_WIDTH = 860, 220, 22, 60
-_MAX_ROWS, _MAX_LABEL = 40, 32
-_LABEL_PITCH = 26
+_MAX_ROWS = 40
+# As many numbers of layers as fit side by side on a phone.
+_MAX_TICKS = 10
 
 
 @dataclass(frozen=True)
 class Cell:
-    x: float
-    y: int
     title: str
     opacity: float
     is_flagged: bool
@@ -22,16 +20,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class ErrorGrid:
+    stack: str
     caption: str
-    cells: list[Cell]
-    cell_width: float
-    # The labels of the rows and of the columns, each with its position.
-    projections: list[tuple[str, int]]
-    layers: list[tuple[str, float]]
-    height: int
-    width: int = _WIDTH
-    left: int = _LEFT
-    row_height: int = _ROW_HEIGHT
+    # For each projection, a cell for each layer. None where the weight is absent or equals the reference's.
+    rows: dict[str, list[Cell | None]]
+    # For each layer, its number if there is room for it.
+    ticks: list[str]
 
 
 def error_grids(report: Report) -> list[ErrorGrid]:
@@ -39,40 +33,50 @@ def error_grids(report: Report) -> list[ErrorGrid]:
     if not (report.reference and report.reference.weights):
         return []
     stacks: dict[str, dict[tuple[str, str], ModuleError]] = {}
-    for weight in sorted(report.reference.weights.modules, key=lambda weight: weight.error):
+    for weight in sorted(report.reference.weights.modules, key=_size):
         if weight.layer and weight.projection:
             # The worst expert comes last, and stands for all of them.
             stack, _, number = weight.layer.rpartition(".")
             stacks.setdefault(stack, {})[number, weight.projection] = weight
+    # Other findings in a module, such as one about its input scale, say nothing about the error of its weight.
     findings = (finding for leader in report.findings for finding in leader.with_folded())
-    flagged = {finding.module for finding in findings if finding.severity != "note"}
+    flagged = {
+        finding.module for finding in findings if finding.rule == "weight-differs" and finding.severity != "note"
+    }
     return [_grid(stack, stacks[stack], flagged) for stack in sorted(stacks)]
+
+
+def _size(weight: ModuleError) -> float:
+    return math.inf if math.isnan(weight.error) else weight.error
 
 
 def _grid(stack: str, errors: dict[tuple[str, str], ModuleError], flagged: set[str]) -> ErrorGrid:
     layers = sorted({layer for layer, _ in errors}, key=natural_key)
-    projections = sorted({projection for _, projection in errors})[:_MAX_ROWS]
-    pitch = min((_WIDTH - _LEFT) / len(layers), _MAX_CELL_WIDTH)
-    lefts = {layer: round(_LEFT + index * pitch, 1) for index, layer in enumerate(layers)}
-    tops = {projection: index * _ROW_HEIGHT for index, projection in enumerate(projections)}
-    worst = max(weight.error for weight in errors.values())
-    cells = [
-        Cell(
-            lefts[layer],
-            tops[projection],
-            f"{printable(weight.module)}: {weight.error:.1%}",
-            round(0.1 + 0.9 * weight.error / (worst or 1), 2),
-            weight.module.partition("[")[0] in flagged,
-        )
-        for (layer, projection), weight in errors.items()
-        if projection in tops
-    ]
+    projections = sorted({projection for _, projection in errors})
+    is_flagged = {place: weight.module.partition("[")[0] in flagged for place, weight in errors.items()}
+    # A damaged weight is left out of the scale, or its error would make all the others look alike.
+    usual = [weight.error for place, weight in errors.items() if not is_flagged[place] and math.isfinite(weight.error)]
+    darkest = max(usual, default=0.0)
+
+    def cell(place: tuple[str, str]) -> Cell | None:
+        if (weight := errors.get(place)) is None:
+            return None
+        share = 1.0 if is_flagged[place] or not darkest else min(_size(weight) / darkest, 1.0)
+        return Cell(f"{printable(weight.module)}: {weight.error:.1%}", round(0.1 + 0.9 * share, 2), is_flagged[place])
+
+    sentences = ["Layers run from left to right."]
+    if usual:
+        sentences.append(f"Blue is an error from {min(usual):.1%} up to {darkest:.1%}, where it is strongest.")
+    if any(is_flagged.values()):
+        sentences.append("Red, with a dot, is a weight that differs by more than quantizing explains.")
+    if any("experts" in weight.module for weight in errors.values()):
+        sentences.append("The worst expert stands for all of them.")
+    if len(projections) > _MAX_ROWS:
+        sentences.append(f"Only {_MAX_ROWS} of {len(projections):,} projections are shown.")
+    step = math.ceil(len(layers) / _MAX_TICKS)
     return ErrorGrid(
-        f"The layers of {printable(stack) or 'the model'}, from left to right. The strongest colour is an error of "
-        f"{worst:.1%}, and red marks a module with a finding. Where there are experts, the worst one is shown.",
-        cells,
-        round(pitch * 0.92, 1),
-        [(shorten(printable(name), _MAX_LABEL), top) for name, top in tops.items()],
-        [(printable(layer), lefts[layer] + pitch / 2) for layer in layers[:: int(_LABEL_PITCH // pitch) + 1]],
-        (len(projections) + 1) * _ROW_HEIGHT,
+        printable(stack),
+        " ".join(sentences),
+        {printable(name): [cell((layer, name)) for layer in layers] for name in projections[:_MAX_ROWS]},
+        ["" if index % step else printable(layer) for index, layer in enumerate(layers)],
     )

@@ -24,6 +24,8 @@ class Style:
     colour: bool = False
     width: int = 80
     verbose: bool = False
+    # What the user typed, without secrets. None when the check was started from Python.
+    command: str | None = None
     # The sources for which a config sets another gate.
     fail_on_by_source: Mapping[str, FailOn] = field(default_factory=dict, kw_only=True)
 

@@ -430,15 +430,15 @@ def test_the_config_finds_a_reference_beside_it(tmp_path, monkeypatch):
 def test_the_page_has_a_cell_for_each_projection_of_each_layer():
     run = dtype_lint.check_all([QUANTIZED / "ct-w4a16"], reference=LLAMA, run=False)
     page = html.render(run, Style())
-    assert page.count("fill-opacity") == 2 * 7
-    assert f"<title>{UP}: 11." in page
+    assert page.count('style="opacity') == 2 * 7
+    assert f'title="{UP}: 11.' in page
 
 
 def test_the_card_states_its_reference_and_is_checked_against_it(tmp_path):
     folder = shutil.copytree(QUANTIZED / "ct-w8a8", tmp_path / "out")
     reference = shutil.copytree(LLAMA, tmp_path / "original")
-    assert "original`" in update_card(str(folder), {"reference": reference}).section
+    assert "original`" in update_card(str(folder), {"reference": reference}, with_repairs).section
     assert staleness(str(folder), {}) == []
-    assert not update_card(str(folder), {"reference": reference}).changed
+    assert not update_card(str(folder), {"reference": reference}, with_repairs).changed
     edited(LLAMA, reference, lambda tensors: times(tensors, f"{UP}.weight", 2))
     assert "bf16 was unproven and is now fail" in staleness(str(folder), {})

@@ -67,14 +67,15 @@ def test_wrapped_flags_still_paste_into_a_shell():
 
 def test_html_keeps_each_flag_in_one_piece():
     text = rendered("html", report("fail", finding(how="Try --probe.", fix="Use:\n  --keep-fp32 a --keep-fp32 b")))
-    assert re.findall(r'<span class="flag">(.*?)</span>', text) == ["--probe", "--keep-fp32", "--keep-fp32"]
+    summary = text.partition("<h2>Details")[0]
+    assert re.findall(r'<span class="flag">(.*?)</span>', summary) == ["--probe", "--keep-fp32", "--keep-fp32"]
 
 
 def html_bars(text):
     """Each bar's name, class, length and value."""
     chart = ElementTree.fromstring(re.search('<table class="chart".*?</table>', text, re.S)[0])
     return [
-        (name.text, bar.get("class"), float(re.search(r"[\d.]+", bar.get("style"))[0]), value.text)
+        ("".join(name.itertext()), bar.get("class"), float(re.search(r"[\d.]+", bar.get("style"))[0]), value.text)
         for name, (bar,), value in chart
     ]
 
@@ -91,7 +92,10 @@ def test_the_layer_chart_names_every_bar_and_marks_those_past_the_limit(count, k
 def test_neighbouring_channels_share_a_bar():
     profile = ChannelProfile(10, [7e4 if index == 42 else 1.0 for index in range(128)])
     bars = html_bars(rendered("html", report("fail", finding(profile=profile, limit=65504.0))))
-    assert (len(bars), [(name, value) for name, kind, _, value in bars if kind == "over"]) == (16, [("ch400", "70000")])
+    assert (len(bars), [(name, value) for name, kind, _, value in bars if kind == "over"]) == (
+        16,
+        [("from ch400", "70000")],
+    )
 
 
 def many(source, severity, count, target="fp16"):
