@@ -124,7 +124,7 @@ def _source_checks(invocation: Invocation, *, reads_baseline: bool, needs_digest
         # In a log, a preview would only repeat the report.
         options["preview"] = _show_preview if sys.stderr.isatty() else None
         options["digest"] = needs_digest
-        setups[settings] = setups_for(options)
+        setups[settings] = [settings.with_gate(setup) for setup in setups_for(options)]
     return [
         api.SourceCheck(source, api.parse_targets(settings.targets), setups[settings])
         for source, settings in invocation.sources.items()

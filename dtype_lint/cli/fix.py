@@ -56,7 +56,7 @@ def fix(
             raise UsageError("fix needs --output-dir: a new or empty folder for the repaired copy")
         colour = wants_colour(choice("--color", color, COLOUR_CHOICES), to_file=False)
 
-        setup = api.setup_for(source, settings.options)
+        setup = settings.with_gate(api.setup_for(source, settings.options))
         result = api.fix_with(
             setup,
             source,

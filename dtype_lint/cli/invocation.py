@@ -15,7 +15,7 @@ from dtype_lint.cli.terminal import EXIT_FINDINGS, progress_bar, say
 from dtype_lint.errors import UsageError
 from dtype_lint.results.findings import FailOn
 from dtype_lint.settings.config import ConfigFile, load_config
-from dtype_lint.settings.options import OPTIONS, OUTPUT_FORMATS, Options, any_on_hub, comma_listed, listed
+from dtype_lint.settings.options import OPTIONS, OUTPUT_FORMATS, Options, Setup, any_on_hub, comma_listed, listed
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.util.validation import choice
 
@@ -35,6 +35,12 @@ class SourceSettings:
     output_dir: str | None
     unsafe_fixes: bool
     dry_run: bool
+
+    def with_gate(self, setup: Setup) -> Setup:
+        """Makes the commands that a report suggests as strict as this one."""
+        if self.fail_on != "error":
+            setup.arguments["fail-on"] = ["--fail-on", self.fail_on]
+        return setup
 
 
 @dataclass(frozen=True, kw_only=True)

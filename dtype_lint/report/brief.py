@@ -147,9 +147,6 @@ def brief_rows(report: Report) -> Iterator[Row]:
         yield Row("findings", f"{report.silenced:,} silenced by your baseline or your choice of rules")
     said = " ".join(row.text for row in answers)
     yield from (row for row in _gap_rows(report) if row.text not in said)
-    # A remedy names the modules of one finding, and these rows name those of all.
-    if any("--keep-fp32" in line for cause in causes(report.findings)[0] for line in cause.remedies):
-        yield from summary.keep_fp32_rows(report)
     yield from summary.leave_unquantized_rows(report)
     remarks = [*(report.run.remarks if report.run and report.measured is report.run else ()), *report.remarks]
     yield from (Row("remark", printable(remark)) for remark in remarks)

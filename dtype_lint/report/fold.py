@@ -119,9 +119,3 @@ def _ranges(numbers: Sequence[int]) -> str:
     if len(runs) > _MAX_RANGES:
         return "*"
     return "{" + ",".join(str(first) if first == last else f"{first}..{last}" for first, last in runs) + "}"
-
-
-def as_globs(modules: Sequence[str], most: int = 6) -> list[str]:
-    """The modules themselves, or when there are many, with `*` for their numbers."""
-    modules = list(dict.fromkeys(modules))
-    return modules if len(modules) <= most else list(dict.fromkeys(_INDEX.sub("*", name) for name in modules))

@@ -14,7 +14,6 @@ from dtype_lint.report.summary import (
     finding_rows,
     headline,
     served_as,
-    split_flags,
     summary_rows,
     title,
 )
@@ -107,16 +106,8 @@ def _wrap(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
-def _wrap_code(code: str, width: int) -> list[str]:
-    """A flag that is repeated many times gets a line for each, continued so that a shell takes them as one."""
-    if len(code) <= width:
-        return [code]
-    *others, last = split_flags(code)
-    return [*(f"{CODE}{flag} \\" for flag in others), CODE + last] if others else [code]
-
-
 def _paragraph(text: str, width: int) -> list[str]:
-    return _wrap_code(text, width) if text.startswith(CODE) else _wrap(text, width)
+    return [text] if text.startswith(CODE) else _wrap(text, width)
 
 
 def heading(label: str, text: str, style: Style) -> list[str]:

@@ -2,16 +2,14 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dtype_lint.numerics.targets import TARGETS
-from dtype_lint.report.fold import FindingGroup, as_globs, consequences, fold_names
+from dtype_lint.report.fold import FindingGroup, consequences, fold_names
 from dtype_lint.report.reference import outputs_by_model_in_words, weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
-from dtype_lint.util.globs import keep_fp32_flags
 from dtype_lint.util.text import counted, number, printable, ratio, some
 
 # Within a row's text, a line that starts with this is code to paste, and is not wrapped as prose.
@@ -19,7 +17,6 @@ CODE = "  "
 ADVISORIES = "Faults that others reported for this model family, GPU or engine. None is ruled out unless it says so."
 _MAX_SKIP_REASONS = 8
 _MAX_LISTED = 40
-_FLAG_AND_VALUE = re.compile(r"""--[\w-]+(?: (?!--)(?:'[^']*'|"[^"]*"|[^\s'"])+)?""")
 
 
 @dataclass(frozen=True)
@@ -32,13 +29,6 @@ class Row:
 
 def plain_lines(rows: Iterable[Row]) -> str:
     return "\n".join(f"{row.label}: {row.text}" for row in rows)
-
-
-def split_flags(code: str) -> list[str]:
-    """A line that repeats one flag, as each flag with its value. Any other line stays whole."""
-    flags = _FLAG_AND_VALUE.findall(code)
-    repeats_one = " ".join(flags) == code.strip() and len({flag.split()[0] for flag in flags}) == 1
-    return flags if repeats_one else [code.strip()]
 
 
 def intermediate_values(count: int) -> str:
@@ -156,7 +146,6 @@ def summary_rows(report: Report) -> Iterator[Row]:
         yield Row("flagged", f"{intermediate_values(sites.flagged)} with a finding")
     yield from _unproven_rows(report)
     yield from (Row("skipped", part) for part in skipped_parts(report) or ["nothing"])
-    yield from keep_fp32_rows(report)
     yield from leave_unquantized_rows(report)
     yield from (Row("remark", printable(remark)) for remark in report.remarks)
     if assumed := assumptions(report):
@@ -267,13 +256,6 @@ def skipped_parts(report: Report) -> list[str]:
     if len(by_reason) > _MAX_SKIP_REASONS:
         parts.append(f"more parts, for {counted(len(by_reason) - _MAX_SKIP_REASONS, 'other reason')}")
     return parts
-
-
-def keep_fp32_rows(report: Report) -> Iterator[Row]:
-    keeps = [finding.keep_fp32 for finding in report.findings if finding.severity != "note" and finding.keep_fp32]
-    globs = as_globs([module for modules in keeps for module in modules])
-    if len(keeps) > 1 and len(globs) <= _MAX_LISTED:
-        yield Row("fix", f"Every module to keep in fp32:\n{CODE}{keep_fp32_flags(globs)}")
 
 
 def leave_unquantized_rows(report: Report) -> Iterator[Row]:

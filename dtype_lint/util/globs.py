@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dtype_lint.util.shell import quoted
-
 
 class _Glob(NamedTuple):
     anywhere: str
@@ -82,8 +80,3 @@ def glob_for(module: str) -> str:
     """A glob that matches this name. A `*` in a name already stands for any expert or layer."""
     # A comma would split the option's value, and spaces at its ends would be stripped.
     return "".join("?" if char in ", " or not char.isprintable() else char for char in module.replace("[", "[[]"))
-
-
-def keep_fp32_flags(modules: Iterable[str]) -> str:
-    """Flags to paste into a shell."""
-    return " ".join(f"--keep-fp32 {quoted(glob_for(module))}" for module in modules)

@@ -50,7 +50,7 @@ outcomes:
     severity: warning
     message: The {gpu} has no {format}
     effect: Engines refuse {format}, or fall back to {fallback}.
-    fix: Check the dtype that will really run, by giving no --target and no target in the config.
+    fix: "Serve it in {fallback}, and check that with --target {fallback}."
   emulated:
     severity: warning
     message: The {gpu} has no {format}
@@ -67,4 +67,4 @@ outcomes:
     severity: warning
     message: On the {gpu}, this engine runs in fp16 even when it is asked for {format}
     effect: What fits only in {format} overflows there.
-    fix: Check the dtype that will really run, by giving no --target and no target in the config.
+    fix: Check it with --target fp16, since that is what will run.

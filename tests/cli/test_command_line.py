@@ -124,3 +124,9 @@ def test_a_config_that_was_found_cannot_name_another_machines_scheduler(tmp_path
     result = cli("check", ".")
     assert result.exit_code == 2
     assert "name this file with --config" in result.stderr
+
+
+def test_a_suggested_command_keeps_the_gate():
+    result = cli("check", FIXTURES / "gemma4-patch-embedder", "-t", "fp16", "--fail-on", "warning")
+    [command] = (line for line in result.stdout.splitlines() if "dtype-lint fix " in line)
+    assert "--fail-on warning" in command
