@@ -37,6 +37,7 @@ from dtype_lint.results.findings import (
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.settings.baseline import Scope, SourceBaseline
+from dtype_lint.settings.options import Setup
 from dtype_lint.util.globs import ModuleGlobs
 from dtype_lint.util.text import counted, natural_key, some
 
@@ -84,7 +85,10 @@ def judge(survey: Survey, facts: Facts) -> Report:
     sites, ledger, findings, reported, silenced, ignored, questions = _judgement(survey, facts)
     verdict, scope = verdict_of(questions, reported, silenced), _scope(survey, target)
     is_whole = not (facts.failure or facts.partial)
+    # A run ends at its first NaN, so accepting that finding would accept whatever comes after it.
+    is_answered = not any(seen.non_finite for seen in facts.observations.values())
     unmatched = survey.baseline.unmatched(findings, scope) if survey.baseline and is_whole else []
+    unmatched = [entry for entry in unmatched if _was_checked(entry.rule, survey.setup)]
     remarks = [*checkpoint.remarks, *single_files.remarks(facts), *caveats.remarks(facts), *survey.setup.remarks]
     if survey.baseline:
         remarks += _baseline_remarks(survey.baseline, scope, unmatched, reported)
@@ -96,9 +100,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         remarks.append("--revision has no effect on a source that is not on the Hub.")
     serious = {finding.evidence for finding in findings if finding.severity != "note"}
     if serious == {"advisory"} and ledger.is_settled and any(weight.scales for weight in facts.scans):
-        remarks.append(
-            "The file is clean: no stored value or scale is at fault. If the output is garbage, see the advisories."
-        )
+        remarks.append("No stored value or scale is at fault. If the output is garbage, suspect the engine or the GPU.")
     advice = None if facts.failure else advice_for(facts, findings)
     return Report(
         source=checkpoint.source,
@@ -128,7 +130,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         questions=questions,
         gpu=scope.gpu,
         engine=scope.engine,
-        passes_with_baseline=verdict != "pass" and verdict_of(questions, reported, ignored) == "pass",
+        passes_with_baseline=verdict != "pass" and is_answered and verdict_of(questions, reported, ignored) == "pass",
         unmatched_baseline_entries=unmatched,
         weight_bytes=advice.quantized_bytes if advice else summaries.weight_bytes(facts),
         fp16_command=_fp16_command(survey, facts),
@@ -142,6 +144,14 @@ def _fp16_command(survey: Survey, facts: Facts) -> str | None:
     if is_guessed and not facts.target.is_narrow and summaries.passes_fp16_limit(facts):
         return command_line("check", survey.checkpoint, targets.FP16, survey.setup)
     return None
+
+
+def _was_checked(rule: str, setup: Setup) -> bool:
+    if not setup.rules.is_check(rule):
+        return True
+    check = setup.rules.check(rule)
+    lacks_inputs = check.evidence == "reproduced" and not (setup.run or setup.probe)
+    return not (lacks_inputs or (check.needs_reference and not setup.reference))
 
 
 def _scope(survey: Survey, target: Target) -> Scope:

@@ -95,10 +95,21 @@ def conclusion(report: Report) -> str:
     elif report.verdict == "unproven" and not (report.incomplete or report.not_tried):
         words = _why_unproven(report)
     elif report.verdict == "pass" and not report.not_tried and _is_asked(report, "files"):
-        words = "no fault found, and nothing is left open"
+        words = _what_a_pass_means(report)
     else:
         words = summary.grounds(report)
     return "INCOMPLETE CHECK, " * bool(report.incomplete) + words + summary.eager_warning(report)
+
+
+def _what_a_pass_means(report: Report) -> str:
+    """A pass is about faults, and must not be taken for a word on accuracy or on another dtype."""
+    if report.fp16_command:
+        return "no fault found, but do not serve it in fp16"
+    if report.advice:
+        return "its weights fit. Check the export once it is made"
+    if report.quantized_as:
+        return "no fault found. Test its accuracy before you ship it"
+    return "no fault found, and nothing is left open"
 
 
 def _counts(report: Report) -> str:
@@ -112,7 +123,7 @@ def open_questions(report: Report) -> list[str]:
 
 def _why_unproven(report: Report) -> str:
     if report.passes_with_baseline:
-        return "no fault found besides what your baseline accepts, so no gate stops it"
+        return "it still has the faults that your baseline accepts, but no new one"
     count = len(open_questions(report))
     still_open = f"{counted(count, 'question')} {'is' if count == 1 else 'are'} open"
     if report.silenced:
@@ -208,7 +219,7 @@ def _overflow_answer(report: Report, question: Question) -> str:
         return state
     tokens = report.run.tokens if report.run and measured is report.run else 0
     tried = counted(tokens, "token") if tokens else counted(len(measured.inputs), "input")
-    seen = f"none on {tried}, with {ratio(measured.headroom)} headroom"
+    seen = f"no overflow on {tried}, with {ratio(measured.headroom)} headroom"
     if question.state == "closed":
         return f"{seen}. Other inputs can go higher"
     if question.command and not (coverage.skipped or coverage.uncovered):

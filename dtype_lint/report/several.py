@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from dtype_lint.report import brief
 from dtype_lint.report.advice import size_in_words
-from dtype_lint.report.summary import Row, grounds, served_as, stored_formats
-from dtype_lint.results.findings import VERDICTS, Report, Run
+from dtype_lint.report.summary import Row, served_as, stored_formats
+from dtype_lint.results.findings import VERDICTS, Report, Run, Verdict
 from dtype_lint.util.text import printable, ratio, some
 
 
@@ -30,11 +30,16 @@ def sections(reports: Sequence[Report]) -> list[Section]:
         index: [row for row in brief.brief_rows(report) if row.label != "estimate"]
         for index, report in enumerate(reports)
     }
-    classes = [("All of them", list(rows))]
-    for verdict in VERDICTS:
-        members = [index for index in rows if reports[index].verdict == verdict]
+    classes = [("What holds for every source", list(rows))]
+    # Where a source has several reports, its name alone would not say which of them a row is about.
+    is_ambiguous = len({report.source for report in reports}) < len(reports)
+    alike: dict[tuple[Verdict, str], list[int]] = defaultdict(list)
+    for index, report in sorted(enumerate(reports), key=lambda entry: VERDICTS.index(entry[1].verdict)):
+        way = f" under {report.target}{f' on {report.gpu}' if report.gpu else ''}"
+        alike[report.verdict, way if is_ambiguous else ""].append(index)
+    for (verdict, way), members in alike.items():
         sources = dict.fromkeys(printable(reports[index].source) for index in members)
-        classes.append((f"{some(list(sources))} ({verdict})", members))
+        classes.append((f"{some(list(sources))}{way} ({verdict})", members))
     across_sources = []
     for title, members in classes:
         if len({reports[index].source for index in members}) > 1:
@@ -134,7 +139,9 @@ def _why(report: Report, reports: Sequence[Report]) -> str:
         return "; ".join(filter(None, (why, _trade_off(report, reports))))
     if report.coverage.sites.probed and report.measured and report.measured.headroom:
         return f"{ratio(report.measured.headroom)} headroom on the probe's inputs"
-    return _trade_off(report, reports) or (grounds(report) if report.coverage.sites.proved else "no fault found")
+    return _trade_off(report, reports) or (
+        "no input can overflow" if report.coverage.sites.proved else "no fault found"
+    )
 
 
 def _trade_off(report: Report, reports: Sequence[Report]) -> str | None:

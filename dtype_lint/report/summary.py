@@ -160,7 +160,7 @@ def next_rows(report: Report) -> Iterator[Row]:
     if report.verdict == "unproven":
         for command in dict.fromkeys(filter(None, (question.command for question in report.questions.values()))):
             closes = [name for name, question in report.questions.items() if question.command == command]
-            advice = f"To settle what is open about {some(closes, 5)}, run many inputs through the model:"
+            advice = f"To settle what is open about {' and '.join(closes)}, run many inputs through the model:"
             yield Row("next", f"{advice}\n{CODE}{printable(command)}")
 
 

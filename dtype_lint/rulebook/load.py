@@ -57,8 +57,11 @@ class Rulebook:
         tuned = self.user.get(id)
         return tuned if isinstance(tuned, Check) else shipped_data(f"checks/{id}.yaml", Check)
 
+    def is_check(self, id: str) -> bool:
+        return id in _check_ids()
+
     def causes_of(self, id: str) -> list[str]:
-        return self.check(id).effect_of if id in _check_ids() else []
+        return self.check(id).effect_of if self.is_check(id) else []
 
     @property
     def patterns(self) -> list[Pattern]:

@@ -33,6 +33,8 @@ class Check(Strict, kw_only=True):
     summary: str
     evidence: Evidence
     explanation: str
+    # Whether it is checked only with --reference.
+    needs_reference: bool = False
     thresholds: dict[str, Threshold] = {}
     # Rules whose finding, on a tensor that this rule's finding was derived from, is its cause.
     effect_of: list[str] = []

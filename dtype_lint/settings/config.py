@@ -44,6 +44,11 @@ class ConfigFile:
     def tables(self) -> list[dict[str, Any]]:
         return [self.settings, *(override.settings for override in self.overrides)]
 
+    @property
+    def has_many_sources(self) -> bool:
+        entries = self.sources or []
+        return len(entries) > 1 or any(entry.is_glob for entry in entries)
+
     def listed_sources(self) -> list[str]:
         """What to check when the command names no source. A glob or an override that would do nothing is an error."""
         sources = ["."] if self.sources is None else []

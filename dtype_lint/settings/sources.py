@@ -59,8 +59,9 @@ class SourceEntry:
     def covers(self, source: str) -> bool:
         """Whether it names this source, or a folder that holds it. A path can be spelt in any way."""
         if path := local_path(source):
-            place = _place(path)
-            return any(map(place.is_relative_to, self._paths))
+            spellings = (_absolute(path), _through_links(path))
+            named = {*self._paths, *map(_through_links, self._paths)}
+            return any(not named.isdisjoint((spelling, *spelling.parents)) for spelling in spellings)
         name, pattern = (text.removeprefix("hf://").rstrip("/") for text in (without_secrets(source), self.text))
         return name == without_secrets(pattern) or fnmatchcase(name, pattern)
 
@@ -76,12 +77,16 @@ class SourceEntry:
         text = os.path.expanduser(self.text)  # noqa: PTH111
         # Unlike Path.glob, this takes absolute patterns, and leaves out hidden names.
         names = glob.glob(text, root_dir=self.folder, recursive=True) if self.is_glob else [text]  # noqa: PTH207
-        return {_place(self.folder / name) for name in names}
+        return {_absolute(self.folder / name) for name in names}
 
 
-def _place(path: Path) -> Path:
-    """A link keeps its own name, so that it does not take on the settings of what it leads to."""
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - Path.absolute keeps `..`
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - Path.absolute keeps `..`
+
+
+def _through_links(path: Path) -> Path:
+    """If the path itself is a link, it keeps its name, so that it does not take on the settings of what it leads to."""
+    absolute = _absolute(path)
     return real_path(absolute.parent) / absolute.name
 
 

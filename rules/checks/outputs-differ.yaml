@@ -1,6 +1,7 @@
 id: outputs-differ
 summary: The outputs are far from those of the reference
 evidence: reproduced
+needs_reference: true
 effect_of: [weight-differs, tensors-differ, wrong-reference]
 explanation: |
   With --reference, both models are run on the same inputs, in float32 and without quantizing activations. Language

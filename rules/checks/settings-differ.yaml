@@ -1,6 +1,7 @@
 id: settings-differ
 summary: A setting, or a file of settings, differs from the reference's
 evidence: stored
+needs_reference: true
 explanation: |
   Many settings change what a model does and leave no trace in its tensors: the base of RoPE, the tokens that end an
   answer, the size of an image, the pooling of an embedder. Some show only on long inputs, which the comparison of

@@ -1,6 +1,7 @@
 id: tensors-differ
 summary: A tensor was lost, added or reshaped since the reference
 evidence: stored
+needs_reference: true
 effect_of: [missing-weight, missing-layer, missing-expert, shape-mismatch, empty-tensor, index-mismatch]
 explanation: |
   With --reference, tensors are paired by name, whatever prefix they have, whether projections are fused or split,

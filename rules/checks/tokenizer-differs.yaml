@@ -1,6 +1,7 @@
 id: tokenizer-differs
 summary: The tokenizer or the chat template differs from the reference's
 evidence: stored
+needs_reference: true
 explanation: |
   Both models get the same token ids when their outputs are compared, so a damaged tokenizer would not show there. With
   --reference, every token must keep its id, and both tokenizers must cut a dozen texts alike and give them back alike.

@@ -1,6 +1,7 @@
 id: weight-differs
 summary: A weight is further from the reference's than quantizing explains
 evidence: stored
+needs_reference: true
 effect_of:
   [absurd-value, all-zeros, zero-run, zero-rows, scale-unusable, scale-inverted, scale-convention, zero-point-mismatch]
 explanation: |

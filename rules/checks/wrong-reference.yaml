@@ -1,6 +1,7 @@
 id: wrong-reference
 summary: The reference is not the model that this checkpoint was made from
 evidence: stored
+needs_reference: true
 explanation: |
   If most weights differ from the reference's, that is said once, and they are not reported one by one.
   A model that was rotated before it was quantized is recognised, and is not reported.

@@ -103,7 +103,7 @@ def test_a_clean_file_on_a_faulty_back_end(name):
     faulty, sound = (
         cli("check", QUANTIZED / name, "--gpu", gpu, "--engine", "sglang@0.5.9") for gpu in ("RTX PRO 6000", "B200")
     )
-    assert "The file is clean" in faulty.stdout
+    assert "No stored value or scale is at fault" in faulty.stdout
     assert "--moe-runner-backend flashinfer_cutlass --fp4-gemm-backend flashinfer_cudnn" in faulty.stdout
     assert (faulty.exit_code, "flashinfer" in sound.stdout.lower(), sound.exit_code) == (0, False, 0)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from junitparser import JUnitXml
 
+from tests.support import small_language_model as small
 from tests.support.checkpoints import FIXTURES, noise, save, with_value
 from tests.support.hub_server import REPO
 from tests.support.running import cli
@@ -189,3 +190,45 @@ def test_fix_takes_the_overrides_of_its_source():
     before = json.loads(cli("fix", "exports/vision", *fix).stdout)["before"]
     assert (before["target"], before["gpu"]) == ("fp16", "T4 (sm75)")
     assert "choose one of the GPUs a100, h100" in cli("fix", "exports/big-fp8", *fix).stderr
+
+
+@pytest.mark.parametrize("named", [(), ("linked/run/fp8",), ("./linked/run/fp8/",)])
+def test_an_override_applies_through_a_linked_folder(named):
+    save(Path("store/run7/fp8"), TENSORS)
+    Path("linked").mkdir()
+    Path("linked/run").symlink_to("../store/run7")
+    configure('sources = ["linked/*/fp8"]', 'sources = ["linked/r*"]\ntarget = "fp16"')
+    [report] = reports(*named)
+    assert (report["target"], "store" in report["source"]) == ("fp16", False)
+
+
+def test_a_new_export_does_not_borrow_the_baseline_of_the_only_old_one():
+    configure('sources = ["exports/small-*"]\ntarget = "fp16"\nbaseline = "baseline.json"')
+    assert cli("check", "--write-baseline", "baseline.json").exit_code == 0
+    shutil.copytree("exports/small-fp8", "exports/small-new")
+    assert [cli("check", f"exports/small-{name}").exit_code for name in ("fp8", "new")] == [0, 1]
+
+
+def test_shared_rows_say_which_target_they_are_about():
+    lines = cli("check", "exports/big-fp8", "exports/small-fp8", "-t", "fp16,fp32").stdout.splitlines()
+    assert "exports/big-fp8, exports/small-fp8 under fp32 (pass)" in lines
+
+
+def test_an_accepted_nan_does_not_let_the_rest_of_the_run_through():
+    tensors = small.tensors()
+    tensors["model.layers.0.mlp.up_proj.weight"][0, 0] = np.nan
+    model = small.write(Path("nan"), tensors)
+    assert cli("check", model, "--write-baseline", "baseline.json").exit_code == 0
+    gates = [cli("check", model, "--baseline", "baseline.json", "--fail-on", gate) for gate in ("warning", "unproven")]
+    assert [gate.exit_code for gate in gates] == [0, 1]
+
+
+def test_an_entry_is_not_stale_if_its_rule_was_not_checked():
+    tensors = small.tensors()
+    original = small.write(Path("original"), tensors)
+    tensors["model.layers.0.mlp.up_proj.weight"] *= 3
+    changed = small.write(Path("changed"), tensors)
+    assert cli("check", changed, "--reference", original, "--write-baseline", "baseline.json").exit_code == 0
+    options = (changed, "--baseline", "baseline.json")
+    assert column("unmatched_baseline_entries", *options) == [[]]
+    assert column("unmatched_baseline_entries", *options, "--reference", changed) != [[]]

@@ -161,7 +161,7 @@ class _Planner:
             return None
         if theirs and theirs.scheme_name == weight.scheme_name and theirs.scale("input"):
             return None
-        return "No calibrated module of this layer has a like input, so only calibration can give this scale."
+        return "No module with a similar input has a scale to copy, so only calibration can give it."
 
     def _groups(self, role: str, fused: dict[int, list[str]]) -> Iterator[tuple[int, list[tuple[Weight, ScaleTally]]]]:
         taken: set[str] = set()
