@@ -146,7 +146,7 @@ def test_every_command_option_and_python_name_is_documented():
 
 def test_every_option_of_the_api_is_a_flag():
     flags = {option.name for option in get_command(app).commands["check"].params}
-    assert Options.__annotations__.keys() - flags == {"config_name", "executor", "progress", "preview"}
+    assert Options.__annotations__.keys() - flags == {"config_name", "digest", "executor", "progress", "preview"}
 
 
 @pytest.mark.parametrize(("compiler", "kernels"), [("cc", "C"), ("no-such-compiler", "was not built")])

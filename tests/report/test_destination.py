@@ -1,6 +1,7 @@
 """We write only where the user pointed, never over a model or an input, and find out first whether we can."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -125,7 +126,9 @@ def test_our_earlier_report_in_a_models_folder_is_replaced(target, project):
         arguments = ["check", "model", "-t", target, "--output-format", format, "--color", "always", "--exit-zero"]
         result = cli(*arguments, "-o", "model/result")
         assert (result.exit_code, "error: " in result.stderr) == (0, False)
-        assert Path("model/result").read_text() == cli(*arguments).stdout
+        # The HTML shows its own command and time.
+        written, printed = Path("model/result").read_text(), cli(*arguments).stdout
+        assert re.sub(" -o model/result|<time.*</time>", "", written) == re.sub("<time.*</time>", "", printed)
 
 
 @pytest.mark.parametrize("format", ["full", "concise", "markdown"])

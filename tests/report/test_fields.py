@@ -1,7 +1,6 @@
 """What each field of a report becomes in the formats for people. The reports are synthetic."""
 
 import re
-import shlex
 from xml.etree import ElementTree
 
 import pytest
@@ -58,11 +57,10 @@ def test_an_advisory_note_shows_all_of_how():
     assert "Seen in vLLM. Give --gpu." in rendered("full", report("pass", note))
 
 
-def test_wrapped_flags_still_paste_into_a_shell():
+def test_a_line_to_paste_is_never_wrapped():
     flags = "--keep-fp32 'a --b c' --keep-fp32 model.layers.0.mlp.down_proj --keep-fp32 model.vision_tower"
     text = rendered("full", report("fail", finding(fix=f"Use:\n  {flags}")), width=60)
-    pasted = text.partition("Use:\n")[2].partition("\n\n")[0]
-    assert (pasted.count("\n"), shlex.split(pasted.replace("\\\n", ""))) == (2, shlex.split(flags))
+    assert flags in map(str.strip, text.splitlines())
 
 
 def test_html_keeps_each_flag_in_one_piece():

@@ -25,6 +25,6 @@ def rendered(format, *reports, errors=(), **style):
 
 
 def apart_from_the_source(report):
-    """The report as JSON, without the source's name, which the suggested `fix` command also holds."""
+    """The report as JSON, without the source's name, which the suggested commands also hold."""
     text = msgspec.json.encode(msgspec.structs.replace(report, source=""))
-    return re.sub(rb"dtype-lint (fix .*? --output-dir [^ \"]+|check .*? --probe)", b"", text)
+    return re.sub(rb"dtype-lint (fix .*? --output-dir [^ \"]+|check .*? --target)", b"", text)
