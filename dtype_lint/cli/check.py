@@ -86,7 +86,8 @@ def check(
 
         writes_html = "html" in (files.values() or [format])
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
-        checks = _source_checks(invocation, reads_baseline=not new_baseline, needs_digest=writes_html)
+        with invocation.naming_the_config():
+            checks = _source_checks(invocation, reads_baseline=not new_baseline, needs_digest=writes_html)
         run = api.check_with(checks, among_others=bool(invocation.config and invocation.config.has_many_sources))
 
         for failure in run.errors:

@@ -56,7 +56,9 @@ def fix(
             raise UsageError("fix needs --output-dir: a new or empty folder for the repaired copy")
         colour = wants_colour(choice("--color", color, COLOUR_CHOICES), to_file=False)
 
-        setup = settings.with_gate(api.setup_for(source, settings.options))
+        with invocation.naming_the_config():
+            setup = settings.with_gate(api.setup_for(source, settings.options))
+            api.parse_targets(targets)
         result = api.fix_with(
             setup,
             source,

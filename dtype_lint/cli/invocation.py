@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, cast, get_args
@@ -52,6 +53,16 @@ class Invocation:
     # None if no flag, config or environment variable chose one.
     output_format: str | None
     verbose: bool
+
+    @contextmanager
+    def naming_the_config(self) -> Iterator[None]:
+        """A GPU, a target or a rule is looked up after flags and config are merged, so a mistake can be in either."""
+        try:
+            yield
+        except UsageError as mistake:
+            if self.config is None:
+                raise
+            raise UsageError(f"{mistake} (Settings were read from {self.config.path}.)") from None
 
     def exit_on_findings(self, failing: list[SourceSettings]) -> None:
         if not all(settings.exit_zero for settings in failing):

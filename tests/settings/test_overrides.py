@@ -232,3 +232,11 @@ def test_an_entry_is_not_stale_if_its_rule_was_not_checked():
     options = (changed, "--baseline", "baseline.json")
     assert column("unmatched_baseline_entries", *options) == [[]]
     assert column("unmatched_baseline_entries", *options, "--reference", changed) != [[]]
+
+
+@pytest.mark.parametrize("command", [["check"], ["fix", "exports/big-fp8", "--output-dir", "out"]], ids=str)
+@pytest.mark.parametrize("key", ["gpu", "engine", "target", "ignore"])
+def test_an_unknown_name_in_a_config_is_traced_to_it(key, command):
+    configure(ALL, f'sources = "exports/big-*"\n{key} = "zzz"')
+    result = cli(*command)
+    assert (result.exit_code, "zzz" in result.stderr, "dtype-lint.toml" in result.stderr) == (2, True, True)
