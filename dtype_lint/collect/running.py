@@ -80,7 +80,7 @@ class ModelRunner:
         blocked = (instance for instance in self._exact if instance.trust.obstacle)
         if main := max(blocked, key=lambda instance: len(instance.nodes), default=None):
             return f"the {main.pattern.id} pattern cannot run it: {main.trust.obstacle}"
-        return "no pattern can run this kind of model"
+        return "dtype-lint cannot run this kind of model by itself"
 
     @property
     def why_prompts_not_run(self) -> str | None:

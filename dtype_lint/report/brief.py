@@ -91,7 +91,7 @@ def conclusion(report: Report) -> str:
     if report.verdict == "fail":
         words = f"{_counts(report)}, so do not ship it as it is"
     elif report.verdict == "warn":
-        words = f"{_counts(report)} to weigh before you ship it"
+        words = f"{_counts(report)} to act on or rule out before you ship it"
     elif report.verdict == "unproven" and not (report.incomplete or report.not_tried):
         words = _why_unproven(report)
     elif report.verdict == "pass" and not report.not_tried and _is_asked(report, "files"):
@@ -106,7 +106,7 @@ def _what_a_pass_means(report: Report) -> str:
     if report.fp16_command:
         return "no fault found, but do not serve it in fp16"
     if report.advice:
-        return "its weights fit. Check the export once it is made"
+        return "its weights fit the format. Check the export once it is made"
     if report.quantized_as:
         return "no fault found. Test its accuracy before you ship it"
     return "no fault found, and nothing is left open"

@@ -25,11 +25,7 @@ def has_several(run: Run) -> bool:
 
 
 def sections(reports: Sequence[Report]) -> list[Section]:
-    # The table has each estimate.
-    rows = {
-        index: [row for row in brief.brief_rows(report) if row.label != "estimate"]
-        for index, report in enumerate(reports)
-    }
+    rows = {index: _rows(report) for index, report in enumerate(reports)}
     classes = [("What holds for every source", list(rows))]
     # Where a source has several reports, its name alone would not say which of them a row is about.
     is_ambiguous = len({report.source for report in reports}) < len(reports)
@@ -74,6 +70,16 @@ def _of_source(reports: Sequence[tuple[Report, list[Row]]]) -> Iterator[Section]
             [entry for entry in entries if isinstance(entry, brief.Cause)],
             [entry for entry in entries if isinstance(entry, Row)],
         )
+
+
+def _rows(report: Report) -> list[Row]:
+    """The table holds the estimate. It has no room for what a single report's heading says is still to do."""
+    rows = [row for row in brief.brief_rows(report) if row.label != "estimate"]
+    if report.verdict == "pass" and report.advice:
+        rows.append(Row("next", "Check the export once it is made."))
+    elif report.verdict == "pass" and report.quantized_as:
+        rows.append(Row("next", "Test its accuracy before you ship it."))
+    return rows
 
 
 def _title(reports: Sequence[Report]) -> str:

@@ -142,7 +142,7 @@ def test_a_broken_tokenizer_is_an_error_and_leaves_token_ids(text, tmp_path):
         ({"auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"}}, "auto_map"),
         ({"hidden_act": "xielu"}, "activation 'xielu'"),
         ({"architectures": ["MyForCausalLM"]}, "MyForCausalLM"),
-        ({"model_type": "mine", "architectures": None}, "no pattern"),
+        ({"model_type": "mine", "architectures": None}, "by itself"),
     ],
 )
 def test_a_setting_that_the_pattern_does_not_know_leaves_the_output_open(config, reason, tmp_path):
