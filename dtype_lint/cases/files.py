@@ -9,12 +9,10 @@ from pathlib import Path
 from dtype_lint.cases.schema import Case, parse_case
 from dtype_lint.errors import RuleError, UsageError
 from dtype_lint.knowledge.safe_yaml import load_documents
-from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED
-from dtype_lint.rulebook.load import load_rulebook
+from dtype_lint.knowledge.shipped import CASES_SUFFIX, RULE_SUFFIXES, SHIPPED
+from dtype_lint.rulebook.load import load_rulebook, rule_files
 from dtype_lint.util.files import real_path
 from dtype_lint.util.validation import Invalid
-
-_RULE_SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +60,7 @@ def _cases_paths(path: Path) -> list[Path]:
         raise UsageError(f"{path}: no such file or folder")
     if path.name.endswith(CASES_SUFFIX):
         return [path]
-    if path.suffix.lower() not in _RULE_SUFFIXES:
+    if path.suffix.lower() not in RULE_SUFFIXES:
         raise UsageError(f"{path}: not a rule file (.yaml), a cases file ({CASES_SUFFIX}) or a folder")
     file = path.with_name(path.stem + CASES_SUFFIX)
     if not file.exists():
@@ -76,17 +74,13 @@ def _is_shipped(path: Path) -> bool:
 
 
 def _holds_user_rules(folder: Path) -> bool:
-    if not folder.is_dir() or _is_shipped(folder):
-        return False
-    return any(
-        file.suffix.lower() in _RULE_SUFFIXES and not file.name.endswith(CASES_SUFFIX) for file in folder.rglob("[!.]*")
-    )
+    return folder.is_dir() and not _is_shipped(folder) and bool(rule_files(folder))
 
 
 def _load(path: Path, other_rules: list[Path], fixtures: Path) -> CasesFile:
     cases = _read_cases(path, fixtures)
     stem = path.name.removesuffix(CASES_SUFFIX)
-    beside = [file for suffix in _RULE_SUFFIXES if (file := path.with_name(stem + suffix)).exists()]
+    beside = [file for suffix in RULE_SUFFIXES if (file := path.with_name(stem + suffix)).exists()]
     user_files = [file for file in beside if not _is_shipped(file)]
     rules = [*user_files, *other_rules]
     rulebook = load_rulebook(rules)

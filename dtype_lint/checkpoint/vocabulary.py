@@ -63,6 +63,11 @@ class Vocabulary:
     # Why the files could not be read.
     problem: str | None = None
 
+    @property
+    def size(self) -> int:
+        """The number of rows that tokens use. It is 0 if there is no tokenizer."""
+        return max([self.learnt, *(id + 1 for id in self.added.values())])
+
     def special_token(self, role: str) -> str | None:
         """The text of `bos_token`, `eos_token` and the like."""
         token = self.settings.get(role)

@@ -95,7 +95,7 @@ def check(
         by_name = {without_secrets(source): settings for source, settings in invocation.sources.items()}
         named = {"--config": config, "--write-baseline": new_baselines, "-o": output_files}
         style = Style(
-            Rulebook({id: rule for planned in checks for id, rule in planned.setups[0].rules.user.items()}),
+            Rulebook.merged(planned.setups[0].rules for planned in checks),
             colour=wants_colour(when_colour, to_file=bool(files)),
             width=text_width(to_file=bool(files)),
             verbose=invocation.verbose,

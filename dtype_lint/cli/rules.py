@@ -30,7 +30,7 @@ def _rulebook(flags: dict[str, Any], config: list[str] | None, *, isolated: bool
     tables = load_config(path).tables if path else []
     # The rules of overrides are listed too. Where two tables tune one check, the top of the config wins.
     books = [load_rulebook(listed_paths(table.get("rules"))) for table in ([flags] if flags else reversed(tables))]
-    return Rulebook({id: rule for book in books for id, rule in book.user.items()})
+    return Rulebook.merged(books)
 
 
 @_with_user_rules

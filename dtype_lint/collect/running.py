@@ -54,7 +54,7 @@ class ModelRunner:
 
     def make_samples(self, prompts: Mapping[str, Prompt], older_files: Path | None = None) -> Samples:
         vocabulary = self._model.vocabulary
-        token_count = max([vocabulary.learnt, 1, *(id + 1 for id in vocabulary.added.values())])
+        token_count = max(vocabulary.size, 1)
         rows = min((plan.vocabulary for plan in self._plans), default=token_count)
         longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
         return make_samples(vocabulary, rows, longest, prompts, older_files)

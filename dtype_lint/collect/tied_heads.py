@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtype_lint.storage.store import Store
-from dtype_lint.weights.ends import ends_of, is_tied
+from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -27,7 +27,7 @@ def compare_tied_head(store: Store, model: Model, chosen: Sequence[Weight]) -> T
     """None unless the config ties the two, and both are stored and chosen for reading."""
     if not is_tied(model.component):
         return None
-    embeddings, heads = ends_of(model)
+    embeddings, heads = model.ends
     if len(heads) != 1 or not (heads[0].has_values and heads[0].rows_are_contiguous):
         return None
     head = heads[0]
@@ -50,6 +50,6 @@ def compare_tied_head(store: Store, model: Model, chosen: Sequence[Weight]) -> T
             float(np.linalg.norm(head_rows - other) / max(np.linalg.norm(head_rows), np.linalg.norm(other)))
             for other in embedding_rows
         ]
-    # An encoder and a decoder can weight have an embedding, and the head is tied to one of them.
+    # An encoder and a decoder can each have an embedding, and the head is tied to one of them.
     closest = int(np.argmin(differences))
     return TiedHead(head, candidates[closest], differences[closest])

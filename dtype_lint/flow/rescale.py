@@ -14,7 +14,7 @@ from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.flow.scaling import ScaleGroup, Scaling
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.results.repairs import Stripes
-from dtype_lint.weights.ends import ends_of, has_language_head, is_tied
+from dtype_lint.weights.ends import has_language_head, is_tied
 from dtype_lint.weights.weight import Weight
 
 
@@ -148,7 +148,7 @@ def _other_head(instance: Instance, head: Node, *, has_tower: bool) -> Weight | 
     if draft.weights and not draft.final_norms:
         return draft.weights[0]
     model, widths = instance.model, {weight.shape[-1] for weight in head.weights}
-    ends = ends_of(model)
+    ends = model.ends
     known = {*instance.weights, *ends.heads, *ends.embeddings, *draft.weights}
     stacks = {weight.place.stack for weight in instance.weights} - {""}
     for weight in model.weights:

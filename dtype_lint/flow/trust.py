@@ -103,8 +103,8 @@ def _unknown_wrapper(component: Component, model_types: Sequence[str]) -> str | 
     return f"it is inside a model of type {outer}, which may use it in another way"
 
 
-def custom_code(component: Component, model_types: Sequence[str]) -> str | None:
-    return unknown_class(component, model_types) or own_code(component)
+def custom_code(component: Component) -> str | None:
+    return unknown_class(component, ()) or own_code(component)
 
 
 def own_code(component: Component) -> str | None:

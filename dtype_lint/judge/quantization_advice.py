@@ -15,7 +15,6 @@ from dtype_lint.results.advice import QuantizationAdvice, RankedModules
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.quantization import QuantizationLoss
 from dtype_lint.util.text import counted, natural_key
-from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight, ceil_div
 
@@ -87,12 +86,12 @@ def _usually_left_out(model: Model) -> list[Weight]:
     """The head, the routers, and the towers for images and sound, which the recipes of both tools leave out."""
     routers = [*anatomy().routers, *anatomy().other_routers]
     gates = (weight for weight in model.weights if weight.is_quantizable and ends_in(weight.module, routers))
-    return [*ends_of(model).heads, *gates, *_towers(model)]
+    return [*model.ends.heads, *gates, *_towers(model)]
 
 
 def _towers(model: Model) -> dict[Weight, str]:
     """Each weight of a language model's towers, with the name of its tower."""
-    if not (ends_of(model).heads or _has_unstored_head(model)):
+    if not (model.ends.heads or _has_unstored_head(model)):
         return {}
     quantizable = (weight for weight in model.weights if weight.is_quantizable)
     return {weight: tower for weight in quantizable if (tower := anatomy().towers.tower_of(weight.module))}
@@ -100,7 +99,7 @@ def _towers(model: Model) -> dict[Weight, str]:
 
 def _has_unstored_head(model: Model) -> bool:
     classes = str(model.component.config.get("architectures"))
-    return not ends_of(model).heads and re.search(names().language_model_classes, classes) is not None
+    return not model.ends.heads and re.search(names().language_model_classes, classes) is not None
 
 
 def _groups(model: Model, quantized: set[Weight]) -> list[Group]:

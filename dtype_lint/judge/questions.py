@@ -16,7 +16,6 @@ from dtype_lint.observe.probe.diffusion.pipeline import can_be_probed
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.util.text import counted, some
-from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.resolve import Model
 
 _NAMES_A_MODEL = ("model_type", "architectures", "_class_name", "auto_map", "num_hidden_layers")
@@ -89,7 +88,7 @@ def _files(facts: Facts, model: Model) -> Answer:
         return Open("not every tensor was read")
     if doubt := _unaccounted_for(facts, model):
         return Open(doubt, _can_probe(facts, model))
-    if ends_of(model).embeddings and not (model.vocabulary.has_files or _is_in_pipeline(facts, model)):
+    if model.ends.embeddings and not (model.vocabulary.has_files or _is_in_pipeline(facts, model)):
         return Open("the model reads text, and there is no tokenizer beside it")
     if shortage := _shortage_of_tokens(facts, model):
         return Open(shortage)
@@ -98,7 +97,7 @@ def _files(facts: Facts, model: Model) -> Answer:
 
 def _shortage_of_tokens(facts: Facts, model: Model) -> str | None:
     """A vocabulary that is cut short still loads. Only the text test shows that the missing tokens do not matter."""
-    vocabulary, embeddings, seen = model.vocabulary, ends_of(model).embeddings, facts.observations.get(model)
+    vocabulary, embeddings, seen = model.vocabulary, model.ends.embeddings, facts.observations.get(model)
     if not (vocabulary.learnt and embeddings and embeddings[0].shape) or (seen and seen.predictions):
         return None
     tokens, rows = len(vocabulary.added) + vocabulary.learnt, embeddings[0].shape[0]
@@ -260,7 +259,7 @@ def may_predict_text(facts: Facts, model: Model) -> bool:
         return re.search(names().language_model_classes, str(classes)) is not None
     nodes = (node for instance in facts.instances if instance.model is model for node in instance.nodes)
     has_head = any(isinstance(node.op, ops.Affine) and node.op.predicts and node.weights for node in nodes)
-    return has_head or (bool(ends_of(model).heads) and _is_a_model(facts, model))
+    return has_head or (bool(model.ends.heads) and _is_a_model(facts, model))
 
 
 def _why_runs_say_nothing(facts: Facts, model: Model) -> Iterator[str]:

@@ -12,6 +12,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the rules inside the package; in a clone they are beside it.
 SHIPPED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parent / "rules"
 CASES_SUFFIX = ".cases.yaml"
+RULE_SUFFIXES = (".yaml", ".yml")
 
 
 _loaded: dict[str, Any] = {}

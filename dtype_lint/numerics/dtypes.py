@@ -23,6 +23,10 @@ class StoredDtype:
     coding: Coding | None = None
     table: Array | None = None
 
+    @property
+    def is_wide_float(self) -> bool:
+        return self.is_float and self.bits > 8
+
 
 def unpack_bits(raw: Array, bits: int) -> Array:
     """Split the last axis of uint8 bytes into unsigned fields, lowest bits first."""

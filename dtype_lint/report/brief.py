@@ -9,11 +9,11 @@ from dtype_lint.report import summary
 from dtype_lint.report.advice import size_in_words
 from dtype_lint.report.chart import has_terminal_chart
 from dtype_lint.report.fold import FindingGroup, by_cause, consequences, first_groups
-from dtype_lint.report.reference import distance_in_words
+from dtype_lint.report.reference import distance_and_count
 from dtype_lint.report.summary import CODE, Row
 from dtype_lint.results.findings import SEVERITIES, Finding, ReferenceSummary, Report, Severity
 from dtype_lint.results.questions import Question, QuestionName
-from dtype_lint.util.text import counted, number, printable, ratio
+from dtype_lint.util.text import counted, listing, number, printable, ratio
 
 # A full stop within quotes, as in a user's prompt, ends no sentence.
 _FIRST_SENTENCE = re.compile(r"""(?>(?<!\w)'[^']*'|"[^"]*"|.)*?(?:[.!?](?=\s)|$)""", re.DOTALL)
@@ -94,7 +94,7 @@ def conclusion(report: Report) -> str:
         words = f"{_counts(report)} to act on or rule out before you ship it"
     elif report.verdict == "unproven" and not (report.incomplete or report.not_tried):
         words = _why_unproven(report)
-    elif report.verdict == "pass" and not report.not_tried and _is_asked(report, "files"):
+    elif report.verdict == "pass" and not report.not_tried and is_asked(report, "files"):
         words = _what_a_pass_means(report)
     else:
         words = summary.grounds(report)
@@ -106,10 +106,17 @@ def _what_a_pass_means(report: Report) -> str:
     if report.fp16_command:
         return "no fault found, but do not serve it in fp16"
     if report.advice:
-        return "its weights fit the format. Check the export once it is made"
+        return f"its weights fit the format. {still_to_do(report)}"
     if report.quantized_as:
-        return "no fault found. Test its accuracy before you ship it"
+        return f"no fault found. {still_to_do(report)}"
     return "no fault found, and nothing is left open"
+
+
+def still_to_do(report: Report) -> str | None:
+    """What a pass of a quantized model, or of one that is yet to be, leaves to the user."""
+    if report.advice:
+        return "Check the export once it is made"
+    return "Test its accuracy before you ship it" if report.quantized_as else None
 
 
 def _counts(report: Report) -> str:
@@ -131,11 +138,7 @@ def _why_unproven(report: Report) -> str:
     return f"no fault found, but {still_open}" if count else summary.grounds(report)
 
 
-def listing(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
-
-
-def _is_asked(report: Report, name: QuestionName) -> bool:
+def is_asked(report: Report, name: QuestionName) -> bool:
     return name in report.questions and report.questions[name].state != "not-asked"
 
 
@@ -171,7 +174,7 @@ def _gap_rows(report: Report) -> Iterator[Row]:
     yield from (Row("skipped", part) for part in summary.skipped_parts(report))
     if report.probe and report.probe.inputs:
         yield from summary.unreached_rows(report.probe)
-    elif report.run and report.verdict != "fail" and _is_asked(report, "files"):
+    elif report.run and report.verdict != "fail" and is_asked(report, "files"):
         yield from (Row("not run", printable(reason)) for reason in report.run.not_run)
 
 
@@ -235,8 +238,7 @@ def _reference_figures(reference: ReferenceSummary) -> list[str]:
     by_model = reference.outputs_by_model or ({"": reference.outputs} if reference.outputs else {})
     for model, outputs in by_model.items():
         if not outputs.not_compared:
-            count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
-            lines.append(f"{f'{model}: ' if model else ''}{distance_in_words(outputs)}, on {count}")
+            lines.append(f"{f'{model}: ' if model else ''}{distance_and_count(outputs)}")
     if reference.weights and reference.weights.median_error is not None:
         lines[-1:] = ["; ".join([*lines[-1:], f"weights differ by {reference.weights.median_error:.1%}"])]
     return lines

@@ -123,8 +123,7 @@ def _figures(reports: Sequence[Report]) -> list[Figure]:
 
 def _computes_in_fp16(report: Report) -> bool:
     # A format for the weights is asked about overflow only if the model then computes in fp16.
-    overflow = report.questions.get("overflow")
-    return report.target == "fp16" or (overflow is not None and overflow.state != "not-asked")
+    return report.target == "fp16" or brief.is_asked(report, "overflow")
 
 
 def _layer_figure(report: Report) -> Figure:

@@ -43,9 +43,13 @@ def render(run: Run, style: Style) -> str:
     return safe_for_logs("\n\n".join(filter(None, blocks)) + "\n")
 
 
+def _heading(report: Report) -> str:
+    return f"## {escape(title(report))}: {report.verdict}{' (incomplete)' * bool(report.incomplete)}"
+
+
 def _short(report: Report) -> Iterator[str]:
     causes, rest = brief.causes(brief.shown_findings(report))
-    yield f"## {escape(title(report))}: {report.verdict}{' (incomplete)' * bool(report.incomplete)}"
+    yield _heading(report)
     yield from map(_cause, causes)
     yield rest
     yield f"**{report.verdict}**: {brief.conclusion(report)}"
@@ -67,7 +71,7 @@ def _cause(cause: brief.Cause) -> str:
 
 
 def _verbose(report: Report) -> Iterator[str]:
-    yield f"## {escape(title(report))}: {report.verdict}{' (incomplete)' * bool(report.incomplete)}"
+    yield _heading(report)
     yield from _findings(finding for finding in report.findings if finding.evidence != "advisory")
     if advisories := [finding for finding in report.findings if finding.evidence == "advisory"]:
         yield f"### Advisories\n\n{ADVISORIES}"

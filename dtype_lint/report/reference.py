@@ -35,10 +35,14 @@ def distance_in_words(outputs: OutputSummary) -> str:
     return f"KL divergence {outputs.kl_divergence:.3g}, and {outputs.top_token_agreement:.0%} of top tokens agree"
 
 
+def distance_and_count(outputs: OutputSummary) -> str:
+    count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
+    return f"{distance_in_words(outputs)}, on {count}"
+
+
 def outputs_in_words(outputs: OutputSummary) -> str:
     if outputs.not_compared:
         return printable(f"not compared: {outputs.not_compared}")
     parting = f"; the residual streams part at {outputs.parts_at}" if outputs.parts_at else ""
-    count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
     way = "transformers" if outputs.compared_by == "probe" else "numpy"
-    return printable(f"{distance_in_words(outputs)}, on {count} of {some(outputs.inputs, 2)}, run in {way}{parting}")
+    return printable(f"{distance_and_count(outputs)} of {some(outputs.inputs, 2)}, run in {way}{parting}")

@@ -8,7 +8,7 @@ from dtype_lint.report import brief
 from dtype_lint.report.advice import size_in_words
 from dtype_lint.report.summary import Row, served_as, stored_formats
 from dtype_lint.results.findings import VERDICTS, Report, Run, Verdict
-from dtype_lint.util.text import printable, ratio, some
+from dtype_lint.util.text import listing, printable, ratio, some
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,8 @@ def _of_source(reports: Sequence[tuple[Report, list[Row]]]) -> Iterator[Section]
 def _rows(report: Report) -> list[Row]:
     """The table holds the estimate. It has no room for what a single report's heading says is still to do."""
     rows = [row for row in brief.brief_rows(report) if row.label != "estimate"]
-    if report.verdict == "pass" and report.advice:
-        rows.append(Row("next", "Check the export once it is made."))
-    elif report.verdict == "pass" and report.quantized_as:
-        rows.append(Row("next", "Test its accuracy before you ship it."))
+    if report.verdict == "pass" and (step := brief.still_to_do(report)):
+        rows.append(Row("next", f"{step}."))
     return rows
 
 
@@ -88,9 +86,9 @@ def _title(reports: Sequence[Report]) -> str:
         return f"{printable(first.source)} {served_as(first)}"
     stored = f" ({stored_formats(first)})" if first.quantized_as else ""
     if len({report.gpu for report in reports}) > 1:
-        ways = brief.listing([f"{report.target} on {report.gpu}" for report in reports])
+        ways = listing([f"{report.target} on {report.gpu}" for report in reports])
     else:
-        ways = brief.listing([report.target for report in reports]) + (f" on {first.gpu}" if first.gpu else "")
+        ways = listing([report.target for report in reports]) + (f" on {first.gpu}" if first.gpu else "")
     return printable(f"{first.source}{stored} under {ways}")
 
 

@@ -14,7 +14,7 @@ from dtype_lint.flow.pattern.parse import parse_pattern
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.knowledge.hardware import find_gpu, hardware
 from dtype_lint.knowledge.safe_yaml import load_documents
-from dtype_lint.knowledge.shipped import CASES_SUFFIX, SHIPPED, shipped_data
+from dtype_lint.knowledge.shipped import CASES_SUFFIX, RULE_SUFFIXES, SHIPPED, shipped_data
 from dtype_lint.numerics.targets import find_target
 from dtype_lint.rulebook.schema import Advisory, Check, Rule, Threshold, Tuning
 from dtype_lint.util.text import suggestion
@@ -25,7 +25,7 @@ _SCHEMES = ("nvfp4", "mxfp4", "fp8", "int4", "int8", "awq", "gptq", "bnb4", "bnb
 
 @cache
 def _shipped(folder: str) -> dict[str, Any]:
-    return {rule.id: rule for rule in map(_shipped_rule, _rule_files(SHIPPED / folder))}
+    return {rule.id: rule for rule in map(_shipped_rule, rule_files(SHIPPED / folder))}
 
 
 @cache
@@ -44,7 +44,7 @@ def _may_describe(path: Path, model_types: Collection[str]) -> bool:
 
 @cache
 def _check_ids() -> list[str]:
-    return [path.stem for path in _rule_files(SHIPPED / "checks")]
+    return [path.stem for path in rule_files(SHIPPED / "checks")]
 
 
 @dataclass
@@ -52,6 +52,11 @@ class Rulebook:
     """Shipped rules load on first use, which keeps a small check quick. A user's rule replaces its namesake."""
 
     user: dict[str, Rule] = field(default_factory=dict)
+
+    @classmethod
+    def merged(cls, books: Iterable["Rulebook"]) -> "Rulebook":
+        """Where two have a rule of one name, the later one wins."""
+        return cls({id: rule for book in books for id, rule in book.user.items()})
 
     def check(self, id: str) -> Check:
         tuned = self.user.get(id)
@@ -69,9 +74,7 @@ class Rulebook:
 
     def patterns_for(self, model_types: Collection[str]) -> list[Pattern]:
         """The patterns that may apply to a model of these types."""
-        shipped = (
-            _shipped_rule(path) for path in _rule_files(SHIPPED / "patterns") if _may_describe(path, model_types)
-        )
+        shipped = (_shipped_rule(path) for path in rule_files(SHIPPED / "patterns") if _may_describe(path, model_types))
         return [
             rule for rule in ({rule.id: rule for rule in shipped} | self.user).values() if isinstance(rule, Pattern)
         ]
@@ -104,18 +107,18 @@ def load_rulebook(paths: Iterable[Path] = ()) -> Rulebook:
     return book
 
 
-def _rule_files(folder: Path) -> list[Path]:
+def rule_files(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in (".yaml", ".yml")
+        if path.suffix.lower() in RULE_SUFFIXES
         and not path.name.endswith(CASES_SUFFIX)
         and not path.name.startswith(".")
     )
 
 
 def _user_files(path: Path) -> list[Path]:
-    files = _rule_files(path) if path.is_dir() else [path]
+    files = rule_files(path) if path.is_dir() else [path]
     if not files:
         raise RuleError(f"{path}: no .yaml rule files in this folder")
     return files

@@ -43,6 +43,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def listing(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
 def engine_versions(ranges: Mapping[str, str]) -> str:
     return " or ".join(f"{engine} {versions}".strip() for engine, versions in ranges.items())
 

@@ -14,6 +14,7 @@ from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import E4M3
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.config_names import is_in_draft_stack
+from dtype_lint.weights.ends import Ends, ends_of
 from dtype_lint.weights.layouts.fp4 import GLOBAL_SCALES
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.layouts.plain import plain_weight
@@ -63,6 +64,10 @@ class Model:
         return [weight for weight in self.weights if weight.name.endswith("running_var")]
 
     @cached_property
+    def ends(self) -> Ends:
+        return ends_of(self)
+
+    @cached_property
     def conventions(self) -> Conventions:
         return conventions_of(self.component, self.quantization, self.weights)
 
@@ -103,10 +108,6 @@ def resolve(component: Component, store: Store) -> Model:
         modules[module if role not in modules[module] else f"{name}\0"][role] = tensor
     weights = [weight for module, roles in modules.items() for weight in resolver.weights(module, roles)]
     return Model(component, config, weights, read_vocabulary(store, component))
-
-
-def _is_wide_float(tensor: Tensor) -> bool:
-    return DTYPES[tensor.dtype].is_float and DTYPES[tensor.dtype].bits > 8
 
 
 def _is_narrow_matrix(tensor: Tensor) -> bool:
@@ -196,7 +197,7 @@ class _Resolver:
     def _is_quantized(self, module: str, codes: Tensor, roles: dict[str, Tensor]) -> bool:
         if not self._packing_roles.isdisjoint(roles):
             return True
-        if _is_wide_float(codes):
+        if DTYPES[codes.dtype].is_wide_float:
             return not self._sure_code_roles.isdisjoint(roles)
         if not DTYPES[codes.dtype].is_float:
             return len(codes.shape) > 1
@@ -242,7 +243,7 @@ class _Resolver:
             module.faults.append(problem.fault)
         explained = {scale.tensor for scale in module.scales}
         # Packed bytes under the dtype of a float would look like NaN and Inf.
-        if _is_wide_float(module.codes) or not self._packing_roles.isdisjoint(module.roles):
+        if DTYPES[module.codes.dtype].is_wide_float or not self._packing_roles.isdisjoint(module.roles):
             explained.add(module.codes)
         module.scales += _unknown_floats(tensor for tensor in module.roles.values() if tensor not in explained)
         return Weight(**module.weight_fields(block=None), skip_reason=str(problem))

@@ -181,7 +181,7 @@ class Weight:
     def is_plain_matrix(self) -> bool:
         """Whether it has the form of a linear layer that is not quantized yet. An embedding has that form too."""
         stored = DTYPES[self.tensor.dtype]
-        if self.scheme or not stored.is_float or stored.bits <= 8 or self.is_bias:
+        if self.scheme or not stored.is_wide_float or self.is_bias:
             return False
         return (len(self.shape) == 2 or bool(self.experts)) and self.has_values and not self.is_buffer
 

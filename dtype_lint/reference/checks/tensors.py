@@ -9,7 +9,6 @@ from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.reference.weights.matching import Matching
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import natural_key
-from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -38,8 +37,7 @@ def _reshaped(facts: Facts, matching: Matching) -> Iterator[Finding]:
 
 
 def _resized(facts: Facts, model: Model, matching: Matching) -> Iterator[Finding]:
-    # The number of rows that tokens use. It is 0 if there is no tokenizer.
-    tokens = max([model.vocabulary.learnt, *(number + 1 for number in model.vocabulary.added.values())])
+    tokens = model.vocabulary.size
     for pair in matching.resized:
         weight, rows, before = pair.ours.weight, pair.ours.stop, pair.theirs.stop
         if weight in facts.scans and not weight.is_bias:
@@ -66,7 +64,7 @@ def _lost(facts: Facts, model: Model, reference: Model, matching: Matching) -> I
             outcome = "lost-draft"
         elif model.conventions.is_text_only and all(weight.is_in_tower for weight in group):
             outcome = "lost-in-mlx"
-        elif is_other_class and first.place.stack not in stacks and first not in ends_of(reference).embeddings:
+        elif is_other_class and first.place.stack not in stacks and first not in reference.ends.embeddings:
             outcome = "lost-with-class"
         holders = (
             name for weight in group for name in (weight.module, weight.place.expert_name, weight.place.layer_name)

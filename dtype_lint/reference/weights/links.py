@@ -10,7 +10,7 @@ from dtype_lint.flow.scaling import channel_source
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.names import names
 from dtype_lint.knowledge.reference_names import reference_names
-from dtype_lint.weights.ends import ends_of, is_tied, text_config
+from dtype_lint.weights.ends import is_tied, text_config
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -36,7 +36,7 @@ class Links:
 
 
 def links_of(model: Model, instances: Sequence[Instance]) -> Links:
-    links = Links(embeddings=set(ends_of(model).embeddings))
+    links = Links(embeddings=set(model.ends.embeddings))
     # A graph does not hold the weights that were left out or cannot be decoded, but their names are known.
     whole = [instance for instance in instances if not any(node.missing for node in instance.nodes)]
     described = {weight for instance in whole for weight in instance.weights}
@@ -55,7 +55,7 @@ def links_of(model: Model, instances: Sequence[Instance]) -> Links:
     )
     links.head_size = size or (hidden // heads if heads else 0)
     links.value_size = links.head_size * (shared or heads)
-    if is_tied(model.component) and not ends_of(model).heads and not any(map(_LOGIT_FACTOR.search, config)):
+    if is_tied(model.component) and not model.ends.heads and not any(map(_LOGIT_FACTOR.search, config)):
         last = [weight for weight in links.gain_offsets if weight.place.layer is None and not weight.is_bias]
         if len(last) == 1 and "CausalLM" in str(model.component.config.get("architectures")):
             links.norm_before_tied_head = last[0]

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.reference.weights.parts import Part, PartPair
-from dtype_lint.weights.ends import ends_of, is_tied
+from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.place import module_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -153,7 +153,7 @@ def _fits(pair: PartPair) -> bool:
 
 def _allow_for_resizing(matching: Matching, model: Model) -> None:
     """Exporters pad a vocabulary to a round size, or cut such padding off."""
-    ends = ends_of(model)
+    ends = model.ends
     modules = {weight.module for weight in (*ends.embeddings, *ends.heads)}
     for pair in [pair for pair in matching.reshaped if pair.ours.weight.module in modules]:
         rows = min(pair.ours.stop, pair.theirs.stop)
@@ -166,7 +166,7 @@ def _allow_for_resizing(matching: Matching, model: Model) -> None:
 
 def _allow_for_tying(matching: Matching, model: Model, reference: Model) -> None:
     """A head that is tied to the embedding, and a second name for an embedding, may be stored on one side only."""
-    ours, theirs = ends_of(model), ends_of(reference)
+    ours, theirs = model.ends, reference.ends
     embeddings = [pair for pair in matching.pairs if pair.ours.weight in ours.embeddings]
     # By their shapes as stored, which differ where the vocabulary was resized.
     our_shapes = {pair.ours.weight.shape: pair for pair in embeddings}

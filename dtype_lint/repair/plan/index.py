@@ -9,7 +9,7 @@ from dtype_lint.repair.plan.offer import Answer, NoRepair, Offer
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Repair, SetJson
 from dtype_lint.util.text import counted
-from dtype_lint.weights.ends import ends_of, is_tied
+from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -48,7 +48,7 @@ def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
     instances = [instance for instance in facts.instances if instance.model is model and instance.trust.can_prove]
     in_patterns = {weight for instance in instances for weight in instance.weights}
     described = {weight.place.stack for weight in in_patterns}
-    tied_heads = ends_of(model).heads if is_tied(model.component) else []
+    tied_heads = model.ends.heads if is_tied(model.component) else []
 
     def kind(weight: Weight, tensor: Tensor) -> Hashable:
         return weight.place.kind, weight.part_name(tensor.name)

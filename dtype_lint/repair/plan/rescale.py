@@ -17,7 +17,7 @@ from dtype_lint.repair.plan.peaks import NodePeak, node_peaks, run_peaks, smalle
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
-from dtype_lint.util.text import counted, printable, some
+from dtype_lint.util.text import counted, listing, printable, some
 from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 
@@ -210,4 +210,4 @@ def _places(divisors: Divisors) -> str:
     named = [f"{name(group)} by {divisor:,.0f}" for group, divisor in chosen[:_NAMED_PLACES]]
     if rest := chosen[_NAMED_PLACES:]:
         named.append(f"{counted(len(rest), 'other value')} by up to {max(divisor for _, divisor in rest):,.0f}")
-    return " and ".join(filter(None, (", ".join(named[:-1]), named[-1])))
+    return listing(named)

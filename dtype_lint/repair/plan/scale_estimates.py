@@ -7,7 +7,6 @@ from functools import cached_property
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.scales import inversion
 from dtype_lint.judge.values.scales.outliers import check as check_outliers
-from dtype_lint.reference.compare import comparisons_behind
 from dtype_lint.repair.plan.input_peers import ExpertGroup, InputPeers, expert_group
 from dtype_lint.repair.plan.offer import Answer, NoRepair, Offer
 from dtype_lint.results.findings import Finding
@@ -64,6 +63,9 @@ class _Planner:
     """Nothing is estimated from a scale that is misread. `fix` corrects that one first, and then plans again."""
 
     def __init__(self, facts: Facts, model: Model) -> None:
+        # Most checks never get here, and are spared the import of the whole comparison.
+        from dtype_lint.reference.compare import comparisons_behind
+
         self._facts, self._model = facts, model
         self._scales = {
             tally.scale.tensor.name: (weight, tally) for weight, scan in facts.scanned(model) for tally in scan.scales

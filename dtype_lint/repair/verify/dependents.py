@@ -13,7 +13,6 @@ from dtype_lint.repair.write.weight_copies import holds_weights, is_pickle
 from dtype_lint.results.repairs import Repair, SetJson
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import printable
-from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.resolve import Model
 
 
@@ -41,7 +40,7 @@ def _why_broken(store: Store, file: str, model: Model, repair: Repair) -> str | 
     if not file.startswith(posixpath.join(model.component.folder, "")):
         return None
     modules = {tensor.name.removesuffix(".weight") for tensor in tensors}
-    widths = {table.shape[-1] for table in ends_of(model).embeddings}
+    widths = {table.shape[-1] for table in model.ends.embeddings}
     has_width = any(widths.intersection(tensor.shape) for tensor in tensors)
     # An EAGLE draft model reads the hidden states of inner layers too.
     is_draft = has_width and not modules.isdisjoint(anatomy().draft_model_modules)

@@ -12,7 +12,6 @@ from dtype_lint.weights.adapter.experts import apply_to_experts
 from dtype_lint.weights.adapter.merged_weight import AddedBias, DoraMagnitudes, LowRank, TokenRows, Update
 from dtype_lint.weights.adapter.plan import Plan
 from dtype_lint.weights.config_names import layer_name
-from dtype_lint.weights.ends import ends_of
 from dtype_lint.weights.weight import Weight
 
 Roles = Mapping[str, Tensor]
@@ -52,7 +51,7 @@ def apply_layers(plan: Plan, layers: Mapping[str, Roles]) -> None:
 
 
 def _is_usable(tensor: Tensor) -> bool:
-    return tensor.size > 0 and DTYPES[tensor.dtype].is_float and DTYPES[tensor.dtype].bits > 8
+    return tensor.size > 0 and DTYPES[tensor.dtype].is_wide_float
 
 
 def _is_loaded(plan: Plan, wrapped: str, a: Tensor, weight: Weight) -> bool:
@@ -69,7 +68,7 @@ def _is_loaded(plan: Plan, wrapped: str, a: Tensor, weight: Weight) -> bool:
 def _may_be_renamed(plan: Plan, module: str, a: Tensor, b: Tensor) -> bool:
     """transformers renames many modules of vision and audio models, and splits or joins the weights of experts."""
     layer = layer_name(module)
-    is_text = bool(ends_of(plan.base).embeddings) and (layer is None or layer.branch in ("main", "draft"))
+    is_text = bool(plan.base.ends.embeddings) and (layer is None or layer.branch in ("main", "draft"))
     if not plan.base.component.config or (is_text and "expert" not in module):
         return False
     return any(a.shape[1] in weight.shape and b.shape[0] in weight.shape for weight in plan.base.weights)

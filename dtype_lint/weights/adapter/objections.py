@@ -9,7 +9,6 @@ from dtype_lint.results.repairs import SetJson
 from dtype_lint.weights.adapter.config import CONFIG_FILE, why_peft_refuses
 from dtype_lint.weights.adapter.contents import PREFIX, AdapterContents, unwrapped
 from dtype_lint.weights.adapter.plan import AdapterMismatch, Plan
-from dtype_lint.weights.ends import ends_of
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
 _TASKS_WITH_A_HEAD = ("CAUSAL_LM", "SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS")
@@ -29,7 +28,7 @@ def objections(plan: Plan, adapter: Component, contents: AdapterContents, base_n
 def _wrong_prefixes(plan: Plan, contents: AdapterContents) -> Iterator[AdapterMismatch]:
     base = plan.base
     # Only a text model is known to be loaded under the names that it is stored with.
-    is_text_model = len(base.component.model_types()) == 1 and bool(ends_of(base).embeddings)
+    is_text_model = len(base.component.model_types()) == 1 and bool(base.ends.embeddings)
     may_be_renamed = not is_text_model or base.conventions.converter is not None
     needs_head = plan.lora.config.task_type in _TASKS_WITH_A_HEAD
     for module, roles in contents.layers.items():

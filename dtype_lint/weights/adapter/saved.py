@@ -8,7 +8,7 @@ from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.weights.adapter.plan import Plan
-from dtype_lint.weights.ends import ends_of, is_tied, text_config
+from dtype_lint.weights.ends import is_tied, text_config
 from dtype_lint.weights.place import module_of
 from dtype_lint.weights.weight import Weight
 
@@ -73,7 +73,7 @@ def _put_task_head(plan: Plan, head: Mapping[str, Tensor]) -> None:
 
 def _tie_or_untie(plan: Plan, saved: Mapping[str, Tensor], adapted: list[str]) -> None:
     """A tied head shares every change with the embedding, unless `modules_to_save` gives one of them its own copy."""
-    embeddings, heads = ends_of(plan.base)
+    embeddings, heads = plan.base.ends
     stored = [head.name for head in heads[:1] if head.name in plan.weights]
     tied = is_tied(plan.base.component)
     if not embeddings or tied is False or (tied is None and stored):
@@ -118,7 +118,7 @@ def _replace(plan: Plan, name: str, tensor: Tensor) -> None:
         plan.absent(tensor, name)
     for copy in filter(None, copies):
         weight = plan.weights[copy]
-        if not tensor.size or (weight.is_float and not (dtype.is_float and dtype.bits > 8)):
+        if not tensor.size or (weight.is_float and not dtype.is_wide_float):
             plan.skip(tensor, "it is empty or quantized")
         elif plan.base.conventions.is_stored_differently(weight):
             plan.skip(tensor, f"{plan.base.conventions.converter} stores {copy} in another form")
@@ -133,7 +133,7 @@ def _replace(plan: Plan, name: str, tensor: Tensor) -> None:
 
 def _leave_out_unsaved_rows(plan: Plan) -> None:
     """Resizing the vocabulary resizes both ends, and PEFT may save only one."""
-    embeddings, heads = ends_of(plan.base)
+    embeddings, heads = plan.base.ends
     ends = [end for end in (*embeddings[:1], *heads[:1]) if end.name in plan.weights and end.has_values]
     if any(plan.weights[end.name].shape != end.shape for end in ends):
         reason = "the vocabulary was resized and the adapter does not hold this weight, so its new rows are not known"
@@ -144,7 +144,7 @@ def _leave_out_unsaved_rows(plan: Plan) -> None:
 
 
 def _spans_vocabulary(plan: Plan, weight: Weight) -> bool:
-    embeddings, heads = ends_of(plan.base)
+    embeddings, heads = plan.base.ends
     rows = {end.shape[0] for end in (*embeddings[:1], *heads[:1])}
     end_names = {end.name for end in (*embeddings, *heads)}
     is_end = weight.place.layer is None and (weight.is_bias or weight.name in end_names)

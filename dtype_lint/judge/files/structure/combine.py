@@ -22,7 +22,7 @@ from dtype_lint.judge.files.structure.layer_counts import inner_counts, layer_co
 from dtype_lint.judge.files.structure.needed_tensors import faults_of
 from dtype_lint.judge.files.structure.outline import outline_of
 from dtype_lint.results.findings import SEVERITIES, Finding
-from dtype_lint.weights.ends import Ends, ends_of
+from dtype_lint.weights.ends import Ends
 from dtype_lint.weights.place import lineage
 from dtype_lint.weights.resolve import Model
 
@@ -52,7 +52,7 @@ def _check_model(facts: HeaderFacts, model: Model, probed: list[StructureFault])
     if is_whole or (component.complete and component.is_adapter):
         faults += [*unloadable_shapes.flattened(facts, model), *tensor_names.unpaired(facts, model)]
     if is_whole:
-        doubt, ends = custom_code(component, ()), ends_of(model)
+        doubt, ends = custom_code(component), model.ends
         wrapped = tensor_names.wrapped(facts, model)
         # Under a wrapper's names, every weight would be reported as missing too.
         faults += [wrapped.doubted(doubt)] if wrapped else _against_config(facts, model, ends, doubt)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from dtype_lint.checkpoint.checkpoint import Config
-from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread, wrong_shape
 from dtype_lint.judge.files.structure.layer_counts import Count, positive_int
 from dtype_lint.judge.files.structure.outline import LayerStack, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
@@ -71,14 +71,6 @@ def _matrices_of_one_shape(stack: LayerStack, names: tuple[str, ...], width: int
 
 
 def wrong_rows(facts: HeaderFacts, weights: list[Weight], rows: int, key: str) -> StructureFault:
-    first = weights[0]
-    finding = facts.rule("shape-mismatch").finding(
-        "config",
-        first.module,
-        tensor=first.key,
-        stored=str(list(first.shape)),
-        needed=str([rows, first.shape[1]]),
-        keys=key,
-        also=how_widespread([weight.key for weight in weights]),
-    )
+    first, also = weights[0], how_widespread([weight.key for weight in weights])
+    finding = wrong_shape(facts, "config", first, [rows, first.shape[1]], keys=key, also=also)
     return StructureFault(finding, [weight.module for weight in weights])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.judge.files.structure import blocks
-from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, wrong_shape
 from dtype_lint.judge.files.structure.layer_counts import positive_int
 from dtype_lint.judge.files.structure.outline import known_shape
 from dtype_lint.knowledge.anatomy import anatomy
@@ -49,15 +49,7 @@ def _vocabulary(facts: HeaderFacts, model: Model, ends: Ends, size: int, draft_s
     for weight in filter(None, (*filter(known_shape, ends.heads[:1]), offsets)):
         if weight.shape[:1] != (draft_size,):
             yield StructureFault(
-                facts.rule("shape-mismatch").finding(
-                    "config",
-                    weight.module,
-                    tensor=weight.key,
-                    stored=str(list(weight.shape)),
-                    needed=str([draft_size, *weight.shape[1:]]),
-                    keys="draft_vocab_size",
-                    also="",
-                )
+                wrong_shape(facts, "config", weight, [draft_size, *weight.shape[1:]], keys="draft_vocab_size", also="")
             )
     drafted = model.vocabulary.drafted
     if offsets and drafted and not (drafted.start >= 0 and drafted.stop <= size):

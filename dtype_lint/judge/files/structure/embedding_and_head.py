@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.judge.files.structure.draft_models import is_draft_model
-from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, wrong_shape
 from dtype_lint.judge.files.structure.layer_counts import positive_int
 from dtype_lint.judge.files.structure.outline import Outline, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in, has_part
@@ -137,15 +137,7 @@ def _width(facts: HeaderFacts, model: Model, ends: Ends) -> Iterator[StructureFa
         )
         if known_shape(weight) and weight.shape[1] not in given:
             yield StructureFault(
-                facts.rule("shape-mismatch").finding(
-                    "config",
-                    weight.module,
-                    tensor=weight.key,
-                    stored=str(list(weight.shape)),
-                    needed=str([weight.shape[0], config[key]]),
-                    keys=key,
-                    also="",
-                )
+                wrong_shape(facts, "config", weight, [weight.shape[0], config[key]], keys=key, also="")
             )
             return
 

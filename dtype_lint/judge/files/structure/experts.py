@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from dtype_lint.judge.files.structure.blocks import without_companions
-from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, absent_runs, names_in
+from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, absent_runs, names_in, wrong_shape
 from dtype_lint.judge.files.structure.layer_counts import config_for, is_draft, positive_int
 from dtype_lint.judge.files.structure.outline import Outline, Parts, known_shape, outline_of
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
@@ -97,14 +97,7 @@ def _unlike_the_others(facts: HeaderFacts, stem: str, experts: Mapping[int, Part
             for number in (number for number, stored in shapes.items() if stored not in (None, shape)):
                 weight = experts[number][part]
                 yield StructureFault(
-                    facts.rule("shape-mismatch").finding(
-                        "peers",
-                        weight.module,
-                        tensor=weight.key,
-                        stored=str(list(weight.shape)),
-                        needed=str(list(shape)),
-                        having=f"{agreeing:,} other experts of this layer",
-                    )
+                    wrong_shape(facts, "peers", weight, shape, having=f"{agreeing:,} other experts of this layer")
                 )
 
 

@@ -1,7 +1,7 @@
 """What the checks in this folder are given, and what they return."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.rulebook.writer import Writer
 from dtype_lint.weights.place import place_of
 from dtype_lint.weights.resolve import Model
+from dtype_lint.weights.weight import Weight
 
 _LONGEST_RUN = 2048
 
@@ -37,6 +38,12 @@ class StructureFault(NamedTuple):
         if reason is None or self.finding.severity != "error":
             return self
         return self._replace(finding=milder(self.finding, f"This may be intended, because {reason}."))
+
+
+def wrong_shape(facts: HeaderFacts, outcome: str, weight: Weight, needed: Sequence[object], **words: Any) -> Finding:
+    return facts.rule("shape-mismatch").finding(
+        outcome, weight.module, tensor=weight.key, stored=str(list(weight.shape)), needed=str(list(needed)), **words
+    )
 
 
 def milder(finding: Finding, why: str) -> Finding:

@@ -29,7 +29,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def is_inverted_weight_scale(facts: Facts, tally: ScaleTally) -> bool:
     # Every scale of the tensor must look inverted: one large value among healthy ones is an outlier.
-    smallest = tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
+    smallest = _smallest_multiplier(tally)
     amax, inverted_amax = tally.scale.code_max * smallest / 10, tally.scale.code_max / smallest
     return inverted_amax < amax and inverted_amax <= facts.rules.check("scale-inverted").threshold("weight-amax") < amax
 
@@ -43,8 +43,12 @@ def _multiplier(tally: ScaleTally) -> float:
     return tally.scale.multiplier(_stored(tally))
 
 
+def _smallest_multiplier(tally: ScaleTally) -> float:
+    return tally.scale.multiplier(tally.high if tally.scale.divides else tally.low)
+
+
 def _smallest_amax(tally: ScaleTally) -> float:
-    return tally.scale.multiplier(tally.high if tally.scale.divides else tally.low) * tally.scale.code_max
+    return _smallest_multiplier(tally) * tally.scale.code_max
 
 
 def _finding(facts: Facts, outcome: str, weight: Weight, tally: ScaleTally, **details: Any) -> Finding:

@@ -9,7 +9,7 @@ from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.loading.model import LazyModel
 from dtype_lint.results.findings import Skipped
-from dtype_lint.weights.ends import ends_of, is_tied
+from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -65,7 +65,7 @@ def _inert(lazy: LazyModel, model: Model, unused: Iterable[Weight]) -> set[Weigh
     Any other, such as a draft layer or a further head, may be run by an engine although the probe's class does not.
     """
     misshapen = {weight for source in lazy.sources.values() for weight in source.unusable}
-    tied_heads = ends_of(model).heads if is_tied(model.component) is not False else []
+    tied_heads = model.ends.heads if is_tied(model.component) is not False else []
     taken = _taken(lazy)
 
     def is_inert(weight: Weight) -> bool:
