@@ -133,16 +133,13 @@ def parse_targets(names: Strings) -> list[Target]:
     return list(dict.fromkeys(map(parse_target, parts_of("target", names))))
 
 
-def check_with(checks: list[SourceCheck], *, among_others: bool = False) -> Run:
-    """`check_all`, with the options of each source already parsed.
-
-    `among_others` says that the project has more sources, so that none may borrow the baseline of another.
-    """
+def check_with(checks: list[SourceCheck]) -> Run:
+    """`check_all`, with the options of each source already parsed."""
     run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
     for source_check in checks:
         source = without_secrets(source_check.source)
         try:
-            reports = _check_source(source_check, only_source=len(checks) == 1 and not among_others)
+            reports = _check_source(source_check, only_source=len(checks) == 1)
         except SourceError as error:
             run.errors.append(SourceFailure(source, str(error)))
             continue

@@ -88,7 +88,7 @@ def check(
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
         with invocation.naming_the_config():
             checks = _source_checks(invocation, reads_baseline=not new_baseline, needs_digest=writes_html)
-        run = api.check_with(checks, among_others=bool(invocation.config and invocation.config.has_many_sources))
+        run = api.check_with(checks)
 
         for failure in run.errors:
             say(f"error: {failure.message}")
@@ -125,7 +125,7 @@ def _source_checks(invocation: Invocation, *, reads_baseline: bool, needs_digest
         # In a log, a preview would only repeat the report.
         options["preview"] = _show_preview if sys.stderr.isatty() else None
         options["digest"] = needs_digest
-        setups[settings] = [settings.with_gate(setup) for setup in setups_for(options)]
+        setups[settings] = [invocation.adjusted(setup, settings) for setup in setups_for(options)]
     return [
         api.SourceCheck(source, api.parse_targets(settings.targets), setups[settings])
         for source, settings in invocation.sources.items()

@@ -57,7 +57,7 @@ def fix(
         colour = wants_colour(choice("--color", color, COLOUR_CHOICES), to_file=False)
 
         with invocation.naming_the_config():
-            setup = settings.with_gate(api.setup_for(source, settings.options))
+            setup = invocation.adjusted(api.setup_for(source, settings.options), settings)
             api.parse_targets(targets)
         result = api.fix_with(
             setup,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, cast, get_args
 
+from msgspec.structs import replace
 from typer import Exit
 
 from dtype_lint.checkpoint.source import is_on_other_server
@@ -37,12 +38,6 @@ class SourceSettings:
     unsafe_fixes: bool
     dry_run: bool
 
-    def with_gate(self, setup: Setup) -> Setup:
-        """Makes the commands that a report suggests as strict as this one."""
-        if self.fail_on != "error":
-            setup.arguments["fail-on"] = ["--fail-on", self.fail_on]
-        return setup
-
 
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
@@ -53,6 +48,15 @@ class Invocation:
     # None if no flag, config or environment variable chose one.
     output_format: str | None
     verbose: bool
+
+    def adjusted(self, setup: Setup, settings: SourceSettings) -> Setup:
+        """Adds what only the command knows."""
+        # The commands that a report suggests must be as strict as this one.
+        if settings.fail_on != "error":
+            setup.arguments["fail-on"] = ["--fail-on", settings.fail_on]
+        if setup.baseline and self.config and self.config.has_many_sources:
+            setup.baseline = replace(setup.baseline, is_shared=True)
+        return setup
 
     @contextmanager
     def naming_the_config(self) -> Iterator[None]:

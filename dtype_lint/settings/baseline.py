@@ -159,6 +159,8 @@ class SourceBaseline(msgspec.Struct, frozen=True):
 class Baseline(msgspec.Struct, frozen=True):
     path: Path
     sources: dict[str, list[_Entry]]
+    # The project has several sources, so none may take the entries of another.
+    is_shared: bool = False
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -196,7 +198,8 @@ class Baseline(msgspec.Struct, frozen=True):
         for key in (self.key_of(source), *(_relative(Path(source).absolute(), folder) for folder in folders)):
             if key in self.sources:
                 return SourceBaseline(self.path, self.sources[key], names_source=True)
-        entries = next(iter(self.sources.values())) if only_source and len(self.sources) == 1 else []
+        is_moved = only_source and not self.is_shared and len(self.sources) == 1
+        entries = next(iter(self.sources.values())) if is_moved else []
         return SourceBaseline(self.path, entries, names_source=False)
 
     def for_a_copy(self, source: str) -> "Baseline":

@@ -207,6 +207,8 @@ def test_a_new_export_does_not_borrow_the_baseline_of_the_only_old_one():
     assert cli("check", "--write-baseline", "baseline.json").exit_code == 0
     shutil.copytree("exports/small-fp8", "exports/small-new")
     assert [cli("check", f"exports/small-{name}").exit_code for name in ("fp8", "new")] == [0, 1]
+    fixes = [cli("fix", f"exports/small-{name}", "--output-dir", "out") for name in ("fp8", "new")]
+    assert [fix.exit_code for fix in fixes] == [0, 1]
 
 
 def test_shared_rows_say_which_target_they_are_about():
