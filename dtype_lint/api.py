@@ -14,7 +14,7 @@ from dtype_lint.numerics.targets import Target, parse_target
 from dtype_lint.reference import open_reference
 from dtype_lint.repair.plan.planners import with_repairs
 from dtype_lint.report.style import Style
-from dtype_lint.results.findings import VERDICTS, FailOn, Report, Run, SourceFailure
+from dtype_lint.results.findings import MAX_KL, VERDICTS, FailOn, Report, Run, SourceFailure
 from dtype_lint.results.fix import FixResult
 from dtype_lint.settings.options import (
     OUTPUT_FORMATS,
@@ -60,12 +60,16 @@ def check(source: StrPath, target: str | None = None, **options: Unpack[Options]
     If reading fails midway, it is an IncompleteCheckError, whose `report` holds what was found.
     """
     address = os.fspath(source)
-    reports = _check_source(SourceCheck(address, _one_target(target), [setup_for(address, options)]), only_source=True)
+    targets, setup = _one_target(target), setup_for(address, options)
+    _require_divergence(setup, targets)
+    reports = _check_source(SourceCheck(address, targets, [setup]), only_source=True)
     worst = min(reports, key=lambda report: VERDICTS.index(report.verdict))
     if worst.incomplete is not None:
         error = IncompleteCheckError(worst.incomplete)
         error.report = worst
         raise error
+    if problem := _untested_limit(reports):
+        raise SourceError(problem)
     return worst
 
 
@@ -136,6 +140,8 @@ def parse_targets(names: Strings) -> list[Target]:
 def check_with(checks: list[SourceCheck]) -> Run:
     """`check_all`, with the options of each source already parsed."""
     run = Run(schema_version=1, tool_version=__version__, reports=[], errors=[])
+    for _, targets, setups in checks:
+        _require_divergence(setups[0], targets)
     for source_check in checks:
         source = without_secrets(source_check.source)
         try:
@@ -144,7 +150,7 @@ def check_with(checks: list[SourceCheck]) -> Run:
             run.errors.append(SourceFailure(source, str(error)))
             continue
         run.reports.extend(reports)
-        if (failure := reports[0].incomplete) is not None:
+        if (failure := reports[0].incomplete or _untested_limit(reports)) is not None:
             run.errors.append(SourceFailure(source, failure))
     return run
 
@@ -157,8 +163,19 @@ def fix_with(
 
     if not os.fspath(output_dir):
         raise UsageError("the output folder's name is empty")
+    _require_divergence(setup, _one_target(target))
     output = Path(os.path.expanduser(output_dir))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     return fix_source(source, output, _one_target(target), setup, unsafe=unsafe_fixes, dry_run=dry_run)
+
+
+def _untested_limit(reports: list[Report]) -> str | None:
+    gaps = (skipped for report in reports for skipped in report.coverage.skipped if skipped.name == MAX_KL)
+    return next((f"{reports[0].source}: {MAX_KL} was not tested, because {gap.reason}" for gap in gaps), None)
+
+
+def _require_divergence(setup: Setup, targets: list[Target]) -> None:
+    if setup.max_kl is not None and not (setup.reference or (setup.deep and any(each.element for each in targets))):
+        raise UsageError(f"{MAX_KL} needs --reference, or --deep with a target that quantizes, such as fp8")
 
 
 def _one_target(name: str | None) -> list[Target]:

@@ -48,7 +48,7 @@ architectures:
     names: [L4, L20, L40, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 4090,
             RTX 2000 ADA, RTX 4000 ADA, RTX 4000 SFF, RTX 4500 ADA, RTX 5000 ADA, RTX 5880, RTX 6000 ADA]
   sm90: {capability: 9.0, dtypes: *all, native: [fp8], names: [H20, H100, H200, H800, GH200]}
-  sm100: {capability: 10.0, dtypes: *all, native: &blackwell [fp8, nvfp4, mxfp4], names: [B100, B200, GB200]}
+  sm100: {capability: 10.0, dtypes: *all, native: &blackwell [fp8, mxfp8, nvfp4, mxfp4], names: [B100, B200, GB200]}
   # What CUDA 12 calls Jetson Thor: https://github.com/openxla/xla/pull/30514
   sm101: {capability: 10.1, dtypes: *all, native: *blackwell}
   sm103: {capability: 10.3, dtypes: *all, native: *blackwell, names: [B300, GB300]}
@@ -64,7 +64,7 @@ architectures:
   gfx90a: {dtypes: *all, names: [MI210, MI250, MI250X/MI250]}
   # MI308X: named in vLLM 0.35.0, platforms/rocm.py, and shown as gfx942 in published ROCm benchmarks.
   gfx942: {dtypes: *all, native: [fp8], fp8_is_fnuz: true, names: [MI300X, MI300A, MI300, MI308X, MI308, MI325X, MI325]}
-  gfx950: {dtypes: *all, native: [fp8, mxfp4], names: [MI350X, MI355X, MI350, MI355]}
+  gfx950: {dtypes: *all, native: [fp8, mxfp8, mxfp4], names: [MI350X, MI355X, MI350, MI355]}
   gfx1100: {dtypes: *all, names: [RX 7900]}
   # 8060S and R9700: vLLM 0.35.0, platforms/rocm.py. RX 9060 and 9070: LLVM's docs/AMDGPUUsage.rst
   gfx1151: {dtypes: *all, names: [8060S]}
@@ -72,9 +72,9 @@ architectures:
   gfx1201: {dtypes: *all, native: [fp8], names: [RX 9070, R9700, AI PRO R9700]}
 
 # Formats whose activations are quantized too, on a GPU that has them in hardware.
-quantize_activations: [fp8, nvfp4, mxfp4]
+quantize_activations: [fp8, mxfp8, nvfp4, mxfp4]
 
-# Its minimum GPU for each format applies when no engine is named.
+# When no engine is named, its minimum GPU for each format applies, and activations are rounded as it rounds them.
 reference_engine: vllm
 
 # Each engine with its dtype left at `auto`. An engine that is named without a version is taken to be `newest`.
@@ -170,6 +170,14 @@ engines:
     weights_only:
       - {schemes: [fp8], trait: square-blocks, gpus: [sm89], versions: ">=0.20",
          source: "0.20.0 to 0.35.0: model_executor/kernels/linear/__init__.py"}
+    powers_of_two:
+      - {trait: square-blocks, gpus: [sm90, sm100, sm103], source: "0.35.0: is_deep_gemm_e8m0_used in utils/deep_gemm.py"}
+    ignores_cache:
+      - {method: compressed-tensors, trait: latent-cache, source: "0.35.0: layers/attention/mla_attention.py"}
+    queries:
+      - {rounded: never, gpus: &without_fp8_attention [sm80, sm86, sm87, sm89, sm120, sm121],
+         source: "0.35.0: v1/attention/backends/flashinfer.py"}
+      - {rounded: with-scale, source: "0.35.0: layers/attention/attention.py and layers/quantization/kv_cache.py"}
     marlin_gpus:
       - {gpus: [sm75, sm80, sm86, sm87, sm89], source: "0.35.0: model_executor/kernels/linear/__init__.py"}
       - {gpus: [sm90], versions: "<0.32", source: "0.31.0 and 0.32.0, which prefers the Humming kernel there"}
@@ -265,6 +273,13 @@ engines:
                 gptq, gptq-marlin, humming, inkling2, minimax-m3-nvfp4, modelopt, modelslim, moe-wna16, mxfp-w4a8, mxfp4,
                 mxfp8, nvfp4-online, petit-nvfp4, quark, quark-int4fp8-moe, quark-mxfp4, w4afp8, w8a8-fp8, w8a8-int8]
         source: "1.0.1: srt/layers/quantization/__init__.py"
+    powers_of_two:
+      - {trait: square-blocks, gpus: [sm100, sm103], source: "1.0.1: srt/layers/deep_gemm_wrapper/configurer.py"}
+    ignores_cache:
+      - {method: compressed-tensors, trait: cache-by-head, source: "1.0.1: compressed_tensors/compressed_tensors.py"}
+    queries:
+      - {rounded: never, gpus: *without_fp8_attention, source: "1.0.1: srt/layers/attention/flashinfer_backend.py"}
+      - {rounded: without-scale, source: "1.0.1: srt/layers/attention/flashattention_backend.py and trtllm_mha_backend.py"}
     marlin_gpus:
       - {gpus: [sm80, sm86, sm87, sm89, sm90], versions: ">=0.5.13", source: "0.5.13 and 1.0.1: fp4_utils.py"}
       - {gpus: [sm110, sm120, sm121], weights_only: true, versions: ">=1.0.1",
@@ -286,6 +301,10 @@ engines:
     falls_back: false
     fuses_projections: false
     has_eager_attention: true
+    emulates:
+      - {method: compressed-tensors, source: "compressed-tensors 0.20.1: quantization/lifecycle/forward.py"}
+    queries:
+      - {rounded: if-stored, source: "compressed-tensors 0.20.1: modeling/attention.py"}
     refusals:
       - method: modelopt
         what: ModelOpt's exports

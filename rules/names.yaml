@@ -49,6 +49,8 @@ fused_groups:
   - [q_proj, k_proj, v_proj]
   - [gate_proj, up_proj]
   - [w1, w3]
+  # vLLM 0.35.0 and SGLang 1.0.1: models/bert.py
+  - [query, key, value]
   - [q_a_proj, kv_a_proj_with_mqa]
   - [q_a_proj, kv_proj]
   - [wq_a, wkv]

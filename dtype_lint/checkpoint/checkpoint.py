@@ -10,6 +10,7 @@ from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import some
 
+Pooling = Literal["cls", "lasttoken", "max", "mean"]
 Config = dict[str, Any]
 # Where a folder says how its weights are quantized: in files beside config.json, or under keys in it.
 QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
@@ -86,6 +87,8 @@ class Component:
     base_name: str = ""
     # Published for sentence-transformers, which runs it without a head.
     is_for_embeddings: bool = False
+    # How sentence-transformers makes one vector of a text's tokens.
+    pooling: Pooling = "mean"
     files: list[str] = field(default_factory=list)
     index_faults: list[IndexFault] = field(default_factory=list)
     # The faults of the tokenizer's files are not here, but in the model's `Vocabulary`.

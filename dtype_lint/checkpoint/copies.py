@@ -51,6 +51,7 @@ def read_variants(
         variant = read_component(store, weights, f"{name}/{default.prefix}", read_index(store, weights.index), executor)
         variant.config, variant.side_configs = default.config, default.side_configs
         variant.is_for_embeddings, variant.is_adapter = default.is_for_embeddings, default.is_adapter
+        variant.pooling = default.pooling
         variant.base_name = default.base_name
         variant.variant = "" if is_picked else weights.variant
         if is_picked and not weights.has_mistral_name:

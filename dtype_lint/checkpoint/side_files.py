@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+from typing import get_args
 
-from dtype_lint.checkpoint.checkpoint import Component
+from dtype_lint.checkpoint.checkpoint import Component, Config, Pooling
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.index import stays_inside
 from dtype_lint.checkpoint.vocabulary import PROCESSOR_FILES, vocabulary_in
@@ -37,7 +38,7 @@ def check_side_files(store: Store, component: Component) -> None:
         folder.json(name, dict, may_be_empty=is_text_only or all(other in folder for other in PROCESSOR_FILES))
     if isinstance(named := component.config.get("transformers_weights"), str) and stays_inside(named):
         folder.require([named], "the config's transformers_weights names it")
-    _check_modules(folder)
+    _check_modules(folder, component)
     component.file_faults += folder.faults
     component.skipped += folder.gaps
 
@@ -51,17 +52,22 @@ def _check_start_token(folder: Folder, component: Component) -> None:
             folder.report("start", "generation_config.json", "it has no decoder_start_token_id")
 
 
-def _check_modules(folder: Folder) -> None:
+def _check_modules(folder: Folder, component: Component) -> None:
     """The steps that sentence-transformers runs after the model, such as pooling."""
     for module in folder.json("modules.json", list):
         path, kind = (module.get(key) if isinstance(module, dict) else None for key in ("path", "type"))
         if not (isinstance(path, str) and isinstance(kind, str) and stays_inside(path)):
             folder.report("damaged", "modules.json", "a module has no type, or no path inside the model's folder")
             return
-        _check_part(folder, path, kind.rpartition(".")[2], "modules.json")
+        settings = _check_part(folder, path, kind.rpartition(".")[2], "modules.json")
+        if kind.endswith("Pooling"):
+            modes = str(settings.get("pooling_mode") or [key for key, value in settings.items() if value is True])
+            component.pooling = next((mode for mode in get_args(Pooling) if mode in modes), component.pooling)
 
 
-def _check_part(folder: Folder, path: str, class_name: str, listed_in: str) -> None:
+def _check_part(folder: Folder, path: str, class_name: str, listed_in: str) -> Config:
+    """Returns the part's settings."""
+    settings: Config = {}
     for classes, needs in model_files().needed_by_class.items():
         if not re.fullmatch(classes, class_name[:200]):
             continue
@@ -69,7 +75,8 @@ def _check_part(folder: Folder, path: str, class_name: str, listed_in: str) -> N
             files = [posixpath.normpath(posixpath.join(path, name)) for name in names]
             folder.require(files, f"{listed_in} lists a {class_name}, which is loaded from it")
             if files[0].endswith(".json"):
-                folder.json(files[0], dict, may_be_empty=False)
+                settings |= folder.json(files[0], dict, may_be_empty=False)
+    return settings
 
 
 def check_pipeline_files(store: Store, root: str, component: Component) -> None:

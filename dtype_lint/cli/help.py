@@ -8,6 +8,7 @@ _EXAMPLES = {
     "check": {
         "Will this model overflow in fp16?": "dtype-lint check my-model --target fp16",
         "Does a quantized export match its original?": "dtype-lint check my-export --reference my-model",
+        "What would FP8 and NVFP4 cost in quality?": "dtype-lint check my-model --target fp8,nvfp4 --deep",
         "Will it run on these GPUs?": "dtype-lint check my-export --gpu t4,a100 --engine vllm",
     },
     "fix": {
@@ -23,7 +24,7 @@ _EXAMPLES = {
 }
 # An option that is in no group is listed last.
 _GROUPS = {
-    "Main options": "output-dir dry-run unsafe-fixes check target reference gpu engine fail-on verbose",
+    "Main options": "output-dir dry-run unsafe-fixes check target reference gpu engine deep max-kl fail-on verbose",
     "What to check": "revision base run probe prompt prompts image audio include exclude",
     "How the model is served": "kv-cache-dtype attention norms keep-fp32 activation-amax",
     "Rules and baselines": "baseline write-baseline rules select extend-select ignore per-module-ignores",

@@ -11,6 +11,7 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.cluster.in_flight import InFlight, TaskQueue
 from dtype_lint.cluster.job import WorkerJob, files_for_workers
 from dtype_lint.cluster.workers import Workers
+from dtype_lint.numerics.formats import Array
 from dtype_lint.scan.batches import Batch, WeightPiece, piece_bytes, scan_batches, weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.scanner import Scanner
@@ -86,7 +87,7 @@ class _ClusterStream(WeightStream):
         unreached: list[WeightPiece] = []
         for piece in (piece for task in tasks for piece in task.pieces):
             if _can_wait(piece):
-                unreached.append(piece._replace(product=None))
+                unreached.append(piece._replace(products=()))
             else:
                 needed.append(_with_own_inputs(piece))
         if is_new:
@@ -126,15 +127,18 @@ def _share_out(pieces: Sequence[WeightPiece], slots: int) -> Iterator[tuple[Weig
 
 
 def _input_bytes(piece: WeightPiece) -> int:
-    return sum(inputs.nbytes for inputs in piece.product.inputs) if piece.product else 0
+    return sum(inputs.nbytes for product in piece.products for inputs in product.inputs)
 
 
 def _with_own_inputs(piece: WeightPiece) -> WeightPiece:
     """A piece of a stack of experts, without the inputs of the experts that it does not cover."""
-    if piece.product is None or not piece.weight.experts:
+    if not piece.weight.experts:
         return piece
     height = piece.weight.matrix[0] // piece.weight.experts
     covered = range(piece.start // height, ceil_div(piece.stop, height))
     nothing = np.empty((0, 0), np.float32)
-    inputs = tuple(tokens if expert in covered else nothing for expert, tokens in enumerate(piece.product.inputs))
-    return piece._replace(product=replace(piece.product, inputs=inputs))
+
+    def own(inputs: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(tokens if expert in covered else nothing for expert, tokens in enumerate(inputs))
+
+    return piece._replace(products=tuple(replace(product, inputs=own(product.inputs)) for product in piece.products))

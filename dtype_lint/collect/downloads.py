@@ -36,7 +36,7 @@ class Downloads:
     def add_source(self, checkpoint: Checkpoint) -> None:
         characters = sum(len(str(prompt)) for prompt in self._setup.prompts.values())
         has_long_prompts = characters > _CHARACTERS_IN_ONE_PASS
-        if self._writes_copy or self._setup.probe or self._setup.reference or has_long_prompts:
+        if self._writes_copy or self._setup.probe or self._setup.deep or self._setup.reference or has_long_prompts:
             self._keep(checkpoint, _DRAFTS if self._writes_copy else 0)
 
     def add_adapter(self, adapter: Checkpoint, base: Checkpoint, *, reads_base_twice: bool) -> None:

@@ -11,6 +11,7 @@ from dtype_lint.collect.reference import OpenReference
 from dtype_lint.collect.tied_heads import TiedHead
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Skipped
@@ -52,6 +53,10 @@ class Facts:
     bounds: tuple[Evaluation, ...]
     # False with --no-run.
     runs_models: bool
+    is_deep: bool
+    max_kl: float | None
+    # What the engine rounds in each model that was run or probed.
+    servings: Mapping[Model, Serving]
     runs: Mapping[Instance, Observation]
     # Why a model has no run.
     not_run: Mapping[Model, str]

@@ -11,7 +11,7 @@ from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.collect.base import open_merged
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.reference import ReferenceOpener
-from dtype_lint.collect.survey import GpuTargets, Survey
+from dtype_lint.collect.survey import GpuTargets, Seen, Survey
 from dtype_lint.collect.tokenizer_trial import try_chat_template
 from dtype_lint.errors import SourceError, UsageError
 from dtype_lint.flow.bind import bind
@@ -65,8 +65,7 @@ def open_source(
         tied_heads={},
         scans={},
         bounds=[],
-        runs={},
-        probes={},
+        seen=Seen(),
         reference=reference,
         merge=merge,
     )

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import kept_in_fp32
-from dtype_lint.collect.running import ModelRunner
+from dtype_lint.collect.running import ModelRunner, fit_limits
+from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, diffusers_class
@@ -25,6 +26,7 @@ def probe_model(
     setup: Setup,
     runner: ModelRunner,
     pipelines: Pipelines,
+    serving: Serving,
     *,
     under_fp16: bool,
 ) -> Observation:
@@ -40,7 +42,9 @@ def probe_model(
         request=setup.probe,
         keep_fp32=kept_in_fp32(setup, [model], under_fp16=under_fp16),
         headroom=setup.rules.check("low-headroom").threshold("headroom"),
-        fp8_cache=setup.deployment.fp8_cache,
+        # A denoiser keeps no cache.
+        serving=replace(serving, cached=()) if diffusers_class(model.component) else serving,
+        fit_limits=fit_limits(setup.rules),
         has_fp16_target=under_fp16,
         eager_attention=setup.deployment.eager_attention,
         fp16_norms=setup.deployment.fp16_norms,
@@ -50,8 +54,8 @@ def probe_model(
     )
     with setup.progress(f"Probing {checkpoint.source}", sum(map(weight_bytes, model.weights))) as advance:
         if diffusers_class(model.component):
-            return probe_diffusion(pipelines, model, scans, settings, advance)
-        observation = probe(checkpoint.store, model, scans, settings, advance)
+            return probe_diffusion(pipelines, model, settings, advance)
+        observation = probe(checkpoint.store, model, settings, advance)
     observation.predictions = runner.spelled(observation.predictions)
     observation.why_no_predictions = observation.why_no_predictions or shared.text_test_gap
     return observation

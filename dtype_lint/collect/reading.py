@@ -15,12 +15,14 @@ from dtype_lint.collect.opening import chosen_weights, open_source
 from dtype_lint.collect.probing import probe_model
 from dtype_lint.collect.reference import ReferenceOpener
 from dtype_lint.collect.running import ModelRunner
-from dtype_lint.collect.survey import IncompleteSurvey, Survey
+from dtype_lint.collect.serving import Habits, habits_of, predicted_servings, serving_of
+from dtype_lint.collect.survey import IncompleteSurvey, Seen, Survey
 from dtype_lint.collect.tied_heads import compare_tied_head
 from dtype_lint.collect.tokenizer_trial import try_tokenizer
 from dtype_lint.errors import SourceError
 from dtype_lint.flow.bounds.evaluation import Evaluation, vectors_needed, wanted_measures
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
@@ -31,8 +33,10 @@ from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.tally import ScanPlan, WeightScan
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
+from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.threads import workers
+from dtype_lint.weights.left_out import usually_left_out
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -112,7 +116,13 @@ class _Reading:
         self._vectors: Mapping[Weight, Array] = {}
         self._wanted: Mapping[Weight, Sequence[Wanted]] = {}
         self._scanned = ScanResult()
-        self._probes: dict[Model, Observation] = {}
+        self._probes: dict[Serving, Observation] = {}
+        # For each GPU, and what is made of them: one serving for each model and each different set of habits.
+        self._habits = [
+            {model: habits_of(model, gpu.setup.deployment, gpu.targets if setup.deep else ()) for model in models}
+            for gpu in unscanned.by_gpu()
+        ]
+        self._servings: dict[Model, dict[Habits, Serving]] = {model: {} for model in models}
 
     def scan(self, executor: Executor, before_scan: Callable[[Survey], None]) -> None:
         setup, store, chosen, reference = self._setup, self._store, self._chosen, self._unscanned.reference
@@ -125,21 +135,44 @@ class _Reading:
         small = [*map(vectors_needed, bounded), *(runner.small_weights() for runner in self._runners.values())]
         self._vectors = read_vectors(store, chain.from_iterable(small))
         self._bounded, self._wanted = bounded, wanted_measures(bounded, self._vectors)
+        for model, servings in self._servings.items():
+            is_run = self._runners[model].has_run or setup.probe
+            for habits in dict.fromkeys(on_gpu[model] for on_gpu in self._habits):
+                servings[habits] = serving_of(model, store, habits) if is_run else Serving()
         size = sum(map(weight_bytes, self._weights))
         with (
             setup.progress(f"Reading {self._unscanned.checkpoint.source}", size) as advance,
             self._make_scanner(store, self._plan, self._wanted, executor, self._threads, advance) as scanner,
         ):
             self._scanned = scanner.result
-            for runner in self._runners.values():
-                runner.run(self._vectors, scanner)
+            for model, runner in self._runners.items():
+                runner.run(self._vectors, scanner, self._servings[model].values())
             scanner.scan(self._weights)
         for model, runner in self._runners.items():
             if not runner.has_tokenized:
                 try_tokenizer(model)
+            if setup.deep and runner.has_run:
+                self._run_deep(model, executor)
         if reference:
             for model, weights in chosen.items():
-                reference.compare(model, weights, self._instances[model], scanner)
+                reference.compare(model, weights, self._instances[model], scanner, self._deployments(model))
+
+    def _run_deep(self, model: Model, executor: Executor) -> None:
+        scans, left_out = self._scans(), set(usually_left_out(model))
+        quantized = [
+            weight
+            for weight in self._chosen[model]
+            if weight not in left_out and not self._setup.keep_fp32.match(weight.name)
+        ]
+        new_scanner = partial(self._make_scanner, self._store, ScanPlan(), {}, executor, self._threads)
+        for habits, serving in self._servings[model].items():
+            predicted = predicted_servings(serving, habits, quantized, scans)
+            self._runners[model].run_deep(self._vectors, new_scanner, serving, predicted)
+
+    def _deployments(self, model: Model) -> dict[Serving, Deployment]:
+        """Each way of serving a model, with a deployment that leads to it."""
+        gpus = zip(self._habits, self._unscanned.by_gpu(), strict=True)
+        return {self._servings[model][habits[model]]: gpu.setup.deployment for habits, gpu in gpus}
 
     def _scan_adapter(self, weights: list[Weight], executor: Executor) -> None:
         plan = ScanPlan(limits=self._plan.limits)
@@ -156,10 +189,10 @@ class _Reading:
         whole = [model for model, chosen in self._chosen.items() if len(chosen) == len(model.weights)]
         pipelines = Pipelines(checkpoint.store, whole)
         for model in in_feeding_order(self._unscanned.models):
-            if setup.probe and self._chosen[model]:
+            for serving in self._servings[model].values() if setup.probe and self._chosen[model] else ():
                 runner = self._runners[model]
-                self._probes[model] = probe_model(
-                    checkpoint, model, self._scans(), setup, runner, pipelines, under_fp16=self._under_fp16
+                self._probes[serving] = probe_model(
+                    checkpoint, model, self._scans(), setup, runner, pipelines, serving, under_fp16=self._under_fp16
                 )
 
     def confirm_unchanged(self) -> None:
@@ -189,6 +222,12 @@ class _Reading:
         unread = frozenset(self._unread())
         assert failure is not None or not unread
         runners = self._runners if self._setup.run else {}
+        runs = {
+            serving: runner.observations(serving)
+            for model, runner in runners.items()
+            for serving in self._servings[model].values()
+        }
+        seen = [self._seen(habits, runs) for habits in self._habits]
         return replace(
             self._unscanned,
             scans=self._scans(),
@@ -197,12 +236,20 @@ class _Reading:
                 for instance in self._bounded
                 if unread.isdisjoint(instance.weights)
             ],
-            runs={instance: run for runner in runners.values() for instance, run in runner.observations().items()},
+            seen=seen[0],
+            other_gpus=[gpu._replace(seen=own) for gpu, own in zip(self._unscanned.other_gpus, seen[1:], strict=True)],
             not_run={model: reason for model, runner in runners.items() if (reason := runner.why_not_run)},
             prompts_not_run={model: why for model, runner in runners.items() if (why := runner.why_prompts_not_run)},
-            probes=self._probes,
             failure=failure,
             unread=unread,
+        )
+
+    def _seen(self, habits: Mapping[Model, Habits], runs: Mapping[Serving, Mapping[Instance, Observation]]) -> Seen:
+        servings = {model: own[habits[model]] for model, own in self._servings.items() if habits[model] in own}
+        return Seen(
+            servings,
+            runs={instance: run for serving in servings.values() for instance, run in runs.get(serving, {}).items()},
+            probes={model: self._probes[serving] for model, serving in servings.items() if serving in self._probes},
         )
 
     def _scans(self) -> dict[Weight, WeightScan]:

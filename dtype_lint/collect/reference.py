@@ -1,14 +1,16 @@
 """All that collecting and judging know of --reference. The folder `reference/` implements it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Protocol
 
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving
 from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.scan.scanner import Scanner
+from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.options import Setup
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.resolve import Model
@@ -21,10 +23,20 @@ if TYPE_CHECKING:
 class OpenReference(Protocol):
     """The first two methods read files, and are for collecting. The others give what `compare` found."""
 
-    def compare(self, model: Model, chosen: Sequence[Weight], instances: Sequence[Instance], scanner: Scanner) -> None:
-        """`chosen` are the weights that --include and --exclude leave."""
+    def compare(
+        self,
+        model: Model,
+        chosen: Sequence[Weight],
+        instances: Sequence[Instance],
+        scanner: Scanner,
+        servings: Mapping[Serving, Deployment],
+    ) -> None:
+        """`chosen` are the weights that --include and --exclude leave. Outputs are compared for each serving."""
 
     def confirm_unchanged(self) -> None: ...
+
+    def as_served(self, servings: Mapping[Model, Serving]) -> "OpenReference":
+        """With the outputs of these servings."""
 
     def outputs(self, model: Model) -> OutputSummary | None:
         """None for a model that was not compared."""

@@ -1,21 +1,33 @@
 """Running each model that a pattern describes, with inputs that the probe can share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dtype_lint.collect.engine import kept_in_fp32
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.inputs import Prompt, Samples, make_samples
 from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
-from dtype_lint.observe.run.runner import MAX_TOKENS, RunPlan, run
+from dtype_lint.observe.run.passes import MAX_TOKENS, Passes, RunPlan, bytes_of, passes_over, waves
+from dtype_lint.observe.run.runner import run
+from dtype_lint.observe.scale_fits import FitLimits
+from dtype_lint.observe.texts import deep_texts
 from dtype_lint.observe.tokenizer import NoTokenizer, Tokenizer
+from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.scan.scanner import Scanner
 from dtype_lint.settings.options import Setup
+from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import Advance
+from dtype_lint.util.text import counted
+from dtype_lint.util.threads import workers
 from dtype_lint.weights.ends import has_language_head
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
@@ -23,6 +35,12 @@ from dtype_lint.weights.weight import Weight
 # Spelling a mistake loads the tokenizer again, so it is done only from this rank on, where a finding may show it.
 _WORTH_SPELLING = 2
 _CONTEXT_TOKENS = 8
+
+
+def fit_limits(rules: Rulebook) -> FitLimits:
+    rule = rules.check("calibration-error")
+    limit = rule.threshold("relative-error")
+    return FitLimits(clipping=min(rule.threshold("suspect"), limit), rounding=limit)
 
 
 class ModelRunner:
@@ -42,22 +60,28 @@ class ModelRunner:
         )
         self._plans = [plan for plan in plans if plan]
         self._samples: Samples | None = None
-        self._observers: dict[Instance, RunObserver] = {}
+        self._observers: dict[tuple[Serving, Instance], RunObserver] = {}
 
     def small_weights(self) -> Iterator[Weight]:
         return (weight for plan in self._plans for weight in plan.small_weights())
 
     def samples(self) -> Samples:
         if self._samples is None:
-            self._samples = self.make_samples(self._setup.prompts if self._plans else {})
+            deep = deep_texts(self._model.component) if self._setup.deep and self._plans else {}
+            self._samples = self.make_samples(self._setup.prompts if self._plans else {}, further=deep)
         return self._samples
 
-    def make_samples(self, prompts: Mapping[str, Prompt], older_files: Path | None = None) -> Samples:
+    def make_samples(
+        self,
+        prompts: Mapping[str, Prompt],
+        older_files: Path | None = None,
+        further: Mapping[str, Prompt] | None = None,
+    ) -> Samples:
         vocabulary = self._model.vocabulary
         token_count = max(vocabulary.size, 1)
         rows = min((plan.vocabulary for plan in self._plans), default=token_count)
         longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
-        return make_samples(vocabulary, rows, longest, prompts, older_files)
+        return make_samples(vocabulary, rows, longest, prompts, older_files, further)
 
     @property
     def main_plan(self) -> RunPlan | None:
@@ -70,7 +94,7 @@ class ModelRunner:
 
     @property
     def has_tokenized(self) -> bool:
-        return bool(self._samples and self._samples.spellings)
+        return bool(self._samples and self._samples.are_text)
 
     @property
     def why_not_run(self) -> str | None:
@@ -88,23 +112,72 @@ class ModelRunner:
             return None
         return self.why_not_run or (self._samples.prompts_problem if self._samples else None)
 
-    def run(self, vectors: Mapping[Weight, Array], scanner: Scanner) -> None:
+    def _observer(self, plan: RunPlan, serving: Serving) -> RunObserver:
         setup = self._setup
-        for plan in self._plans:
-            limits = OverflowLimits(
-                keep_fp32=kept_in_fp32(setup, [self._model], under_fp16=True),
-                headroom=setup.rules.check("low-headroom").threshold("headroom"),
-                eager_attention=setup.deployment.eager_attention,
-                fp16_norms=setup.deployment.fp16_norms,
-            )
-            observer = self._observers[plan.instance] = RunObserver(
-                plan.instance, self.samples(), limits, judges_text=plan.judges_text, sketches=bool(setup.probe)
-            )
-            run(plan, self.samples(), vectors, scanner, observer)
+        limits = OverflowLimits(
+            keep_fp32=kept_in_fp32(setup, [self._model], under_fp16=True),
+            headroom=setup.rules.check("low-headroom").threshold("headroom"),
+            eager_attention=setup.deployment.eager_attention,
+            fp16_norms=setup.deployment.fp16_norms,
+        )
+        return RunObserver(
+            plan.instance,
+            self.samples(),
+            serving,
+            limits,
+            fit_limits(setup.rules),
+            judges_text=plan.judges_text,
+            sketches=bool(setup.probe),
+        )
 
-    def observations(self) -> dict[Instance, Observation]:
+    def run(self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving]) -> None:
+        """With --deep, the user's prompts wait for the long run."""
+        for plan in self._plans:
+            observers = [self._observer(plan, serving) for serving in servings]
+            self._observers |= {(observer.serving, plan.instance): observer for observer in observers}
+            samples = replace(self.samples(), prompts=[]) if self._setup.deep else self.samples()
+            run(plan, samples, Passes(plan, vectors, scanner), observers, scanner.plan.quantize_to)
+
+    def run_deep(
+        self,
+        vectors: Mapping[Weight, Array],
+        new_scanner: Callable[[Advance], Scanner],
+        serving: Serving,
+        predicted: Mapping[Target, Serving],
+    ) -> None:
+        for plan in self._plans:
+            observer, job = self._observers[serving, plan.instance], Job.of(plan)
+            samples = [*self.samples().further, *self.samples().prompts]
+            if observer.has_stopped or not samples:
+                continue
+            label = f"Running {counted(sum(len(sample.ids) for sample in samples), 'token')}"
+            with (
+                self._setup.progress(label, deep_bytes(job, samples, serving, predicted)) as advance,
+                new_scanner(advance) as scanner,
+            ):
+                run_deep(job, samples, Passes(plan, vectors, scanner), observer, predicted)
+
+    def measure_scales(self, store: Store, serving: Serving) -> Observation:
+        """What the inputs of --deep bring to each scale, with nothing rounded. The model must have a plan."""
+        plan, setup = self.main_plan, self._setup
+        assert plan is not None
+        self._samples = self.make_samples(setup.prompts, further=deep_texts(self._model.component))
+        inputs = list(waves([], [*self._samples.further, *self._samples.prompts]))
+        observer = self._observer(plan, serving)
+        with (
+            workers(setup.jobs) as executor,
+            setup.progress("Measuring activations", len(inputs) * bytes_of(plan.nodes)) as advance,
+            passes_over(plan, store, executor, setup.jobs, advance) as passes,
+        ):
+            measure_scales(plan, inputs, passes, observer)
+        return observer.observation()
+
+    def observations(self, serving: Serving) -> dict[Instance, Observation]:
         """What each run has seen, also if the source failed while it ran."""
-        observations = {instance: observer.observation() for instance, observer in self._observers.items()}
+        observers = self._observers.items()
+        observations = {
+            instance: observer.observation() for (served, instance), observer in observers if served is serving
+        }
         for observation in observations.values():
             observation.predictions = self.spelled(observation.predictions)
         return observations

@@ -12,6 +12,7 @@ from dtype_lint.collect.tied_heads import TiedHead
 from dtype_lint.errors import SourceError
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.scan.tally import WeightScan
@@ -22,12 +23,21 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 
+class Seen(NamedTuple):
+    """What the forward passes showed, with activations rounded as on one GPU."""
+
+    servings: Mapping[Model, Serving] = {}
+    runs: Mapping[Instance, Observation] = {}
+    probes: Mapping[Model, Observation] = {}
+
+
 class GpuTargets(NamedTuple):
     """What is checked on one GPU. A GPU can imply a dtype, or make a format of weights compute in fp16."""
 
     setup: Setup
     targets: list[Target]
     reasons: Mapping[Target, str]
+    seen: Seen = Seen()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +53,7 @@ class Survey:
     # Only the weights that --include and --exclude chose.
     scans: Mapping[Weight, WeightScan]
     bounds: list[Evaluation]
-    runs: Mapping[Instance, Observation]
-    probes: Mapping[Model, Observation]
+    seen: Seen
     reference: OpenReference | None
     not_run: Mapping[Model, str] = field(default_factory=dict)
     prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
@@ -56,14 +65,15 @@ class Survey:
     # The error that stopped the reading, and the chosen weights that were not scanned because of it.
     failure: str | None = None
     unread: frozenset[Weight] = frozenset()
-    # The GPUs after that of `setup`. They share this reading, which may depend on a GPU only through its targets.
+    # The GPUs after that of `setup`. They share the scan of this reading.
     other_gpus: Sequence[GpuTargets] = ()
 
     def by_gpu(self) -> list["Survey"]:
         """As if each GPU had been named alone."""
+        first = GpuTargets(self.setup, self.targets, self.target_reasons, self.seen)
         return [
-            replace(self, setup=setup, targets=targets, target_reasons=reasons, other_gpus=())
-            for setup, targets, reasons in (GpuTargets(self.setup, self.targets, self.target_reasons), *self.other_gpus)
+            replace(self, setup=setup, targets=targets, target_reasons=reasons, seen=seen, other_gpus=())
+            for setup, targets, reasons, seen in (first, *self.other_gpus)
         ]
 
     def of_component(self, model: Model) -> "Survey":
@@ -98,15 +108,20 @@ class Survey:
             runs_models=setup.run,
             runs={
                 instance: as_engine_holds(run, instance.model, setup)
-                for instance, run in self.runs.items()
+                for instance, run in self.seen.runs.items()
                 if instance.model in models
             },
             not_run={model: reason for model, reason in self.not_run.items() if model in models},
             prompts_not_run=self.prompts_not_run,
             probes={
-                model: as_engine_holds(probe, model, setup) for model, probe in self.probes.items() if model in models
+                model: as_engine_holds(probe, model, setup)
+                for model, probe in self.seen.probes.items()
+                if model in models
             },
-            reference=self.reference,
+            servings=self.seen.servings,
+            is_deep=setup.deep,
+            max_kl=setup.max_kl,
+            reference=self.reference and self.reference.as_served(self.seen.servings),
         )
 
 

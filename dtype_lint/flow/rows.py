@@ -29,10 +29,12 @@ class Sample:
     ids: tuple[int, ...]
     # The positions whose token a working language model predicts well.
     scored: range = range(0)
-    # Whether it is the built-in chat.
+    # Whether it was written by the chat template.
     is_chat: bool = False
     # For a pair of texts, the type of each token.
     segments: tuple[int, ...] = ()
+    # For a piece of a longer input, the position of its first token there.
+    start: int = 0
 
     def cut(self, most: int) -> "Sample":
         """Its start, of which nothing is scored."""
@@ -58,11 +60,20 @@ class Tokens:
 
     @cached_property
     def positions(self) -> Array:
-        return np.concatenate([np.arange(len(sample.ids)) for sample in self.samples])
+        return np.concatenate([sample.start + np.arange(len(sample.ids)) for sample in self.samples])
 
     @cached_property
     def segments(self) -> Array:
         return np.concatenate([sample.segments or (0,) * len(sample.ids) for sample in self.samples])
+
+    def part(self, rows: slice) -> "Tokens":
+        """Some rows, for steps that take each token by itself."""
+        pieces = []
+        for sample, span in zip(self.samples, self.spans, strict=True):
+            first = max(span.start, rows.start)
+            if ids := self.ids[first : min(span.stop, rows.stop)].tolist():
+                pieces.append(Sample(sample.label, tuple(ids), is_chat=sample.is_chat, start=first - span.start))
+        return Tokens(pieces)
 
     def sample_at(self, row: int) -> Sample:
         return next(sample for sample, span in zip(self.samples, self.spans, strict=True) if row < span.stop)

@@ -7,6 +7,7 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.bind import why_unmatched
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.judge.deployment.hardware import fp16_caveats
+from dtype_lint.judge.output.kl_limit import predicted_outputs
 from dtype_lint.judge.overflow import pattern_mismatch
 from dtype_lint.judge.questions import may_predict_text
 from dtype_lint.util.text import counted, number, some
@@ -31,6 +32,8 @@ def assumptions(facts: Facts) -> Iterator[str]:
         yield from _fp16_assumptions(facts)
     elif target.computes:
         yield "Accuracy was not checked. Activations are checked for overflow only under fp16."
+    elif any(predicted_outputs(facts, model) for model in facts.models):
+        yield "The estimate is for rounding to nearest, with input scales that fit. Methods such as GPTQ can do better."
     else:
         yield "Only the range of weights and scales was checked, and not the model's accuracy."
     if target.element and not not_tried(facts) and not any(weight.scheme for weight in facts.scans):
@@ -75,7 +78,7 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
         assert engine is not None
         yield f"{engine.name} keeps {modules.what}. Other runtimes may not, and neither does model.half()."
     results = facts.observations.values()
-    if any(result.inputs for result in facts.probes.values()):
+    if any(result.inputs for result in facts.probes.values()) or any(result.deep for result in results):
         yield "Inputs that were not tried can give larger values."
     if harmless := [name for seen in results for name in seen.flushed_epsilons if name not in seen.epsilon_failures]:
         yield (
@@ -99,6 +102,8 @@ def remarks(facts: Facts) -> Iterator[str]:
         if all(option in options for options in unused):
             who = "this model takes no such input" if len(facts.models) == 1 else "no model that ran takes such input"
             yield f"{option} was not used: {who}."
+    if facts.is_deep and not (facts.runs or (facts.reference and facts.probes)):
+        yield "--deep was not used, because no pattern can run this model."
     yield from dict.fromkeys(pattern_mismatch.remarks(facts))
     chosen = [*facts.scans, *facts.unread]
     for glob in facts.keep_fp32.unmatched(weight.name for weight in chosen):

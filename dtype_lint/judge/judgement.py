@@ -1,6 +1,7 @@
 """From the facts about one source and one target to a Report."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,12 +14,12 @@ from dtype_lint.judge.deployment import adapter_serving, advisories, hardware
 from dtype_lint.judge.files import adapter, ignore_lists, loader_files, quantization_config, single_files
 from dtype_lint.judge.files.structure.combine import check_headers, check_structure
 from dtype_lint.judge.ledger_entries import ledger_of
-from dtype_lint.judge.output import calibration, garbled, rescaled_copy
+from dtype_lint.judge.output import calibration, garbled, kl_limit, rescaled_copy
 from dtype_lint.judge.overflow import measured, pattern_mismatch
 from dtype_lint.judge.overflow.fp32_remedy import with_fp32_remedy
 from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
 from dtype_lint.judge.quantization_advice import advice_for
-from dtype_lint.judge.questions import questions_of
+from dtype_lint.judge.questions import probe_can_help, questions_of
 from dtype_lint.judge.values import marlin, quantization_cost, stored_values, token_rows, zeros
 from dtype_lint.judge.values.scales import fused, input_clipping, inversion, layout_faults, outliers, unusable
 from dtype_lint.numerics import targets
@@ -60,8 +61,8 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         zeros.check,
     ),
     "overflow": (measured.check_epsilons, marlin.check_overflows, measured.check_overflows, pattern_mismatch.check),
-    "output": (garbled.check, calibration.check, rescaled_copy.check),
-    "reference": (lambda facts: facts.reference.findings(facts) if facts.reference else (),),
+    "output": (garbled.check, calibration.check, rescaled_copy.check, kl_limit.check_prediction),
+    "reference": (lambda facts: facts.reference.findings(facts) if facts.reference else (), kl_limit.check_reference),
     # These are about the deployment, and not about the checkpoint.
     None: (adapter_serving.check, hardware.check),
 }
@@ -120,7 +121,7 @@ def judge(survey: Survey, facts: Facts) -> Report:
         run=summaries.run_summary(facts),
         not_tried=caveats.not_tried(facts),
         assumptions=list(caveats.assumptions(facts)),
-        probe_can_help=any(question.command for question in questions.values()),
+        probe_can_help=probe_can_help(facts, questions),
         reference=facts.reference.summary(facts) if facts.reference else None,
         advice=advice,
         incomplete=facts.failure,
@@ -150,6 +151,8 @@ def _was_checked(rule: str, setup: Setup) -> bool:
     if not setup.rules.is_check(rule):
         return True
     check = setup.rules.check(rule)
+    if rule == "kl-limit" and setup.max_kl is None:
+        return False
     lacks_inputs = check.evidence == "reproduced" and not (setup.run or setup.probe)
     return not (lacks_inputs or (check.needs_reference and not setup.reference))
 
@@ -188,7 +191,7 @@ def _judgement(survey: Survey, facts: Facts) -> _Judgement:
     shown, hidden, accepted = _sift(causes, survey, target)
     reported, silenced = with_fp32_remedy(causes.fold(shown), facts, survey), causes.fold(hidden)
     ignored = causes.fold([number for number in hidden if number not in accepted])
-    questions = questions_of(facts, ledger, faults, command_line("check", survey.checkpoint, target, setup, "--probe"))
+    questions = questions_of(facts, ledger, faults, partial(command_line, "check", survey.checkpoint, target, setup))
     return _Judgement(sites, ledger, findings, reported, silenced, ignored, questions)
 
 

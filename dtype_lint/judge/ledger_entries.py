@@ -7,6 +7,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.judge.files.structure.experts import gaps_without_config
+from dtype_lint.judge.output import kl_limit
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation
@@ -18,8 +19,8 @@ from dtype_lint.weights.weight import Weight
 
 # A block of NVFP4. Anything thinner is no matrix to a quantizer.
 _SMALLEST_MATRIX = 16
-_MEASURED = "it was measured on the probe's inputs"
-_NOT_REACHED = "no input of the probe reached it, and its bound does not fit"
+_MEASURED = "it was measured on varied inputs"
+_NOT_REACHED = "no input reached it, and its bound does not fit"
 
 
 def ledger_of(facts: Facts, bounded: Sequence[BoundedSite]) -> Ledger:
@@ -72,14 +73,22 @@ def _may_be_stacked_matrices(weight: Weight) -> bool:
 def _site_entries(
     facts: Facts, model: Model, bounded: list[BoundedSite], probe: Observation
 ) -> Iterator[tuple[SiteId, SiteEntry]]:
-    """The probe settles what its inputs reached. It never cancels a finding that the weights alone gave."""
+    """The probe and --deep settle what their inputs reached. They never cancel a finding of the bounds."""
     instances = [evaluation.instance for evaluation in facts.bounds if evaluation.instance.model == model]
     reached = {node for instance in instances for node in _reached_nodes(instance, probe)}
+    is_measured = bool(probe.inputs)
+    for instance in instances:
+        if (run := facts.trusted_runs.get(instance)) and run.deep and run.deep.settled:
+            reached |= {instance.nodes[index] for index in run.deep.settled}
+            reached -= {
+                instance.nodes[excess.order[0]] for excess in run.overflows or run.near_misses if excess.kind == "value"
+            }
+            is_measured = True
     for site in bounded:
         entry = site.entry
         if entry.state == "unproven" and site.node in reached:
             entry = SiteEntry("probed", entry.label, _MEASURED)
-        elif entry.state == "unproven" and probe.inputs:
+        elif entry.state == "unproven" and is_measured:
             entry = entry._replace(reason=_NOT_REACHED)
         yield site.id, entry
     for instance in instances:
@@ -133,13 +142,13 @@ def _runtime_sites(facts: Facts, instance: Instance, reached: set[Node]) -> Iter
         if node in reached:
             entry = SiteEntry("probed", label, _MEASURED)
         else:
-            entry = SiteEntry("unproven", label, f"{reason}, and only --probe measures that")
+            entry = SiteEntry("unproven", label, f"{reason}, and only --deep or --probe measures that")
         site = SiteId(*instance.key, node.index)
         yield site._replace(where=f"{site.where} ({value})"), entry
 
 
 def _flagged_by_runs(facts: Facts, sites: dict[SiteId, SiteEntry]) -> Iterator[tuple[SiteId, SiteEntry]]:
-    """A run is too short to settle a site. It can only show that one overflows, or nearly does."""
+    """Even a short run can show that a site overflows, or nearly does."""
     for instance, run in facts.trusted_runs.items():
         for excess in run.overflows or run.near_misses:
             id = SiteId(*instance.key, excess.order[0])
@@ -167,6 +176,7 @@ def _gaps(facts: Facts) -> Iterator[Gap]:
         if problem := model.vocabulary.problem:
             yield from gaps("files", Skipped(f"{model.component.prefix}tokenizer", problem))
     yield from gaps("overflow" if facts.target.is_narrow else "output", *_not_run(facts))
+    yield from gaps("reference" if facts.reference else "output", *kl_limit.gaps(facts))
     if facts.target.element and all(model.component.is_adapter for model in facts.models):
         reason = "an adapter is quantized only once it is merged into its base"
         yield from gaps("values", Skipped(f"quantizing to {facts.target.name}", reason))
@@ -176,8 +186,8 @@ def _not_run(facts: Facts) -> Iterator[Skipped]:
     """What was to go through a forward pass, and did not."""
     for instance, run in facts.runs.items():
         probe = facts.probes.get(instance.model)
-        # The probe takes the run's inputs too.
-        if not (probe and probe.inputs and not probe.skipped):
+        # The probe takes the short run's inputs too.
+        if run.is_deep or not (probe and probe.inputs and not probe.skipped):
             yield from run.skipped
     for model, probe in facts.probes.items():
         yield from probe.skipped

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean, median
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.output.kl_limit import predicted_outputs
 from dtype_lint.knowledge.advice_names import advice_names
-from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Exposure
@@ -15,6 +15,7 @@ from dtype_lint.results.advice import QuantizationAdvice, RankedModules
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.quantization import QuantizationLoss
 from dtype_lint.util.text import counted, natural_key
+from dtype_lint.weights.left_out import has_unstored_head, tower_weights, usually_left_out
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight, ceil_div
 
@@ -34,9 +35,9 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         return None
     if all(model.component.is_adapter for model in facts.models):
         return None
-    usually_left_out = {weight for model in facts.models for weight in _usually_left_out(model)}
+    left_alone = {weight for model in facts.models for weight in usually_left_out(model)}
     losses = {weight: loss for weight, scan in facts.scans.items() if (loss := (scan.losses or {}).get(target))}
-    groups = [group for model in facts.models for group in _groups(model, losses.keys() - usually_left_out)]
+    groups = [group for model in facts.models for group in _groups(model, losses.keys() - left_alone)]
     in_fp32 = [group for group in groups if any(facts.keep_fp32.match(weight.name) for weight in group)]
     groups = [group for group in groups if group not in in_fp32]
     if not groups:
@@ -64,11 +65,15 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         for number in chosen
     ]
 
-    left_out = sorted(usually_left_out, key=lambda weight: natural_key(weight.name))
+    left_out = sorted(left_alone, key=lambda weight: natural_key(weight.name))
     left_out += [weight for group in (*in_fp32, *(groups[number] for number in chosen)) for weight in group]
     ignored = list(dict.fromkeys(pattern for model in facts.models for pattern in _patterns(model, left_out)))
     stored = sum(tensor.nbytes for model in facts.models for weight in model.weights for tensor in weight.parts)
+    predictions = (predicted_outputs(facts, model) for model in facts.models)
+    outputs = max(filter(None, predictions), key=lambda each: (each.kind == "logits", each.distance), default=None)
     return QuantizationAdvice(
+        kl_divergence=outputs.kl_divergence if outputs else None,
+        outputs=outputs,
         median_error=typical,
         worst_error=errors[worst],
         worst_module=worst.module,
@@ -80,26 +85,6 @@ def advice_for(facts: Facts, findings: Iterable[Finding]) -> QuantizationAdvice 
         quantized_bytes=stored - sum(_bytes_saved(weight, target) for weight in errors),
         extra_bytes=sum(ranked.extra_bytes for ranked in ranking),
     )
-
-
-def _usually_left_out(model: Model) -> list[Weight]:
-    """The head, the routers, and the towers for images and sound, which the recipes of both tools leave out."""
-    routers = [*anatomy().routers, *anatomy().other_routers]
-    gates = (weight for weight in model.weights if weight.is_quantizable and ends_in(weight.module, routers))
-    return [*model.ends.heads, *gates, *_towers(model)]
-
-
-def _towers(model: Model) -> dict[Weight, str]:
-    """Each weight of a language model's towers, with the name of its tower."""
-    if not (model.ends.heads or _has_unstored_head(model)):
-        return {}
-    quantizable = (weight for weight in model.weights if weight.is_quantizable)
-    return {weight: tower for weight in quantizable if (tower := anatomy().towers.tower_of(weight.module))}
-
-
-def _has_unstored_head(model: Model) -> bool:
-    classes = str(model.component.config.get("architectures"))
-    return not model.ends.heads and re.search(names().language_model_classes, classes) is not None
 
 
 def _groups(model: Model, quantized: set[Weight]) -> list[Group]:
@@ -170,9 +155,9 @@ def _bytes_saved(weight: Weight, target: Target) -> int:
 def _patterns(model: Model, left_out: Iterable[Weight]) -> Iterator[str]:
     """Names of loaded modules, in which `*` stands for any text. One name covers all of a layer's experts."""
     # A tied head has no tensor of its own, and quantizers take it all the same.
-    if _has_unstored_head(model):
+    if has_unstored_head(model):
         yield advice_names().tied_heads.get(str(model.component.config.get("model_type")), "lm_head")
-    in_model, towers = set(model.weights), _towers(model)
+    in_model, towers = set(model.weights), tower_weights(model)
     for weight in (weight for weight in left_out if weight in in_model):
         if weight in towers:
             yield f"*{towers[weight]}.*"

@@ -12,10 +12,11 @@ from dtype_lint.flow.trust import needs_own_code, unusual_storage
 from dtype_lint.judge.files.single_files import recognised
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.names import names
+from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion.pipeline import can_be_probed
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
-from dtype_lint.util.text import counted, some
+from dtype_lint.util.text import counted, listing, some
 from dtype_lint.weights.resolve import Model
 
 _NAMES_A_MODEL = ("model_type", "architectures", "_class_name", "auto_map", "num_hidden_layers")
@@ -31,6 +32,7 @@ class Closed(NamedTuple):
 class Open(NamedTuple):
     reason: str
     probe_can_close: bool = False
+    deep_can_close: bool = False
 
 
 class NotAsked(NamedTuple):
@@ -41,9 +43,9 @@ Answer = Closed | Open | NotAsked
 
 
 def questions_of(
-    facts: Facts, ledger: Ledger, faults: Mapping[QuestionName, int], probe_command: str
+    facts: Facts, ledger: Ledger, faults: Mapping[QuestionName, int], command_with: Callable[[str], str]
 ) -> dict[QuestionName, Question]:
-    """`faults` counts the errors and warnings that bear on each question."""
+    """`faults` counts the errors and warnings that bear on each question. `command_with` adds a flag to this check."""
     answers: dict[QuestionName, list[Answer]] = {
         "files": _of_each_model(facts, _files),
         "values": [_values(ledger)],
@@ -53,7 +55,13 @@ def questions_of(
     }
     for question, skipped in reversed(ledger.gaps):
         answers[question].insert(0, Open(f"{skipped.name}: {skipped.reason}"))
-    return {name: _combined(answers[name], faults[name], probe_command) for name in QUESTIONS}
+    return {name: _combined(answers[name], faults[name], command_with) for name in QUESTIONS}
+
+
+def probe_can_help(facts: Facts, questions: Mapping[QuestionName, Question]) -> bool:
+    """It settles whatever --deep would, where it can run."""
+    has_command = any(question.command for question in questions.values())
+    return has_command and any(_can_probe(facts, model) for model in facts.models)
 
 
 def _of_each_model(facts: Facts, ask: Callable[[Facts, Model], Answer]) -> list[Answer]:
@@ -66,9 +74,11 @@ def _of_each_model(facts: Facts, ask: Callable[[Facts, Model], Answer]) -> list[
     return answers
 
 
-def _combined(answers: list[Answer], faults: int, probe_command: str) -> Question:
+def _combined(answers: list[Answer], faults: int, command_with: Callable[[str], str]) -> Question:
     if still_open := [answer for answer in answers if isinstance(answer, Open)]:
-        command = probe_command if all(answer.probe_can_close for answer in still_open) else None
+        command = command_with("--probe") if all(answer.probe_can_close for answer in still_open) else None
+        if all(answer.deep_can_close for answer in still_open):
+            command = command_with("--deep")
         reason = next((answer for answer in still_open if not answer.probe_can_close), still_open[0]).reason
         return Question(reason=reason, faults=faults, command=command)
     if closed := [answer for answer in answers if isinstance(answer, Closed)]:
@@ -210,37 +220,67 @@ def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
     states = [entry.state for entry in ledger.sites.values()]
     if unsettled := states.count("unproven") + (0 if faults else states.count("flagged")):
         values = counted(unsettled, "intermediate value")
-        if any(probe.unreached_experts for probe in facts.probes.values()):
+        if any(seen.unreached_experts for seen in (*facts.probes.values(), *facts.runs.values())):
             return Open(f"no input reached some experts, which leaves {values} open. Give varied texts with --prompts")
-        return Open(f"no proof or measurement settles {values}", can_probe)
+        return Open(f"no proof or measurement settles {values}", can_probe, _deep_can_settle(facts, ledger))
     if uncovered := sum(entry.state == "uncovered" for entry in ledger.weights.values()):
         who = "no pattern describes and no input reached" if facts.probes else "no pattern describes"
         return Open(f"{who} what is computed with {counted(uncovered, 'weight')}", can_probe)
     if "probed" in states:
-        return Closed("every intermediate value is proved to fit, or fitted on the probe's inputs")
+        return Closed("every intermediate value is proved to fit, or fitted on the inputs that were tried")
     return Closed("none is possible, on any input")
 
 
+def _deep_can_settle(facts: Facts, ledger: Ledger) -> bool:
+    runs = {instance.key[:2] for instance, run in facts.trusted_runs.items() if run.has_text and not run.skipped}
+    return (
+        not facts.is_deep
+        and all(entry.state != "uncovered" for entry in ledger.weights.values())
+        and all(site[:2] in runs for site, entry in ledger.sites.items() if entry.state in ("unproven", "flagged"))
+    )
+
+
 def _output(facts: Facts, model: Model) -> Answer:
-    seen = facts.observations.get(model)
+    answer, serving = _output_where_run(facts, model), facts.servings.get(model)
+    if not (isinstance(answer, Closed) and serving):
+        return answer
+    if serving.unknown:
+        return Open(f"it was not run as it is served: {serving.unknown}")
+    seen = facts.observations.get(model) or Observation()
+    # Experts share a scale, and a draft layer only speeds the model up.
+    scaled = (weight for weight, rounder in serving.inputs.items() if rounder.scales and not weight.place.is_routed)
+    unreached = (weight for weight in scaled if weight not in seen.used and weight not in seen.inert)
+    if untested := [weight.module for weight in unreached if not model.is_draft(weight)]:
+        return Open(
+            f"no input reached {counted(len(untested), 'input scale')}: {some(untested, 2)}", _can_probe(facts, model)
+        )
+    if seen.fits and not seen.has_text:
+        reason = "its scales were tried only on random token ids, and real text can give larger values"
+        return Open(reason, model.vocabulary.has_files and _can_probe(facts, model))
+    return Closed(f"{answer.reason}, with {listing(serving.in_words())}") if serving.rounds else answer
+
+
+def _output_where_run(facts: Facts, model: Model) -> Answer:
+    seen, serving = facts.observations.get(model), facts.servings.get(model)
     if not facts.runs_models and not (seen and (seen.predictions or seen.non_finite)):
         return NotAsked("--no-run turns this test off")
     writes_text = may_predict_text(facts, model) and not (seen and seen.writes_no_text)
-    rounds = bool(facts.scales_in_use(model, "input") or facts.scales_in_use(model, "kv"))
-    caveat = " (tested without rounding its activations)" if rounds else ""
+    rounds = bool(
+        facts.scales_in_use(model, "input") or facts.scales_in_use(model, "kv") or (serving and serving.inputs)
+    )
     if seen and (seen.predictions or seen.non_finite):
         if model.vocabulary.chat_template and not (seen.non_finite or any(text.is_chat for text in seen.predictions)):
             return Open(f"only plain text was tested: {seen.why_no_predictions or 'the chat could not be scored'}")
         limit = facts.rule("garbled-output").threshold("rank")
         predicts = any(text.rank <= limit for text in seen.predictions)
-        return Closed(f"{'it predicts text' if predicts else 'it runs, but predicts text badly'}{caveat}")
+        return Closed("it predicts text" if predicts else "it runs, but predicts text badly")
     if not (writes_text or rounds):
-        return NotAsked("the model neither predicts text nor rounds its activations with stored scales")
+        return NotAsked("the model neither predicts text nor rounds its activations")
     compared = facts.reference.outputs(model) if facts.reference else None
     if compared and not (compared.not_compared or compared.compared_at):
-        return Closed(f"its outputs were compared with the reference's{caveat}")
+        return Closed("its outputs were compared with the reference's")
     if not writes_text and seen and seen.inputs:
-        return Closed(f"it runs, and its outputs are finite{caveat}")
+        return Closed("it runs, and its outputs are finite")
     vocabulary, can_probe = model.vocabulary, _can_probe(facts, model)
     if seen and seen.why_no_predictions:
         # Only transformers reads a tokenizer's older files.

@@ -55,6 +55,7 @@ def run_summary(facts: Facts) -> RunSummary | None:
     runs = facts.trusted_runs.values()
     peak = _highest(runs)
     predictions = [observation.predictions for observation in facts.observations.values()]
+    deep = [run for run in runs if run.deep]
     reasons = ((model.component.prefix, reason) for model, reason in facts.not_run.items())
     return RunSummary(
         inputs=list(dict.fromkeys(label for run in runs for label in run.inputs)),
@@ -67,6 +68,13 @@ def run_summary(facts: Facts) -> RunSummary | None:
         score_overflow=_score_overflow(facts, runs),
         # The parts of one model are all given the same tokens.
         tokens=max((run.tokens for run in runs), default=0),
+        rounded=list(
+            dict.fromkeys(words for run in facts.trusted_runs for words in facts.servings[run.model].in_words())
+        ),
+        deep=bool(deep),
+        perplexity=max(filter(None, (run.deep.perplexity for run in runs if run.deep)), default=None),
+        rounding=max((run.damage.outputs for run in deep if run.damage), key=lambda each: each.distance, default=None),
+        unreached_experts=[expert for run in runs for expert in run.unreached_experts],
     )
 
 

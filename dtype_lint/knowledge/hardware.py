@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,7 +11,9 @@ from dtype_lint.knowledge.shipped import shipped_data
 from dtype_lint.util.text import suggestion
 
 # What a quantization config can ask for beyond a format, and some engines treat apart.
-Trait = Literal["grouped-act-order", "asymmetric", "sparsity", "fp8-inputs", "square-blocks"]
+Trait = Literal[
+    "grouped-act-order", "asymmetric", "sparsity", "fp8-inputs", "square-blocks", "cache-by-head", "latent-cache"
+]
 
 
 class Architecture(Struct, forbid_unknown_fields=True):
@@ -50,6 +52,36 @@ class LayoutFact(EngineFact, kw_only=True):
     trait: Trait | None = None
     # It holds if the config gives some weights a width other than these.
     except_bits: list[int] = []
+
+
+class Layout(NamedTuple):
+    """A quantized format that will run, with what its config says."""
+
+    scheme: str
+    method: str | None = None
+    mixed: bool = False
+    mxfp8: bool = False
+    traits: frozenset[Trait] = frozenset()
+    widths: frozenset[int] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return "mxfp8" if self.mxfp8 else self.scheme
+
+    def fits(self, fact: LayoutFact) -> bool:
+        return (
+            (not fact.schemes or self.scheme in fact.schemes)
+            and fact.method in (None, self.method)
+            and fact.mixed in (None, self.mixed)
+            and fact.mxfp8 in (None, self.mxfp8)
+            and fact.trait in (None, *self.traits)
+            and not (fact.except_bits and self.widths.issubset(fact.except_bits))
+        )
+
+
+class Queries(EngineFact, kw_only=True):
+    # With `q_scale`, or 1 if there is none; always with 1; only where a `q_scale` is stored; or never.
+    rounded: Literal["with-scale", "without-scale", "if-stored", "never"]
 
 
 class FormatSupport(LayoutFact, kw_only=True):
@@ -149,6 +181,14 @@ class Engine(Struct, forbid_unknown_fields=True):
     methods: list[Methods] = []
     # Formats that it runs with weights only although the GPU has them in hardware.
     weights_only: list[LayoutFact] = []
+    # Checkpoints whose inputs it rounds even on a GPU that lacks their format.
+    emulates: list[LayoutFact] = []
+    # Where it rounds the dynamic scales of inputs up to powers of two.
+    powers_of_two: list[LayoutFact] = []
+    # Where it ignores the FP8 cache that a config declares.
+    ignores_cache: list[LayoutFact] = []
+    # What it does to queries with an FP8 cache. The first that fits counts.
+    queries: list[Queries] = []
     # Where it runs NVFP4 on the Marlin kernel, and what that kernel does. The first build that fits counts.
     marlin_gpus: list[MarlinGpus] = []
     marlin_builds: list[MarlinBuild] = []

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_FLOAT32_EXPONENT = np.uint32(0x7F800000)
+
 
 @dataclass(frozen=True)
 class FloatFormat:
@@ -77,20 +79,30 @@ class FloatFormat:
             values[sign_bit] = np.nan
         return np.array(np.where(codes & sign_bit, -values, values), np.float32)
 
-    def round(self, values: Array, *, saturate: bool = False) -> Array:
+    def round(self, values: Array) -> Array:
         """Round to the nearest value of this format, ties to even.
 
-        NaN stays NaN. Past the range the result is `max` when saturating, as GPU quantizers do;
-        otherwise it is Inf, or NaN in a format that has no Inf.
+        NaN stays NaN. Past the range the result is Inf, or NaN in a format that has no Inf, or else `max`.
         """
         with np.errstate(invalid="ignore", over="ignore"):
             exponent = np.maximum(np.frexp(values)[1] - 1, 1 - self.bias) - self.mantissa_bits
             rounded: Array = np.ldexp(np.rint(np.ldexp(values, -exponent)), exponent)
-            if saturate or self.specials == "none":
+            if self.specials == "none":
                 np.clip(rounded, -self.max, self.max, out=rounded)
                 return rounded
             beyond = np.copysign(np.inf, values) if self.specials == "ieee" else np.nan
             return np.where(np.abs(rounded) > self.max, beyond, rounded)
+
+    def round_saturating(self, values: Array) -> Array:
+        """Round to float32 values of an 8-bit or narrower format as GPUs do, which stop at `max`."""
+        rounded: Array = np.clip(values, -self.max, self.max, dtype=np.float32)
+        shifter = (rounded.view(np.uint32) & _FLOAT32_EXPONENT).view(np.float32)
+        np.maximum(shifter, self.min_normal, out=shifter)
+        # Beside this number, float32 has the same steps as this format has beside the value.
+        shifter *= 1.5 * 2.0 ** (23 - self.mantissa_bits)
+        rounded += shifter
+        rounded -= shifter
+        return rounded
 
 
 FP32 = FloatFormat("fp32", 8, 23, 127, "ieee")

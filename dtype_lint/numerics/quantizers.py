@@ -12,9 +12,9 @@ def fake_quantize(values: Array, target: Target, amax: Array) -> Array:
     """Quantize and dequantize float32 rows. `amax` holds, for each row, the amax of its matrix."""
     assert target.element is not None
     if target.block is None:
-        return _round_scaled(values, global_scales(target, amax)[:, None], target.element)
+        return round_scaled(values, global_scales(target, amax)[:, None], target.element)
     scales = _scales(block_peaks(values, target.block), target, amax[:, None])
-    rounded = _round_scaled(_in_blocks(values, target.block), scales[..., None], target.element)
+    rounded = round_scaled(in_blocks(values, target.block), scales[..., None], target.element)
     return rounded.reshape(len(values), -1)[:, : values.shape[1]]
 
 
@@ -22,7 +22,7 @@ def becomes_zero(peaks: Array, target: Target, amax: Array) -> Array:
     """For rows or blocks with these largest magnitudes, whether every value rounds to zero."""
     assert target.element is not None
     peaks = peaks.astype(np.float32, copy=False)
-    lost: Array = _round_scaled(peaks, _scales(peaks, target, amax), target.element) == 0
+    lost: Array = round_scaled(peaks, _scales(peaks, target, amax), target.element) == 0
     return lost
 
 
@@ -38,7 +38,7 @@ def global_scales(target: Target, amax: Array) -> Array:
 
 def block_peaks(values: Array, block: int) -> Array:
     """The largest magnitude in each block of each row. A row's last block may be short."""
-    blocks = _in_blocks(values, block)
+    blocks = in_blocks(values, block)
     # Halving is several times faster than reducing a short axis.
     peaks: Array = np.abs(blocks).reshape(-1)
     while peaks.size > blocks.size // block:
@@ -52,15 +52,16 @@ def _scales(peaks: Array, target: Target, amax: Array) -> Array:
         powers: Array = np.ldexp(np.float32(1), exponents)
         return powers
     scales = global_scales(target, amax)
-    return _round_scaled(peaks / np.float32(E2M1.max), scales, E4M3) if target == NVFP4 else scales
+    return round_scaled(peaks / np.float32(E2M1.max), scales, E4M3) if target == NVFP4 else scales
 
 
-def _in_blocks(values: Array, block: int) -> Array:
+def in_blocks(values: Array, block: int) -> Array:
     padding = -values.shape[1] % block
     return (np.pad(values, ((0, 0), (0, padding))) if padding else values).reshape(len(values), -1, block)
 
 
-def _round_scaled(values: Array, scales: Array, element: FloatFormat) -> Array:
-    usable = np.where(scales > 0, scales, np.inf)
-    rounded: Array = element.round(values / usable, saturate=True) * scales
+def round_scaled(values: Array, scales: Array, element: FloatFormat) -> Array:
+    """A scale of zero gives zeros."""
+    rounded = element.round_saturating(values / np.where(scales > 0, scales, np.inf))
+    rounded *= scales
     return rounded

@@ -22,7 +22,7 @@ _QUESTION = f"Repeat these words: {_PHRASE}"
 # A decoder's largest values are at its first token, and depend on which that is.
 _FIRST_TOKENS = ("The", "def", "\n", "1")
 
-# What a model is compared with its reference on.
+# What a model is compared with its reference on. Recalibration is verified on it too, so --deep leaves it out.
 PARAGRAPH = (
     "The town library opens at nine in the morning and closes at six. Last winter its roof began to leak, so the "
     "council moved 4,000 books to the school across the river. Teachers soon noticed that the children were reading "
@@ -107,6 +107,10 @@ DIFFUSION_PROMPTS = {
 }
 
 _MAX_CHAT_TOKENS = 768
+# The longest input sets the memory that a run takes.
+_MAX_FURTHER_TOKENS = 1024
+# With no tokenizer, so many random ids stand for each further text.
+_RANDOM_TOKENS = 16
 # A tokenizer for English has tokens for whole words. One for DNA or for bytes has shorter tokens than this, and its
 # model cannot be expected to predict English.
 _MIN_CHARACTERS_PER_TOKEN = 2.2
@@ -134,6 +138,8 @@ class Samples:
 
     built_in: list[Sample] = field(default_factory=list)
     prompts: list[Sample] = field(default_factory=list)
+    # Further built-in texts, for --deep or for a comparison.
+    further: list[Sample] = field(default_factory=list)
     # The text of each token in the samples. Empty if the samples are random ids.
     spellings: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
@@ -144,6 +150,10 @@ class Samples:
     # Why the samples cannot show whether the model predicts text. If only the chat template is at fault, the plain
     # texts are still scored.
     text_test_gap: str | None = None
+
+    @property
+    def are_text(self) -> bool:
+        return bool(self.spellings)
 
     def spell(self, token: int) -> str:
         return repr(self.spellings[token]) if self.spellings.get(token) else f"id {token}"
@@ -159,7 +169,12 @@ def encode_prompt(prompt: Prompt, most: int, tokenizer: Tokenizer, template: Cha
 
 
 def make_samples(
-    vocabulary: Vocabulary, rows: int, longest: int, prompts: Mapping[str, Prompt], older_files: Path | None = None
+    vocabulary: Vocabulary,
+    rows: int,
+    longest: int,
+    prompts: Mapping[str, Prompt],
+    older_files: Path | None = None,
+    further: Mapping[str, Prompt] | None = None,
 ) -> Samples:
     """For a model with this many rows of embeddings, that takes at most `longest` tokens. See `Tokenizer`."""
     # The template's process starts while the tokenizer loads.
@@ -168,11 +183,13 @@ def make_samples(
             with Tokenizer(vocabulary, older_files) as tokenizer:
                 built_in = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
                 users = encode_prompts(prompts, tokenizer, template, rows, longest)
+                ours = _further(further or {}, tokenizer, template, rows, min(longest, _MAX_FURTHER_TOKENS))
         except NoTokenizer as problem:
             ids = np.random.default_rng(0).integers(max(rows, 1), size=_UNSCORED_TOKENS + 4).tolist()
             lone = [Sample(f"the lone token {token}", (token,)) for token in dict.fromkeys(ids[-4:])]
             return Samples(
                 [Sample("random token ids", tuple(ids[: min(_UNSCORED_TOKENS, longest)])), *lone],
+                further=_random_ids(len(further or ()), rows, min(_RANDOM_TOKENS, longest)),
                 remarks=[f"The run used random token ids, so it looked for overflow only: {problem}."],
                 prompts_problem=str(problem) if prompts else None,
                 text_test_gap=str(problem),
@@ -180,10 +197,27 @@ def make_samples(
     return replace(
         users,
         built_in=built_in.built_in,
-        spellings=built_in.spellings | users.spellings,
+        further=ours.prompts,
+        spellings=built_in.spellings | users.spellings | ours.spellings,
         remarks=built_in.remarks + users.remarks,
         text_test_gap=built_in.text_test_gap,
     )
+
+
+def _further(
+    texts: Mapping[str, Prompt], tokenizer: Tokenizer, template: ChatTemplate, rows: int, longest: int
+) -> Samples:
+    """A chat that the model has no working template for is read as plain text."""
+    made = encode_prompts(texts, tokenizer, template, rows, longest)
+    labels = {sample.label for sample in made.prompts}
+    plain = {label: str(text) for label, text in texts.items() if label not in labels}
+    rest = encode_prompts(plain, tokenizer, template, rows, longest) if plain else Samples()
+    return Samples(prompts=made.prompts + rest.prompts, spellings=made.spellings | rest.spellings)
+
+
+def _random_ids(count: int, rows: int, length: int) -> list[Sample]:
+    drawn = np.random.default_rng(1).integers(max(rows, 1), size=(count, length)).tolist()
+    return [Sample("random token ids", tuple(ids)) for ids in drawn]
 
 
 def _built_in(tokenizer: Tokenizer, template: ChatTemplate | None, rows: int, longest: int) -> Samples:
@@ -235,7 +269,7 @@ def encode_prompts(
         if not ids or max(ids) >= rows:
             problems.append(f"{label} has {'a token that the embedding has no row for' if ids else 'no tokens'}")
             continue
-        samples.prompts.append(Sample(label, ids, segments=segments))
+        samples.prompts.append(Sample(label, ids, is_chat=isinstance(prompt, Chat), segments=segments))
         if is_cut:
             samples.cut_prompts.append(label)
     samples.prompts_problem = next(iter(problems), None)

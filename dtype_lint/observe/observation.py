@@ -1,13 +1,19 @@
 """What a forward pass saw, whether the run in numpy or the probe made it. Both name a place by its stored module."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+from dtype_lint.flow.rounding import Rounder
+from dtype_lint.flow.rows import Sample
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.outputs.distance import OutputDistance
 from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.scale_fits import ScaleFit
 from dtype_lint.observe.sketch import Side, Sketches
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
+from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.place import lineage
 from dtype_lint.weights.weight import Weight
@@ -44,26 +50,33 @@ class Upcast:
     is_certain: bool
 
 
-@dataclass
-class ScaleFit:
-    """How well one input scale or KV scale fits the activations that reached it."""
+@dataclass(frozen=True)
+class Damage:
+    """How far rounding the activations moves a model's outputs."""
 
-    module: str
-    # The scale's name, or None for a KV cache that has no scales.
-    tensor: str | None
-    # "input", "k" or "v".
-    role: str
-    stored: float
-    implied_amax: float
-    amax: float = 0.0
-    # Sums of squares: of all the values, of what clipping removes, and of the values that round to zero.
-    energy: float = 0.0
-    clipped: float = 0.0
-    vanished: float = 0.0
+    outputs: OutputSummary
+    # For logits: the mean KL divergence in chats, and in other text.
+    in_chats: float | None
+    in_text: float | None
+    # False if the scales also met inputs whose outputs were not compared.
+    covers_every_input: bool
 
-    @property
-    def relative(self) -> float:
-        return float(((self.clipped + self.vanished) / self.energy) ** 0.5) if self.energy else 0.0
+    @classmethod
+    def of(cls, distance: OutputDistance, samples: Sequence[Sample], *, covers_every_input: bool) -> "Damage":
+        outputs = distance.summary([sample.label for sample in samples])
+        return cls(outputs, distance.divergence(in_chat=True), distance.divergence(in_chat=False), covers_every_input)
+
+
+@dataclass(frozen=True)
+class DeepRun:
+    """What --deep adds, once it has run to its end."""
+
+    # As served, for a model that continues a text.
+    perplexity: float | None
+    # How far each target would move the outputs of a model that is not quantized yet.
+    predicted: dict[Target, OutputSummary]
+    # The steps that it settles, by their index: those that real text reached, in every expert.
+    settled: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -101,12 +114,17 @@ class Observation:
     module_peaks: dict[str, float] = field(default_factory=dict)
     # For each input or KV scale, by its tensor's name: the largest value that reached it.
     scaled_peaks: dict[str, float] = field(default_factory=dict)
+    fits: dict[Rounder, ScaleFit] = field(default_factory=dict)
+    # False if the inputs were token ids that no text gave.
+    has_text: bool = False
     # Where a value first was NaN or Inf even in float32.
     non_finite: Peak | None = None
 
-    # How well the model predicted the built-in texts, or else why that could not be tested.
+    # How well the model predicted the built-in texts as it is served, or else why that could not be tested.
     predictions: list[Prediction] = field(default_factory=list)
     why_no_predictions: str | None = None
+    # The same with no activation rounded, if that differs and was run too.
+    unrounded_predictions: list[Prediction] = field(default_factory=list)
     # The first input's values at each module, by which the two engines are compared.
     sketches: Sketches = field(default_factory=dict)
 
@@ -124,6 +142,11 @@ class Observation:
     smallest_mean_squares: dict[int, float] = field(default_factory=dict)
     # Only under a target that quantizes.
     exposures: dict[int, Exposure] = field(default_factory=dict)
+    # Only if an unrounded copy was run too: with --deep or --probe, or once a scale was a suspect.
+    damage: Damage | None = None
+    # Whether the long run of --deep was started, and what it gave if it finished.
+    is_deep: bool = False
+    deep: DeepRun | None = None
 
     # Only the probe gives the rest.
     # The weights that the library's own loader has a place for, if it would load a whole model from them.
@@ -137,7 +160,6 @@ class Observation:
     writes_no_text: bool = False
     # For each module that is just one linear layer or norm, by "input" and "output": its largest value.
     step_peaks: dict[tuple[str, Side], float] = field(default_factory=dict)
-    range_errors: list[ScaleFit] = field(default_factory=list)
     # Ends of module names that transformers keeps in fp32 by itself.
     upcast_by_transformers: list[str] = field(default_factory=list)
     # Those of --prompt, --image and --audio that were given, and that this model has no input for.
@@ -177,20 +199,29 @@ class Observation:
     def completed_by(self, other: "Observation") -> "Observation":
         """This observation, with what the other saw in the modules that this one cannot answer for."""
         reported = {excess.peak.module for excess in self.overflows}
+        near = {excess.peak.module for excess in self.near_misses if other.is_deep}
 
         def is_new(peak: Peak) -> bool:
-            # After a gap, the other may have run inputs that this one did not.
-            return peak.module not in reported and (bool(self.skipped) or not self.reached(peak.module))
+            # After a gap, or with --deep, the other may have run inputs that this one did not.
+            return peak.module not in reported and (
+                bool(self.skipped) or other.is_deep or not self.reached(peak.module)
+            )
 
         peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
         scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}
         predictions = [] if self.is_stand_in else self.predictions
+        damage = self.damage or other.damage
+        if damage and self.fits and other.fits:
+            damage = replace(damage, covers_every_input=False)
         return replace(
             self,
             inputs=list(dict.fromkeys([*self.inputs, *other.inputs])),
             used=self.used | other.used,
             overflows=[*self.overflows, *(excess for excess in other.overflows if is_new(excess.peak))],
-            near_misses=[*self.near_misses, *(excess for excess in other.near_misses if is_new(excess.peak))],
+            near_misses=[
+                *self.near_misses,
+                *(excess for excess in other.near_misses if is_new(excess.peak) and excess.peak.module not in near),
+            ],
             score_overflows=scores | self.score_overflows,
             peak=max(peaks, key=lambda peak: peak.value, default=None),
             module_peaks=other.module_peaks | self.module_peaks,
@@ -198,6 +229,12 @@ class Observation:
                 name: max(self.scaled_peaks.get(name, 0), other.scaled_peaks.get(name, 0))
                 for name in self.scaled_peaks | other.scaled_peaks
             },
+            fits=other.fits
+            | {key: fit + other.fits[key] if key in other.fits else fit for key, fit in self.fits.items()},
+            has_text=self.has_text or other.has_text,
+            damage=damage,
+            deep=self.deep or other.deep,
+            unrounded_predictions=self.unrounded_predictions if predictions else other.unrounded_predictions,
             non_finite=other.non_finite or self.non_finite,
             predictions=predictions or other.predictions,
             why_no_predictions=self.why_no_predictions or other.why_no_predictions,

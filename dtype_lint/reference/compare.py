@@ -2,19 +2,22 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.reference import OpenReference
+from dtype_lint.collect.serving import habits_of, serving_of
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.serving import Serving, Side
 from dtype_lint.reference.checks import outputs as output_checks
 from dtype_lint.reference.checks import weights as weight_checks
 from dtype_lint.reference.checks.summary import reference_summary
 from dtype_lint.reference.files.config import Flows
 from dtype_lint.reference.files.folder_pair import FileComparison, FolderPair
 from dtype_lint.reference.files.model_folder import compare_files, compare_pipeline_files
-from dtype_lint.reference.outputs.run_both import Side, compared_outputs
+from dtype_lint.reference.outputs.run_both import compared_outputs
 from dtype_lint.reference.result import Reference, ReferenceComparison
 from dtype_lint.reference.weights.conventions import allow_for_conventions
 from dtype_lint.reference.weights.differences import WeightComparison
@@ -24,7 +27,9 @@ from dtype_lint.reference.weights.whole_model import WeightReading, compare_weig
 from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.scan.scanner import Scanner
+from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.options import Setup
+from dtype_lint.storage.store import Store
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -33,11 +38,41 @@ class Comparer(OpenReference):
     def __init__(self, reference: Reference, setup: Setup) -> None:
         self.reference = reference
         self._setup = setup
+        self._outputs: dict[Serving, OutputSummary] = {}
 
-    def compare(self, model: Model, chosen: Sequence[Weight], instances: Sequence[Instance], scanner: Scanner) -> None:
-        reference = self.reference
-        if model in reference.models and chosen:
-            reference.comparisons[model] = _compared_model(model, chosen, instances, reference, scanner, self._setup)
+    def compare(
+        self,
+        model: Model,
+        chosen: Sequence[Weight],
+        instances: Sequence[Instance],
+        scanner: Scanner,
+        servings: Mapping[Serving, Deployment],
+    ) -> None:
+        reference, setup = self.reference, self._setup
+        if model not in reference.models or not chosen:
+            return
+        other = reference.models[model]
+        flows = instances, bind(setup.rules.patterns_for(other.component.model_types()), other, other.weights)
+        weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
+        for serving, deployment in servings.items():
+            if len(chosen) < len(model.weights):
+                outputs = OutputSummary(
+                    not_compared="the model needs the tensors that --include or --exclude leave out"
+                )
+            else:
+                ours, theirs = Side(model, scanner.store, serving), _as_served(other, reference, deployment, setup)
+                outputs = compared_outputs(ours, theirs, weights, setup, scanner.executor)
+            self._outputs[serving] = outputs
+        files = _compared_files(model, flows, weights, reference, scanner.store)
+        first = self._outputs[next(iter(servings))]
+        reference.comparisons[model] = ReferenceComparison(reference=other, weights=weights, outputs=first, files=files)
+
+    def as_served(self, servings: Mapping[Model, Serving]) -> "Comparer":
+        comparisons = {
+            model: replace(comparison, outputs=self._outputs[servings[model]])
+            for model, comparison in self.reference.comparisons.items()
+        }
+        return Comparer(replace(self.reference, comparisons=comparisons), self._setup)
 
     def confirm_unchanged(self) -> None:
         self.reference.checkpoint.store.confirm_unchanged()
@@ -75,21 +110,21 @@ def comparisons_behind(opened: OpenReference | None) -> Mapping[Model, Reference
     return reference.comparisons if reference else {}
 
 
-def _compared_model(
-    model: Model,
-    chosen: Sequence[Weight],
-    instances: Sequence[Instance],
-    reference: Reference,
-    scanner: Scanner,
-    setup: Setup,
-) -> ReferenceComparison:
+def _as_served(model: Model, reference: Reference, deployment: Deployment, setup: Setup) -> Side:
+    """A reference that is quantized itself is rounded too, but an FP8 cache that the user asks for is not its own."""
+    store = reference.checkpoint.store
+    if not (setup.run or setup.probe):
+        return Side(model, store)
+    own = replace(deployment, cache_dtype="auto") if deployment.fp8_cache else deployment
+    return Side(model, store, serving_of(model, store, habits_of(model, own)))
+
+
+def _compared_files(
+    model: Model, flows: Flows, weights: WeightComparison, reference: Reference, store: Store
+) -> FileComparison:
     other = reference.models[model]
-    flows = instances, bind(setup.rules.patterns_for(other.component.model_types()), other, other.weights)
-    weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
-    ours, is_whole = Side(model, scanner.store), len(chosen) == len(model.weights)
-    outputs = compared_outputs(ours, reference, weights, setup, scanner.executor, is_whole=is_whole)
     folders = FolderPair(
-        Folder(scanner.store, model.component.folder),
+        Folder(store, model.component.folder),
         Folder(reference.checkpoint.store, other.component.folder),
         FileComparison(),
     )
@@ -100,7 +135,7 @@ def _compared_model(
         beside = [paired for paired in reference.models if posixpath.dirname(paired.component.folder) == root]
         if len(beside) > 1 and model is beside[0]:
             compare_pipeline_files(folders)
-    return ReferenceComparison(reference=other, weights=weights, outputs=outputs, files=folders.result)
+    return folders.result
 
 
 def _compared_weights(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from dtype_lint.report.reference import figure_lines
 from dtype_lint.report.summary import CODE, Row
 from dtype_lint.results.advice import QuantizationAdvice, RankedModules
 from dtype_lint.util.text import printable, ratio
@@ -13,6 +14,8 @@ _MAX_SHOWN = 20
 
 def advice_rows(advice: QuantizationAdvice) -> Iterator[Row]:
     yield Row("error", f"{expected_error(advice)} These are estimates, and do not affect the verdict.")
+    if advice.outputs:
+        yield Row("outputs", "\n".join(figure_lines(advice.outputs, "before quantizing")))
     remark = printable(advice.remark or "")
     if advice.ranked_by == "activations":
         basis = "By each module's share of the error added to the residual stream, from the run's activations, "

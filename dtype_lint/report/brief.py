@@ -9,7 +9,7 @@ from dtype_lint.report import summary
 from dtype_lint.report.advice import size_in_words
 from dtype_lint.report.chart import has_terminal_chart
 from dtype_lint.report.fold import FindingGroup, by_cause, consequences, first_groups
-from dtype_lint.report.reference import distance_and_count
+from dtype_lint.report.reference import figure_lines
 from dtype_lint.report.summary import CODE, Row
 from dtype_lint.results.findings import SEVERITIES, Finding, ReferenceSummary, Report, Severity
 from dtype_lint.results.questions import Question, QuestionName
@@ -150,7 +150,10 @@ def brief_rows(report: Report) -> Iterator[Row]:
     yield from answers
     if report.advice:
         size, error = size_in_words(report.advice.quantized_bytes), report.advice.median_error
-        yield Row("estimate", f"about {size}, with each matrix of weights changed by about {error:.1%}")
+        lines = [f"about {size}, with each matrix of weights changed by about {error:.1%}"]
+        if report.advice.outputs:
+            lines += figure_lines(report.advice.outputs, "before quantizing")
+        yield Row("estimate", "\n".join(lines))
     if report.components:
         yield Row("models", summary.component_verdicts(report))
     if report.target_reason and (report.gpu or report.engine):
@@ -175,6 +178,7 @@ def _gap_rows(report: Report) -> Iterator[Row]:
     if report.probe and report.probe.inputs:
         yield from summary.unreached_rows(report.probe)
     elif report.run and report.verdict != "fail" and is_asked(report, "files"):
+        yield from summary.unreached_rows(report.run)
         yield from (Row("not run", printable(reason)) for reason in report.run.not_run)
 
 
@@ -183,6 +187,9 @@ def answer_rows(report: Report) -> Iterator[Row]:
     for name, question in report.questions.items():
         if question.faults or question.state != "not-asked":
             figures = _reference_figures(report.reference) if name == "reference" and report.reference else []
+            # With a reference, its figures say more.
+            if name == "output" and report.run and not (report.reference or report.advice):
+                figures = summary.deep_figures(report.run)
             yield Row(name, "\n".join(map(printable, [_answer(report, name, question), *figures])))
 
 
@@ -238,7 +245,8 @@ def _reference_figures(reference: ReferenceSummary) -> list[str]:
     by_model = reference.outputs_by_model or ({"": reference.outputs} if reference.outputs else {})
     for model, outputs in by_model.items():
         if not outputs.not_compared:
-            lines.append(f"{f'{model}: ' if model else ''}{distance_and_count(outputs)}")
+            first, *rest = figure_lines(outputs, "in the reference")
+            lines += [f"{model}: {first}" if model else first, *rest]
     if reference.weights and reference.weights.median_error is not None:
         lines[-1:] = ["; ".join([*lines[-1:], f"weights differ by {reference.weights.median_error:.1%}"])]
     return lines

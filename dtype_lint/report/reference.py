@@ -2,7 +2,9 @@
 
 from dtype_lint.results.findings import ReferenceSummary, WeightSummary
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.util.text import counted, printable, some
+from dtype_lint.util.text import counted, listing, number, printable, some
+
+_LONG_TOKENS = 500
 
 
 def weights_in_words(weights: WeightSummary) -> str:
@@ -31,13 +33,32 @@ def outputs_by_model_in_words(reference: ReferenceSummary) -> list[str]:
 
 def distance_in_words(outputs: OutputSummary) -> str:
     if outputs.kl_divergence is None:
-        return printable(f"{outputs.compared_values} differ by {outputs.hidden_state_error:.1%}")
-    return f"KL divergence {outputs.kl_divergence:.3g}, and {outputs.top_token_agreement:.0%} of top tokens agree"
+        distance = printable(f"{outputs.compared_values} differ by {outputs.hidden_state_error:.1%}")
+    else:
+        error = f" ± {outputs.kl_standard_error:.2g}" if _is_long(outputs) and outputs.kl_standard_error else ""
+        distance = f"KL divergence {outputs.kl_divergence:.3g}{error}"
+    return ", and ".join(filter(None, (distance, outputs.agreement_in_words)))
 
 
 def distance_and_count(outputs: OutputSummary) -> str:
-    count = counted(outputs.tokens, "output" if outputs.kl_divergence is None else "token")
-    return f"{distance_in_words(outputs)}, on {count}"
+    noun = {"logits": "token", "embeddings": "text"}.get(
+        outputs.kind or "", "token" if outputs.kl_divergence else "output"
+    )
+    return f"{distance_in_words(outputs)}, on {counted(outputs.tokens, noun)}"
+
+
+def tail_and_perplexity(outputs: OutputSummary, other: str) -> str | None:
+    """`other` names the model that it was compared with. A short text says too little about either figure."""
+    if not _is_long(outputs) or outputs.kl_99th_percentile is None:
+        return None
+    words = f"99% of tokens stay under {outputs.kl_99th_percentile:.3g}"
+    if outputs.perplexity and outputs.reference_perplexity:
+        words += f"; perplexity {number(outputs.perplexity)}, and {number(outputs.reference_perplexity)} {other}"
+    return words
+
+
+def _is_long(outputs: OutputSummary) -> bool:
+    return outputs.tokens >= _LONG_TOKENS
 
 
 def outputs_in_words(outputs: OutputSummary) -> str:
@@ -45,4 +66,10 @@ def outputs_in_words(outputs: OutputSummary) -> str:
         return printable(f"not compared: {outputs.not_compared}")
     parting = f"; the residual streams part at {outputs.parts_at}" if outputs.parts_at else ""
     way = "transformers" if outputs.compared_by == "probe" else "numpy"
-    return printable(f"{distance_and_count(outputs)} of {some(outputs.inputs, 2)}, run in {way}{parting}")
+    way += f" with {listing(outputs.rounded)}" if outputs.rounded else ""
+    tail = f"; {words}" if (words := tail_and_perplexity(outputs, "in the reference")) else ""
+    return printable(f"{distance_and_count(outputs)} of {some(outputs.inputs, 2)}, run in {way}{tail}{parting}")
+
+
+def figure_lines(outputs: OutputSummary, other: str) -> list[str]:
+    return [distance_and_count(outputs), *filter(None, [tail_and_perplexity(outputs, other)])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from dtype_lint.report import brief
 from dtype_lint.report.advice import size_in_words
+from dtype_lint.report.reference import figure_lines
 from dtype_lint.report.summary import Row, served_as, stored_formats
 from dtype_lint.results.findings import VERDICTS, Report, Run, Verdict
 from dtype_lint.util.text import listing, printable, ratio, some
@@ -73,8 +74,10 @@ def _of_source(reports: Sequence[tuple[Report, list[Row]]]) -> Iterator[Section]
 
 
 def _rows(report: Report) -> list[Row]:
-    """The table holds the estimate. It has no room for what a single report's heading says is still to do."""
+    """The table holds the estimate. It has no room for its spread, nor for what is still to do."""
     rows = [row for row in brief.brief_rows(report) if row.label != "estimate"]
+    if report.advice and report.advice.outputs:
+        rows.append(Row("estimate", "\n".join(figure_lines(report.advice.outputs, "before quantizing"))))
     if report.verdict == "pass" and (step := brief.still_to_do(report)):
         rows.append(Row("next", f"{step}."))
     return rows
@@ -118,6 +121,9 @@ def _cells(report: Report, reports: Sequence[Report]) -> dict[str, str]:
 
 
 def _kl_divergence(report: Report) -> float | None:
+    """What quantizing would give, or else what it gave."""
+    if report.advice and report.advice.outputs:
+        return report.advice.kl_divergence
     return report.reference.outputs.kl_divergence if report.reference and report.reference.outputs else None
 
 
@@ -142,7 +148,7 @@ def _why(report: Report, reports: Sequence[Report]) -> str:
         why = f"open: {', '.join(names)}" if names else "a fault is silenced"
         return "; ".join(filter(None, (why, _trade_off(report, reports))))
     if report.coverage.sites.probed and report.measured and report.measured.headroom:
-        return f"{ratio(report.measured.headroom)} headroom on the probe's inputs"
+        return f"{ratio(report.measured.headroom)} headroom on the inputs that were tried"
     return _trade_off(report, reports) or (
         "no input can overflow" if report.coverage.sites.proved else "no fault found"
     )
@@ -162,4 +168,6 @@ def _trade_off(report: Report, reports: Sequence[Report]) -> str | None:
         return "closest to the original" if target == report.target else None
     saved = 1 - report.advice.quantized_bytes / best.quantized_bytes
     size = "as large as" if abs(saved) < 0.005 else f"{abs(saved):.0%} {'smaller' if saved > 0 else 'larger'} than"
+    if report.advice.kl_divergence and best.kl_divergence:
+        return f"{size} {target}, with {ratio(report.advice.kl_divergence / best.kl_divergence)} its KL divergence"
     return f"{size} {target}, with {report.advice.median_error / best.median_error:.1f}x its error"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.report.fold import FindingGroup, consequences, fold_names
-from dtype_lint.report.reference import outputs_by_model_in_words, weights_in_words
+from dtype_lint.report.reference import figure_lines, outputs_by_model_in_words, weights_in_words
 from dtype_lint.results.findings import SEVERITIES, VERDICTS, ProbeSummary, Report, RunSummary
-from dtype_lint.util.text import counted, number, printable, ratio, some
+from dtype_lint.util.text import counted, listing, number, printable, ratio, some
 
 # Within a row's text, a line that starts with this is code to paste, and is not wrapped as prose.
 CODE = "  "
@@ -190,11 +190,25 @@ def _run_rows(report: Report) -> Iterator[Row]:
     if run is None or (report.probe and report.probe.inputs):
         return
     if run.inputs:
-        inputs = f"{counted(len(run.inputs), 'short input')} in float32: {printable(some(run.inputs, 2))}"
+        count = counted(len(run.inputs), "input" if run.deep else "short input")
+        rounded = f", with {listing(run.rounded)}" if run.rounded else ""
+        inputs = f"{count} in float32{rounded}: {printable(some(run.inputs, 2))}"
         yield Row("ran", inputs if run.rank is None else f"{inputs}; {_rank_in_words(run.rank)}")
+        if figures := deep_figures(run):
+            yield Row("quality", "\n".join(figures))
+        if run.deep and report.coverage.sites.probed:
+            yield Row("probed", f"{intermediate_values(report.coverage.sites.probed)} stayed in range")
         yield from _peak_rows(run)
+        yield from unreached_rows(run)
     yield from (Row("remark", printable(remark)) for remark in run.remarks)
     yield from (Row("not run", printable(reason)) for reason in run.not_run)
+
+
+def deep_figures(run: RunSummary) -> list[str]:
+    if run.rounding:
+        first, *rest = figure_lines(run.rounding, "without that rounding")
+        return [f"from rounding activations: {first}", *rest]
+    return [f"perplexity {number(run.perplexity)} on the texts that were run"] if run.perplexity else []
 
 
 def _rank_in_words(rank: float) -> str:
@@ -224,10 +238,10 @@ def _probe_rows(report: Report) -> Iterator[Row]:
     yield from unreached_rows(probe)
 
 
-def unreached_rows(probe: ProbeSummary) -> Iterator[Row]:
+def unreached_rows(measured: ProbeSummary | RunSummary) -> Iterator[Row]:
     for noun, names, why in (
-        ("expert", probe.unreached_experts, "no input was routed to"),
-        ("weight", probe.unused_weights, "no input used"),
+        ("expert", measured.unreached_experts, "no input was routed to"),
+        ("weight", measured.unused_weights if isinstance(measured, ProbeSummary) else [], "no input used"),
     ):
         if names:
             yield Row("not run", f"{counted(len(names), noun)} that {why}: {some(fold_names(names))}")

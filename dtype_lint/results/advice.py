@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dtype_lint.results.outputs import OutputSummary
+
 
 class RankedModules(Struct, frozen=True, kw_only=True):
     """One module, or several that engines load as one and that must be quantized alike."""
@@ -22,7 +24,7 @@ class RankedModules(Struct, frozen=True, kw_only=True):
 
 
 class QuantizationAdvice(Struct, frozen=True, kw_only=True):
-    """An estimate, which has no effect on the verdict."""
+    """An estimate. It has no effect on the verdict, unless --max-kl is given."""
 
     # Over the matrices that a quantizer takes: the length of the change, relative to the length of the matrix.
     median_error: float
@@ -39,3 +41,6 @@ class QuantizationAdvice(Struct, frozen=True, kw_only=True):
     # The size if the ranked modules are quantized too, and what leaving them out adds to it.
     quantized_bytes: int
     extra_bytes: int
+    # With --deep: how far the outputs would move if the ranked modules were quantized too.
+    kl_divergence: float | None = None
+    outputs: OutputSummary | None = None

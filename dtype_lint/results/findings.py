@@ -17,6 +17,8 @@ FailOn = Literal["error", "warning", "unproven"]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 VERDICTS: tuple[Verdict, ...] = ("fail", "warn", "unproven", "pass")
+# The name under which a report lists as skipped that --max-kl had no figure to test.
+MAX_KL = "--max-kl"
 
 
 class ChannelProfile(Struct, frozen=True):
@@ -134,7 +136,7 @@ class ProbeSummary(Struct, frozen=True, kw_only=True):
 
 
 class RunSummary(Struct, frozen=True, kw_only=True):
-    """What the short run in numpy ran and what it saw."""
+    """What the run in numpy ran and what it saw."""
 
     inputs: list[str]
     # Why a model was not run, with the name of the model where a source has several.
@@ -149,6 +151,15 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     score_overflow: float | None = None
     # How many tokens the inputs have in all.
     tokens: int = 0
+    # What was rounded besides the weights, as the engine rounds it, such as "FP8 inputs".
+    rounded: list[str] = []
+    # Whether --deep ran to its end. Only then are the rest given.
+    deep: bool = False
+    # As served, for a model that continues a text.
+    perplexity: float | None = None
+    # How far the outputs are from those of the same weights with no activation rounded.
+    rounding: OutputSummary | None = None
+    unreached_experts: list[str] = []
 
 
 class ModuleError(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+# Logits over a vocabulary, the scores of a classifier or a reranker, one vector for each text, or anything else.
+OutputKind = Literal["logits", "scores", "embeddings", "vectors"]
+
 
 class OutputSummary(Struct, frozen=True, kw_only=True):
     """Both models were run on the same inputs, unless `not_compared` says why they were not."""
@@ -34,13 +37,36 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     # The first layer after which the residual streams are far apart, and their distance after each layer.
     parts_at: str | None = None
     layers: dict[str, float] = {}
+    kind: OutputKind | None = None
+    # What was rounded besides the weights, as the engine rounds it, such as "FP8 inputs".
+    rounded: list[str] = []
+    # The standard error of `kl_divergence`, and the divergence that 99% of tokens stay under.
+    kl_standard_error: float | None = None
+    kl_99th_percentile: float | None = None
+    # Only for a model that continues a text.
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
+    # For scores: the share of pairs that stay in their order. For embeddings: the share of texts that keep their
+    # nearest neighbour. Only those count that are clear in the reference.
+    order_agreement: float | None = None
 
     @property
     def compared_values(self) -> str:
         """What `hidden_state_error` is the error of."""
         if self.by_angles:
             return "the angles between the rotated hidden states"
-        return f"the outputs of {self.compared_at}" if self.compared_at else "the final outputs"
+        if self.compared_at:
+            return f"the outputs of {self.compared_at}"
+        return f"the {self.kind}" if self.kind in ("scores", "embeddings") else "the final outputs"
+
+    @property
+    def agreement_in_words(self) -> str | None:
+        if self.top_token_agreement is not None:
+            return f"{self.top_token_agreement:.0%} of top tokens agree"
+        if self.order_agreement is None:
+            return None
+        what = "pairs keep their order" if self.kind == "scores" else "texts keep their nearest neighbour"
+        return f"{self.order_agreement:.0%} of {what}"
 
     @property
     def distance(self) -> float:

@@ -32,7 +32,8 @@ class WeightPiece(NamedTuple):
     start: int
     stop: int
     wanted: tuple[Wanted, ...] = ()
-    product: Product | None = None
+    # One for each copy of the tokens that a forward pass carries.
+    products: tuple[Product, ...] = ()
 
     @property
     def is_whole(self) -> bool:

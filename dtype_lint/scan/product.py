@@ -7,6 +7,8 @@ import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.multiply import PackedTokens
+from dtype_lint.numerics.quantizers import fake_quantize
+from dtype_lint.numerics.targets import Target
 from dtype_lint.weights.tile import Tile
 from dtype_lint.weights.weight import Weight
 
@@ -22,6 +24,8 @@ class Product:
     transposed: bool = False
     # Logits are large. Past this many tokens, only each output's highest and lowest value are kept.
     full_tokens: int | None = None
+    # To predict what quantizing would do: the format that the weight is rounded to first, and the weight's amax.
+    quantized_to: tuple[Target, float] | None = None
 
     @cached_property
     def tokens(self) -> tuple[PackedTokens, ...]:
@@ -57,6 +61,9 @@ class ProductTally:
         if not any(len(product.inputs[expert]) for expert in self._outputs):
             return  # an expert that no token reached need not be decoded
         for expert, row, values in tile.by_expert(self._height):
+            if product.quantized_to:
+                target, amax = product.quantized_to
+                values = fake_quantize(values, target, np.full(len(values), amax))
             if product.transposed:
                 self._sum(expert).values[tile.cols] += values.T @ product.inputs[expert][:, row : row + len(values)].T
             elif product.full_tokens is not None and tile.shape[1] == self._width:

@@ -57,7 +57,7 @@ def _is_small(piece: WeightPiece) -> bool:
         and weight.tensor.nbytes <= _SMALL_BYTES
         and weight.shape[0] % weight.grid.block_rows == weight.grid.chunk_rows == 0
         and piece.stop - piece.start == weight.shape[0]
-        and piece.product is None
+        and not piece.products
         and not weight.faults
         and (not piece.wanted or all(wanted.measure.is_by_rows and wanted.measure.folded for wanted in piece.wanted))
     )

@@ -60,28 +60,29 @@ class WeightStream:
         rows: Array = np.stack(list(spread(read, wanted.tolist())))[places]
         return rows
 
-    def multiply(self, products: Mapping[Weight, Product]) -> dict[str, list[Array]]:
-        """By `Weight.key`, an array of [outputs, tokens] for each of the weight's matrices."""
-        scanner = self._scanner
-        outputs = {weight.key: _empty_outputs(weight, product) for weight, product in products.items()}
-        is_new = scanner.done.isdisjoint(products)
-        tasks = [self._task(batch, products, is_new=is_new) for batch in self._stages.popleft()]
+    def multiply(self, copies: Sequence[Mapping[Weight, Product]]) -> list[dict[str, list[Array]]]:
+        """For each copy of the tokens and by `Weight.key`, an array of [outputs, tokens] for each of its matrices."""
+        scanner, weights = self._scanner, copies[0].keys()
+        outputs = [{weight.key: _empty_outputs(weight, product) for weight, product in copy.items()} for copy in copies]
+        is_new = scanner.done.isdisjoint(weights)
+        tasks = [self._task(batch, copies, is_new=is_new) for batch in self._stages.popleft()]
         for result in self._results(tasks, is_new=is_new):
-            for key, share in result.products:
-                outputs[key][share.expert][share.first :][: len(share.values)] += share.values
+            for copy, key, share in result.products:
+                outputs[copy][key][share.expert][share.first :][: len(share.values)] += share.values
             if is_new:
                 scanner.result.merge(result)
         if is_new:
-            scanner.done.update(products)
-        for key in outputs:
-            if (scan := scanner.result.scans.get(key)) and scan.skip_reason:
-                raise Undecodable(f"{key} cannot be decoded: {scan.skip_reason}")
+            scanner.done.update(weights)
+        for weight in weights:
+            if (scan := scanner.result.scans.get(weight.key)) and scan.skip_reason:
+                raise Undecodable(f"{weight.key} cannot be decoded: {scan.skip_reason}")
         return outputs
 
-    def _task(self, batch: Batch, products: Mapping[Weight, Product], *, is_new: bool) -> ScanTask:
+    def _task(self, batch: Batch, copies: Sequence[Mapping[Weight, Product]], *, is_new: bool) -> ScanTask:
         """A weight that was scanned before is only multiplied."""
         pieces = tuple(
-            piece._replace(product=products[piece.weight], wanted=piece.wanted if is_new else ()) for piece in batch
+            piece._replace(products=tuple(copy[piece.weight] for copy in copies), wanted=piece.wanted if is_new else ())
+            for piece in batch
         )
         return ScanTask(self._scanner.plan if is_new else ScanPlan(), pieces)
 

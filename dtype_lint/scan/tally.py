@@ -75,7 +75,7 @@ class WeightTally:
         start: int,
         stop: int,
         on_bytes: Callable[[int], None],
-        product: ProductTally | None = None,
+        products: Sequence[ProductTally] = (),
     ) -> None:
         """Tally rows [start, stop), and the same share of each scale tensor."""
         weight, rows = self.weight, self.weight.matrix[0]
@@ -83,11 +83,11 @@ class WeightTally:
             scale: range(ceil_div(scale.tensor.size * start, rows), ceil_div(scale.tensor.size * stop, rows))
             for scale in weight.scales
         }
-        decodes = bool(product or self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
+        decodes = bool(products or self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
         read = TensorReader(reader, on_bytes, self._add_scales, shares, self._zeros.add, decodes)
         try:
             if weight.has_values:
-                self._add_tiles(read, start, stop, product)
+                self._add_tiles(read, start, stop, products)
                 self._fault = self._fault or read.fault
         except Undecodable as problem:
             self._skip_reason, self._fault = str(problem), problem.fault
@@ -96,10 +96,10 @@ class WeightTally:
     def _add_scales(self, scale: Scale, offset: int, values: Array) -> None:
         self._scales[scale.tensor.name].add(offset, values, self._plan.formats_of(scale), self._plan.tiny_scale)
 
-    def _add_tiles(self, read: TensorReader, start: int, stop: int, product: ProductTally | None) -> None:
+    def _add_tiles(self, read: TensorReader, start: int, stop: int, products: Sequence[ProductTally]) -> None:
         is_float = self.weight.is_float
         for tile in self.weight.tiles(read, start, stop):
-            if product:
+            for product in products:
                 product.add(tile)
             for wanted, total in self._totals:
                 wanted.measure.add(total, tile)

@@ -30,7 +30,8 @@ class ScanResult:
     # Tallies of weights whose other rows have not arrived yet, by `Weight.key` and by their rows.
     pieces: dict[str, dict[range, WeightTally]] = field(default_factory=dict)
     # `merge` leaves these out, because the forward pass takes them from each task's result at once.
-    products: list[tuple[str, OutputShare]] = field(default_factory=list)
+    # Each is for one copy of the tokens, by its number, and for one weight, by its key.
+    products: list[tuple[int, str, OutputShare]] = field(default_factory=list)
 
     def add(self, tally: WeightTally) -> None:
         self.scans[tally.weight.key], measured = tally.finish()
@@ -115,10 +116,10 @@ class ScanTask:
     def _scan_singly(self, pieces: list[WeightPiece], reader: Reader, on_bytes: OnBytes, result: ScanResult) -> None:
         for piece in pieces:
             weight, tally = piece.weight, WeightTally(piece.weight, self.plan, piece.wanted)
-            product = ProductTally(piece.product, weight, piece.start, piece.stop) if piece.product else None
-            tally.read(reader, piece.start, piece.stop, on_bytes, product)
-            if product:
-                result.products += [(weight.key, share) for share in product.finish()]
+            products = [ProductTally(product, weight, piece.start, piece.stop) for product in piece.products]
+            tally.read(reader, piece.start, piece.stop, on_bytes, products)
+            for copy, product in enumerate(products):
+                result.products += [(copy, weight.key, share) for share in product.finish()]
             if piece.is_whole:
                 result.add(tally)
             else:

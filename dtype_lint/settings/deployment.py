@@ -93,11 +93,16 @@ class Deployment:
             return None
         return next((fact.minimum for fact in self.current(engine.oldest_gpu) if capability < fact.minimum), None)
 
-    def runs_weight_only(self, scheme: str | None) -> bool:
+    @property
+    def or_reference_engine(self) -> "Deployment":
+        return self if self.engine else replace(self, engine=hardware().reference_engine)
+
+    def runs_weight_only(self, scheme: str | None, method: str | None = None) -> bool:
         """Whether the GPU lacks kernels for this scheme's activations, so that only the weights stay quantized."""
         if self.gpu is None or self.gpu.facts.capability is None or scheme in self.gpu.facts.native:
             return False
-        return scheme in hardware().quantize_activations
+        emulated = self.current(self.engine_facts.emulates) if self.engine_facts else []
+        return scheme in hardware().quantize_activations and not any(fact.method == method for fact in emulated)
 
 
 def parse_deployment(

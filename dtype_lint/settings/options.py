@@ -98,6 +98,18 @@ class Options(TypedDict, total=False):
     run: Annotated[
         bool, Flag("Run a little text through the model while its weights are read. On by default.", negatable=True)
     ]
+    deep: Annotated[
+        bool,
+        Flag(
+            "Run a few thousand varied tokens, to settle fp16 and to measure what quantizing costs.",
+            negatable=True,
+            for_card=True,
+        ),
+    ]
+    max_kl: Annotated[
+        float | None,
+        Flag("Make a KL divergence above this an error. Needs --reference, or --deep and a quantizing target.", "X"),
+    ]
     probe: Annotated[
         bool,
         Flag("Also run many inputs through the model in transformers. Needs torch.", negatable=True, for_card=True),
@@ -301,6 +313,10 @@ class Setup:
         baseline = options.get("baseline")
         self.baseline = Baseline.read(Path(baseline)) if baseline else None
         self.run = options.get("run", True)
+        self.deep = options.get("deep", False)
+        if self.deep and not self.run:
+            raise UsageError("--deep is a longer run, and --no-run turns the run off; leave one of them out")
+        self.max_kl = _max_kl(options.get("max_kl"))
         self.prompts = _prompts(options)
         self.probe = _probe_request(options, self.prompts)
         self.jobs = _jobs(options.get("jobs"))
@@ -368,6 +384,14 @@ def _probe_request(options: Options, prompts: dict[str, Prompt]) -> ProbeRequest
     if (images or audio) and "probe" not in options:
         raise UsageError(f"{'--image' if images else '--audio'} is an input of the probe; add --probe")
     return None
+
+
+def _max_kl(given: object) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, int | float) or not 0 <= given < math.inf:
+        raise UsageError(f"max-kl takes a number that is 0 or more, not {given!r}")
+    return float(given)
 
 
 def _jobs(given: int | None) -> int:

@@ -7,6 +7,7 @@ _MAX_DIGITS = 9
 _EXPERTS = ".experts."
 # The modules that hold routed experts. The second is MLX's.
 _EXPERT_HOLDERS = frozenset({"experts", "switch_mlp"})
+_ATTENTION_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "qkv_proj")
 _PARAMETERS = ("weight", "bias", "gamma", "beta", "running_mean", "running_var")
 
 
@@ -57,6 +58,12 @@ class Place(NamedTuple):
     @property
     def parent(self) -> "Place":
         return self._replace(role=self.role.rpartition(".")[0])
+
+    @property
+    def attention(self) -> "Place":
+        """The attention module of a cache's scale, which some tools store on a projection or on the kernel's module."""
+        is_inner = self.leaf in _ATTENTION_PROJECTIONS or (self.leaf == "attn" and "att" in self.parent.leaf)
+        return self.parent if is_inner else self
 
     def sibling(self, leaf: str) -> "Place":
         return self._replace(role=self.role.removesuffix(self.leaf) + leaf)

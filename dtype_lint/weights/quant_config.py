@@ -1,5 +1,6 @@
 """What the config says about quantization. A module's layout is read from its tensors, and compared with this."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -69,6 +70,11 @@ class QuantConfig:
     # The FP8 modules that may be a plain cast, with no scale.
     plain_fp8: Matcher = lambda _: False
     quantized_cache: bool = False
+    # False if that cache has another format, such as NVFP4.
+    cache_is_fp8: bool = True
+    # The largest input that a dynamic scale may be made for, and whether such a scale is a power of two.
+    input_cap: float = math.inf
+    has_power_of_two_scales: bool = False
     # What to add to a stored zero point. GPTQ's first format stores each one minus 1.
     zero_offset: int = 0
     # How many runs of rows a fused qkv_proj may have been split into before its block scales were computed.
@@ -97,6 +103,16 @@ class QuantConfig:
         """Every number of bits that it gives to some weights."""
         declarations = (self.default, *(declared for _, declared in self.overrides))
         return frozenset(declared.weights.bits for declared in declarations if declared.weights.bits)
+
+    def declare_cache(self, scheme: object) -> None:
+        """`scheme` is the name of the cache's format, or a table in the form of compressed-tensors."""
+        self.quantized_cache = bool(scheme)
+        if isinstance(scheme, dict):
+            self.cache_is_fp8 = (scheme.get("type", "float"), scheme.get("num_bits", 8)) == ("float", 8)
+            if scheme.get("strategy") == "attn_head":
+                self.traits.add("cache-by-head")
+        elif scheme:
+            self.cache_is_fp8 = "fp8" in str(scheme).lower()
 
     def declared(self, module: str) -> Declared:
         return self.listed(module) or self.override(module) or self.default

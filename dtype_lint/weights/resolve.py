@@ -30,8 +30,10 @@ from dtype_lint.weights.weight import Scale, Undecodable, Weight
 _AMBIGUOUS_ROLES = frozenset({"weight", "blocks", "scale", "scales", "scale_inv"})
 _QUANTIZATION_SCALES = frozenset({*WEIGHT_SCALES, *INPUT_SCALES, *GLOBAL_SCALES}) - _AMBIGUOUS_ROLES
 _CACHE_SCALES = ("k_scale", "v_scale", "kv_scale", "q_scale", "prob_scale")
+# vLLM 0.35.0 and SGLang 1.0.1 use none of these, and round the cache with its scale alone.
+_CACHE_OFFSETS = ("k_bias", "v_bias", "q_zero_point", "k_zero_point", "v_zero_point")
 # Each of these is a weight by itself, even in a quantized module.
-_INDEPENDENT_ROLES = frozenset({"bias", "output_scale", "k_bias", "v_bias", *_CACHE_SCALES})
+_INDEPENDENT_ROLES = frozenset({"bias", "output_scale", *_CACHE_SCALES, *_CACHE_OFFSETS})
 _STACKED = re.compile(r"(.*experts\.(?:gate_up_proj|gate_proj|up_proj|down_proj))(?:_(\w+))?", re.DOTALL)
 # An integer tensor this large, whatever its name, is more likely packed weights than an index or a mask.
 _PACKED_SIZE = 4096
@@ -170,9 +172,14 @@ class _Resolver:
         config = self._config
         # Some models have a learnt vector with the name of a cache's scale.
         is_scale = config.quantized_cache or tensor.size == 1 or tensor.shape[1:] == (1, 1)
-        if role not in _CACHE_SCALES or not is_scale:
+        # BEiT's attention has a learnt `v_bias`. That of a cache is beside the projection's weight.
+        is_offset = role in _CACHE_OFFSETS and (role.endswith("zero_point") or module.endswith(f"{role[0]}_proj"))
+        if role in _CACHE_SCALES and is_scale:
+            scale = Scale(tensor, "kv", E4M3.max, tensor.dtype, used=config.quantized_cache or config.method is None)
+        elif is_offset and config.method:
+            scale = Scale(tensor, "offset", 1.0, tensor.dtype, used=False)
+        else:
             return plain_weight(tensor)
-        scale = Scale(tensor, "kv", E4M3.max, tensor.dtype, used=config.quantized_cache or config.method is None)
         return Weight(name=tensor.name, module=module or tensor.name, tensor=tensor, parts=(tensor,), scales=(scale,))
 
     def _unquantized(self, module: str, roles: dict[str, Tensor]) -> Iterator[Weight]:

@@ -1,7 +1,9 @@
 id: garbled-output
 summary: A language model no longer predicts text
 evidence: reproduced
-effect_of: [non-finite-value, absurd-value, all-zeros, zero-run, scale-unusable, scale-inverted, scale-convention, weight-differs, tensors-differ]
+effect_of:
+  [non-finite-value, absurd-value, all-zeros, zero-run, scale-unusable, scale-inverted, scale-convention, weight-differs,
+   tensors-differ, scale-clips, calibration-error]
 explanation: |
   An export can hold only ordinary numbers and still be destroyed: by codes packed in the wrong order, by two
   matrices that changed places, or by norms that were left behind when their factors were moved. So an easy
@@ -9,13 +11,15 @@ explanation: |
   candidates. The text that it predicts best decides. The rank counts and not the loss, which is also high in
   healthy models that are too sure of themselves.
 
-  Activations are not quantized in this test, so calibration plays no part in it. It is not made for a model
-  that has no language head, or whose tokenizer is not for English words. One wrong layer among many is not
-  enough to fail it.
+  Activations and the cache are rounded as the engine rounds them. The test is not made for a model that has no
+  language head, or whose tokenizer is not for English words. One wrong layer among many is not enough to fail it.
 thresholds:
   rank:
     value: 200
-    reason: Working models have a median rank of 1 or 2, and SmolLM2 at INT3 up to 53. Destroyed exports have over 700.
+    reason: Destroyed exports of SmolLM2 have over 700.
+  damaged-rank:
+    value: 10
+    reason: Working models have a median rank of 1 to 3. With every down_proj 4 times too large, SmolLM2 has over 30.
   flat-logits:
     value: 1.5
     reason: The logits of a freshly initialized SmolLM2 have a standard deviation of 1, and those of trained models over 2.
@@ -36,6 +40,16 @@ outcomes:
     fix: >-
       Check the unquantized model, and then export again. Look for codes packed in another order than the config
       says, for zero points that are off by one, for swapped matrices, and for norms saved without their smoothing factors.
+  rounded:
+    severity: error
+    message: the model no longer predicts text once its activations are rounded
+    effect: It gives gibberish wherever the engine rounds them. Its weights alone still work.
+    fix: Calibrate it again, or export it with more bits for its activations.
+  damaged:
+    severity: warning
+    message: the model predicts even easy text badly
+    effect: Its answers will be poor, though they may still look like language.
+    fix: Check it against its original with --reference, which names a wrong module. If there is none, use more bits.
   chat-not-tried:
     severity: warning
     message: the model does not predict plain text, and its chat template could not be tried

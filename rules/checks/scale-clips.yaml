@@ -4,8 +4,8 @@ evidence: implied
 effect_of: [absurd-value, scale-unusable, scale-inverted, scale-convention, scale-outlier, non-finite-value]
 explanation: |
   A scale is meant for values up to some size, and larger activations are clipped to that size.
-  The file shows their size only where a module
-  reads an RMSNorm directly; elsewhere, pass --activation-amax or use --probe.
+  The file shows their size only where a module reads an RMSNorm directly, and --activation-amax can state it.
+  Where the run or the probe reached a scale, the rule calibration-error judges it by real values, in place of the norm.
 thresholds:
   share-of-gain:
     value: 1

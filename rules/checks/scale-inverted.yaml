@@ -8,7 +8,7 @@ explanation: |
   scale with a large reciprocal, such as 0.00025141, is normal and is no finding.
 
   Single layers do have activations past 2688, so input scales are judged by the model's median first.
-  An input or KV scale that is about as large as the values that reached it in the run is no finding.
+  An input or KV scale that the run reached is no finding if it fits the values there, or if its reciprocal does not.
 thresholds:
   weight-amax:
     value: 100
@@ -57,4 +57,4 @@ outcomes:
     message: "{short} {role} is meant for unusually large values (up to {amax})"
     how: "{tensor} is {value}. The median scale in this model is for values up to {typical}."
     effect: ""
-    fix: Add --probe to compare it with real activations. Some healthy layers do have values this large.
+    fix: No input reached it, and --probe may. Some healthy layers do have values this large.

@@ -5,7 +5,7 @@ effect_of: [scale-unusable, scale-inverted, scale-convention, fused-scale-mismat
 explanation: |
   A scale that was never filled in, or was converted twice, can still be a usable number. It shows when the
   largest value that it is meant for (its amax) is compared with the median over the model. A smaller mistake than these thresholds
-  cannot be told from the file.
+  cannot be told from the file. An input scale that the run or the probe reached is left to the rule calibration-error.
 thresholds:
   weight-ratio:
     value: 300

@@ -83,8 +83,8 @@ def test_experts_that_no_token_reaches_are_scanned_without_inputs(tmp_path, jobs
     folder = edited(QUANTIZED / "qwen3moe-bf16", tmp_path, plant)
     shared = json_of(folder, executor=Recorder())
     pieces = [piece for each in jobs for piece in each.task.pieces]
-    assert {piece.product is None for piece in pieces if ".experts.3." in piece.weight.name} == {True}
-    assert {piece.product is None for piece in pieces if ".experts.0." in piece.weight.name} == {False}
+    assert {not piece.products for piece in pieces if ".experts.3." in piece.weight.name} == {True}
+    assert {not piece.products for piece in pieces if ".experts.0." in piece.weight.name} == {False}
     assert len({(piece.weight, piece.start) for piece in pieces}) == len(pieces)
     assert "experts.3.up_proj" in shared
     assert shared == json_of(folder)
@@ -96,10 +96,10 @@ def test_a_task_holds_only_its_own_files_and_inputs(tmp_path, jobs):
     executor = Recorder()
     json_of(folder, executor=executor, jobs=4)
     assert not any(b"unrelated" in sent or b"config.json" in sent for sent in executor.sent)
-    stacks = [piece for each in jobs for piece in each.task.pieces if piece.product and piece.weight.experts]
+    stacks = [piece for each in jobs for piece in each.task.pieces if piece.products and piece.weight.experts]
     shares = [piece for piece in stacks if 2 * (piece.stop - piece.start) <= piece.weight.matrix[0]]
     assert shares
-    assert all(sum(bool(each.size) for each in piece.product.inputs) < piece.weight.experts for piece in shares)
+    assert all(sum(bool(each.size) for each in piece.products[0].inputs) < piece.weight.experts for piece in shares)
 
 
 def test_no_token_or_download_link_is_sent_or_returned(hub):

@@ -65,7 +65,7 @@ def test_the_figures_do_not_depend_on_how_many_logits_are_held_at_once(source, t
     weights["model.layers.0.mlp.down_proj.weight"] *= 100
     out = small.write(tmp_path / "out", weights)
     whole = dtype_lint.check(out, reference=source).reference.outputs
-    monkeypatch.setattr("dtype_lint.reference.outputs.run_both.MAX_LOGITS", 7 * len(small.WORDS))
+    monkeypatch.setattr("dtype_lint.observe.outputs.job.MAX_LOGITS", 7 * len(small.WORDS))
     sliced = dtype_lint.check(out, reference=source).reference.outputs
     assert (sliced.tokens, sliced.top_token_agreement) == (whole.tokens, whole.top_token_agreement)
     assert sliced.kl_divergence == pytest.approx(whole.kl_divergence, rel=1e-4)
@@ -82,7 +82,7 @@ def test_a_bug_in_the_comparison_is_not_blamed_on_the_checkpoint(source, monkeyp
     def broken(*_):
         raise error("injected")
 
-    monkeypatch.setattr("dtype_lint.reference.outputs.distance._divergence", broken)
+    monkeypatch.setattr("dtype_lint.observe.outputs.distance._divergence", broken)
     with pytest.raises(error, match="injected"):
         dtype_lint.check(source, reference=source)
 

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from dtype_lint.checkpoint.source import open_checkpoint
+from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import make_samples
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.inputs.batches import InputEncoder
@@ -14,6 +15,7 @@ from dtype_lint.observe.probe.inputs.processors import open_processors
 from dtype_lint.observe.probe.loading.model import build
 from dtype_lint.observe.probe.probe_model import probe
 from dtype_lint.observe.probe.request import ProbeRequest, ProbeSettings, make_request
+from dtype_lint.observe.scale_fits import FitLimits
 from dtype_lint.settings.prompts import labelled_prompts
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.weights.resolve import resolve
@@ -29,9 +31,15 @@ def probe_result(source, prompts=(), images=(), keep_fp32=(), **more):
     """The probe's own result under fp16, before any check reads it."""
     request = make_request(labelled_prompts(list(prompts), []), list(images), [])
     settings = ProbeSettings(
-        request, KeptInFp32(keep_fp32), headroom=1.5, fp8_cache=False, has_fp16_target=True, **more
+        request,
+        KeptInFp32(keep_fp32),
+        headroom=1.5,
+        serving=Serving(),
+        fit_limits=FitLimits(0.1, 0.2),
+        has_fp16_target=True,
+        **more,
     )
-    return probe(*_open(source), {}, settings, lambda _: None)
+    return probe(*_open(source), settings, lambda _: None)
 
 
 def first_tensor(output):

@@ -8,10 +8,10 @@ from dtype_lint.flow.ops.activations import Activation
 from dtype_lint.flow.ops.attention import Attention
 from dtype_lint.flow.ops.base import Op
 from dtype_lint.flow.ops.elementwise import Add, Either, ElementwiseProduct, ScaleBy
-from dtype_lint.flow.ops.experts import Mix
+from dtype_lint.flow.ops.experts import Mix, Route
 from dtype_lint.flow.ops.linear import Affine
 from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
-from dtype_lint.flow.ops.rearrange import Split
+from dtype_lint.flow.ops.rearrange import Join, Split
 from dtype_lint.flow.ops.rope import Rope
 from dtype_lint.flow.ops.sources import Embedding, Input
 
@@ -43,11 +43,13 @@ __all__ = [
     "ElementwiseProduct",
     "Embedding",
     "Input",
+    "Join",
     "Mix",
     "Norm",
     "Op",
     "RmsNorm",
     "Rope",
+    "Route",
     "ScaleBy",
     "Split",
     "Standardize",

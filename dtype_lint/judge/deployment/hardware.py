@@ -2,41 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.knowledge.hardware import Caveat, Engine, FormatSupport, Gpu, LayoutFact, Trait, hardware
+from dtype_lint.knowledge.hardware import Caveat, Engine, FormatSupport, Gpu, Layout, hardware
 from dtype_lint.numerics import targets
 from dtype_lint.results.findings import Finding
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
 from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.tools import UNNAMED_TOOL
-
-
-class Layout(NamedTuple):
-    """A quantized format that will run, with what its config says."""
-
-    scheme: str
-    method: str | None = None
-    mixed: bool = False
-    mxfp8: bool = False
-    traits: frozenset[Trait] = frozenset()
-    widths: frozenset[int] = frozenset()
-
-    @property
-    def name(self) -> str:
-        return "mxfp8" if self.mxfp8 else self.scheme
-
-    def fits(self, fact: LayoutFact) -> bool:
-        return (
-            (not fact.schemes or self.scheme in fact.schemes)
-            and fact.method in (None, self.method)
-            and fact.mixed in (None, self.mixed)
-            and fact.mxfp8 in (None, self.mxfp8)
-            and fact.trait in (None, *self.traits)
-            and not (fact.except_bits and self.widths.issubset(fact.except_bits))
-        )
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -155,8 +129,8 @@ def _format(facts: Facts, gpu: Gpu, layout: Layout) -> Iterator[Finding]:
         outcome = "too-old" if is_known or deployment.engine is None else "too-old-elsewhere"
         minimum = f"{support.minimum:.1f}"
         yield rule.finding(outcome, gpu=str(gpu), format=layout.name, engine=engine_name(judged), minimum=minimum)
-    elif deployment.runs_weight_only(scheme):
-        yield rule.finding("weight-only", gpu=str(gpu), format=scheme)
+    elif deployment.runs_weight_only(layout.name, layout.method):
+        yield rule.finding("weight-only", gpu=str(gpu), format=layout.name)
     elif (engine := deployment.engine_facts) and any(map(layout.fits, deployment.current(engine.weights_only))):
         yield rule.finding("weight-only-in-engine", gpu=str(gpu), format=scheme, engine=engine.name)
     # With an implied target, fp16 may be the choice of an engine that has no such limit.

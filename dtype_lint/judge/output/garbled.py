@@ -1,8 +1,9 @@
 """A language model that no longer predicts text, or that gives NaN even in float32."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.results.causes import ANY_SUBJECT
 from dtype_lint.results.findings import Finding
@@ -16,20 +17,36 @@ def check(facts: Facts) -> Iterator[Finding]:
                 "non-finite", peak.module, channel=peak.channel, derived_from=[ANY_SUBJECT], cause=peak.cause
             )
         elif seen.predictions:
-            yield from _judge(facts, model, seen.predictions)
+            yield from _judge(facts, model, seen)
 
 
-def _judge(facts: Facts, model: Model, predictions: list[Prediction]) -> Iterator[Finding]:
-    rule, best = facts.rule("garbled-output"), min(predictions, key=lambda prediction: prediction.rank)
-    limit = rule.threshold("rank")
-    if best.rank <= limit:
+def is_damaged(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> bool:
+    """Whether these predictions are bad enough for a finding. A model that was never trained is not damaged."""
+    return bool(predictions) and _outcome(facts, model, predictions) not in (None, "untrained")
+
+
+def _outcome(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> str | None:
+    rule, rank = facts.rule("garbled-output"), min(prediction.rank for prediction in predictions)
+    is_flat = max(prediction.spread for prediction in predictions) < rule.threshold("flat-logits")
+    lacks_chat = model.vocabulary.chat_template and not any(prediction.is_chat for prediction in predictions)
+    if rank <= rule.threshold("rank"):
+        # An encoder-decoder that was only pretrained was never taught to repeat its input.
+        is_excused = lacks_chat or is_flat or model.component.config.get("is_encoder_decoder")
+        return "damaged" if rank > rule.threshold("damaged-rank") and not is_excused else None
+    if is_flat:
+        return "untrained"
+    if lacks_chat:
+        return "chat-not-tried"
+    return "quantized" if any(weight.scheme for weight in model.weights) else "plain"
+
+
+def _judge(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
+    if (outcome := _outcome(facts, model, seen.predictions)) is None:
         return
-    if max(prediction.spread for prediction in predictions) < rule.threshold("flat-logits"):
-        outcome = "untrained"
-    elif model.vocabulary.chat_template and not any(prediction.is_chat for prediction in predictions):
-        outcome = "chat-not-tried"
-    else:
-        outcome = "quantized" if any(weight.scheme for weight in model.weights) else "plain"
+    if outcome != "damaged" and seen.unrounded_predictions and not _outcome(facts, model, seen.unrounded_predictions):
+        outcome = "rounded"
+    rule, best = facts.rule("garbled-output"), min(seen.predictions, key=lambda prediction: prediction.rank)
+    limit = rule.threshold("damaged-rank" if outcome == "damaged" else "rank")
     yield rule.finding(
         outcome,
         model.component.prefix.rstrip("/"),

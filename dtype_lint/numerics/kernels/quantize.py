@@ -36,7 +36,7 @@ def magnitudes(values: Array, block: int | None) -> RowMagnitudes:
         return RowMagnitudes(peaks, energy, block_maxima if block else None)
     values = as_floats(values)
     blocks = block_peaks(values.astype(np.float32, copy=False), block) if block else None
-    return RowMagnitudes(np.maximum(values.max(axis=1), -values.min(axis=1)), _row_energy(values), blocks)
+    return RowMagnitudes(np.maximum(values.max(axis=1), -values.min(axis=1)), row_energy(values), blocks)
 
 
 def rounding_energy(values: Array, target: Target, amax: Array) -> Array:
@@ -50,7 +50,7 @@ def rounding_energy(values: Array, target: Target, amax: Array) -> Array:
         backend.native.rounding_energy(*_matrix(values), target.block or 0, *limits, scales, energy)
         return energy
     values = as_floats(values)
-    return _row_energy(fake_quantize(values, target, amax) - values)
+    return row_energy(fake_quantize(values, target, amax) - values)
 
 
 def count_peaks(peaks: Array, first: int, shift: int, lowest: int, bins: Array) -> None:
@@ -81,7 +81,7 @@ def _matrix(values: Array) -> tuple[Array, int, int, int]:
     return np.ascontiguousarray(values), len(values), values.shape[1], values.itemsize
 
 
-def _row_energy(values: Array) -> Array:
+def row_energy(values: Array) -> Array:
     energy: Array = np.vecdot(values, values)
     if not (energy.min() > 1e-30 and energy.max() < 1e30):  # float32 squares have left their range
         energy = np.square(values, dtype=np.float64).sum(axis=1)

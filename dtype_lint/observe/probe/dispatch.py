@@ -139,7 +139,7 @@ class Float32Mode(TorchDispatchMode):
             self._observer.before_write(written, inputs)
         is_mask = op.weight is None and masks.passes_on_a_mask(op.name, leaves((args, kwargs)), inputs)
         self._observer.see_norm_statistics(op.name, args, kwargs)
-        result = self._compute(op, args, kwargs)
+        result = self._compute(op, self._observer.as_served(op.name, op.weight, op.narrow_inputs, args), kwargs)
         outputs = _floats(result)
         if self._sketcher and op.name in ("linear", "addmm") and op.weight:
             self._sketch_linear(self._sketcher, op.name, op.weight, args, result)

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
+from dtype_lint.checkpoint.checkpoint import Pooling
+from dtype_lint.flow.serving import Serving, Side
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.outputs.distance import MAX_LOGITS, likeness
+from dtype_lint.observe.outputs.job import pooled
 from dtype_lint.observe.probe.failures import CannotProbe, NonFiniteOutput, reason_to_skip
 from dtype_lint.observe.probe.forward import ProbeForward, plain_tensors
 from dtype_lint.observe.probe.inputs.batches import Batch, ChooseTexts, InputEncoder, Modality
@@ -20,6 +24,7 @@ from dtype_lint.observe.probe.probe_model import quiet
 from dtype_lint.observe.probe.request import ProbeRequest
 from dtype_lint.observe.probe.watching.masks import without_mask
 from dtype_lint.observe.probe.watching.observer import SharedState
+from dtype_lint.results.outputs import OutputKind
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.storage.store import Store
 from dtype_lint.util.globs import KeptInFp32
@@ -39,10 +44,10 @@ class Output:
 
     label: str
     modality: Modality
-    # `logits` are over a vocabulary, `scores` are those of a classifier, and `vectors` are anything else.
-    kind: Literal["logits", "scores", "vectors"] = "vectors"
-    # Logits have a row for each token, and other outputs are flat.
+    kind: OutputKind = "vectors"
+    # Logits have a row for each token, and an embedding is one row. Other outputs are flat.
     values: Array | None = None
+    next_ids: Array | None = None
     rows: int = 0
     # Whether these are the logits of only the last tokens of a text.
     is_end: bool = False
@@ -57,16 +62,16 @@ class CannotBuildFirst(CannotProbe):
 
 
 def outputs_of_both(
-    sides: Sequence[tuple[Model, Store]],
+    sides: Sequence[Side],
     request: ProbeRequest,
     choose_texts: ChooseTexts,
-    reduce_layer: Callable[[Array], Array],
-    max_logits: int,
     progress: Progress,
     take: Callable[[list[Output], list[Output]], None],
+    *,
+    pools: bool,
 ) -> None:
-    """Calls `take` with both sides' outputs, once for each wave. `reduce_layer` shrinks what is kept of a layer."""
-    (ours, our_store), (theirs, their_store) = sides
+    """Calls `take` with both sides' outputs, once for each wave. With `pools`, a text's output is its embedding."""
+    (ours, our_store, _), (theirs, their_store, _) = sides
     with (
         quiet(),
         torch.inference_mode(),
@@ -78,14 +83,14 @@ def outputs_of_both(
         # The inputs are encoded once, by the first side's tokenizer and processors unless the second has more of them.
         processors = max(our_processors, their_processors, key=lambda side: side.has_vocabulary + side.has_preprocessor)
         vocabulary = getattr(their_model.module.config.get_text_config(), "vocab_size", None) or 1
-        for wave in _waves(_batches(models[0], processors, request, choose_texts), max(max_logits // vocabulary, 1)):
+        for wave in _waves(_batches(models[0], processors, request, choose_texts), max(MAX_LOGITS // vocabulary, 1)):
             outputs = []
-            for lazy, (model, store) in zip(models, sides, strict=True):
+            for lazy, (model, store, serving) in zip(models, sides, strict=True):
                 with (
                     progress("Comparing outputs", sum(map(weight_bytes, model.weights))) as advance,
                     closing(WeightFile(store, advance)) as file,
                 ):
-                    outputs.append(_run(lazy, model, file, wave, reduce_layer))
+                    outputs.append(_run(lazy, serving, file, wave, model.component.pooling if pools else None))
             take(*outputs)
 
 
@@ -129,7 +134,7 @@ def _waves(batches: Iterable[Batch], logit_rows: int) -> Iterator[list[Batch]]:
 
 
 def _run(
-    lazy: LazyModel, model: Model, file: WeightFile, batches: list[Batch], reduce_layer: Callable[[Array], Array]
+    lazy: LazyModel, serving: Serving, file: WeightFile, batches: list[Batch], pooling: Pooling | None
 ) -> list[Output]:
     outputs = {id(batch): Output(batch.labels[0], batch.modality) for batch in batches}
     layers = {module for module, name in lazy.names.items() if place_of(name).layer_name == name}
@@ -142,16 +147,16 @@ def _run(
     def see(batch: Batch, module: torch.nn.Module, value: Any) -> None:
         group, key = groups[batch.modality], (module, batch.modality)
         if module is lazy.module:
-            _keep_final(outputs[id(batch)], lazy.module, batch, value)
+            _keep_final(outputs[id(batch)], lazy.module, batch, value, pooling)
         elif module in layers and id(batch) in group and (tensors := _floats(value)):
             waiting.setdefault(key, {})[id(batch)] = _layer_rows(tensors[0])
             if len(waiting[key]) == len(group):
                 rows = waiting.pop(key)
                 if len({values.shape[1] for values in rows.values()}) == 1:
                     joined = np.concatenate([rows[member] for member in group])
-                    outputs[group[-1]].layers[lazy.names[module]] = reduce_layer(joined)
+                    outputs[group[-1]].layers[lazy.names[module]] = likeness(joined)
 
-    forward = ProbeForward(lazy, SharedState.discarded(model), KeptInFp32(()), on_output=see)
+    forward = ProbeForward(lazy, SharedState.discarded(serving), KeptInFp32(()), on_output=see)
     # Some models draw random numbers even in evaluation, and both sides must draw the same.
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -172,7 +177,7 @@ def _layer_rows(tensor: torch.Tensor) -> Array:
     return tensor.reshape(-1, tensor.shape[-1]).numpy().copy()
 
 
-def _keep_final(output: Output, module: Any, batch: Batch, value: Any) -> None:
+def _keep_final(output: Output, module: Any, batch: Batch, value: Any, pooling: Pooling | None) -> None:
     named = value if isinstance(value, Mapping) else {}
     embeddings, scores = (_floats([named[key] for key in named if key.endswith(end)]) for end in ("embeds", "logits"))
     has_vocabulary = module.get_output_embeddings() is not None or type(module).__name__.endswith("ForCTC")
@@ -180,11 +185,20 @@ def _keep_final(output: Output, module: Any, batch: Batch, value: Any) -> None:
         logits = scores[0].flatten(0, 1)[-(batch.last_logits or 0) :]
         output.kind, output.values, output.rows = "logits", logits.numpy().copy(), len(logits)
         output.is_end = batch.modality == "text" and batch.ids is not None and len(logits) < batch.ids.shape[-1]
+        if batch.modality == "text" and batch.ids is not None and _continues_text(module):
+            output.next_ids = np.append(batch.ids.flatten().numpy()[1:], -1)[-len(logits) :]
         return
     tensors = embeddings or scores or _floats(value)[:1]
     if not tensors:
         raise CannotProbe("its output holds no floating-point values")
+    if pooling and batch.modality == "text" and tensors[0].dim() == 3:
+        output.kind, output.values, output.rows = "embeddings", pooled(tensors[0][0].numpy(), pooling)[None], 1
+        return
     flat = torch.cat([tensor.flatten() for tensor in tensors])
     output.kind = "scores" if tensors is scores else "vectors"
     output.values = flat[:: ceil_div(len(flat), _MAX_OUTPUT_VALUES)].numpy().copy()
     output.rows = tensors[0].shape[1] if tensors[0].dim() == 3 else 1
+
+
+def _continues_text(module: Any) -> bool:
+    return bool(module.can_generate()) and not module.config.is_encoder_decoder

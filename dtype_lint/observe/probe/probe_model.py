@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import torch
@@ -22,28 +22,25 @@ from dtype_lint.observe.probe.loading.sources import WeightFile
 from dtype_lint.observe.probe.loading.weight_use import loaded_without_running, record_unused_weights
 from dtype_lint.observe.probe.lockstep import WeightRequest
 from dtype_lint.observe.probe.request import ProbeSettings
-from dtype_lint.observe.probe.watching.calibration import Calibration
 from dtype_lint.observe.probe.watching.observer import SharedState
+from dtype_lint.observe.probe.watching.rounding import ProbeRounding
 from dtype_lint.observe.probe.watching.shadows import OverflowShadows
+from dtype_lint.observe.scale_fits import ScaleMeter
 from dtype_lint.results.findings import Peak, Skipped
-from dtype_lint.scan.tally import WeightScan
 from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.util.text import some
 from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.weight import Weight
 
 
-def probe(
-    store: Store, model: Model, scans: Mapping[Weight, WeightScan], settings: ProbeSettings, advance: Advance
-) -> Observation:
+def probe(store: Store, model: Model, settings: ProbeSettings, advance: Advance) -> Observation:
     """What stops the model is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
     observation = Observation()
     try:
         with quiet(), torch.inference_mode(), closing(WeightFile(store, advance)) as file:
-            _probe(file, store, model, scans, settings, observation)
+            _probe(file, store, model, settings, observation)
     except Exception as error:
         record_stop(observation, model, error)
     return observation
@@ -62,14 +59,13 @@ def _probe(
     file: WeightFile,
     store: Store,
     model: Model,
-    scans: Mapping[Weight, WeightScan],
     settings: ProbeSettings,
     observation: Observation,
 ) -> None:
     lazy = build_from(model, store, eager_attention=settings.eager_attention)
     observation.loaded = loaded_without_running(lazy, model)
     observation.writes_no_text = writes_no_text(lazy)
-    shared = shared_state(observation, Calibration(model, scans, fp8_cache=settings.fp8_cache), settings)
+    shared = shared_state(observation, settings)
     has_chat = any(sample.is_chat for sample in settings.shared_samples)
     predicts = what_it_predicts(lazy, has_chat=has_chat) if settings.judges_text else None
     if settings.judges_text and not predicts:
@@ -81,6 +77,7 @@ def _probe(
     failed: dict[str, Batch] = {}
     non_finite: dict[str, Peak] = {}
     finished: set[str] = set()
+    scored: list[Batch] = []
 
     def read(request: WeightRequest) -> torch.Tensor:
         if (expert := request.source.expert_number) is not None:
@@ -102,6 +99,7 @@ def _probe(
                 if error is None:
                     observation.inputs += batch.labels
                     finished.add(batch.modality)
+                    scored += [batch] if batch.sample and batch.sample.scored else []
                 elif isinstance(error, NonFiniteOutput):
                     non_finite.setdefault(batch.modality, error.first)
                 else:
@@ -111,6 +109,13 @@ def _probe(
             if not observation.inputs:
                 break  # The model runs none of the built-in inputs, so further waves would only take time.
 
+        observation.has_text = encoder.has_text
+
+    if settings.serving.rounds and observation.predictions:
+        served = SharedState.discarded(settings.serving)
+        ProbeForward(lazy, served, settings.keep_fp32, predicts).run(scored, read)
+        observation.unrounded_predictions = observation.predictions
+        observation.predictions = served.observation.predictions
     observation.inputs.sort(key=lambda label: settings.request.positions.get(label, -1))
     observation.upcast_by_transformers = conversion.kept_in_fp32(lazy.module)
     if failed and not lazy.own_code:
@@ -128,10 +133,14 @@ def _probe(
         record_unused_weights(lazy, model, observation, shared.experts_reached)
 
 
-def shared_state(observation: Observation, calibration: Calibration, settings: ProbeSettings) -> SharedState:
+def shared_state(observation: Observation, settings: ProbeSettings) -> SharedState:
     edges = (float(FP16.overflow_edge), FP16.max / max(settings.headroom, 1)) if settings.has_fp16_target else ()
     limits = [OverflowShadows(edge) for edge in edges]
-    return SharedState(observation, limits, calibration, settings.eager_attention, settings.fp16_norms)
+    meter = ScaleMeter(settings.fit_limits)
+    observation.fits, observation.scaled_peaks = meter.fits, meter.peaks
+    return SharedState(
+        observation, limits, ProbeRounding(settings.serving, meter), settings.eager_attention, settings.fp16_norms
+    )
 
 
 @contextmanager
@@ -146,10 +155,6 @@ def keeping_findings(observation: Observation, shared: SharedState) -> Iterator[
         if shared.limits:
             observation.overflows, observation.near_misses = (shadows.harmful() for shadows in shared.limits)
         observation.epsilon_failures = {excess.peak.module: excess.peak for excess in shared.epsilons.harmful()}
-        observation.range_errors = list(shared.calibration.fits.values())
-        for fit in observation.range_errors:
-            if fit.tensor and fit.amax > 0:
-                observation.scaled_peaks[fit.tensor] = max(fit.amax, observation.scaled_peaks.get(fit.tensor, 0))
 
 
 def _misfits(lazy: LazyModel, model: Model, batches: list[Batch], settings: ProbeSettings) -> list[Misfit]:
@@ -161,7 +166,7 @@ def _misfits(lazy: LazyModel, model: Model, batches: list[Batch], settings: Prob
         needed.add(source.name)
         return torch.zeros(source.shape if rows is None else (rows[1] - rows[0], *source.shape[1:]))
 
-    ProbeForward(lazy, SharedState.discarded(model), settings.keep_fp32).run(batches, zeros)
+    ProbeForward(lazy, SharedState.discarded(), settings.keep_fp32).run(batches, zeros)
     return find_misfits(lazy, model, needed)
 
 

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from dtype_lint.errors import UsageError
 from dtype_lint.flow.rows import Sample
+from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import Prompt
 from dtype_lint.observe.probe.inputs.audio_files import AudioPiece, pieces_of
+from dtype_lint.observe.scale_fits import FitLimits
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
 
@@ -39,7 +41,8 @@ class ProbeSettings:
     keep_fp32: KeptInFp32
     # How many times below the limit a value must stay.
     headroom: float
-    fp8_cache: bool
+    serving: Serving
+    fit_limits: FitLimits
     # Overflows are looked for only if a target is fp16.
     has_fp16_target: bool
     eager_attention: bool = False

@@ -11,7 +11,7 @@ from dtype_lint.flow.bounds.value import Pixels
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.numerics.formats import Array
-from dtype_lint.observe.run.runner import RunPlan
+from dtype_lint.observe.run.passes import RunPlan
 
 _NOISE_ROWS = 16
 

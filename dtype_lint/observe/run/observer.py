@@ -1,24 +1,25 @@
 """What a run keeps of each value: its peak and where that is, and at the language head how well it predicted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dtype_lint.flow import ops
-from dtype_lint.flow.forward import Computed
+from dtype_lint.flow.forward import Computed, Copy
 from dtype_lint.flow.fp32_modules import holders, stay_in_fp32
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.rows import Rows, Sample
+from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.observe.inputs import Samples
-from dtype_lint.observe.observation import Excess, ExcessKind, Exposure, Observation
+from dtype_lint.observe.observation import Damage, DeepRun, Excess, ExcessKind, Exposure, Observation
 from dtype_lint.observe.prediction import judge_prediction
+from dtype_lint.observe.scale_fits import FitLimits, ScaleMeter
 from dtype_lint.observe.sketch import sketch
 from dtype_lint.results.findings import ChannelProfile, Peak, Skipped
 from dtype_lint.scan.values import channel_profile
 from dtype_lint.util.globs import ModuleGlobs
-from dtype_lint.weights.resolve import Model
 
 # Only a peak of this size or more can end up in a finding, which shows a chart of the channels.
 _MIN_PROFILED_PEAK = FP16.max / 16
@@ -45,9 +46,21 @@ class _ProfiledPeak:
 
 
 class RunObserver:
+    """It follows the copies of the tokens that belong to one serving."""
+
     def __init__(
-        self, instance: Instance, samples: Samples, limits: OverflowLimits, *, judges_text: bool, sketches: bool
+        self,
+        instance: Instance,
+        samples: Samples,
+        serving: Serving,
+        limits: OverflowLimits,
+        fit_limits: FitLimits,
+        *,
+        judges_text: bool,
+        sketches: bool,
     ) -> None:
+        self.serving = serving
+        self.meter = ScaleMeter(fit_limits)
         self._instance = instance
         self._samples = samples
         self._limits = limits
@@ -55,7 +68,15 @@ class RunObserver:
         self._sketches = sketches
         self._consumers = instance.consumers()
         self._module_outputs = ops.module_outputs(instance)
-        self._seen = Observation(remarks=list(samples.remarks), why_no_predictions=samples.text_test_gap)
+        self._seen = Observation(
+            remarks=list(samples.remarks),
+            why_no_predictions=samples.text_test_gap,
+            has_text=samples.are_text,
+            fits=self.meter.fits,
+            scaled_peaks=self.meter.peaks,
+        )
+        # For each step that was run, by its index: whether a token reached each of its experts, if it has any.
+        self._reached: dict[int, Array] = {}
         self._measured: dict[ExcessKind, dict[int, _ProfiledPeak]] = {"squares": {}, "scores": {}, "value": {}}
         self._last: Node | None = None
 
@@ -63,9 +84,34 @@ class RunObserver:
     def saw_non_finite(self) -> bool:
         return self._seen.non_finite is not None
 
-    def start(self, wave: Sequence[Sample]) -> None:
+    @property
+    def has_stopped(self) -> bool:
+        return self.saw_non_finite or bool(self._seen.skipped)
+
+    def start(self, wave: Sequence[Sample]) -> list[Copy]:
+        """Returns the copies for a short run. The probe rounds nothing, so it is compared with an unrounded one."""
         self._seen.inputs += [sample.label for sample in wave]
         self._seen.tokens += sum(len(sample.ids) for sample in wave)
+        if self._sketches and self.serving.rounds:
+            return [Copy(self.serving), Copy(self.serving, self.meter, rounds=False)]
+        return [Copy(self.serving, self.meter)]
+
+    def keep_damage(self, damage: Damage | None) -> None:
+        self._seen.damage = damage
+
+    def start_deep(self) -> None:
+        self._seen.is_deep = True
+
+    def finish_deep(self, deep: DeepRun) -> None:
+        nodes = self._instance.nodes
+        settled = (index for index, experts in self._reached.items() if experts.all() and self._samples.are_text)
+        self._seen.deep = replace(deep, settled=frozenset(settled))
+        self._seen.unreached_experts = [
+            f"{nodes[index].layer} (expert {expert})"
+            for index, experts in self._reached.items()
+            if isinstance(nodes[index].op, ops.Route)
+            for expert in np.flatnonzero(~experts)
+        ]
 
     def keep_exposures(self, exposures: dict[int, Exposure]) -> None:
         self._seen.exposures = exposures
@@ -104,12 +150,20 @@ class RunObserver:
 
     def see(self, computed: Computed) -> None:
         node, output, seen = computed.node, computed.output, self._seen
+        if seen.non_finite:
+            return
         self._last = node
         seen.used.update(node.all_weights)
         if not node.op.gives_token_rows or not output.values.size:
             return
-        for name, value in _scaled_peaks(self._instance.model, computed):
-            seen.scaled_peaks[name] = max(value, seen.scaled_peaks.get(name, 0))
+        experts = output.routing.by_expert if output.routing else []
+        self._reached[node.index] = np.array([pairs.stop > pairs.start for pairs in experts], bool) | self._reached.get(
+            node.index, False
+        )
+        if computed.copy.meter and isinstance(node.op, ops.Affine):
+            for number, weight in enumerate(node.weights):
+                values = computed.inputs[0].values
+                self.meter.see_input(weight, values[experts[number]] if len(node.weights) > 1 else values)
         if node.is_site:
             highest, lowest = output.values.max(axis=0), output.values.min(axis=0)
             if not np.isfinite([highest, lowest]).all():
@@ -128,11 +182,12 @@ class RunObserver:
             smallest = seen.smallest_mean_squares.get(node.index, np.inf)
             seen.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
         if isinstance(node.op, ops.Affine) and node.op.predicts and self._judges_text:
+            predictions = seen.predictions if computed.copy.is_as_served else seen.unrounded_predictions
             predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
             for sample, span in zip(output.tokens.samples, output.tokens.spans, strict=True):
                 if sample.scored and max(sample.ids) < output.values.shape[1]:
-                    seen.predictions.append(judge_prediction(sample, output.values[span], predicts_next=predicts_next))
-        if self._sketches and output.tokens.samples[0] == self._samples.built_in[0]:
+                    predictions.append(judge_prediction(sample, output.values[span], predicts_next=predicts_next))
+        if self._sketches and computed.copy.is_unrounded and output.tokens.samples[0] == self._samples.built_in[0]:
             self._sketch(computed)
 
     def _sketch(self, computed: Computed) -> None:
@@ -193,24 +248,6 @@ class RunObserver:
             module = node.inputs[0].module  # a constant factor belongs to the module before it
         token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
         return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
-
-
-def _scaled_peaks(model: Model, computed: Computed) -> Iterator[tuple[str, float]]:
-    """The name of each input scale or KV scale of this step, with the largest value that reached it."""
-    node = computed.node
-    if isinstance(node.op, ops.Affine):
-        given = computed.inputs[0]
-        for number, weight in enumerate(node.weights):
-            if scale := weight.scale("input"):
-                routing = given.routing if len(node.weights) > 1 else None
-                values = given.values[routing.by_expert[number]] if routing else given.values
-                if values.size:
-                    yield scale.tensor.name, float(np.abs(values).max())
-    elif isinstance(node.op, ops.Attention):
-        for kind, given in zip("kv", computed.inputs[1:3], strict=False):
-            for ending in (f"{kind}_scale", f"{kind}_proj.{kind}_scale", "kv_scale"):
-                if (name := f"{node.module}.{ending}") in model.by_name:
-                    yield name, float(np.abs(given.values).max())
 
 
 def _saturates(node: Node) -> bool:

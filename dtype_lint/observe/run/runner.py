@@ -1,122 +1,78 @@
-"""Running one flow: choosing its inputs, and passing over the weights for each wave of them."""
+"""The short run of one flow, which reads the weights once however many ways of serving it are tried."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 
-from dtype_lint.flow import ops
-from dtype_lint.flow.forward import Forward, reading_order, runnable_nodes
-from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.rope import UnknownRope
-from dtype_lint.flow.pattern.formula import FormulaError
-from dtype_lint.flow.rows import CannotRun, Sample, Tokens
-from dtype_lint.numerics.formats import Array
+from dtype_lint.flow.rows import CannotRun, Rows, Tokens
+from dtype_lint.flow.serving import Serving
+from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.inputs import Samples
+from dtype_lint.observe.observation import Damage
+from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance
+from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.run.exposure import ExposureMeter
 from dtype_lint.observe.run.observer import RunObserver
-from dtype_lint.scan.scanner import Scanner
-from dtype_lint.util.threads import PROCESS_SETTINGS
-from dtype_lint.weights.weight import Undecodable, Weight
-
-MAX_TOKENS = 4096
-# A wave is the inputs of one pass over the weights. Its size, and not the number of prompts, sets the memory used.
-_WAVE_TOKENS = 512
-_MAX_VECTOR = 1 << 22
-
-
-@dataclass(frozen=True)
-class RunPlan:
-    instance: Instance
-    nodes: list[Node]
-    # Whether its predictions say anything about the checkpoint.
-    judges_text: bool
-
-    @classmethod
-    def of(cls, instance: Instance, *, has_language_head: bool, judges_text: bool) -> "RunPlan | None":
-        """None for a flow that does not start at tokens."""
-        nodes = runnable_nodes(instance, with_language_head=has_language_head) if instance.pattern.exact else []
-        is_text = any(isinstance(node.op, ops.Affine) for node in nodes)
-        return cls(instance, nodes, judges_text) if is_text else None
-
-    def small_weights(self) -> Iterator[Weight]:
-        """What is read whole before the run: gains, biases and the like."""
-        for node in self.nodes:
-            wanted = [*node.biases, *node.extras.values()] if node.op.streams_weights else node.all_weights
-            yield from (weight for weight in wanted if math.prod(weight.shape) <= _MAX_VECTOR)
-
-    def _tables(self, *kinds: str) -> Iterator[tuple[ops.Embedding, int]]:
-        for node in self.nodes:
-            if isinstance(node.op, ops.Embedding) and node.op.of in kinds and node.weights:
-                yield node.op, node.weights[0].matrix[0]
-
-    @property
-    def vocabulary(self) -> int:
-        return min((rows for _, rows in self._tables("tokens", "decoder_tokens")), default=1)
-
-    @property
-    def longest_input(self) -> int:
-        settings, formula = self.instance.settings, self.instance.pattern.longest_input
-        # Past the original context, some kinds of RoPE change their frequencies.
-        limits = [settings.stated(key) for key in ("max_position_embeddings", "original_max_position_embeddings")]
-        limits += [rows - step.first for step, rows in self._tables("positions")]
-        try:
-            if formula:
-                limits.append(settings.evaluate(formula)[0])
-        except FormulaError:
-            limits.append(1)
-        return min([MAX_TOKENS, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+from dtype_lint.observe.run.passes import Passes, RunPlan, one_blas_thread, waves
+from dtype_lint.weights.weight import Undecodable
 
 
 def run(
-    plan: RunPlan, samples: Samples, vectors: Mapping[Weight, Array], scanner: Scanner, observer: RunObserver
+    plan: RunPlan,
+    samples: Samples,
+    passes: Passes,
+    observers: Sequence[RunObserver],
+    quantize_to: Sequence[Target],
 ) -> None:
-    """Weights that the run does not read are scanned afterwards."""
-    order = reading_order(plan.nodes)
-    small_weights = {weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors}
-    targets = () if any(weight.scheme for weight in plan.instance.weights) else scanner.plan.quantize_to
-    meter = ExposureMeter(plan.nodes, targets) if targets else None
+    """There is an observer for each serving. Weights that the run does not read are scanned afterwards."""
+    job, by_serving = Job.of(plan), {observer.serving: observer for observer in observers}
+    is_ranked = quantize_to and not any(weight.scheme for weight in plan.instance.weights)
+    meters = {serving: ExposureMeter(plan.nodes, quantize_to) for serving in by_serving if is_ranked}
+    with stopping(observers):
+        for wave in waves(samples.built_in, samples.prompts):
+            tokens = Tokens(wave)
+            # Only the built-in inputs, which come first, need all of their logits.
+            built_in = sum(sample in samples.built_in for sample in wave)
+            whole_logits = tokens.spans[built_in - 1].stop if built_in else 0
+            copies = [copy for observer in observers for copy in observer.start(wave)]
+            served: dict[Serving, Rows] = {}
+            with closing(passes.forward(plan.nodes, tokens, copies, whole_logits=whole_logits)) as steps:
+                for computed in steps:
+                    copy = computed.copy
+                    observer = by_serving[copy.serving]
+                    observer.see(computed)
+                    if observer.saw_non_finite and all(other.saw_non_finite for other in observers):
+                        return
+                    if copy.rounds and copy.serving in meters:
+                        meters[copy.serving].see(computed)
+                    if computed.node is job.last and built_in:
+                        if copy.rounds:
+                            served[copy.serving] = computed.output
+                        else:
+                            observer.keep_damage(_damage(job, served[copy.serving], computed.output, samples))
+            # The first wave is enough for a ranking.
+            while meters:
+                serving, meter = meters.popitem()
+                by_serving[serving].keep_exposures(meter.exposures)
+
+
+def _damage(job: Job, served: Rows, unrounded: Rows, samples: Samples) -> Damage | None:
+    distance, count = OutputDistance(), len(samples.built_in)
     try:
-        with np.errstate(all="ignore"), one_blas_thread():
-            for wave in waves(samples.built_in, samples.prompts):
-                tokens = Tokens(wave)
-                # Only the built-in inputs, which come first, need all of their logits.
-                whole_logits = max(
-                    (span.stop for sample, span in zip(wave, tokens.spans, strict=True) if sample in samples.built_in),
-                    default=0,
-                )
-                observer.start(wave)
-                with scanner.stream(order) as stream:
-                    for computed in Forward(plan.instance, plan.nodes, small_weights, stream, tokens, whole_logits):
-                        observer.see(computed)
-                        if observer.saw_non_finite:
-                            return
-                        if meter:
-                            meter.see(computed)
-                if meter:
-                    observer.keep_exposures(meter.exposures)
-                    meter = None  # the first wave is enough for a ranking
-    except (CannotRun, UnknownRope, Undecodable) as problem:
-        observer.stop(str(problem))
-
-
-def waves(first: Sequence[Sample], further: Sequence[Sample]) -> Iterator[list[Sample]]:
-    """The inputs of each pass over the weights. All of `first` go into the first."""
-    wave = list(first)
-    for sample in further:
-        if wave and sum(len(taken.ids) for taken in (*wave, sample)) > _WAVE_TOKENS:
-            yield wave
-            wave = []
-        wave.append(sample)
-    yield wave
+        distance.add(job.trace(served, count), job.trace(unrounded, count))
+    except NotComparable:
+        return None
+    return Damage.of(distance, samples.built_in, covers_every_input=not samples.prompts)
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The scan's own threads already use every core, and BLAS's would compete with them."""
-    from threadpoolctl import threadpool_limits
-
-    with PROCESS_SETTINGS, threadpool_limits(1, "blas"):
-        yield
+def stopping(observers: Sequence[RunObserver]) -> Iterator[None]:
+    """Around the passes of a run. What the checkpoint does not allow ends them, and leaves a gap."""
+    try:
+        with np.errstate(all="ignore"), one_blas_thread():
+            yield
+    except (CannotRun, UnknownRope, Undecodable, NotComparable) as problem:
+        for observer in observers:
+            observer.stop(str(problem))

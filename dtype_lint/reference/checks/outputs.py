@@ -35,10 +35,15 @@ def _finding(facts: Facts, reference: Reference, model: Model) -> Finding | None
     if outputs.top_token_agreement is None:
         measure, measured = "hidden-state", f"{outputs.compared_values} are off by {distance:.0%}"
     else:
-        measure = "kl"
-        measured = f"the KL divergence is {distance:.3g}, and {outputs.top_token_agreement:.0%} of top tokens agree"
+        measure, measured = "kl", f"the KL divergence is {distance:.3g}"
+    if agreement := outputs.agreement_in_words:
+        measured += f", and {agreement}"
     for outcome, level in (("far", "error"), ("apart", "warning")):
-        if distance > (limit := rule.threshold(f"{measure}-{level}")):
+        limit = rule.threshold(f"{measure}-{level}")
+        is_out_of_order = outputs.order_agreement is not None and outputs.order_agreement < rule.threshold(
+            f"order-{level}"
+        )
+        if distance > limit or is_out_of_order:
             return rule.finding(
                 outcome,
                 outputs.parts_at or model.component.prefix.rstrip("/"),

@@ -1,4 +1,4 @@
 """Comparing what two models give for the same inputs. `fix` uses this too, to verify a copy.
 
-run_both.py runs them, in numpy (traces.py) or by the probe (from_probe.py), and distance.py measures the difference.
+run_both.py runs them, in numpy or by the probe (from_probe.py). `observe/outputs/` measures the difference.
 """

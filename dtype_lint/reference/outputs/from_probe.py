@@ -7,24 +7,21 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from dtype_lint.observe.probe.failures import CannotProbe
-from dtype_lint.observe.probe.inputs.batches import ChooseTexts
-from dtype_lint.observe.probe.outputs import CannotBuildFirst, Output, outputs_of_both
-from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.reference.outputs.distance import (
-    MAX_LOGITS,
+from dtype_lint.flow.serving import Side
+from dtype_lint.observe.outputs.distance import (
     CannotStart,
     FailsToRun,
     NotComparable,
     OutputDistance,
     Trace,
     combined,
-    likeness,
 )
+from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.inputs.batches import ChooseTexts
+from dtype_lint.observe.probe.outputs import CannotBuildFirst, Output, outputs_of_both
+from dtype_lint.observe.probe.request import ProbeRequest
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Progress
-from dtype_lint.weights.resolve import Model
 
 
 @dataclass
@@ -37,11 +34,13 @@ class _Modality:
 
 
 def compare_by_probe(
-    sides: Sequence[tuple[Model, Store]],
+    sides: Sequence[Side],
     request: ProbeRequest,
     choose_texts: ChooseTexts,
     parting: float,
     progress: Progress,
+    *,
+    pools: bool,
 ) -> OutputSummary:
     modalities: dict[str, _Modality] = defaultdict(_Modality)
     compared: set[str] = set()
@@ -62,7 +61,7 @@ def compare_by_probe(
             compared.add(ours.label)
 
     try:
-        outputs_of_both(sides, request, choose_texts, likeness, MAX_LOGITS, progress, take)
+        outputs_of_both(sides, request, choose_texts, progress, take, pools=pools)
     except CannotBuildFirst as problem:
         raise CannotStart(f"the probe cannot run this checkpoint: {problem}") from None
     except CannotProbe as problem:
@@ -79,4 +78,4 @@ def compare_by_probe(
 
 def _trace(output: Output) -> Trace:
     assert output.values is not None
-    return Trace(output.values, output.kind == "logits", output.layers, has_scores=output.kind == "scores")
+    return Trace(output.values, output.kind, output.layers, output.next_ids)

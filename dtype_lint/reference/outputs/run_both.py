@@ -1,28 +1,23 @@
 """Running a model and its reference on the same inputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import NamedTuple
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.flow.bind import bind
-from dtype_lint.flow.forward import Computed, Forward, reading_order
-from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.forward import Copy
+from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.ops.rope import UnknownRope
 from dtype_lint.flow.rows import CannotRun, Sample, Tokens
+from dtype_lint.flow.serving import Serving, Side
 from dtype_lint.flow.trust import unusual_storage
-from dtype_lint.numerics.formats import Array
-from dtype_lint.observe.inputs import PARAGRAPH, Prompt, make_samples
-from dtype_lint.observe.probe.request import make_request
-from dtype_lint.observe.run.input_rows import InputFlow
-from dtype_lint.observe.run.runner import RunPlan, one_blas_thread, waves
-from dtype_lint.reference.outputs.distance import (
-    MAX_LOGITS,
+from dtype_lint.observe.inputs import Prompt, make_samples
+from dtype_lint.observe.outputs.distance import (
     CannotStart,
     FailsToRun,
     NotComparable,
@@ -31,34 +26,22 @@ from dtype_lint.reference.outputs.distance import (
     allowing_for_rotation,
     combined,
 )
-from dtype_lint.reference.outputs.traces import Run, last_value, text_traces
-from dtype_lint.reference.result import Reference
+from dtype_lint.observe.outputs.job import Job, stated_job
+from dtype_lint.observe.probe.request import make_request
+from dtype_lint.observe.run.input_rows import InputFlow
+from dtype_lint.observe.run.passes import Passes, RunPlan, one_blas_thread, passes_over, waves
+from dtype_lint.observe.texts import compared_texts, deep_texts
 from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.scan.batches import weight_bytes
-from dtype_lint.scan.scanner import Scanner
-from dtype_lint.scan.tally import ScanPlan
 from dtype_lint.settings.options import Setup
-from dtype_lint.storage.store import Store
-from dtype_lint.util.progress import Advance
-from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Undecodable
 
 
-class Side(NamedTuple):
-    model: Model
-    # Every tensor is read through this.
-    store: Store
-
-
 def compared_outputs(
-    ours: Side, reference: Reference, weights: WeightComparison, setup: Setup, executor: Executor, *, is_whole: bool
+    ours: Side, theirs: Side, weights: WeightComparison, setup: Setup, executor: Executor
 ) -> OutputSummary:
-    """The probe goes first, since it also runs towers and classifier heads."""
-    if not is_whole:
-        return OutputSummary(not_compared="the model needs the tensors that --include or --exclude leave out")
-    theirs = Side(reference.models[ours.model], reference.checkpoint.store)
+    """The probe goes first, since it also runs towers."""
     outputs = outputs_apart(ours, theirs, setup, executor, by_probe=bool(setup.probe))
     if outputs.not_compared and not outputs.compared_by and setup.probe and setup.run:
         by_run = outputs_apart(ours, theirs, setup, executor, by_probe=False)
@@ -72,50 +55,130 @@ def compared_outputs(
     return allowing_for_rotation(outputs) if weights.relation == "rotated" else outputs
 
 
-def outputs_apart(ours: Side, theirs: Side, setup: Setup, executor: Executor, *, by_probe: bool) -> OutputSummary:
-    """How far our outputs are from theirs. If they cannot be compared in the way asked for, the summary says why."""
+def outputs_apart(
+    ours: Side, theirs: Side, setup: Setup, executor: Executor, *, by_probe: bool, by_hidden_states: bool = False
+) -> OutputSummary:
+    """How far our outputs are from theirs. If they cannot be compared in the way asked for, the summary says why.
+
+    `by_hidden_states` is stricter for an embedder or a classifier than its own outputs are.
+    """
     if not (by_probe or setup.run):
         return OutputSummary(not_compared="--no-run turns that off")
     for name, side in (("this checkpoint", ours), ("the reference", theirs)):
         if reason := unusual_storage(side.model.component):
             return OutputSummary(not_compared=f"{name} cannot be run as it is served: {reason}")
-    sides, parting = (ours, theirs), setup.rules.check("outputs-differ").threshold("parting")
+    comparison = _Comparison((ours, theirs), setup, executor, by_hidden_states)
     try:
         with np.errstate(all="ignore"):
-            outputs = _by_probe(sides, parting, setup) if by_probe else _by_run(sides, parting, setup, executor)
+            outputs = comparison.by_probe() if by_probe else comparison.by_run()
     except FailsToRun as problem:
         outputs = OutputSummary(not_compared=str(problem), only_reference_runs=True)
     except NotComparable as problem:
         return OutputSummary(not_compared=str(problem), only_reference_runs=isinstance(problem, CannotStart))
-    return replace(outputs, compared_by="probe" if by_probe else "run")
+    return replace(outputs, compared_by="probe" if by_probe else "run", rounded=ours.serving.in_words())
 
 
-def _by_probe(sides: tuple[Side, Side], parting: float, setup: Setup) -> OutputSummary:
-    request = setup.probe or make_request(setup.prompts, [], [])
-    # This loads torch, so it waits until the line above has checked that torch is installed.
-    from dtype_lint.reference.outputs.from_probe import compare_by_probe
+@dataclass(frozen=True)
+class _Comparison:
+    sides: tuple[Side, Side]
+    setup: Setup
+    executor: Executor
+    by_hidden_states: bool
 
-    choose_texts = partial(_samples, [side.model for side in sides], setup)
-    return compare_by_probe(sides, request, choose_texts, parting, setup.progress)
+    @property
+    def _parting(self) -> float:
+        return self.setup.rules.check("outputs-differ").threshold("parting")
 
+    def by_probe(self) -> OutputSummary:
+        request = self.setup.probe or make_request(self.setup.prompts, [], [])
+        # This loads torch, so it waits until the line above has checked that torch is installed.
+        from dtype_lint.reference.outputs.from_probe import compare_by_probe
 
-def _by_run(sides: tuple[Side, Side], parting: float, setup: Setup, executor: Executor) -> OutputSummary:
-    """The model on text, and each flow that starts at an input, such as a patch embedder."""
-    our_instances, our_plan, our_flows = _runnable(sides[0].model, setup)
-    _, their_plan, their_flows = _runnable(sides[1].model, setup)
-    if not our_plan and (their_plan or (their_flows and not our_flows)):
-        obstacle = next((f": {instance.trust.obstacle}" for instance in our_instances if instance.trust.obstacle), "")
-        raise CannotStart(f"no pattern can run this checkpoint{obstacle}")
-    if not their_plan and (our_plan or not their_flows):
-        raise NotComparable(f"no pattern can run {'the reference' if our_plan or our_flows else 'this checkpoint'}")
-    summaries = [_on_text(sides, (our_plan, their_plan), parting, setup, executor)] if our_plan and their_plan else []
-    # An export may leave out a tower, which the comparison of the weights reports.
-    if len(our_flows) == len(their_flows):
-        for ours, theirs in zip(our_flows, their_flows, strict=True):
-            summaries.append(_on_input(sides, ours, theirs, parting, setup, executor))
-    if not summaries:
-        raise NotComparable("the patterns find other parts in the reference")
-    return combined(summaries)
+        pools = not self.by_hidden_states and all(
+            stated_job(side.model.component) == "embeddings" for side in self.sides
+        )
+        return compare_by_probe(self.sides, request, self._samples, self._parting, self.setup.progress, pools=pools)
+
+    def by_run(self) -> OutputSummary:
+        """The model on text, and each flow that starts at an input, such as a patch embedder."""
+        our_instances, our_plan, our_flows = _runnable(self.sides[0].model, self.setup)
+        _, their_plan, their_flows = _runnable(self.sides[1].model, self.setup)
+        if not our_plan and (their_plan or (their_flows and not our_flows)):
+            obstacles = (f": {instance.trust.obstacle}" for instance in our_instances if instance.trust.obstacle)
+            raise CannotStart(f"no pattern can run this checkpoint{next(obstacles, '')}")
+        if not their_plan and (our_plan or not their_flows):
+            raise NotComparable(f"no pattern can run {'the reference' if our_plan or our_flows else 'this checkpoint'}")
+        summaries = [self._on_text((our_plan, their_plan))] if our_plan and their_plan else []
+        # An export may leave out a tower, which the comparison of the weights reports.
+        if len(our_flows) == len(their_flows):
+            summaries += map(self._on_input, our_flows, their_flows)
+        if not summaries:
+            raise NotComparable("the patterns find other parts in the reference")
+        return combined(summaries)
+
+    def _on_input(self, ours: InputFlow, theirs: InputFlow) -> OutputSummary:
+        if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
+            raise NotComparable(f"the {ours.plan.instance.pattern.id} pattern finds other steps in the reference")
+        tokens = Tokens([Sample("", (0,) * len(ours.rows))])
+
+        def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
+            *_, last = passes.forward(job.plan.nodes, tokens, [Copy(serving)], input_rows=ours.rows)
+            yield Trace(last.output.values, "vectors")
+
+        distance = self._distance([Job.of(flow.plan) for flow in (ours, theirs)], traces, [tokens])
+        return replace(distance.summary([ours.description], self._parting), compared_at=ours.plan.nodes[-1].label)
+
+    def _on_text(self, plans: Sequence[RunPlan]) -> OutputSummary:
+        samples = self._samples(min(plan.vocabulary for plan in plans), min(plan.longest_input for plan in plans))
+        jobs = [Job.of(plan, by_hidden_states=self.by_hidden_states) for plan in plans]
+        if jobs[0].kind != jobs[1].kind:
+            # A head or a pooling was lost, which the comparison of the weights or of the files reports.
+            jobs = [Job.of(plan, by_hidden_states=True) for plan in plans]
+        inputs, rows = [Tokens(wave) for wave in waves([], samples)], min(job.logit_rows for job in jobs)
+
+        def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
+            for tokens in inputs:
+                yield from job.traces(passes, tokens, Copy(serving), rows)
+
+        labels = dict.fromkeys(sample.label for sample in samples)
+        summary = self._distance(jobs, traces, inputs).summary(list(labels), self._parting)
+        return replace(summary, left_out=[label for label in self.setup.prompts if label not in labels])
+
+    def _samples(self, rows: int, longest: int, tokenize: Callable[[Prompt], list[int]] | None = None) -> list[Sample]:
+        """`tokenize` is used if neither model has a tokenizer that the run can read."""
+        prompts, component = self.setup.prompts, self.sides[1].model.component
+        texts = deep_texts(component) if self.setup.deep else compared_texts(component)
+        for side in self.sides:
+            made = make_samples(side.model.vocabulary, rows, longest, prompts, further=texts)
+            if made.are_text:
+                chats = [] if self.setup.deep else [sample for sample in made.built_in if sample.is_chat]
+                return [*made.prompts, *made.further, *chats]
+        if tokenize:
+            return [
+                Sample(label, tuple(ids)) for label, text in {**prompts, **texts}.items() if (ids := tokenize(text))
+            ]
+        return made.further if len(made.further) > 1 else made.built_in[:1]
+
+    def _distance(
+        self, jobs: Sequence[Job], traces: Callable[[Job, Passes, Serving], Iterator[Trace]], inputs: Sequence[Tokens]
+    ) -> OutputDistance:
+        """The reference runs first on each piece, so that a failure of the checkpoint alone can be told apart."""
+        size, distance = sum(job.bytes_read(tokens) for job in jobs for tokens in inputs), OutputDistance()
+        with one_blas_thread(), self.setup.progress("Comparing outputs", size) as advance, ExitStack() as cleanup:
+            our_traces, their_traces = (
+                traces(
+                    job,
+                    cleanup.enter_context(passes_over(job.plan, side.store, self.executor, self.setup.jobs, advance)),
+                    side.serving,
+                )
+                for side, job in zip(self.sides, jobs, strict=True)
+            )
+            while theirs := _next(their_traces, NotComparable, "the reference cannot be run"):
+                ours = _next(our_traces, FailsToRun, "only the reference runs")
+                assert ours is not None
+                distance.add(ours, theirs)
+                del ours, theirs  # or they would still be held while the next logits are made
+        return distance
 
 
 def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], RunPlan | None, list[InputFlow]]:
@@ -123,79 +186,6 @@ def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], RunPlan |
     instances = bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights)
     plan = ModelRunner(model, instances, setup).main_plan
     return instances, plan, [flow for instance in instances if (flow := InputFlow.of(instance))]
-
-
-def _on_input(
-    sides: Sequence[Side], ours: InputFlow, theirs: InputFlow, parting: float, setup: Setup, executor: Executor
-) -> OutputSummary:
-    if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
-        raise NotComparable(f"the {ours.plan.instance.pattern.id} pattern finds other steps in the reference")
-    distance = _distance(sides, (ours.plan, theirs.plan), partial(_last_trace, ours.rows), 1, setup, executor)
-    return replace(distance.summary([ours.description], parting), compared_at=ours.plan.nodes[-1].label)
-
-
-def _on_text(
-    sides: Sequence[Side], plans: Sequence[RunPlan], parting: float, setup: Setup, executor: Executor
-) -> OutputSummary:
-    rows, longest = min(plan.vocabulary for plan in plans), min(plan.longest_input for plan in plans)
-    samples = _samples([side.model for side in sides], setup, rows, longest)
-    passes = list(waves([], samples))
-
-    def traces(nodes: Sequence[Node], run: Run) -> Iterator[Trace]:
-        for wave in passes:
-            yield from text_traces(nodes, run, Tokens(wave), max(MAX_LOGITS // rows, 1))
-
-    labels = dict.fromkeys(sample.label for sample in samples)
-    summary = _distance(sides, plans, traces, len(passes), setup, executor).summary(list(labels), parting)
-    return replace(summary, left_out=[label for label in setup.prompts if label not in labels])
-
-
-def _last_trace(rows: Array, nodes: Sequence[Node], run: Run) -> Iterator[Trace]:
-    yield Trace(last_value(nodes, run, rows), has_logits=False)
-
-
-def _samples(
-    models: Sequence[Model],
-    setup: Setup,
-    rows: int,
-    longest: int,
-    tokenize: Callable[[Prompt], list[int]] | None = None,
-) -> list[Sample]:
-    """`tokenize` is used if neither model has a tokenizer that the run can read."""
-    texts = {**setup.prompts, "the built-in paragraph": PARAGRAPH}
-    for model in models:
-        made = make_samples(model.vocabulary, rows, longest, texts)
-        if made.prompts:
-            return [*made.prompts, *(sample for sample in made.built_in if sample.is_chat)]
-    if tokenize:
-        return [Sample(label, tuple(ids)) for label, text in texts.items() if (ids := tokenize(text))]
-    return made.built_in[:1]
-
-
-def _distance(
-    sides: Sequence[Side],
-    plans: Sequence[RunPlan],
-    traces: Callable[[Sequence[Node], Run], Iterable[Trace]],
-    passes: int,
-    setup: Setup,
-    executor: Executor,
-) -> OutputDistance:
-    """The reference runs first on each piece, so that a failure of the checkpoint alone can be told apart."""
-    size = passes * sum(
-        weight_bytes(weight) for plan in plans for stage in reading_order(plan.nodes) for weight in stage
-    )
-    distance = OutputDistance()
-    with one_blas_thread(), setup.progress("Comparing outputs", size) as advance, ExitStack() as cleanup:
-        our_traces, their_traces = (
-            iter(traces(plan.nodes, cleanup.enter_context(_runner(plan, side.store, setup, executor, advance))))
-            for side, plan in zip(sides, plans, strict=True)
-        )
-        while theirs := _next(their_traces, NotComparable, "the reference cannot be run"):
-            ours = _next(our_traces, FailsToRun, "only the reference runs")
-            assert ours is not None
-            distance.add(ours, theirs)
-            del ours, theirs  # or they would still be held while the next logits are made
-    return distance
 
 
 def _next(traces: Iterator[Trace], failure: type[NotComparable], words: str) -> Trace | None:
@@ -206,17 +196,3 @@ def _next(traces: Iterator[Trace], failure: type[NotComparable], words: str) -> 
     except (UnknownRope, Undecodable) as problem:
         # These are limits of dtype-lint, and so no evidence that the checkpoint is broken.
         raise (CannotStart if failure is FailsToRun else NotComparable)(f"{words}: {problem}") from None
-
-
-@contextmanager
-def _runner(plan: RunPlan, store: Store, setup: Setup, executor: Executor, advance: Advance) -> Iterator[Run]:
-    vectors = {
-        weight: values.astype(np.float32) for weight, values in read_vectors(store, plan.small_weights()).items()
-    }
-
-    def run(nodes: Sequence[Node], tokens: Tokens, input_rows: Array | None) -> Iterator[Computed]:
-        with scanner.stream(reading_order(nodes)) as stream:
-            yield from Forward(plan.instance, nodes, vectors, stream, tokens, tokens.ids.size, input_rows)
-
-    with Scanner(store, ScanPlan(), {}, executor, setup.jobs, advance) as scanner:
-        yield run

@@ -7,9 +7,10 @@ from copy import copy as shallow_copy
 from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
+from dtype_lint.flow.serving import Side
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.run.input_rows import InputFlow
-from dtype_lint.reference.outputs.run_both import Side, outputs_apart
+from dtype_lint.reference.outputs.run_both import outputs_apart
 from dtype_lint.repair.checked import Checked
 from dtype_lint.repair.plan.rescale import TOO_LARGE
 from dtype_lint.repair.verify.as_served import RoundedStore, held_in_fp16, serving_modes
@@ -18,6 +19,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.results.fix import OutputCheck
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.results.repairs import Repair, SetJson
+from dtype_lint.settings.options import Setup
 from dtype_lint.util.text import printable, some
 from dtype_lint.util.threads import workers
 from dtype_lint.weights.resolve import Model
@@ -72,6 +74,7 @@ class _Verifier:
         self._setup = shallow_copy(copy.survey.setup)
         # --no-run turns off the search for faults. An edit still has to be verified.
         self._setup.run = self._setup.run or not self._setup.probe
+        self._setup.deep = False
 
     @property
     def is_reached(self) -> bool:
@@ -90,9 +93,9 @@ class _Verifier:
         ours = Side(self._model, RoundedStore(self._copy.survey.checkpoint.store, rounded))
         summaries = []
         if self._setup.run:
-            summaries.append(outputs_apart(ours, self._theirs, self._setup, self._executor, by_probe=False))
+            summaries.append(self._apart(ours, self._setup, by_probe=False))
         if self._setup.probe:
-            summaries.append(outputs_apart(ours, self._theirs, self._setup, self._executor, by_probe=True))
+            summaries.append(self._apart(ours, self._setup, by_probe=True))
         # One way of running the model is enough, unless the other shows that the copy no longer runs.
         telling = [summary for summary in summaries if not summary.not_compared or summary.only_reference_runs]
         if self._is_rescale and telling and (unseen := self._unseen_repair(telling)):
@@ -102,10 +105,11 @@ class _Verifier:
         if self._is_rescale and not self._verification.rejection:
             self._verify_as_served()
 
-    @property
-    def _theirs(self) -> Side:
+    def _apart(self, ours: Side, setup: Setup, *, by_probe: bool) -> OutputSummary:
+        """Activations are not rounded, since the smallest change would then round some the other way."""
         assert self._original is not None
-        return Side(self._original, self._source.survey.checkpoint.store)
+        theirs = Side(self._original, self._source.survey.checkpoint.store)
+        return outputs_apart(ours, theirs, setup, self._executor, by_probe=by_probe, by_hidden_states=True)
 
     def _tensors_of(self, repair: Repair) -> set[str]:
         """The tensors of this model that a repair edits, as the copy names them."""
@@ -129,7 +133,7 @@ class _Verifier:
             return f"the original's are wrong, because of its {damage.rule} error"
         scales = (scale for weight in self._model.weights for scale in weight.scales)
         if self._tensors and self._tensors <= {scale.tensor.name for scale in scales if scale.role in ("input", "kv")}:
-            return "the run does not round activations, so these scales do not change its outputs"
+            return "only scales of activations changed, and no weight"
         return None
 
     def _unseen_repair(self, summaries: Sequence[OutputSummary]) -> str | None:
@@ -163,9 +167,7 @@ class _Verifier:
 
     def _verify_as_served(self) -> None:
         for mode in serving_modes(self._copy.survey, self._model, self._tensors, self._setup):
-            summary = outputs_apart(
-                Side(self._model, mode.store), self._theirs, mode.setup, self._executor, by_probe=False
-            )
+            summary = self._apart(Side(self._model, mode.store), mode.setup, by_probe=False)
             check = replace(self._check(summary), served_by=mode.name)
             if summary.not_compared:
                 self._verification.unverified.append(

@@ -75,6 +75,7 @@ class CompressedTensors(Tool):
     layouts = (Nvfp4Weight, Mxfp4Weight, Fp8Weight, IntegerWeight)
     lists = ListSyntax(marks_regexes=True)
     quantizes_head = True
+    key_scale_serves_values = False
     nvfp4_names = DIVIDING
 
     def read(self, section: SettingsSection, component: Component, patterns: ConfigPatterns) -> QuantConfig:
@@ -86,9 +87,9 @@ class CompressedTensors(Tool):
             ignore_key="ignore",
             ignore_list=ignore,
             ignores=_matcher(ignore, patterns),
-            quantized_cache=bool(settings.kv_cache_scheme),
             is_rotated=bool(settings.transform_config),
         )
+        config.declare_cache(settings.kv_cache_scheme)
         for group in (settings.config_groups or {}).values():
             if isinstance(group, ConfigGroup) and group.weights:
                 declared = _declared(group.weights, group.input_activations, group.format or settings.format)

@@ -1,6 +1,8 @@
 """`quant_method: fp8`, as DeepSeek and Qwen publish their models, and `fbgemm_fp8`, which has the same keys."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.weights.config_names import is_in_draft_stack
@@ -19,6 +21,8 @@ _LISTS = ListSyntax(("ignored_layers", "modules_to_not_convert"), declared_key="
 
 class _Fp8Settings(Algorithms):
     activation_scheme: str | None = None
+    activation_scale_ub: Annotated[float, Meta(ge=0)] | None = None
+    scale_fmt: Any = None
     weight_block_size: tuple[BlockSide, BlockSide] | None = None
     modules_to_not_convert: list[str] | None = None
     ignored_layers: list[str] | None = None
@@ -57,7 +61,9 @@ def _read(tool: Tool, settings: _Fp8Settings, patterns: ConfigPatterns) -> Quant
     key = "ignored_layers" if settings.ignored_layers else "modules_to_not_convert"
     entries = settings.ignored_layers or settings.modules_to_not_convert
     config = all_but_listed(tool, Declared(Rounding(Format.FP8, 8, block), inputs), key, entries, patterns)
-    config.quantized_cache = bool(settings.kv_cache_scheme)
+    config.declare_cache(settings.kv_cache_scheme)
+    config.input_cap = settings.activation_scale_ub or config.input_cap
+    config.has_power_of_two_scales = settings.scale_fmt == "ue8m0"
     if block:
         config.traits.add("square-blocks")
     # ModelOpt can quantize some modules of an FP8 model again, and the rest stay FP8 whatever its `ignore` says.

@@ -82,6 +82,7 @@ class ModelOpt(Tool):
     side_files = (_SIDE_FILE,)
     lists = _ModelOptLists(("ignore", "exclude_modules"), declared_key="quantized_layers", matches_prefixes=True)
     calibrates_ignored_attention = False
+    cache_scale_name = "{kind}_proj.{kind}_scale"
 
     def find(self, component: Component, stated: SettingsSection) -> SettingsSection | None:
         content = component.side_configs[_SIDE_FILE]
@@ -102,7 +103,7 @@ class ModelOpt(Tool):
         # ModelOpt writes `layers.1*` for layer 1 alone, but engines match layers 10 to 19 with it too.
         # See is_layer_excluded in vLLM 0.35.0's quantization/modelopt.py and in SGLang 1.0.1's modelopt_quant.py.
         by_name, by_glob = with_children(ignore), patterns.globs(filter(is_glob, ignore))
-        return QuantConfig(
+        config = QuantConfig(
             self,
             default,
             by_module=settings.by_module(),
@@ -110,6 +111,7 @@ class ModelOpt(Tool):
             ignore_key="ignore" if settings.ignore is not None else "exclude_modules",
             ignore_list=ignore,
             ignores=lambda module: by_name(module) or by_glob(module),
-            quantized_cache=bool(settings.kv_cache_scheme or settings.kv_cache_quant_algo),
             unsupported="compressed block scales are not supported" if settings.weight_scale_encoding else None,
         )
+        config.declare_cache(settings.kv_cache_scheme or settings.kv_cache_quant_algo)
+        return config

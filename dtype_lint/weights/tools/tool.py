@@ -65,6 +65,8 @@ class Tool:
     quantizes_head = False
     # Whether it stores cache scales even for attention that is on the ignore list.
     calibrates_ignored_attention = True
+    # Whether engines round the values with the keys' scale, if they have none of their own.
+    key_scale_serves_values = True
 
     # Its names and axes.
 
@@ -73,6 +75,8 @@ class Tool:
     fp4_dtypes: tuple[str, ...] = ("U8",)
     # The role of an FP8 weight's scales, where the config gives the size of the blocks.
     fp8_block_scale = "weight_scale"
+    # The name of a cache's scale within its attention module.
+    cache_scale_name = "{kind}_scale"
     conventions = Conventions
 
     # Where its files are loaded.

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.values.scales.inversion_evidence import measured_scales
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.numerics.formats import VANISHING_RATIO
 from dtype_lint.results.findings import Finding
@@ -22,6 +23,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         rule = facts.rule("scale-clips") if scales else None
         # The experts of a layer share their norm.
         norms: dict[Hashable, tuple[Weight | None, tuple[float, float] | None]] = {}
+        measured = measured_scales(facts, model)
         for weight, tally in scales:
             key = weight.place[:3], weight.shape[-1:]
             if key not in norms:
@@ -29,7 +31,9 @@ def check(facts: Facts) -> Iterator[Finding]:
                 gain = facts.scans[norm].vector if norm and norm in facts.scans else None
                 norms[key] = norm, None if gain is None else _output_sizes(gain.astype(float) + offset)
             stated = [amax for modules, amax in facts.activation_amax if modules.match(weight.module)]
-            if rule and (finding := _judge(rule, weight, tally, stated[0] if stated else None, *norms[key])):
+            finding = rule and _judge(rule, weight, tally, stated[0] if stated else None, *norms[key])
+            # The other outcomes are no guesses.
+            if finding and not (finding.outcome == "norm" and finding.tensor in measured):
                 yield finding
 
 

@@ -5,7 +5,14 @@ from statistics import median
 from typing import Any
 
 from dtype_lint.collect.facts import Facts
-from dtype_lint.judge.values.scales.inversion_evidence import is_not_too_wide, measured_peaks
+from dtype_lint.judge.values.scales.inversion_evidence import (
+    fit_the_run,
+    format_shows_inversion,
+    is_not_too_wide,
+    measured_peaks,
+    reciprocal_misfits,
+    reciprocal_range,
+)
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import tensor_noun
@@ -23,8 +30,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         if facts.has_unread(model):
             continue  # the others are judged by what is typical of the whole model
         peaks = {} if inverted_weights else measured_peaks(facts, model)
-        yield from _activations(facts, list(facts.scales_in_use(model, "input")), peaks)
-        yield from _activations(facts, list(facts.scales_in_use(model, "kv")), peaks)
+        yield from _activations(facts, model, list(facts.scales_in_use(model, "input")), peaks)
+        yield from _activations(facts, model, list(facts.scales_in_use(model, "kv")), peaks)
 
 
 def is_inverted_weight_scale(facts: Facts, tally: ScaleTally) -> bool:
@@ -82,9 +89,12 @@ def _weights(facts: Facts, model: Model) -> Iterator[Finding]:
 
 
 def _activations(
-    facts: Facts, scales: list[tuple[Weight, ScaleTally]], peaks: Mapping[str, float]
+    facts: Facts, model: Model, scales: list[tuple[Weight, ScaleTally]], peaks: Mapping[str, float]
 ) -> Iterator[Finding]:
-    """A scale that is as large as the values that reached it is not inverted, however odd it looks."""
+    """A scale is not inverted if it fits the values that reached it, or if its reciprocal does not.
+
+    One that is only too wide is left to the rule calibration-error.
+    """
     large = [
         (weight, tally) for weight, tally in scales if _multiplier(tally) > 1 and not is_not_too_wide(tally, peaks)
     ]
@@ -94,8 +104,17 @@ def _activations(
     typical = median(_multiplier(tally) for _, tally in scales)
     ordinary_inverse = large[0][1].scale.code_max / typical <= rule.threshold("ordinary-amax")
     model_wide = typical > 1 and ordinary_inverse
+    reciprocals = {tally.scale.tensor.name: reciprocal_range(tally) for _, tally in large}
+    if model_wide and fit_the_run(reciprocals, peaks) is False and not format_shows_inversion(facts, model, large):
+        return
     for weight, tally in large:
         multiplier = _multiplier(tally)
+        if not model_wide and tally.scale.tensor.name in peaks:
+            is_ruled_out = reciprocal_misfits(tally, peaks) and not format_shows_inversion(
+                facts, model, [(weight, tally)]
+            )
+            if is_ruled_out or multiplier < rule.threshold("harmful"):
+                continue
         if model_wide:
             outcome = "model" if typical > rule.threshold("harmful") else "model-mild"
         elif multiplier >= rule.threshold("fatal"):

@@ -35,9 +35,22 @@ def measured_peaks(facts: Facts, model: Model) -> Mapping[str, float]:
     return observation.scaled_peaks if observation else {}
 
 
+def measured_scales(facts: Facts, model: Model) -> set[str]:
+    """The names of the input and KV scales that the rule calibration-error has judged on real values."""
+    observation = facts.observations.get(model)
+    fits = observation.fits if observation and not observation.non_finite else ()
+    return {scale.tensor.name for rounder in fits for scale in rounder.scales}
+
+
 def is_not_too_wide(tally: ScaleTally, peaks: Mapping[str, float]) -> bool:
     """Whether the values that reached this scale were about as large as it says."""
     return widest_range(tally) <= _WIDEST * peaks.get(tally.scale.tensor.name, 0)
+
+
+def reciprocal_misfits(tally: ScaleTally, peaks: Mapping[str, float]) -> bool:
+    """Whether the values that reached this scale rule its reciprocal out."""
+    peak = peaks.get(tally.scale.tensor.name)
+    return peak is not None and not _NARROWEST <= reciprocal_range(tally) / peak <= _WIDEST
 
 
 def fit_the_run(ranges: Mapping[str, float], peaks: Mapping[str, float]) -> bool | None:

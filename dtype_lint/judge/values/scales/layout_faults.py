@@ -92,7 +92,7 @@ def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
     for weight in model.weights:
         scale = weight.scale("kv")
         if scale and facts.is_used(weight, scale):
-            stored[_attention_of(weight)].add(weight.part_name(weight.name))
+            stored[weight.place.attention].add(weight.part_name(weight.name))
     is_declared = model.quantization.quantized_cache
     if is_declared and facts.deployment.quantizes_cache(by_config=is_declared) and not stored:
         yield facts.rule("scale-missing").finding("no-cache-scales")
@@ -100,7 +100,7 @@ def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
         return
     # The same stack's other layers should have what these have.
     kinds = {place.kind for place in stored}
-    attentions = (_attention_of(weight) for weight in model.by_module.values() if _is_calibrated_key(model, weight))
+    attentions = (weight.place.attention for weight in model.by_module.values() if _is_calibrated_key(model, weight))
     for place in dict.fromkeys([*stored, *(place for place in attentions if place.kind in kinds)]):
         # Where one projection gives both K and V, as in Gemma 4's global layers, its one scale serves both.
         shares_key = f"{place.name}.k_proj" in model.by_module and f"{place.name}.v_proj" not in model.by_module
@@ -116,8 +116,3 @@ def _is_calibrated_key(model: Model, weight: Weight) -> bool:
         return False
     config = model.quantization
     return config.tool.calibrates_ignored_attention or not config.ignores(model.local(weight.module))
-
-
-def _attention_of(weight: Weight) -> Place:
-    """Some tools store a cache's scales on the attention module, and some on its projections."""
-    return weight.place.parent if weight.place.leaf in ("k_proj", "v_proj") else weight.place

@@ -6,6 +6,7 @@ from statistics import median
 from dtype_lint.checkpoint.fix_record import rescale_factors
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.scales.inversion import is_inverted_weight_scale
+from dtype_lint.judge.values.scales.inversion_evidence import measured_scales
 from dtype_lint.results.findings import Finding
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.util.text import ratio, tensor_noun
@@ -21,7 +22,11 @@ def check(facts: Facts) -> Iterator[Finding]:
         per_tensor = (item for item in facts.scales_in_use(model, "weight") if item[1].scale.tensor.size == 1)
         factors = rescale_factors(model.component)
         yield from _compare(facts, [*facts.scales_in_use(model, "global"), *per_tensor], "weight", factors)
-        yield from _compare(facts, list(facts.scales_in_use(model, "input")), "input", factors)
+        guesses, measured = (
+            _compare(facts, list(facts.scales_in_use(model, "input")), "input", factors),
+            measured_scales(facts, model),
+        )
+        yield from (finding for finding in guesses if finding.tensor not in measured)
 
 
 def _compare(

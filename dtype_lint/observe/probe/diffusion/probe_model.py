@@ -2,7 +2,7 @@
 
 import importlib
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -31,19 +31,14 @@ from dtype_lint.observe.probe.loading.sources import WeightFile
 from dtype_lint.observe.probe.loading.weight_use import loaded_without_running, record_unused_weights
 from dtype_lint.observe.probe.probe_model import keeping_findings, probe_name, quiet, record_stop, shared_state
 from dtype_lint.observe.probe.request import ProbeSettings
-from dtype_lint.observe.probe.watching.calibration import Calibration
 from dtype_lint.results.findings import Skipped
-from dtype_lint.scan.tally import WeightScan
 from dtype_lint.util.progress import Advance
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.weight import Weight
 
 _CLAMPING_CLASSES = ("FluxTransformer2DModel", "QwenImageTransformer2DModel")
 
 
-def probe_diffusion(
-    pipelines: Pipelines, model: Model, scans: Mapping[Weight, WeightScan], settings: ProbeSettings, advance: Advance
-) -> Observation:
+def probe_diffusion(pipelines: Pipelines, model: Model, settings: ProbeSettings, advance: Advance) -> Observation:
     """What stops the model is recorded as skipped. Unreadable bytes, or running out of memory, raise."""
     class_name = str(diffusers_class(model.component))
     observation = Observation(makes_images=class_name != SAFETY_CHECKER)
@@ -53,7 +48,7 @@ def probe_diffusion(
         with quiet():
             importlib.import_module("diffusers")  # This sets up its logger, which can be silenced only afterwards.
         with quiet(), quiet("diffusers"), torch.inference_mode(), closing(WeightFile(pipelines.store, advance)) as file:
-            _probe(file, pipelines, model, class_name, scans, settings, observation)
+            _probe(file, pipelines, model, class_name, settings, observation)
     except Exception as error:
         record_stop(observation, model, error)
     return observation
@@ -64,7 +59,6 @@ def _probe(
     pipelines: Pipelines,
     model: Model,
     class_name: str,
-    scans: Mapping[Weight, WeightScan],
     settings: ProbeSettings,
     observation: Observation,
 ) -> None:
@@ -81,7 +75,8 @@ def _probe(
     else:
         lazy = build(model, class_name, own_code)
     observation.loaded = loaded_without_running(lazy, model)
-    shared = shared_state(observation, Calibration(model, scans, fp8_cache=False), settings)
+    shared = shared_state(observation, settings)
+    observation.has_text = True
     forward, size = ProbeForward(lazy, shared, settings.keep_fp32), None
     with keeping_findings(observation, shared):
         if class_name == SAFETY_CHECKER:

@@ -111,7 +111,7 @@ class TextEncoders:
                 raise CannotProbe(f"the chat template of {name} cannot be used: {problem}") from None
         # The encoder has a probe of its own, so nothing is watched here.
         with closing(WeightFile(store, lambda _: None)) as file:
-            errors = ProbeForward(lazy, SharedState.discarded(model), KeptInFp32(())).run(
+            errors = ProbeForward(lazy, SharedState.discarded(), KeptInFp32(())).run(
                 [Batch("text", ["a prompt"], {}, str, call=encode) for encode in calls],
                 lambda request: request.source.read(file, request.rows),
             )

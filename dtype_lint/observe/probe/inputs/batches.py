@@ -133,6 +133,11 @@ class InputEncoder:
         if wave:
             yield self._batches(wave)
 
+    @property
+    def has_text(self) -> bool:
+        """False if made-up token ids stood in for text."""
+        return not self._text.has_used_ids
+
     def few_inputs(self, choose_texts: ChooseTexts) -> Iterator[Batch]:
         """What two checkpoints are compared on: the user's inputs and a few built-in ones, one in each batch."""
 

@@ -63,6 +63,10 @@ class TextInputs:
             return None
         return tokenizer
 
+    @property
+    def has_used_ids(self) -> bool:
+        return bool(self._tokenizer_problem)
+
     def combined(self) -> CombinedProcessor:
         """Refused if the tokenizer failed: the processor would load it again, and fail more slowly."""
         if self._tokenizer is None:

@@ -10,21 +10,20 @@ from typing import Any, Self
 import torch
 from msgspec.structs import replace
 
+from dtype_lint.flow.serving import UNROUNDED_SERVING, Serving
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Excess, Observation
 from dtype_lint.observe.probe.loading.sources import Source
-from dtype_lint.observe.probe.watching.calibration import Calibration
 from dtype_lint.observe.probe.watching.epsilons import EpsilonShadows, flushes
 from dtype_lint.observe.probe.watching.masks import peak_of, without_mask
 from dtype_lint.observe.probe.watching.norms import squares_of
 from dtype_lint.observe.probe.watching.places import Places
+from dtype_lint.observe.probe.watching.rounding import ATTENTION, ProbeRounding
 from dtype_lint.observe.probe.watching.shadows import OverflowShadows, Shadow, Shadows
 from dtype_lint.observe.sketch import Side
 from dtype_lint.results.findings import Peak
-from dtype_lint.weights.resolve import Model
 
 MATMULS = frozenset({"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum"})
-ATTENTION = "scaled_dot_product_attention"
 _SOFTMAXES = ("softmax", "_softmax")
 # These only move, choose or shrink values, so they cannot be the first to overflow.
 _NEVER_GROW = frozenset(
@@ -53,7 +52,7 @@ class SharedState:
     observation: Observation
     # One for the fp16 limit, and one for the lower limit that leaves the wanted headroom. Empty if no target is fp16.
     limits: list[OverflowShadows]
-    calibration: Calibration
+    rounding: ProbeRounding
     eager_attention: bool = False
     fp16_norms: bool = False
     epsilons: EpsilonShadows = field(default_factory=EpsilonShadows)
@@ -63,9 +62,9 @@ class SharedState:
     inner_peak: Peak | None = None
 
     @classmethod
-    def discarded(cls, model: Model) -> Self:
-        """For a forward pass whose findings nobody will read."""
-        return cls(Observation(), [], Calibration(model, {}, fp8_cache=False))
+    def discarded(cls, serving: Serving = UNROUNDED_SERVING) -> Self:
+        """For a forward pass of which only the outputs are wanted. It rounds as `serving` does."""
+        return cls(Observation(), [], ProbeRounding(serving))
 
     @property
     def all_shadows(self) -> list[Shadows]:
@@ -107,6 +106,12 @@ class ProbeObserver:
         """Counts the weights that every batch reads in the same order. The count puts findings in forward order."""
         self._common_reads += 1
         self._ops = 0
+
+    def as_served(self, op: str, weight: Source | None, narrow_inputs: list[torch.Tensor], args: Any) -> Any:
+        """The arguments of an op, once they are rounded or measured."""
+        if weight is not None:
+            return self._shared.rounding.of_linear(weight, args, narrow_inputs[0]) if narrow_inputs else args
+        return self._shared.rounding.of_attention(op, self._places.frame, args) if op in (ATTENTION, "matmul") else args
 
     def before_write(self, target: torch.Tensor, inputs: list[torch.Tensor]) -> None:
         """An in-place op destroys its input, so a shadow of it must exist beforehand."""
@@ -257,25 +262,18 @@ class ProbeObserver:
             shadows.flush(output, excess)
 
     def _see_sink(self, call: OpCall) -> None:
-        frame, calibration = self._places.frame, self._shared.calibration
+        frame = self._places.frame
         for tensor in call.narrow_inputs:
             self._consider_peak(tensor, peak_of(tensor), f"input to {call.op}")
-        if call.weight is not None and call.narrow_inputs:
-            calibration.see_input(call.weight, call.narrow_inputs[0])
         if call.op == "bmm" and call.weight and call.weight.expert and call.weight.expert_number is None:
             # Llama 4 multiplies by every expert, and gives zeros to those that a token was not routed to.
             has_input = call.inputs[0].flatten(1).any(1)
             self._shared.experts_reached[call.weight.name].update(has_input.nonzero().flatten().tolist())
-        is_cached = bool(getattr(frame.module, "is_causal", True))
         if call.op == ATTENTION:
-            queries, keys, values = call.inputs[:3]
-            calibration.see_cache(frame.name, "k", keys, is_cached=is_cached)
-            calibration.see_cache(frame.name, "v", values, is_cached=is_cached)
             if call.is_narrow and self._shared.limits:
-                self._check_fused_scores(queries, keys)
+                self._check_fused_scores(*call.inputs[:2])
         elif call.weight is None and call.op in MATMULS and frame.is_attention and not frame.scoring:
             # Eager attention has two matmuls: by the keys before the softmax, and by the values after it.
-            calibration.see_cache(frame.name, "v" if frame.scored else "k", call.inputs[-1], is_cached=is_cached)
             frame.scoring = not frame.scored
 
     def _end_scores(self, probabilities: torch.Tensor) -> None:

@@ -1,0 +1,129 @@
+"""Which steps of a flow are run, and passing over its weights for each wave of inputs."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Computed, Copy, Forward, reading_order, runnable_nodes
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.pattern.formula import FormulaError
+from dtype_lint.flow.rows import Sample, Tokens
+from dtype_lint.numerics.formats import Array
+from dtype_lint.scan.batches import weight_bytes
+from dtype_lint.scan.scanner import Scanner
+from dtype_lint.scan.tally import ScanPlan
+from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import Advance
+from dtype_lint.util.threads import PROCESS_SETTINGS
+from dtype_lint.weights.reader import read_vectors
+from dtype_lint.weights.weight import Weight
+
+MAX_TOKENS = 4096
+# A wave is the inputs of one pass over the weights. Its size, and not the number of prompts, sets the memory used.
+_WAVE_TOKENS = 512
+_MAX_VECTOR = 1 << 22
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    instance: Instance
+    nodes: list[Node]
+    # Whether its predictions say anything about the checkpoint.
+    judges_text: bool
+
+    @classmethod
+    def of(cls, instance: Instance, *, has_language_head: bool, judges_text: bool) -> "RunPlan | None":
+        """None for a flow that does not start at tokens."""
+        nodes = runnable_nodes(instance, with_language_head=has_language_head) if instance.pattern.exact else []
+        is_text = any(isinstance(node.op, ops.Affine) for node in nodes)
+        return cls(instance, nodes, judges_text) if is_text else None
+
+    def small_weights(self) -> Iterator[Weight]:
+        """What is read whole before the run: gains, biases and the like."""
+        for node in self.nodes:
+            wanted = [*node.biases, *node.extras.values()] if node.op.streams_weights else node.all_weights
+            yield from (weight for weight in wanted if math.prod(weight.shape) <= _MAX_VECTOR)
+
+    def _tables(self, *kinds: str) -> Iterator[tuple[ops.Embedding, int]]:
+        for node in self.nodes:
+            if isinstance(node.op, ops.Embedding) and node.op.of in kinds and node.weights:
+                yield node.op, node.weights[0].matrix[0]
+
+    @property
+    def vocabulary(self) -> int:
+        return min((rows for _, rows in self._tables("tokens", "decoder_tokens")), default=1)
+
+    @property
+    def longest_input(self) -> int:
+        settings, formula = self.instance.settings, self.instance.pattern.longest_input
+        # Past the original context, some kinds of RoPE change their frequencies.
+        limits = [settings.stated(key) for key in ("max_position_embeddings", "original_max_position_embeddings")]
+        limits += [rows - step.first for step, rows in self._tables("positions")]
+        try:
+            if formula:
+                limits.append(settings.evaluate(formula)[0])
+        except FormulaError:
+            limits.append(1)
+        return min([MAX_TOKENS, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+
+
+class Passes:
+    """Forward passes of one plan. The scanner also scans each weight that it has not read before."""
+
+    def __init__(self, plan: RunPlan, vectors: Mapping[Weight, Array], scanner: Scanner) -> None:
+        self._instance = plan.instance
+        self._vectors = {
+            weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors
+        }
+        self._scanner = scanner
+
+    def forward(
+        self,
+        nodes: Sequence[Node],
+        tokens: Tokens,
+        copies: Sequence[Copy] = (),
+        *,
+        whole_logits: int | None = None,
+        input_rows: Array | None = None,
+    ) -> Generator[Computed, None, None]:
+        """See `Forward`. By default all logits are kept."""
+        kept = tokens.ids.size if whole_logits is None else whole_logits
+        with self._scanner.stream(reading_order(nodes)) as stream:
+            yield from Forward(self._instance, nodes, self._vectors, stream, tokens, kept, input_rows, copies)
+
+
+@contextmanager
+def passes_over(plan: RunPlan, store: Store, executor: Executor, threads: int, advance: Advance) -> Iterator[Passes]:
+    """For passes that scan nothing."""
+    with Scanner(store, ScanPlan(), {}, executor, threads, advance) as scanner:
+        yield Passes(plan, read_vectors(store, plan.small_weights()), scanner)
+
+
+def bytes_of(nodes: Sequence[Node]) -> int:
+    """For a progress bar: what a pass over these nodes reads."""
+    return sum(weight_bytes(weight) for stage in reading_order(nodes) for weight in stage)
+
+
+def waves(first: Sequence[Sample], further: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """The inputs of each pass over the weights. All of `first` go into the first."""
+    wave = list(first)
+    for sample in further:
+        if wave and sum(len(taken.ids) for taken in (*wave, sample)) > _WAVE_TOKENS:
+            yield wave
+            wave = []
+        wave.append(sample)
+    yield wave
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The scan's own threads already use every core, and BLAS's would compete with them."""
+    from threadpoolctl import threadpool_limits
+
+    with PROCESS_SETTINGS, threadpool_limits(1, "blas"):
+        yield
