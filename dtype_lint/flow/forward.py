@@ -1,12 +1,13 @@
 """One forward pass of a flow over some inputs, step by step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple, Protocol
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.ops.base import Item
 from dtype_lint.flow.rounding import Rounder
 from dtype_lint.flow.rows import CannotRun, DoesNotFit, Rows, Tokens, require
 from dtype_lint.flow.serving import UNROUNDED_SERVING, Serving
@@ -70,7 +71,9 @@ def _stages(nodes: Sequence[Node]) -> list[dict[Node, ops.Affine]]:
     stages: list[dict[Node, ops.Affine]] = []
     by_input: dict[Node | None, dict[Node, ops.Affine]] = {}
     for node in nodes:
-        if isinstance(node.op, ops.Affine):
+        if isinstance(node.op, ops.Convolution):
+            stages.append({node: node.op})
+        elif isinstance(node.op, ops.Affine):
             stage = by_input.get(node.inputs[0])
             if not stage or any(other.layer != node.layer or node.weights[0] in other.weights[:1] for other in stage):
                 stage = by_input[node.inputs[0]] = {}
@@ -108,6 +111,8 @@ class Forward:
         self._stage_of = {node: stage for stage in _stages(nodes) for node in stage}
         # The outputs of a stage, by its nodes and for each copy. A copy that splits off later takes them over.
         self._multiplied: dict[Node, dict[Copy, Rows]] = {}
+        # The weight of the latest convolution, which each copy needs.
+        self._kernel: dict[Node, Array] = {}
         self._current = self._copies[0]
         # Layers that share keys and values read them from the cache of the first.
         self._cache_of = {node.inputs[1]: node.module for node in reversed(nodes) if isinstance(node.op, ops.Attention)}
@@ -191,6 +196,14 @@ class Forward:
         if node not in self._multiplied:
             self._multiply_stage(self._stage_of[node], node.inputs[0])
         return self._multiplied[node].pop(self._current)
+
+    def matrix(self, node: Node) -> Array:
+        if node not in self._kernel:
+            self._kernel = {node: self._stream.matrix(node.weights[0])}
+        return self._kernel[node]
+
+    def in_threads(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        self._stream.in_threads(work, items)
 
     def _multiply_stage(self, stage: dict[Node, ops.Affine], source: Node | None) -> None:
         is_long = len(self._current.live[source].values) > self._whole_logits + 2

@@ -1,5 +1,6 @@
 """A value of a run: one row for each token, or for each pair of a token and an expert."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,16 @@ class Sample:
     segments: tuple[int, ...] = ()
     # For a piece of a longer input, the position of its first token there.
     start: int = 0
+    # For an image or a sound, the number of positions along each axis. Its rows go through the last axis first.
+    grid: tuple[int, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.grid or (len(self.ids),)
+
+    def on_grid(self, grid: tuple[int, ...]) -> "Sample":
+        """The same image or sound, with a row for each position of this grid."""
+        return replace(self, ids=(0,) * math.prod(grid), grid=grid)
 
     def cut(self, most: int) -> "Sample":
         """Its start, of which nothing is scored."""

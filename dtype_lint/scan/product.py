@@ -27,10 +27,19 @@ class Product:
     # To predict what quantizing would do: the format that the weight is rounded to first, and the weight's amax.
     quantized_to: tuple[Target, float] | None = None
 
+    @classmethod
+    def identity(cls, weight: Weight) -> "Product":
+        """Its result is the matrix itself."""
+        return _Identity((np.empty((weight.matrix[1], 0), np.float32),))
+
     @cached_property
     def tokens(self) -> tuple[PackedTokens, ...]:
         """Cached, so that all the pieces of a weight share one rearranged copy."""
         return tuple(map(PackedTokens, self.inputs))
+
+
+class _Identity(Product):
+    """Its input has only the right number of rows, since nothing needs to be multiplied."""
 
 
 @dataclass
@@ -64,7 +73,10 @@ class ProductTally:
             if product.quantized_to:
                 target, amax = product.quantized_to
                 values = fake_quantize(values, target, np.full(len(values), amax))
-            if product.transposed:
+            if isinstance(product, _Identity):
+                share = self._sum(expert)
+                share.values[row - share.first :][: len(values), tile.cols] = values
+            elif product.transposed:
                 self._sum(expert).values[tile.cols] += values.T @ product.inputs[expert][:, row : row + len(values)].T
             elif product.full_tokens is not None and tile.shape[1] == self._width:
                 self._add_whole_rows(expert, row, values)

@@ -1,9 +1,9 @@
 """Reading weights in the order of a forward pass: each is multiplied and scanned in one reading."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dtype_lint.scan.scanner import Scanner
 
 _DOWNLOADS_AHEAD = 8
+Item = TypeVar("Item")
 
 
 class WeightStream:
@@ -59,6 +60,14 @@ class WeightStream:
         spread = self._downloader.map if self._scanner.store.is_remote(table.tensor.file) else map
         rows: Array = np.stack(list(spread(read, wanted.tolist())))[places]
         return rows
+
+    def matrix(self, weight: Weight) -> Array:
+        """The next stage's only weight, for a step that uses each of its values far more often than it is read."""
+        return self.multiply([{weight: Product.identity(weight)}])[0][weight.key][0]
+
+    def in_threads(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        for _ in self._scanner.executor.map(work, items):
+            pass
 
     def multiply(self, copies: Sequence[Mapping[Weight, Product]]) -> list[dict[str, list[Array]]]:
         """For each copy of the tokens and by `Weight.key`, an array of [outputs, tokens] for each of its matrices."""

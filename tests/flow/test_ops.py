@@ -29,6 +29,8 @@ SHAPES = {
     "experts": (2, 16, 16),
     "for_each_head": (2,),
     "kernel": (16, 1, 3),
+    "filter": (8, 16, 3),
+    "grouped": (16,),
     "buckets": (8, 2),
 }
 # Every example can use the values a, b and c, which have 16 channels, and `two`, which has two.
@@ -58,6 +60,9 @@ EXAMPLES = [
     [{"score_bias": "{prefix}buckets"}],
     [ROUTE],
     [ROUTE, {"affine": "{prefix}experts", "as": "outputs"}, {"mix": ["outputs", "routed"]}],
+    [{"convolution": "{prefix}filter", "stride": 2, "padding_after": 1}],
+    [{"upsample": 2}],
+    [{"group_norm": "{prefix}grouped", "groups": 4}],
     [{"convolve": "{prefix}kernel"}],
     [
         {
@@ -91,6 +96,7 @@ def test_an_op_has_all_that_it_needs(keyword):
 def test_width_bound_and_scaling_agree_with_the_run(example, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     tensors = {f"{name}.weight": random.standard_normal(shape, np.float32) for name, shape in SHAPES.items()}
+    tensors["grouped.bias"] = random.standard_normal(16, np.float32)
     (tmp_path / "rule.yaml").write_text(json.dumps({"id": "example", "exact": True, "flow": START + example}))
     sample = Sample("sample", tuple(random.integers(32, size=20)))
     monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: Samples([sample]))

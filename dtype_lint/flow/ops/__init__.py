@@ -10,6 +10,7 @@ from dtype_lint.flow.ops.base import Op
 from dtype_lint.flow.ops.elementwise import Add, Either, ElementwiseProduct, ScaleBy
 from dtype_lint.flow.ops.experts import Mix, Route
 from dtype_lint.flow.ops.linear import Affine
+from dtype_lint.flow.ops.maps import Convolution
 from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
 from dtype_lint.flow.ops.rearrange import Join, Split
 from dtype_lint.flow.ops.rope import Rope
@@ -39,6 +40,7 @@ __all__ = [
     "Add",
     "Affine",
     "Attention",
+    "Convolution",
     "Either",
     "ElementwiseProduct",
     "Embedding",

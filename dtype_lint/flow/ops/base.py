@@ -1,7 +1,7 @@
 """What an op is: the tensors that it reads, its width, its value, its bound, and what a scale does to it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from dtype_lint.flow.bounds.value import UNKNOWN, Value
 from dtype_lint.flow.graph import Instance, Node
@@ -12,6 +12,7 @@ from dtype_lint.numerics.formats import Array
 from dtype_lint.scan.measure import Measure
 from dtype_lint.weights.weight import Weight
 
+Item = TypeVar("Item")
 # Given name templates, it returns the weights under each name that is stored: one, or one for each expert.
 Find = Callable[[Sequence[str]], list[list[Weight]]]
 
@@ -97,6 +98,12 @@ class RunContext(Protocol):
 
     def linear(self, node: Node, given: Rows) -> Rows:
         """The output of a linear layer, whose weights are scanned in the same reading."""
+
+    def matrix(self, node: Node) -> Array:
+        """The weight of a convolution, which is scanned in the same reading."""
+
+    def in_threads(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        """Share out arithmetic among the scan's threads."""
 
 
 class Op(Step, kw_only=True):

@@ -1,7 +1,7 @@
 """Normalizations."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -10,10 +10,18 @@ from dtype_lint.flow.bounds.value import MAX_VECTOR, UNKNOWN, Normalized, Pixels
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.base import Absorbs, BoundContext, NeededShapes, Op, RunContext, ScalingRule, Width
 from dtype_lint.flow.pattern.step import Count, Positive, TensorName, listed
-from dtype_lint.flow.rows import Rows
+from dtype_lint.flow.rows import Rows, require
 from dtype_lint.numerics.formats import Array
 
 Epsilon = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Squares(NamedTuple):
+    """The squares that a norm takes of its input."""
+
+    values: Array
+    # Of all the sets of values that it normalizes, the smallest mean.
+    smallest_mean: float
 
 
 class Norm(Op, kw_only=True):
@@ -72,6 +80,10 @@ class Norm(Op, kw_only=True):
             groups = groups * (context.vector(node.weights[0], size) + self.gain_offset) + context.bias(node, size)
         return given[0].holding(groups.reshape(len(groups), -1))
 
+    def squares(self, given: Rows) -> Squares:
+        squares = np.square(given.values - (given.values.mean(axis=1, keepdims=True) if self.centres else 0))
+        return Squares(squares, float(squares.mean(axis=1).min()))
+
     def scaling(self, node: Node) -> ScalingRule:
         return Absorbs(self.gain_offset)
 
@@ -109,6 +121,55 @@ class LayerNorm(_CentredNorm):
 
     def tensor_names(self) -> list[str]:
         return [self.layer_norm]
+
+
+class GroupNorm(_CentredNorm):
+    """A GroupNorm with this `epsilon`. Each of its `groups` of channels is normalized over all the positions of an
+    input. It needs a bias, and has no use for `gain_offset` or `size`."""
+
+    group_norm: TensorName
+    groups: Count = 32
+
+    @property
+    def requires_bias(self) -> bool:
+        return True
+
+    @property
+    def mixes_tokens(self) -> bool:
+        return True
+
+    def tensor_names(self) -> list[str]:
+        return [self.group_norm]
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """None, since it grows with the size of the image."""
+        return UNKNOWN if given[0].peak is None else unbounded(given[0].peak.size)
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        (source,) = given
+        gain, values = context.vector(node.weights[0], source.width), self._centred(source)
+        for span in source.tokens.spans:
+            variance = self._group_means(np.square(values[span]))
+            values[span] *= (gain / np.sqrt(variance + self.epsilon)).astype(np.float32)
+        values += context.bias(node, source.width)
+        return source.holding(values)
+
+    def squares(self, given: Rows) -> Squares:
+        squares = self._centred(given)
+        np.square(squares, out=squares)
+        return Squares(squares, min(float(self._group_means(squares[span]).min()) for span in given.tokens.spans))
+
+    def _centred(self, given: Rows) -> Array:
+        require(given.width % self.groups == 0, f"{given.width} channels do not form {self.groups} groups")
+        centred = np.empty_like(given.values)
+        for span in given.tokens.spans:
+            np.subtract(given.values[span], self._group_means(given.values[span]).astype(np.float32), out=centred[span])
+        return centred
+
+    def _group_means(self, values: Array) -> Array:
+        """For each channel, the mean of its group. float32 would lose too much in a sum over a whole image."""
+        by_group = values.mean(axis=0, dtype=np.float64).reshape(self.groups, -1)
+        return np.repeat(by_group.mean(axis=1), by_group.shape[1])
 
 
 class Standardize(Op):

@@ -23,6 +23,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "get": _get,
     "int": int,
     "str": str,
+    "len": len,
     "min": min,
     "max": max,
     "sqrt": math.sqrt,

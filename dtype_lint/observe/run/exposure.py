@@ -42,6 +42,8 @@ class ExposureMeter:
         self._targets = targets
         self._sums = residual_sums(nodes)
         self._wanted = {linear for branch in self._sums.values() for linear in branch.linears}
+        # Quantizers leave convolutions alone.
+        self._wanted -= {node for node in nodes if isinstance(node.op, ops.Convolution)}
         self._waiting: dict[Node, _WaitingLinear] = {}
         self._inputs: dict[Node | None, _InputEnergies] = {}
 
@@ -58,7 +60,7 @@ class ExposureMeter:
         elif branch := self._sums.get(node):
             before, after = computed.inputs[branch.stream].values, output.values
             share = _energy(after - before) / np.maximum(_energy(after), _energy(before))
-            for linear in branch.linears:
+            for linear in filter(self._wanted.__contains__, branch.linears):
                 self.exposures[linear.index] = _exposure(self._waiting.pop(linear), share)
             self._inputs.clear()
 

@@ -176,11 +176,10 @@ class RunObserver:
             self._keep_magnitudes(self._measured["scores"], node, output.holding(output.scores), "attention scores")
         if isinstance(node.op, ops.Norm):
             given = computed.inputs[0]
-            mean = given.values.mean(axis=1, keepdims=True) if node.op.centres else 0
-            squares = np.square(given.values - mean)
-            self._keep_magnitudes(self._measured["squares"], node, given.holding(squares), "square")
+            squares = node.op.squares(given)
+            self._keep_magnitudes(self._measured["squares"], node, given.holding(squares.values), "square")
             smallest = seen.smallest_mean_squares.get(node.index, np.inf)
-            seen.smallest_mean_squares[node.index] = min(smallest, float(squares.mean(axis=1).min()))
+            seen.smallest_mean_squares[node.index] = min(smallest, squares.smallest_mean)
         if isinstance(node.op, ops.Affine) and node.op.predicts and self._judges_text:
             predictions = seen.predictions if computed.copy.is_as_served else seen.unrounded_predictions
             predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
