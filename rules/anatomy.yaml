@@ -163,11 +163,12 @@ masked_head_model_types: [albert, bert, camembert, deberta-v2, distilbert, elect
 # The modules that a class needs besides the layers of its base model.
 task_head_modules:
   'BertFor(SequenceClassification|MultipleChoice)': [pooler.dense, classifier]
+  BartForSequenceClassification: [classification_head.dense, classification_head.out_proj]
   'DistilBertFor(SequenceClassification|MultipleChoice)': [pre_classifier, classifier]
   '(Roberta|XLMRoberta|Camembert|MPNet)ForSequenceClassification': [classifier.dense, classifier.out_proj]
   'ModernBertFor(Sequence|Token)Classification': [head.dense, head.norm, classifier]
 # The last module of a classifier, which has a row for each label.
-label_heads: [classifier, classifier.out_proj, score]
+label_heads: [classifier, classifier.out_proj, classification_head.out_proj, score]
 # Tables, the keys that count their rows, and the model types in which they have exactly that many.
 table_rows:
   'embeddings\.position_embeddings|wpe': [max_position_embeddings, n_positions]
@@ -181,7 +182,7 @@ base_prefixes:
    mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
 # Model types that give pad_token_id to nn.Embedding, which refuses an id past its last row.
 padding_index_model_types:
-  [bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,
+  [bart, bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,
    mixtral, modernbert, olmo2, phi, phi3, qwen2, qwen2_moe, qwen3, qwen3_moe, qwen3_next, roberta, smollm3, stablelm,
    xlm-roberta]
 # Language models whose head is not tied when the config omits tie_word_embeddings. From transformers 5.27.1.

@@ -3,6 +3,16 @@
 activations: gelu gelu_10 gelu_accurate gelu_fast gelu_new gelu_python gelu_python_tanh gelu_pytorch_tanh hardswish
   laplace leaky_relu linear mish prelu quick_gelu relu relu2 relu6 sigmoid silu sqrtsoftplus swish tanh xielu
 keys_by_types:
+  bart:
+    bool: use_cache tie_word_embeddings
+    bool or null: is_encoder_decoder scale_embedding is_decoder
+    float or int or null: dropout attention_dropout activation_dropout classifier_dropout
+    float or null: encoder_layerdrop decoder_layerdrop init_std
+    int: vocab_size max_position_embeddings
+    int or list or null: eos_token_id forced_eos_token_id
+    int or null: encoder_layers encoder_ffn_dim encoder_attention_heads decoder_layers decoder_ffn_dim
+      decoder_attention_heads d_model pad_token_id bos_token_id decoder_start_token_id
+    str or null: activation_function
   bert:
     bool: use_cache is_decoder add_cross_attention tie_word_embeddings
     float: initializer_range layer_norm_eps

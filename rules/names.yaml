@@ -4,7 +4,10 @@
 sentinel_buffers: ['(in|out)put_(min|max)', masked_bias, '(\w+_)?mask', mask_value]
 # Masks under a misleading name, told from a layer's bias by having three dimensions or more.
 mask_buffers: ['(attn|attention|crossattention)\.bias']
-position_buffers: ['\w*inv_freq', '(cos|sin)_cached', '\w*position_(ids|index)', token_type_ids, num_batches_tracked]
+# Buffers that only keep count or hold positions. The last is left in BART by its conversion from fairseq.
+position_buffers:
+  ['\w*inv_freq', '(cos|sin)_cached', '\w*position_(ids|index)', token_type_ids, num_batches_tracked,
+   '(en|de)coder\.version']
 
 # Embeddings, which quantizers leave alone.
 lookup_tables:

@@ -50,6 +50,7 @@ EXAMPLES = [
     *([{"activation": name}] for name in ("relu", "relu2", "leaky_relu", "silu", "gelu", "tanh")),
     [{"activation": "linear", "low": -3, "high": 2, "plus": 1, "cap": 2}],
     *([{"scale": factor}] for factor in (-3, "sqrt_width", "{prefix}other_gain")),
+    [{"shift": "{prefix}other_gain"}],
     [{"add": ["a", "b", "c"]}],
     [{"multiply": ["a", "b"]}],
     [{"either": ["a", "b"], "chosen": 1}],

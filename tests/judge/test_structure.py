@@ -56,7 +56,7 @@ def test_each_tower_is_counted_by_its_own_config():
 
 
 def test_a_stack_that_is_gone_altogether():
-    config = {"model_type": "bart", "architectures": ["BartForConditionalGeneration"], "is_encoder_decoder": True}
+    config = {"model_type": "mbart", "architectures": ["MBartForConditionalGeneration"], "is_encoder_decoder": True}
     shapes = stack("model.encoder.layers", 2) | stack("model.decoder.layers", 2) | {"model.shared.weight": (100, 8)}
     assert found(shapes, config) == []
     assert found(shapes, config, "model.decoder") == [("error", "model.decoder")]

@@ -8,7 +8,7 @@ import transformers as tf
 from tests.support import tiny_models
 
 IDS = torch.randint(20, 260, (2, 12), generator=torch.Generator().manual_seed(0))
-FIRST_MLP_END = r"(layers?|h|block)\.0\.(.*(down_proj|wo|mlp\.c_proj|4h_to_h|lin2|mlp\.Wo)|output\.dense)"
+FIRST_MLP_END = r"(layers?|h|block)\.0\.(.*(down_proj|wo|mlp\.c_proj|4h_to_h|lin2|mlp\.Wo)|fc2|output\.dense)"
 
 
 def class_of(name):
@@ -42,7 +42,7 @@ def with_live_values(model):
     for key, parameter in model.named_parameters():
         if key.endswith("bias"):
             parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
-        elif parameter.dim() > 1 and re.search(r"mlp|DenseReluDense|intermediate|ffn|head.dense", key):
+        elif parameter.dim() > 1 and re.search(r"mlp|DenseReluDense|intermediate|ffn|fc[12]|head.dense", key):
             parameter.data *= 0.15 / parameter.data.std().clamp(min=1e-3)
     return model
 

@@ -30,6 +30,11 @@ T5 = {
     "num_heads": 4,
     "decoder_start_token_id": 0,
 }
+BART = {"vocab_size": 300, "d_model": 32} | {
+    f"{side}_{key}": size
+    for side in ("encoder", "decoder")
+    for key, size in (("layers", 2), ("ffn_dim", 48), ("attention_heads", 4))
+}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 64}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -113,6 +118,8 @@ MODELS = {
     "t5": ("T5ForConditionalGeneration", T5),
     "t5-gated": ("T5ForConditionalGeneration", T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
     "mt5": ("MT5ForConditionalGeneration", T5),
+    "bart": ("BartForConditionalGeneration", BART | {"decoder_attention_heads": 2, "scale_embedding": True}),
+    "bart-answers": ("BartForQuestionAnswering", BART | {"decoder_layers": 1, "activation_function": "relu"}),
     "gpt2": ("GPT2LMHeadModel", {"vocab_size": 300, "n_embd": 32, "n_layer": 2, "n_head": 4}),
     "bert": ("BertForPreTraining", ENCODER | {"vocab_size": 300}),
     "bert-tokens": ("BertForTokenClassification", ENCODER | {"vocab_size": 300}),
@@ -128,15 +135,7 @@ WRAPPED_MODELS = wrapped_models(MODELS)
 ALIASES = {"kimi_k2": "deepseek_v3"}
 # These have no pattern, so only the probe can say anything of them.
 PROBED_MODELS = {
-    "bart": (
-        "BartForConditionalGeneration",
-        {"vocab_size": 300, "d_model": 32}
-        | {
-            f"{side}_{key}": size
-            for side in ("encoder", "decoder")
-            for key, size in (("layers", 2), ("ffn_dim", 48), ("attention_heads", 4))
-        },
-    ),
+    "mbart": ("MBartForConditionalGeneration", BART | {"decoder_start_token_id": 2}),
     "xlnet": ("XLNetLMHeadModel", {"vocab_size": 300, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}),
     "llama4": ("Llama4ForCausalLM", GEMMA | {"intermediate_size_mlp": 48, "num_local_experts": 4}),
     "gemma3-vision": (

@@ -60,6 +60,27 @@ class ScaleBy(Op):
         return Passes(node.inputs)
 
 
+class Shift(Op):
+    """Add a stored tensor, which has a value for each channel."""
+
+    is_module = False
+
+    shift: TensorName
+
+    def tensor_names(self) -> list[str]:
+        return [self.shift]
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The input's bound plus the tensor's magnitude."""
+        stored = context.vector(node.weights)
+        terms = [*given, UNKNOWN if stored is None else Value(np.abs(stored))]
+        return _combined_bound(lambda left, right: (left + right) * SUM_ROUNDING, terms)
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        (source,) = given
+        return source.holding(source.values + context.vector(node.weights[0], source.width))
+
+
 class _Combination(Op, kw_only=True):
     """Of values that have the same width, or a single channel."""
 

@@ -11,8 +11,8 @@ from dtype_lint.errors import UsageError
 from dtype_lint.flow.rows import Sample
 from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import Prompt
-from dtype_lint.observe.probe.inputs.audio_files import AudioPiece, pieces_of
 from dtype_lint.observe.scale_fits import FitLimits
+from dtype_lint.observe.sounds import AudioPiece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
 

@@ -61,11 +61,11 @@ def test_the_run_and_the_probe_both_give_the_figures_of_transformers(tmp_path, o
 
 
 def test_a_model_with_no_pattern_is_compared_by_the_probe(tmp_path):
-    original = tiny_models.build("bart")
+    original = tiny_models.build("mbart")
     broken = changed(original, "model.decoder.layers.1.fc2.weight")
     out, source = (
-        tiny_models.save("bart", broken, tmp_path / "out"),
-        tiny_models.save("bart", original, tmp_path / "in"),
+        tiny_models.save("mbart", broken, tmp_path / "out"),
+        tiny_models.save("mbart", original, tmp_path / "in"),
     )
     assert "no pattern" in outputs_of(out, source, probe=False).not_compared
     outputs = outputs_of(out, source, prompt=[PROMPT])

@@ -23,7 +23,7 @@ from tests.support.planting import (
 FAMILIES = [
     *("llama", "llama-yarn-tied", "mixtral", "qwen2-moe", "qwen3-moe", "phi3", "gemma"),
     *("gemma2", "gemma3", "gemma4", "gemma4-moe", "gemma4-per-layer", "gpt-neox", "gpt-neox-sequential"),
-    *("distilbert", "mpnet", "modernbert", "t5", "t5-gated", "mt5", "gpt2"),
+    *("distilbert", "mpnet", "modernbert", "t5", "t5-gated", "mt5", "bart", "gpt2"),
     *("bert", "camembert", "deepseek-v3", "deepseek-v3.2", "glm4", "glm4-moe", "qwen3-next"),
     *("qwen3.5", "gpt-oss", "minimax-m2"),
 ]

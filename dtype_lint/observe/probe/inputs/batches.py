@@ -21,6 +21,7 @@ from dtype_lint.observe.probe.inputs.media import MediaInputs
 from dtype_lint.observe.probe.inputs.processors import Processors
 from dtype_lint.observe.probe.inputs.text import Encoded, TextInputs
 from dtype_lint.observe.probe.request import ProbeRequest
+from dtype_lint.observe.sounds import SILENCE
 from dtype_lint.results.findings import Skipped
 from dtype_lint.util.text import some
 
@@ -154,7 +155,7 @@ class InputEncoder:
         def sounds() -> Encoded:
             yield from self._media.users_sounds()
             for label, arguments in self._media.built_in_sounds():
-                if label != built_in.SILENCE:
+                if label != SILENCE:
                     yield label, arguments
 
         for encoded in self._encoded([("text", texts), ("image", pictures), ("audio", sounds)]):

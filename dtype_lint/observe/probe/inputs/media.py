@@ -16,6 +16,7 @@ from dtype_lint.observe.probe.inputs import built_in
 from dtype_lint.observe.probe.inputs.processors import Processors
 from dtype_lint.observe.probe.inputs.text import Encoded, TextInputs
 from dtype_lint.observe.probe.request import ProbeRequest, read_image
+from dtype_lint.observe.sounds import built_in_sounds
 
 _AUDIO_RATE = 16_000
 
@@ -77,7 +78,7 @@ class MediaInputs:
         raise CannotProbe("the checkpoint has no processor that puts an image into a prompt")
 
     def built_in_sounds(self) -> Encoded:
-        return self._sounds(lambda rate: built_in.sounds(rate).items())
+        return self._sounds(lambda rate: built_in_sounds(rate).items())
 
     def users_sounds(self) -> Encoded:
         return self._sounds(lambda rate: ((label, piece.wave(rate)) for label, piece in self._request.sounds.items()))

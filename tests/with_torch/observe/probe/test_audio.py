@@ -7,17 +7,11 @@ import torch
 import transformers
 
 import dtype_lint
-from dtype_lint.errors import UsageError
-from dtype_lint.observe.probe.inputs.audio_files import pieces_of
 from tests.support import tiny_models
 from tests.support.running import cli, only, serious, verdict_but_for_text
+from tests.support.sounds import RATE, tone
 
-RATE = 16_000
 WIDTH = 400
-
-
-def tone(hertz, seconds, rate=RATE):
-    return np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)
 
 
 @pytest.fixture(scope="module")
@@ -47,41 +41,6 @@ def test_an_overflow_that_only_the_users_audio_causes_is_found_late_in_the_file(
     assert (verdict_but_for_text(report), found.module) == ("fail", "wav2vec2.feature_extractor.conv_layers.0.conv")
     assert "ch3 " in found.message
     assert "call.flac from 10.0 s" in found.message + found.how
-
-
-@pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
-def test_audio_keeps_its_pitch_and_length_at_the_models_rate(ending, tmp_path):
-    soundfile.write(tmp_path / f"a.{ending}", 0.5 * tone(440, 2, 44_100), 44_100)
-    wave = only(list(pieces_of(tmp_path / f"a.{ending}").values())).wave(RATE)
-    assert wave.size == pytest.approx(2 * RATE, rel=0.05)
-    assert np.abs(np.fft.rfft(wave)).argmax() * RATE / wave.size == pytest.approx(440, abs=1)
-
-
-def test_floats_on_the_scale_of_integers_are_brought_into_range(tmp_path):
-    soundfile.write(tmp_path / "a.wav", 32_767 * tone(440, 1), RATE, "FLOAT")
-    assert np.abs(only(list(pieces_of(tmp_path / "a.wav").values())).wave(RATE)).max() == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    ("write", "cause"),
-    [
-        (lambda path: None, "No such file"),
-        (lambda path: path.write_text("not a sound"), "Format not recognised"),
-        (lambda path: soundfile.write(path, np.zeros(0), RATE), "it is empty"),
-        (lambda path: soundfile.write(path, np.full(9, np.nan), RATE, "FLOAT"), "it holds NaN"),
-    ],
-)
-def test_a_bad_audio_file_is_refused_with_its_name_and_the_cause(write, cause, listener, tmp_path):
-    write(tmp_path / "a.wav")
-    result = cli("check", listener[0], "--probe", "--audio", tmp_path / "a.wav")
-    assert result.exit_code == 2
-    assert f"a.wav: cannot read the audio: {cause}" in " ".join(result.stderr.split())
-
-
-def test_a_file_with_no_header_is_refused(tmp_path):
-    (tmp_path / "a.raw").write_bytes(bytes(1000))
-    with pytest.raises(UsageError, match="convert it to WAV"):
-        pieces_of(tmp_path / "a.raw")
 
 
 def test_audio_that_is_too_short_to_run_is_named(listener, tmp_path):

@@ -55,7 +55,7 @@ def test_quantized_gpt_oss_experts_are_turned_the_right_way(tmp_path):
     assert_peaks_match(report, Reference(twin, report=report).channel_peaks())
 
 
-@pytest.mark.parametrize("name", ["qwen3-moe", "gpt-oss", "gemma3-vision", "bart"])
+@pytest.mark.parametrize("name", ["qwen3-moe", "gpt-oss", "gemma3-vision", "mbart"])
 def test_all_inputs_share_one_pass_in_small_pieces(name, tmp_path, monkeypatch):
     folder = tiny_models.save(name, tiny_models.build(name), tmp_path)
     reads, read = Counter(), sources.WeightFile.rows

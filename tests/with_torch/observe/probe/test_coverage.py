@@ -107,16 +107,16 @@ def test_an_error_in_any_read_or_step_is_never_a_verdict(name, tmp_path, monkeyp
 
 
 def test_a_bug_in_watching_the_probe_is_not_blamed_on_the_checkpoint(tmp_path, monkeypatch):
-    folder = saved("bart", tmp_path)
+    folder = saved("mbart", tmp_path)
     fail_at(monkeypatch, observer, "peak_of", 20, IndexError("ours"))
     assert cli("check", folder, "-t", "fp16", "--probe").exit_code == 2
 
 
 def test_a_probe_that_stops_late_keeps_its_overflows(tmp_path, monkeypatch):
-    model = tiny_models.build("bart")
+    model = tiny_models.build("mbart")
     rows = model.model.encoder.layers[0].fc1.weight.data
     rows[5] = 60_000 * rows[5].sign()
-    folder, waves = tiny_models.save("bart", model, tmp_path), batches.InputEncoder.waves
+    folder, waves = tiny_models.save("mbart", model, tmp_path), batches.InputEncoder.waves
 
     def stopping(self):
         yield from waves(self)
@@ -138,7 +138,7 @@ def test_the_suggested_command_closes_what_no_pattern_could(tmp_path):
 
 
 def test_the_loader_closes_files_even_if_the_model_cannot_be_run(tmp_path, monkeypatch):
-    folder = saved("bart", tmp_path)
+    folder = saved("mbart", tmp_path)
     fail_at(monkeypatch, batches.InputEncoder, "waves", 0, RuntimeError("no inputs"))
     report = probe(folder, "bf16")
     assert (report.verdict, report.questions["files"].state) == ("unproven", "closed")

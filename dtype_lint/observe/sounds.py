@@ -1,6 +1,5 @@
-"""The user's audio files, cut into pieces that a speech model can take."""
+"""The sounds that a speech model is run on: built-in ones, and the user's files in pieces that it can take."""
 
-import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +7,27 @@ import numpy as np
 
 from dtype_lint.errors import UsageError
 from dtype_lint.numerics.formats import Array
-from dtype_lint.util.text import install_command
 
+SILENCE = "the built-in silent audio"
+
+_BUILT_IN_SECONDS = 2
 # Whisper drops whatever comes after this, and the attention of other models grows with the square of the length.
 _PIECE_SECONDS = 30
+# Each piece takes a pass through the model, and a small compressed file can hold days of silence.
+_MAX_MINUTES = 60
+# Eight channels at 192 kHz. One piece then takes 184 MB while it is decoded.
+_MAX_SAMPLES_PER_SECOND = 1_536_000
+
+
+def built_in_sounds(rate: int) -> dict[str, Array]:
+    time = np.arange(_BUILT_IN_SECONDS * rate) / rate
+    waves = {
+        "the built-in 440 Hz tone": 0.5 * np.sin(2 * np.pi * 440 * time),
+        "the built-in rising tone": np.sin(2 * np.pi * (50 + 1500 * time) * time),
+        "the built-in white noise": np.random.default_rng(0).uniform(-0.5, 0.5, time.size),
+        SILENCE: np.zeros(time.size),
+    }
+    return {name: wave.astype(np.float32) for name, wave in waves.items()}
 
 
 class AudioPiece(NamedTuple):
@@ -39,9 +55,6 @@ class AudioPiece(NamedTuple):
 
 def pieces_of(path: Path) -> dict[str, AudioPiece]:
     """Each under the label that reports give it. All are decoded once, so that a bad file is refused at the start."""
-    for package in ("soundfile", "soxr"):
-        if importlib.util.find_spec(package) is None:
-            raise UsageError(f"--audio needs {package}; {install_command('probe')}")
     import soundfile
 
     try:
@@ -49,8 +62,7 @@ def pieces_of(path: Path) -> dict[str, AudioPiece]:
             raise ValueError("a raw file does not state its sample rate; convert it to WAV")
         with path.open("rb") as file, soundfile.SoundFile(file) as sound:
             length, rate = sound.frames, sound.samplerate
-        if not length:
-            raise ValueError("it is empty")
+            _check_size(length, rate, sound.channels)
         pieces, size = {}, min(_PIECE_SECONDS * rate, length)
         for next_start in range(0, length, size):
             # The last piece overlaps the one before it, since a few samples alone would be too short to run.
@@ -64,3 +76,15 @@ def pieces_of(path: Path) -> dict[str, AudioPiece]:
         advice = " --audio takes whole WAV, FLAC, Ogg and MP3 files." if is_undecodable else ""
         raise UsageError(f"{path}: cannot read the audio: {reason}{advice}") from None
     return pieces
+
+
+def _check_size(length: int, rate: int, channels: int) -> None:
+    if not length:
+        raise ValueError("it is empty")
+    if length > _MAX_MINUTES * 60 * rate:
+        raise ValueError(f"it is longer than {_MAX_MINUTES} minutes; give a part of it")
+    if rate * channels > _MAX_SAMPLES_PER_SECOND:
+        raise ValueError(
+            f"it has {rate * channels:,} samples a second over all channels, and the limit is "
+            f"{_MAX_SAMPLES_PER_SECOND:,}; mix it to one channel or lower its rate"
+        )
