@@ -21,7 +21,7 @@ from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import MalformedJson, Store
 from dtype_lint.util.urls import without_secrets
 
-_SIDE_CONFIGS = (*QUANTIZATION_FILES, "preprocessor_config.json", RECORD_FILE)
+_SIDE_CONFIGS = (*QUANTIZATION_FILES, "preprocessor_config.json", "processor_config.json", RECORD_FILE)
 _ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHTLESS_CLASS = re.compile("Scheduler|Tokenizer|Processor|Extractor|Guid")
 

@@ -117,6 +117,11 @@ class Component:
             )
         return configs
 
+    def processor_settings(self, section: str) -> Config:
+        """Those of the `image_processor` or `feature_extractor`. transformers prefers the processor's own file."""
+        nested = self.side_configs.get("processor_config.json", {}).get(section)
+        return nested if isinstance(nested, dict) else self.side_configs.get("preprocessor_config.json", {})
+
     def model_types(self) -> list[str]:
         types = (config.get("model_type") for config in self.sub_configs())
         return [name for name in types if isinstance(name, str)]

@@ -98,10 +98,13 @@ class Facts:
     @cached_property
     def observations(self) -> dict[Model, Observation]:
         """All that was seen of each model. Where both the run and the probe reached a module, the probe wins."""
-        seen = {model: [probe] for model, probe in self.probes.items()}
-        for instance, run in self.trusted_runs.items():
-            seen.setdefault(instance.model, []).append(run)
-        return {model: reduce(Observation.completed_by, seen[model]) for model in self.models if model in seen}
+        runs: dict[Model, Observation] = {}
+        # The text model comes first, since its damage and its perplexity are the model's.
+        for instance, run in sorted(self.trusted_runs.items(), key=lambda entry: bool(entry[0].pattern.part)):
+            earlier = runs.get(instance.model)
+            runs[instance.model] = earlier.completed_by(run, is_another_part=True) if earlier else run
+        seen = {model: [each[model] for each in (self.probes, runs) if model in each] for model in self.models}
+        return {model: reduce(Observation.completed_by, both) for model, both in seen.items() if both}
 
     def scanned(self, model: Model) -> Sequence[tuple[Weight, WeightScan]]:
         return self._scanned[model]

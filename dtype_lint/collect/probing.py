@@ -37,7 +37,7 @@ def probe_model(
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"
         return Observation(skipped=[Skipped("probe", reason)])
     assert setup.probe is not None
-    shared = _shared_samples(checkpoint, model, runner) if runner.has_run or runner.judges_text else Samples()
+    shared = _shared_samples(checkpoint, model, runner) if runner.main_plan or runner.judges_text else Samples()
     settings = ProbeSettings(
         request=setup.probe,
         keep_fp32=kept_in_fp32(setup, [model], under_fp16=under_fp16),
@@ -49,7 +49,7 @@ def probe_model(
         eager_attention=setup.deployment.eager_attention,
         fp16_norms=setup.deployment.fp16_norms,
         shared_samples=shared.built_in,
-        compares=runner.has_run,
+        compares=runner.main_plan is not None,
         judges_text=runner.judges_text,
     )
     with setup.progress(f"Probing {checkpoint.source}", sum(map(weight_bytes, model.weights))) as advance:

@@ -6,16 +6,20 @@ from pathlib import Path
 
 from dtype_lint.collect.engine import kept_in_fp32
 from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.rows import Sample
 from dtype_lint.flow.serving import Serving
 from dtype_lint.flow.trust import unusual_storage
-from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.inputs import Prompt, Samples, make_samples
-from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.media.makers import media_samples
+from dtype_lint.observe.media.request import MediaRequest, Purpose
+from dtype_lint.observe.observation import DeepRun, Observation
 from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
+from dtype_lint.observe.run.parts import run_part
 from dtype_lint.observe.run.passes import MAX_TOKENS, Passes, RunPlan, bytes_of, passes_over, waves
 from dtype_lint.observe.run.runner import run
 from dtype_lint.observe.scale_fits import FitLimits
@@ -58,12 +62,18 @@ class ModelRunner:
             for instance in self._exact
             if instance.trust.can_run
         )
-        self._plans = [plan for plan in plans if plan]
+        runnable = [plan for plan in plans if plan]
+        self._plans = [plan for plan in runnable if not plan.media_input]
+        # Those that start at an image or a sound. A part comes after any that feeds it.
+        self.parts = sorted(
+            (plan for plan in runnable if plan.media_input), key=lambda plan: bool(plan.instance.fed_by)
+        )
+        self._features: dict[Instance, list[Sample]] = {}
         self._samples: Samples | None = None
         self._observers: dict[tuple[Serving, Instance], RunObserver] = {}
 
     def small_weights(self) -> Iterator[Weight]:
-        return (weight for plan in self._plans for weight in plan.small_weights())
+        return (weight for plan in (*self.parts, *self._plans) for weight in plan.small_weights())
 
     def samples(self) -> Samples:
         if self._samples is None:
@@ -79,8 +89,9 @@ class ModelRunner:
     ) -> Samples:
         vocabulary = self._model.vocabulary
         token_count = max(vocabulary.size, 1)
-        rows = min((plan.vocabulary for plan in self._plans), default=token_count)
-        longest = min((plan.longest_input for plan in self._plans), default=MAX_TOKENS)
+        plans = self._plans or [plan for plan in self.parts if plan.reads_tokens]
+        rows = min((plan.vocabulary for plan in plans), default=token_count)
+        longest = min((plan.longest_input for plan in plans), default=MAX_TOKENS)
         return make_samples(vocabulary, rows, longest, prompts, older_files, further)
 
     @property
@@ -90,7 +101,7 @@ class ModelRunner:
 
     @property
     def has_run(self) -> bool:
-        return bool(self._plans)
+        return bool(self._plans or self.parts)
 
     @property
     def has_tokenized(self) -> bool:
@@ -101,16 +112,25 @@ class ModelRunner:
         if self._plans:
             return None
         # The largest stack is the model itself, and any other is a tower or a draft layer.
-        blocked = (instance for instance in self._exact if instance.trust.obstacle)
+        blocked = (
+            instance
+            for instance in self._exact
+            if instance.trust.obstacle and not (self.parts and instance.pattern.part)
+        )
         if main := max(blocked, key=lambda instance: len(instance.nodes), default=None):
             return f"the {main.pattern.id} pattern cannot run it: {main.trust.obstacle}"
-        return "dtype-lint cannot run this kind of model by itself"
+        if not self.parts:
+            return "dtype-lint cannot run this kind of model by itself"
+        in_parts = {weight for plan in self.parts for weight in plan.instance.weights}
+        return None if in_parts.issuperset(self._model.ends.embeddings) else "no pattern describes its text model"
 
     @property
     def why_prompts_not_run(self) -> str | None:
         if not self._setup.prompts:
             return None
-        return self.why_not_run or (self._samples.prompts_problem if self._samples else None)
+        if not self._plans:
+            return self.why_not_run or "the model does not start from a text"
+        return self._samples.prompts_problem if self._samples else None
 
     def _observer(self, plan: RunPlan, serving: Serving) -> RunObserver:
         setup = self._setup
@@ -122,21 +142,67 @@ class ModelRunner:
         )
         return RunObserver(
             plan.instance,
-            self.samples(),
+            self.samples() if plan.reads_tokens else Samples(),
             serving,
             limits,
             fit_limits(setup.rules),
             judges_text=plan.judges_text,
-            sketches=bool(setup.probe),
+            sketches=bool(setup.probe) and not plan.media_input,
         )
 
+    def media_request(
+        self,
+        plan: RunPlan,
+        purpose: Purpose,
+        features: Mapping[Instance, Sequence[Sample]],
+        observers: Sequence[RunObserver] = (),
+    ) -> MediaRequest:
+        """With --deep, the user's files wait for the long run."""
+
+        def remark(sentence: str) -> None:
+            for observer in observers:
+                observer.remark(sentence)
+
+        takes_files = purpose == "deep" or not self._setup.deep
+        return MediaRequest(
+            plan=plan,
+            purpose=purpose,
+            feeds_text=any(plan.instance in text.instance.fed_by for text in self._plans),
+            images=self._setup.images if takes_files else {},
+            text=self.samples,
+            features=[sample for feeder in plan.instance.fed_by for sample in features.get(feeder, ())],
+            remark=remark,
+        )
+
+    def _run_part(self, plan: RunPlan, purpose: Purpose, passes: Passes, observers: Sequence[RunObserver]) -> None:
+        samples = media_samples(self.media_request(plan, purpose, self._features, observers))
+        feeds = any(plan.instance in other.instance.fed_by for other in (*self.parts, *self._plans))
+        self._features[plan.instance] = run_part(plan, samples, passes, observers, keeps_features=feeds)
+
     def run(self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving]) -> None:
+        self._run_short(vectors, scanner, servings, "short")
+        if any(observer.needs_whole_inputs for observer in self._observers.values()):
+            self._run_short(vectors, scanner, servings, "whole")
+
+    def _run_short(
+        self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving], purpose: Purpose
+    ) -> None:
         """With --deep, the user's prompts wait for the long run."""
-        for plan in self._plans:
-            observers = [self._observer(plan, serving) for serving in servings]
+        for plan in (*self.parts, *self._plans):
+            observers, passes = [self._observer(plan, serving) for serving in servings], Passes(plan, vectors, scanner)
             self._observers |= {(observer.serving, plan.instance): observer for observer in observers}
+            if plan.media_input:
+                self._run_part(plan, purpose, passes, observers)
+                continue
             samples = replace(self.samples(), prompts=[]) if self._setup.deep else self.samples()
-            run(plan, samples, Passes(plan, vectors, scanner), observers, scanner.plan.quantize_to)
+            # Features share the one reading of the weights, unless they would distort what is measured of the text.
+            is_apart = scanner.plan.quantize_to or any(serving.rounds for serving in servings)
+            if not is_apart:
+                fed = media_samples(self.media_request(plan, purpose, self._features))
+                samples = replace(samples, prompts=[*fed, *samples.prompts])
+            run(plan, samples, passes, observers, scanner.plan.quantize_to)
+            if is_apart and (FP16 in scanner.plan.formats or self._setup.images):
+                self._run_part(plan, purpose, passes, [observer for observer in observers if not observer.has_stopped])
 
     def run_deep(
         self,
@@ -145,6 +211,11 @@ class ModelRunner:
         serving: Serving,
         predicted: Mapping[Target, Serving],
     ) -> None:
+        self._features = {}
+        for plan in (*self.parts, *self._plans):
+            observer = self._observers[serving, plan.instance]
+            if not observer.has_stopped and (plan.media_input or plan.instance.fed_by):
+                self._run_part_deep(plan, vectors, new_scanner, observer)
         for plan in self._plans:
             observer, job = self._observers[serving, plan.instance], Job.of(plan)
             samples = [*self.samples().further, *self.samples().prompts]
@@ -156,6 +227,22 @@ class ModelRunner:
                 new_scanner(advance) as scanner,
             ):
                 run_deep(job, samples, Passes(plan, vectors, scanner), observer, predicted)
+
+    def _run_part_deep(
+        self,
+        plan: RunPlan,
+        vectors: Mapping[Weight, Array],
+        new_scanner: Callable[[Advance], Scanner],
+        observer: RunObserver,
+    ) -> None:
+        observer.start_deep()
+        if not plan.media_input and not all(map(self._features.get, plan.instance.fed_by)):
+            observer.leave_unsettled()
+        label = f"Running {plan.instance.pattern.part or 'the model'}{'' if plan.media_input else ' on features'}"
+        with self._setup.progress(label, bytes_of(plan.nodes)) as advance, new_scanner(advance) as scanner:
+            self._run_part(plan, "deep", Passes(plan, vectors, scanner), [observer])
+        if plan.media_input and not observer.has_stopped:
+            observer.finish_deep(DeepRun(None, {}))
 
     def measure_scales(self, store: Store, serving: Serving) -> Observation:
         """What the inputs of --deep bring to each scale, with nothing rounded. The model must have a plan."""

@@ -18,11 +18,15 @@ from dtype_lint.weights.weight import Weight
 def bind(patterns: Sequence[Pattern], model: Model, chosen: Sequence[Weight]) -> list[Instance]:
     names, usable = StoredNames(model.weights), {weight for weight in chosen if weight.has_values}
     instances = [instance for pattern in patterns for instance in _matches(pattern, model, names, usable)]
-    if all(instance.trust.can_prove for instance in instances):
-        return instances
-    # A guess gives way to a pattern that is known to describe the same weights.
-    known = {weight for instance in instances if instance.trust.can_prove for weight in instance.weights}
-    return [instance for instance in instances if instance.trust.can_prove or not (known and instance.weights <= known)]
+    if not all(instance.trust.can_prove for instance in instances):
+        # A guess gives way to a pattern that is known to describe the same weights.
+        known = {weight for instance in instances if instance.trust.can_prove for weight in instance.weights}
+        instances = [each for each in instances if each.trust.can_prove or not (known and each.weights <= known)]
+    feeders = [instance for instance in instances if any(isinstance(node.op, ops.Feed) for node in instance.nodes)]
+    for instance in instances:
+        if any(node.op.takes_features for node in instance.nodes):
+            instance.fed_by = [feeder for feeder in feeders if feeder is not instance]
+    return instances
 
 
 def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Weight]) -> list[Instance]:
@@ -31,13 +35,14 @@ def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Wei
         return []
 
     def bound_at(prefix: str, *, is_configured: bool) -> Instance:
-        instance = Instance(pattern, model, prefix, Settings(pattern, configs))
+        instance = Instance(pattern, model, prefix, Settings(pattern, configs, model.component))
         Binder(instance, names, usable, is_configured=is_configured).bind(pattern.flow)
         return instance
 
     instances = [bound_at(prefix, is_configured=True) for prefix in sorted(_prefixes(pattern, names))]
     # A composite model can hold a second stack under the same names, which this config does not describe.
-    is_composite = len(instances) > 1 or any(config.get("model_type") not in pattern.model_types for config in configs)
+    is_wrapped = not pattern.section and any(config.get("model_type") not in pattern.model_types for config in configs)
+    is_composite = len(instances) > 1 or is_wrapped
     fitting = [instance for instance in instances if not is_composite or _has_configured_width(instance)]
     main = max(fitting, key=lambda instance: len(instance.weights)) if fitting[1:] else next(iter(fitting), None)
     for position, instance in enumerate(instances):
@@ -51,6 +56,10 @@ def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Wei
 def _configs_for(pattern: Pattern, model: Model) -> list[Config] | None:
     """Where the pattern looks up config keys, or None if this is not its kind of model."""
     configs = model.component.sub_configs()
+    if pattern.section:
+        section = configs[0].get(pattern.section)
+        is_known = not pattern.model_types or configs[0].get("model_type") in pattern.model_types
+        return [section if isinstance(section, dict) else configs[0]] if is_known else None
     if not pattern.model_types:
         return configs
     if not model.component.model_types():

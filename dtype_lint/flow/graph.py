@@ -93,6 +93,8 @@ class Instance:
     # Where the checkpoint is not what the pattern and the config describe.
     misfits: list[Misfit] = field(default_factory=list)
     trust: Trust = _NOT_ASSESSED
+    # The other parts of the model whose features it takes.
+    fed_by: list["Instance"] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -1,8 +1,8 @@
-"""A value of a run: one row for each token, or for each pair of a token and an expert."""
+"""A value of a run: one row for each token, for each pair of a token and an expert, or for each place on a grid."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -24,10 +24,26 @@ def require(holds: object, otherwise: str) -> None:
         raise DoesNotFit(otherwise)
 
 
+# The height and width of an image in patches, or the frames of a sound.
+Grid = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Media:
+    """An image, a sound or the features that a part made of one, with a row for each place on its grid."""
+
+    values: Array
+    grid: Grid
+    # False if it was made smaller than the model would ever get it. What it shows must be confirmed on a whole one.
+    is_whole: bool = True
+    # Further features, by the number of the layer after which they are added.
+    later: dict[int, Array] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Sample:
     label: str
-    ids: tuple[int, ...]
+    ids: tuple[int, ...] = ()
     # The positions whose token a working language model predicts well.
     scored: range = range(0)
     # Whether it was written by the chat template.
@@ -36,16 +52,23 @@ class Sample:
     segments: tuple[int, ...] = ()
     # For a piece of a longer input, the position of its first token there.
     start: int = 0
-    # For an image or a sound, the number of positions along each axis. Its rows go through the last axis first.
-    grid: tuple[int, ...] = ()
+    # What a part starts from, or for a text model the features that replace its tokens from `media_at` on.
+    media: Media | None = None
+    media_at: int = 0
+    # Set where the rows are places and not tokens. So many `leading` rows, such as a class token, come before them.
+    grid: Grid = ()
+    leading: int = 0
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def size(self) -> int:
+        return self.leading + math.prod(self.grid) if self.grid else len(self.ids)
+
+    @property
+    def shape(self) -> Grid:
         return self.grid or (len(self.ids),)
 
-    def on_grid(self, grid: tuple[int, ...]) -> "Sample":
-        """The same image or sound, with a row for each position of this grid."""
-        return replace(self, ids=(0,) * math.prod(grid), grid=grid)
+    def on_grid(self, grid: Grid, leading: int = 0) -> "Sample":
+        return Sample(self.label, grid=grid, leading=leading)
 
     def cut(self, most: int) -> "Sample":
         """Its start, of which nothing is scored."""
@@ -62,16 +85,18 @@ class Tokens:
 
     @cached_property
     def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(accumulate((len(sample.ids) for sample in self.samples), initial=0))]
+        return [slice(*ends) for ends in pairwise(accumulate((sample.size for sample in self.samples), initial=0))]
 
     @cached_property
     def ids(self) -> Array:
         start = self.decoder_start
+        if self.samples[0].grid:
+            return np.zeros(self.spans[-1].stop, np.int8)
         return np.concatenate([sample.ids if start is None else (start, *sample.ids[:-1]) for sample in self.samples])
 
     @cached_property
     def positions(self) -> Array:
-        return np.concatenate([sample.start + np.arange(len(sample.ids)) for sample in self.samples])
+        return np.concatenate([sample.start + np.arange(sample.size) for sample in self.samples])
 
     @cached_property
     def segments(self) -> Array:
@@ -85,6 +110,10 @@ class Tokens:
             if ids := self.ids[first : min(span.stop, rows.stop)].tolist():
                 pieces.append(Sample(sample.label, tuple(ids), is_chat=sample.is_chat, start=first - span.start))
         return Tokens(pieces)
+
+    def on_grids(self, change: Callable[[Grid], Grid] = lambda grid: grid, *, leading: int = 0) -> "Tokens":
+        """The same inputs after a step that changes their number of rows."""
+        return Tokens([sample.on_grid(change(sample.shape), leading) for sample in self.samples])
 
     def sample_at(self, row: int) -> Sample:
         return next(sample for sample, span in zip(self.samples, self.spans, strict=True) if row < span.stop)
@@ -112,6 +141,9 @@ class Rows:
 
     def holding(self, values: Array) -> "Rows":
         return replace(self, values=values.astype(np.float32, copy=False), scores=None)
+
+    def by_sample(self) -> Iterator[tuple[Sample, Array]]:
+        return zip(self.tokens.samples, (self.values[span] for span in self.tokens.spans), strict=True)
 
     @property
     def width(self) -> int:

@@ -232,7 +232,7 @@ def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
 
 
 def _deep_can_settle(facts: Facts, ledger: Ledger) -> bool:
-    runs = {instance.key[:2] for instance, run in facts.trusted_runs.items() if run.has_text and not run.skipped}
+    runs = {instance.key[:2] for instance, run in facts.trusted_runs.items() if run.can_settle and not run.skipped}
     return (
         not facts.is_deep
         and all(entry.state != "uncovered" for entry in ledger.weights.values())

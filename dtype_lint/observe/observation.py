@@ -37,7 +37,7 @@ class Excess:
     # Set by the probe once it has seen that an Inf here would change a later value.
     harmful: bool = False
     kind: ExcessKind = "value"
-    # For a model whose parts are also used alone, as a VAE's decoder is: the one that holds the op.
+    # The part of the model that holds the op. An overflow in one part does not explain one in another.
     part: str = ""
 
 
@@ -136,6 +136,10 @@ class Observation:
 
     # How many tokens the run's inputs have in all.
     tokens: int = 0
+    # For each of its inputs that is no text, by its label: what it is, such as "image".
+    media: dict[str, str] = field(default_factory=dict)
+    # Whether its inputs are real enough for --deep to settle a site.
+    can_settle: bool = False
     # Only the run knows a pattern's nodes, and gives these by their index.
     node_peaks: dict[int, Peak] = field(default_factory=dict)
     # For each norm: the smallest mean square of a token's input.
@@ -196,12 +200,14 @@ class Observation:
         peaks = [*(excess.peak for excess in (*self.overflows, *self.near_misses)), *filter(None, [self.peak])]
         return max(peaks, key=lambda peak: peak.value, default=None)
 
-    def completed_by(self, other: "Observation") -> "Observation":
+    def completed_by(self, other: "Observation", *, is_another_part: bool = False) -> "Observation":
         """This observation, with what the other saw in the modules that this one cannot answer for."""
         reported = {excess.peak.module for excess in self.overflows}
         near = {excess.peak.module for excess in self.near_misses if other.is_deep}
 
         def is_new(peak: Peak) -> bool:
+            if is_another_part:
+                return True
             # After a gap, or with --deep, the other may have run inputs that this one did not.
             return peak.module not in reported and (
                 bool(self.skipped) or other.is_deep or not self.reached(peak.module)

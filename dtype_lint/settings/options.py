@@ -14,6 +14,7 @@ from dtype_lint.errors import UsageError
 from dtype_lint.knowledge.hardware import find_gpu
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.observe.inputs import Prompt
+from dtype_lint.observe.media.image_files import labelled_images
 from dtype_lint.observe.probe.request import ProbeRequest, make_request
 from dtype_lint.results.findings import FailOn, Finding
 from dtype_lint.rulebook.load import load_rulebook
@@ -123,7 +124,7 @@ class Options(TypedDict, total=False):
             for_card=True,
         ),
     ]
-    image: Annotated[Paths, Flag("With --probe, also run this image.", "FILE", for_card=True)]
+    image: Annotated[Paths, Flag("Also run this image.", "FILE", for_card=True)]
     audio: Annotated[Paths, Flag("With --probe, also run this audio file.", "FILE", for_card=True)]
     include: Annotated[Strings, Flag("Read only these tensors. The verdict cannot then be pass.", "GLOB")]
     exclude: Annotated[Strings, Flag("Do not read these tensors. The verdict cannot then be pass.", "GLOB")]
@@ -319,6 +320,7 @@ class Setup:
         self.max_kl = _max_kl(options.get("max_kl"))
         self.prompts = _prompts(options)
         self.probe = _probe_request(options, self.prompts)
+        self.images = self.probe.images if self.probe else _images(options)
         self.jobs = _jobs(options.get("jobs"))
         self.cluster = _cluster(options, self.jobs)
         self.progress = options.get("progress", no_progress)
@@ -333,7 +335,7 @@ class Setup:
                 "--write-baseline records the sizes."
             )
         if not self.probe:
-            inputs = ("image", "audio") if self.run else ("prompt", "prompts", "image", "audio")
+            inputs = ("audio",) if self.run else ("prompt", "prompts", "image", "audio")
             yield from (
                 f"--{key} was not used, because the probe is turned off." for key in inputs if self.given.get(key)
             )
@@ -381,9 +383,18 @@ def _probe_request(options: Options, prompts: dict[str, Prompt]) -> ProbeRequest
     images, audio = listed_paths(options.get("image")), listed_paths(options.get("audio"))
     if options.get("probe"):
         return make_request(prompts, images, audio)
-    if (images or audio) and "probe" not in options:
-        raise UsageError(f"{'--image' if images else '--audio'} is an input of the probe; add --probe")
+    if audio and "probe" not in options:
+        raise UsageError("--audio is an input of the probe; add --probe")
     return None
+
+
+def _images(options: Options) -> dict[str, Path]:
+    paths = listed_paths(options.get("image"))
+    if options.get("run", True):
+        return labelled_images(paths)
+    if paths and "probe" not in options:
+        raise UsageError("with --no-run, only the probe can take --image; add --probe")
+    return {}
 
 
 def _max_kl(given: object) -> float | None:

@@ -64,6 +64,8 @@ EXAMPLES = [
     [{"convolution": "{prefix}filter", "stride": 2, "padding_after": 1}],
     [{"upsample": 2}],
     [{"group_norm": "{prefix}grouped", "groups": 4}],
+    [{"feed": "a"}],
+    [{"features": "a"}],
     [{"convolve": "{prefix}kernel"}],
     [
         {
@@ -74,8 +76,8 @@ EXAMPLES = [
         }
     ],
 ]
-# These are not run on tokens. test_gemma4_failures.py has them.
-NOT_RUN = {"input", "standardize"}
+# These are not run on tokens. test_gemma4_failures.py and with_torch/observe/run/test_towers.py have them.
+NOT_RUN = {"input", "standardize", "image"}
 
 
 def keyword_of(example):

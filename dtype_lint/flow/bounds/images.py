@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.flow.bounds.value import Pixels
 from dtype_lint.numerics.formats import Array
 
@@ -18,6 +19,25 @@ COLOURS = {
     "black": (0, 0, 0),
 }
 _LEVELS = 255
+# No usual normalization takes a pixel further from zero: ImageNet's reaches 2.64.
+_ANY_NORMALIZATION = 3.0
+
+
+def processor_pixels(component: Component, *, colour_innermost: bool = False) -> Pixels:
+    settings = component.processor_settings("image_processor")
+    try:
+        mean, spread = (np.array(settings[key], float).ravel() for key in ("image_mean", "image_std"))
+        if settings.get("do_normalize") is False:
+            mean, spread = np.zeros(1), np.ones(1)
+        white = 255.0 if settings.get("do_rescale") is False else 255 * settings.get("rescale_factor", 1 / 255)
+        with np.errstate(all="ignore"):
+            pixels = Pixels(tuple(-mean / spread), tuple((white - mean) / spread), colour_innermost=colour_innermost)
+        if mean.size and np.isfinite([pixels.low, pixels.high]).all():
+            return pixels
+    except (KeyError, TypeError, ValueError):
+        pass
+    # Every usual normalization still produces all of [0, 1], so those patches stay valid inputs.
+    return Pixels(outer=_ANY_NORMALIZATION, colour_innermost=colour_innermost)
 
 
 def ordinary_images(height: int, width: int) -> dict[str, Array]:

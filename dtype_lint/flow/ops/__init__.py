@@ -11,6 +11,7 @@ from dtype_lint.flow.ops.elementwise import Add, Either, ElementwiseProduct, Sca
 from dtype_lint.flow.ops.experts import Mix, Route
 from dtype_lint.flow.ops.linear import Affine
 from dtype_lint.flow.ops.maps import Convolution
+from dtype_lint.flow.ops.media import Features, Feed, Image, MediaInput
 from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
 from dtype_lint.flow.ops.rearrange import Join, Split
 from dtype_lint.flow.ops.rope import Rope
@@ -44,8 +45,12 @@ __all__ = [
     "Either",
     "ElementwiseProduct",
     "Embedding",
+    "Features",
+    "Feed",
+    "Image",
     "Input",
     "Join",
+    "MediaInput",
     "Mix",
     "Norm",
     "Op",

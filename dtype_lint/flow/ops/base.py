@@ -127,6 +127,8 @@ class Op(Step, kw_only=True):
     takes_bias: ClassVar[bool] = False
     # Whether its main tensor is too large to be read whole, as a matrix is.
     streams_weights: ClassVar[bool] = False
+    # Whether it takes what the model's other parts `feed`.
+    takes_features: ClassVar[bool] = False
 
     @property
     def description(self) -> str:

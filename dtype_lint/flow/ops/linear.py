@@ -139,7 +139,8 @@ class Affine(Op):
             raise CannotRun(f"{node.module} does not have one matrix for each of the router's experts")
         for number, weight in enumerate(node.weights):
             shape = linear_shape(weight, node.transposed)
-            is_matrix = 0 not in weight.shape and len(weight.shape) <= 2 + bool(weight.experts)
+            takes_patches = bool(given.tokens.samples[0].grid) and not node.transposed
+            is_matrix = 0 not in weight.shape and (takes_patches or len(weight.shape) <= 2 + bool(weight.experts))
             if shape is None or not is_matrix or shape[1] != values.shape[1]:
                 raise CannotRun(
                     f"the shape of {weight.name} does not fit its input, or does not say which way round it is"

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from dtype_lint.checkpoint.checkpoint import Config
+from dtype_lint.flow.bounds.images import processor_pixels
 from dtype_lint.flow.bounds.measures import ColumnPeaks
 from dtype_lint.flow.bounds.value import UNKNOWN, Pixels, Value
 from dtype_lint.flow.graph import Instance, Node
@@ -15,13 +15,10 @@ from dtype_lint.flow.rows import CannotRun, Rows, Tokens
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.weight import Weight
 
-# No usual normalization takes a pixel further from zero: ImageNet's reaches 2.64.
-_ANY_NORMALIZATION = 3.0
-
 
 class Input(Op):
-    """The start of a flow that does not read tokens: `pixels` in [0, 1] with the colour innermost, `image` as the
-    processor normalizes it, or `any`."""
+    """The start of a flow that is bounded and not run: patches of `pixels` in [0, 1] with the colour innermost, of an
+    `image` as the processor normalizes it, or `any` vectors."""
 
     takes_input = False
 
@@ -34,28 +31,12 @@ class Input(Op):
     def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
         """The range of the pixels."""
         if self.input == "image":
-            return Value(pixels=_normalized(context.instance.model.component.side_configs))
+            return Value(pixels=processor_pixels(context.instance.model.component))
         return Value(pixels=Pixels() if self.input == "pixels" else None)
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         assert context.input_rows is not None
         return Rows(context.input_rows, context.tokens)
-
-
-def _normalized(side_configs: dict[str, Config]) -> Pixels:
-    settings = side_configs["preprocessor_config.json"]
-    try:
-        mean, spread = (np.array(settings[key], float).ravel() for key in ("image_mean", "image_std"))
-        if settings.get("do_normalize") is False:
-            mean, spread = np.zeros(1), np.ones(1)
-        white = 255.0 if settings.get("do_rescale") is False else 255 * settings.get("rescale_factor", 1 / 255)
-        pixels = Pixels(tuple(-mean / spread), tuple((white - mean) / spread), colour_innermost=False)
-        if mean.size and np.isfinite([pixels.low, pixels.high]).all():
-            return pixels
-    except (KeyError, TypeError, ValueError):
-        pass
-    # Every usual normalization still produces all of [0, 1], so those patches stay valid inputs.
-    return Pixels(outer=_ANY_NORMALIZATION, colour_innermost=False)
 
 
 class Embedding(Op):

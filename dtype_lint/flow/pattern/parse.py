@@ -29,8 +29,8 @@ from dtype_lint.util.validation import Invalid, convert
 STEPS: dict[str, type[Step]] = dict(sorted((ops.OPS | CONTROL_STEPS).items()))
 _MAX_NESTING = 16
 _MAX_STEPS = 20_000
-# Any config has these.
-_COMMON_KEYS = ("model_type", "architectures")
+# Any config has the first two, and `Settings` adds the others.
+_COMMON_KEYS = ("model_type", "architectures", "whole_config", "processor_config")
 
 
 def parse_pattern(document: Any) -> Pattern:

@@ -28,6 +28,10 @@ class Pattern(Strict, kw_only=True):
     model_types: list[str] = []
     # Further model types, each with the defaults and settings in which it differs.
     families: dict[str, dict[str, Any] | None] = {}
+    # What reports call it, if it is one part of a model, such as "the vision tower".
+    part: str = ""
+    # The section of the config that describes it. The model types are then those of the whole config.
+    section: str | None = None
     without_config: bool = False
     # Whether it describes transformers' own classes, so that it proves nothing of a repo that brings its own code.
     stock_code_only: bool = False

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from dtype_lint.checkpoint.checkpoint import Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.flow.pattern.formula import Formula, FormulaError
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.flow.pattern.step import EachLayer, Step, formula_type, walk
@@ -35,13 +35,16 @@ class Basis:
 
 
 class Settings:
-    def __init__(self, pattern: Pattern, configs: list[Config]) -> None:
+    def __init__(self, pattern: Pattern, configs: list[Config], component: Component) -> None:
         """`configs` are searched in order: the model's own section first."""
         self._pattern = pattern
         self.configs = configs
+        processor = component.processor_settings("image_processor") or component.processor_settings("feature_extractor")
+        self._files = {"whole_config": component.config, "processor_config": processor}
         self._known: dict[tuple[str, int | None], tuple[Any, Basis]] = {}
         self._being_worked_out: set[tuple[str, str]] = set()
-        model_type = next((config["model_type"] for config in configs if "model_type" in config), None)
+        typed = [component.config] if pattern.section else configs
+        model_type = next((config["model_type"] for config in typed if "model_type" in config), None)
         family = pattern.families.get(str(model_type)) or {}
         self._tables = {
             "defaults": {name: family.get(name, value) for name, value in pattern.defaults.items()},
@@ -66,6 +69,8 @@ class Settings:
         if name == "layer":
             basis.varies_by_layer = True
             return layer
+        if name in self._files:
+            return self._files[name]
         if name in self._pattern.settings and ("settings", name) not in self._being_worked_out:
             return self._named("settings", name, layer, basis)
         for config in self.configs:
@@ -125,7 +130,9 @@ class Settings:
             setting = self._tables["settings"].get(name)
             if isinstance(setting, Formula):
                 pending += set(setting.names) - set(pending)
-            if name != "layer" and (name not in self._pattern.settings or self.stated(name) is not None):
+            if name not in ("layer", *self._files) and (
+                name not in self._pattern.settings or self.stated(name) is not None
+            ):
                 keys.add(name)
         return keys
 

@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dtype_lint.errors import UsageError
 from dtype_lint.flow.rows import Sample
 from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import Prompt
+from dtype_lint.observe.media.image_files import labelled_images
 from dtype_lint.observe.scale_fits import FitLimits
 from dtype_lint.observe.sounds import AudioPiece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 
 @dataclass(frozen=True)
@@ -55,20 +52,8 @@ class ProbeSettings:
 
 
 def make_request(prompts: dict[str, Prompt], images: list[Path], audio: list[Path]) -> ProbeRequest:
-    for package in ("torch", "transformers", "PIL"):
+    for package in ("torch", "transformers"):
         if importlib.util.find_spec(package) is None:
             raise UsageError(f"--probe needs {package}; {install_command('probe')}")
-    for path in images:
-        read_image(path)
     sounds = {label: piece for path in audio for label, piece in pieces_of(path).items()}
-    return ProbeRequest(prompts, {f"the image {path}": path for path in images}, sounds)
-
-
-def read_image(path: Path) -> "Image":
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as cause:
-        raise UsageError(f"{path}: cannot read the image: {getattr(cause, 'strerror', None) or cause}") from None
+    return ProbeRequest(prompts, labelled_images(images), sounds)

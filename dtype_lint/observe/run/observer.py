@@ -67,11 +67,15 @@ class RunObserver:
         self._judges_text = judges_text
         self._sketches = sketches
         self._consumers = instance.consumers()
+        self._media_input = next((node.op for node in instance.nodes if isinstance(node.op, ops.MediaInput)), None)
+        # The labels of the inputs that were smaller than any real one.
+        self._partial: set[str] = set()
         self._module_outputs = ops.module_outputs(instance)
         self._seen = Observation(
             remarks=list(samples.remarks),
             why_no_predictions=samples.text_test_gap,
             has_text=samples.are_text,
+            can_settle=samples.are_text or self._media_input is not None,
             fits=self.meter.fits,
             scaled_peaks=self.meter.peaks,
         )
@@ -88,10 +92,23 @@ class RunObserver:
     def has_stopped(self) -> bool:
         return self.saw_non_finite or bool(self._seen.skipped)
 
+    @property
+    def needs_whole_inputs(self) -> bool:
+        """Whether an input that is no real one gave a value that would be a finding."""
+        if not self._partial:
+            return False
+        seen = self.observation()
+        peaks = [*(excess.peak for excess in (*seen.overflows, *seen.near_misses)), *seen.score_overflows.values()]
+        return any(label in peak.input for peak in filter(None, [*peaks, seen.non_finite]) for label in self._partial)
+
     def start(self, wave: Sequence[Sample]) -> list[Copy]:
         """Returns the copies for a short run. The probe rounds nothing, so it is compared with an unrounded one."""
         self._seen.inputs += [sample.label for sample in wave]
-        self._seen.tokens += sum(len(sample.ids) for sample in wave)
+        self._partial.update(sample.label for sample in wave if sample.media and not sample.media.is_whole)
+        if self._media_input:
+            self._seen.media |= {sample.label: self._media_input.noun or "input" for sample in wave}
+        else:
+            self._seen.tokens += sum(len(sample.ids) for sample in wave)
         if self._sketches and self.serving.rounds:
             return [Copy(self.serving), Copy(self.serving, self.meter, rounds=False)]
         return [Copy(self.serving, self.meter)]
@@ -102,9 +119,15 @@ class RunObserver:
     def start_deep(self) -> None:
         self._seen.is_deep = True
 
+    def remark(self, sentence: str) -> None:
+        self._seen.remarks.append(sentence)
+
+    def leave_unsettled(self) -> None:
+        self._seen.can_settle = False
+
     def finish_deep(self, deep: DeepRun) -> None:
         nodes = self._instance.nodes
-        settled = (index for index, experts in self._reached.items() if experts.all() and self._samples.are_text)
+        settled = (index for index, experts in self._reached.items() if experts.all() and self._seen.can_settle)
         self._seen.deep = replace(deep, settled=frozenset(settled))
         self._seen.unreached_experts = [
             f"{nodes[index].layer} (expert {expert})"
@@ -143,6 +166,7 @@ class RunObserver:
             elif peak.value >= FP16.max / max(limits.headroom, 1):
                 modules = dict.fromkeys(holders(node, self._consumers) if kind == "value" else [node.module])
                 excess = Excess(peak, measurement.profile, (index, 0), modules, _is_residual(node), kind=kind)
+                excess.part = instance.pattern.part
                 (seen.overflows if peak.value >= FP16.overflow_edge else seen.near_misses).append(excess)
             elif seen.peak is None or peak.value > seen.peak.value:
                 seen.peak = peak
@@ -245,8 +269,20 @@ class RunObserver:
             row = int(rows.routing.token_rows[row])
         if not node.op.has_weight and isinstance(node.op, ops.ScaleBy) and node.inputs[0] and not node.op.held_by:
             module = node.inputs[0].module  # a constant factor belongs to the module before it
-        token = f"token {tokens.positions[row]} ({self._samples.spell(int(tokens.ids[row]))})"
-        return Peak(value, module, op, channel, tokens.sample_at(row).label, token)
+        sample = tokens.sample_at(row)
+        return Peak(
+            value, module, op, channel, sample.label, self._place(sample, int(tokens.positions[row]), tokens.ids[row])
+        )
+
+    def _place(self, sample: Sample, position: int, token: int) -> str:
+        if sample.grid and position >= sample.leading:
+            place = np.unravel_index(position - sample.leading, sample.grid)
+            return f"row {place[0]}, column {place[1]}" if len(place) == 2 else f"position {place[0]}"
+        if sample.grid:
+            return f"leading token {position}"
+        if sample.media and not self._media_input and 0 <= position - sample.media_at < len(sample.media.values):
+            return f"feature {position - sample.media_at}"
+        return f"token {position} ({self._samples.spell(int(token))})"
 
 
 def _saturates(node: Node) -> bool:

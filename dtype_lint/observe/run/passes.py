@@ -1,7 +1,7 @@
 """Which steps of a flow are run, and passing over its weights for each wave of inputs."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,10 +38,31 @@ class RunPlan:
 
     @classmethod
     def of(cls, instance: Instance, *, has_language_head: bool, judges_text: bool) -> "RunPlan | None":
-        """None for a flow that does not start at tokens."""
+        """None for a flow in which no input reaches a matrix."""
         nodes = runnable_nodes(instance, with_language_head=has_language_head) if instance.pattern.exact else []
-        is_text = any(isinstance(node.op, ops.Affine) for node in nodes)
-        return cls(instance, nodes, judges_text) if is_text else None
+        multiplies = any(node.op.streams_weights and node.inputs for node in nodes)
+        return cls(instance, nodes, judges_text) if multiplies else None
+
+    @property
+    def media_input(self) -> ops.MediaInput | None:
+        """None for a flow that reads only tokens."""
+        return next((node.op for node in self.nodes if isinstance(node.op, ops.MediaInput)), None)
+
+    @property
+    def outputs(self) -> list[Node]:
+        """What it feeds and what its heads give, or else the values that no step takes."""
+        nodes, taken = self.nodes, {source for node in self.nodes for source in node.inputs}
+        marked = [
+            node
+            for node in nodes
+            if isinstance(node.op, ops.Feed) or (isinstance(node.op, ops.Affine) and node.op.final)
+        ]
+        return marked or [node for node in nodes if node not in taken and node.op.gives_token_rows]
+
+    @property
+    def multiply_adds_per_row(self) -> int:
+        matrices = (weight for node in self.nodes if node.op.streams_weights and node.inputs for weight in node.weights)
+        return sum(math.prod(weight.shape) for weight in matrices)
 
     def small_weights(self) -> Iterator[Weight]:
         """What is read whole before the run: gains, biases and the like."""
@@ -53,6 +74,10 @@ class RunPlan:
         for node in self.nodes:
             if isinstance(node.op, ops.Embedding) and node.op.of in kinds and node.weights:
                 yield node.op, node.weights[0].matrix[0]
+
+    @property
+    def reads_tokens(self) -> bool:
+        return any(self._tables("tokens", "decoder_tokens"))
 
     @property
     def vocabulary(self) -> int:
@@ -109,15 +134,19 @@ def bytes_of(nodes: Sequence[Node]) -> int:
     return sum(weight_bytes(weight) for stage in reading_order(nodes) for weight in stage)
 
 
-def waves(first: Sequence[Sample], further: Sequence[Sample]) -> Iterator[list[Sample]]:
+def waves(first: Sequence[Sample], further: Iterable[Sample]) -> Iterator[list[Sample]]:
     """The inputs of each pass over the weights. All of `first` go into the first."""
     wave = list(first)
     for sample in further:
-        if wave and sum(len(taken.ids) for taken in (*wave, sample)) > _WAVE_TOKENS:
+        if wave and sum(map(_rows, (*wave, sample))) > _WAVE_TOKENS:
             yield wave
             wave = []
         wave.append(sample)
     yield wave
+
+
+def _rows(sample: Sample) -> int:
+    return max(sample.size, len(sample.media.values) if sample.media else 0)
 
 
 @contextmanager

@@ -17,6 +17,9 @@ from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.flow.serving import Serving, Side
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.observe.inputs import Prompt, make_samples
+from dtype_lint.observe.media import in_prompts
+from dtype_lint.observe.media.makers import media_samples
+from dtype_lint.observe.media.request import Purpose
 from dtype_lint.observe.outputs.distance import (
     CannotStart,
     FailsToRun,
@@ -29,6 +32,7 @@ from dtype_lint.observe.outputs.distance import (
 from dtype_lint.observe.outputs.job import Job, stated_job
 from dtype_lint.observe.probe.request import make_request
 from dtype_lint.observe.run.input_rows import InputFlow
+from dtype_lint.observe.run.parts import FedFeatures
 from dtype_lint.observe.run.passes import Passes, RunPlan, one_blas_thread, passes_over, waves
 from dtype_lint.observe.texts import compared_texts, deep_texts
 from dtype_lint.reference.weights.differences import WeightComparison
@@ -100,21 +104,79 @@ class _Comparison:
         return compare_by_probe(self.sides, request, self._samples, self._parting, self.setup.progress, pools=pools)
 
     def by_run(self) -> OutputSummary:
-        """The model on text, and each flow that starts at an input, such as a patch embedder."""
-        our_instances, our_plan, our_flows = _runnable(self.sides[0].model, self.setup)
-        _, their_plan, their_flows = _runnable(self.sides[1].model, self.setup)
-        if not our_plan and (their_plan or (their_flows and not our_flows)):
+        """The model on text, its other parts, and each flow that starts at an input, such as a patch embedder."""
+        our_instances, ours, our_flows = _runnable(self.sides[0].model, self.setup)
+        _, theirs, their_flows = _runnable(self.sides[1].model, self.setup)
+        our_plan, their_plan = ours.main_plan, theirs.main_plan
+        we_run, they_run = bool(our_flows or ours.parts), bool(their_flows or theirs.parts)
+        if not our_plan and (their_plan or (they_run and not we_run)):
             obstacles = (f": {instance.trust.obstacle}" for instance in our_instances if instance.trust.obstacle)
             raise CannotStart(f"no pattern can run this checkpoint{next(obstacles, '')}")
-        if not their_plan and (our_plan or not their_flows):
-            raise NotComparable(f"no pattern can run {'the reference' if our_plan or our_flows else 'this checkpoint'}")
+        if not their_plan and (our_plan or not they_run):
+            raise NotComparable(f"no pattern can run {'the reference' if our_plan or we_run else 'this checkpoint'}")
         summaries = [self._on_text((our_plan, their_plan))] if our_plan and their_plan else []
         # An export may leave out a tower, which the comparison of the weights reports.
         if len(our_flows) == len(their_flows):
             summaries += map(self._on_input, our_flows, their_flows)
+        if len(ours.parts) == len(theirs.parts):
+            summaries += self._on_media((ours, theirs))
         if not summaries:
             raise NotComparable("the patterns find other parts in the reference")
         return combined(summaries)
+
+    def _on_media(self, runners: tuple[ModelRunner, ModelRunner]) -> Iterator[OutputSummary]:
+        """Both sides get the reference's inputs, and each text model the features of its own towers."""
+        purpose: Purpose = "deep" if self.setup.deep else "short"
+        features: dict[Instance, list[Sample]] = {}
+        for plans in zip(runners[0].parts, runners[1].parts, strict=True):
+            request = runners[1].media_request(plans[1], purpose, features)
+            try:
+                samples = list(media_samples(request))
+            except CannotRun as problem:
+                raise NotComparable(f"the reference cannot be run: {problem}") from None
+            yield self._on_samples(plans, (samples, samples), features, by_direction=request.feeds_text)
+        ours, theirs = (runner.main_plan for runner in runners)
+        if ours and theirs and features:
+            requests = [runners[1].media_request(plan, purpose, features) for plan in (ours, theirs)]
+            prompts = [list(in_prompts.samples(request, is_compared=True)) for request in requests]
+            if all(prompts):
+                yield self._on_samples((ours, theirs), prompts, features, by_direction=False)
+
+    def _on_samples(
+        self,
+        plans: Sequence[RunPlan],
+        samples: Sequence[Sequence[Sample]],
+        features: dict[Instance, list[Sample]],
+        *,
+        by_direction: bool,
+    ) -> OutputSummary:
+        """It adds what each plan feeds to `features`."""
+        jobs = [Job.of(plan, by_hidden_states=True) for plan in plans]
+        inputs = {
+            plan.instance: [Tokens(wave) for wave in waves([], own)] for plan, own in zip(plans, samples, strict=True)
+        }
+        rows = min(job.logit_rows for job in jobs)
+
+        def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
+            fed = FedFeatures()
+            for tokens in inputs[job.plan.instance]:
+                if job.head or not job.plan.media_input:
+                    yield from job.traces(passes, tokens, Copy(serving), rows)
+                    continue
+                outputs, traced = job.plan.outputs, []
+                for computed in passes.forward(job.plan.nodes, tokens, [Copy(serving)]):
+                    fed.see(computed, tokens.samples)
+                    if computed.node in outputs:
+                        values = computed.output.values
+                        # A rescale of the text model divides the features too. Its own outputs show whether they fit.
+                        traced.append(
+                            Trace(values / (np.abs(values).mean() or 1) if by_direction else values, "vectors")
+                        )
+                features[job.plan.instance] = fed.samples()
+                yield from traced
+
+        distance = self._distance(jobs, traces, inputs[plans[1].instance])
+        return distance.summary([sample.label for sample in samples[1]], self._parting)
 
     def _on_input(self, ours: InputFlow, theirs: InputFlow) -> OutputSummary:
         if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
@@ -175,17 +237,18 @@ class _Comparison:
             )
             while theirs := _next(their_traces, NotComparable, "the reference cannot be run"):
                 ours = _next(our_traces, FailsToRun, "only the reference runs")
-                assert ours is not None
+                if ours is None:
+                    raise NotComparable("the reference has more outputs")
                 distance.add(ours, theirs)
                 del ours, theirs  # or they would still be held while the next logits are made
         return distance
 
 
-def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], RunPlan | None, list[InputFlow]]:
-    """The patterns that match a model, its plan for text, and its flows that start at an input."""
+def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], ModelRunner, list[InputFlow]]:
+    """The patterns that match a model, their plans, and the flows that start at an `input`."""
     instances = bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights)
-    plan = ModelRunner(model, instances, setup).main_plan
-    return instances, plan, [flow for instance in instances if (flow := InputFlow.of(instance))]
+    flows = [flow for instance in instances if (flow := InputFlow.of(instance))]
+    return instances, ModelRunner(model, instances, setup), flows
 
 
 def _next(traces: Iterator[Trace], failure: type[NotComparable], words: str) -> Trace | None:

@@ -159,7 +159,8 @@ class _Verifier:
         if "run" in engines:
             instances = [instance for instance in self._copy.survey.instances if instance.model is self._model]
             flows = filter(None, map(InputFlow.of, instances))
-            plans = [ModelRunner(self._model, instances, self._setup).main_plan, *(flow.plan for flow in flows)]
+            runner = ModelRunner(self._model, instances, self._setup)
+            plans = [runner.main_plan, *runner.parts, *(flow.plan for flow in flows)]
             seen.update(weight for plan in plans if plan for node in plan.nodes for weight in node.all_weights)
         if "probe" in engines and (observation := self._copy.facts.observations.get(self._model)):
             seen |= observation.used

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from dtype_lint.observe.media.image_files import read_image
 from dtype_lint.observe.probe.inputs import built_in
 from dtype_lint.observe.probe.inputs.batches import Batch
 from dtype_lint.observe.probe.loading.tensors import NarrowTensor
-from dtype_lint.observe.probe.request import ProbeRequest, read_image
+from dtype_lint.observe.probe.request import ProbeRequest
 
 # Out of 1,000, from pure noise to an almost finished image.
 TIMESTEPS = (999, 750, 400, 50)

@@ -1,0 +1,59 @@
+"""Running a part on images, sounds or another part's features, and keeping the features that it gives."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from dtype_lint.flow import ops
+from dtype_lint.flow.forward import Computed
+from dtype_lint.flow.rows import Media, Sample, Tokens
+from dtype_lint.observe.run.observer import RunObserver
+from dtype_lint.observe.run.passes import Passes, RunPlan, waves
+from dtype_lint.observe.run.runner import stopping
+
+
+class FedFeatures:
+    """What a part's `feed` steps gave, as a sample for each input."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, Media] = {}
+        self._later: dict[str, Media] = {}
+
+    def see(self, computed: Computed, inputs: Sequence[Sample]) -> None:
+        op = computed.node.op
+        if not isinstance(op, ops.Feed):
+            return
+        for source, (sample, values) in zip(inputs, computed.output.by_sample(), strict=True):
+            media = Media(values, sample.grid, is_whole=source.media is None or source.media.is_whole)
+            if op.after_layer is None:
+                self._first[source.label] = media
+            else:
+                self._later.setdefault(source.label, media).later[op.after_layer] = values
+
+    def samples(self) -> list[Sample]:
+        return [
+            Sample(label, media=replace(media, later=self._later.get(label, media).later))
+            for label, media in self._first.items()
+        ]
+
+
+def run_part(
+    plan: RunPlan, samples: Iterable[Sample], passes: Passes, observers: Sequence[RunObserver], *, keeps_features: bool
+) -> list[Sample]:
+    """Returns its features, as the first observer's serving gives them."""
+    by_serving, features = {observer.serving: observer for observer in observers}, FedFeatures()
+    with stopping(observers):
+        for wave in filter(None, waves([], samples if observers else [])):
+            copies = [copy for observer in observers for copy in observer.start(wave)]
+            if not plan.media_input:
+                # The scales of a text model are judged by what they do to text.
+                copies = [replace(copy, meter=None) for copy in copies if copy.rounds]
+            whole_logits = None if any(sample.scored for sample in wave) else 0
+            with closing(passes.forward(plan.nodes, Tokens(wave), copies, whole_logits=whole_logits)) as steps:
+                for computed in steps:
+                    by_serving[computed.copy.serving].see(computed)
+                    if all(observer.saw_non_finite for observer in observers):
+                        return []
+                    if keeps_features and computed.copy is copies[0]:
+                        features.see(computed, wave)
+    return features.samples()
