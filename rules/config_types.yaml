@@ -465,6 +465,19 @@ keys_by_types:
     int or list: image_size patch_size
     int or null: pooler_output_size
     str: hidden_act pooler_act
+  whisper:
+    bool: is_encoder_decoder use_cache scale_embedding use_weighted_layer_sum apply_spec_augment tie_word_embeddings
+    float: init_std
+    float or int: encoder_layerdrop decoder_layerdrop dropout attention_dropout activation_dropout mask_time_prob
+      mask_feature_prob
+    int: vocab_size num_mel_bins encoder_layers encoder_attention_heads decoder_layers decoder_attention_heads
+      decoder_ffn_dim encoder_ffn_dim decoder_start_token_id d_model max_source_positions max_target_positions
+      classifier_proj_size mask_time_length mask_time_min_masks mask_feature_length mask_feature_min_masks
+      median_filter_width
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: suppress_tokens begin_suppress_tokens
+    str: activation_function
   xlm-roberta:
     bool: use_cache is_decoder add_cross_attention tie_word_embeddings
     float: initializer_range layer_norm_eps

@@ -62,6 +62,8 @@ class Facts:
     not_run: Mapping[Model, str]
     # Why a model's run left out some of the user's prompts.
     prompts_not_run: Mapping[Model, str]
+    # Those of --image and --audio that were given, and that no run of a model took.
+    unused_files: Mapping[Model, set[str]]
     probes: Mapping[Model, Observation]
     reference: OpenReference | None
     # None and empty unless --base merged an adapter. `models` then holds the merged model, and not the adapter.

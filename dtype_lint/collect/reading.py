@@ -240,6 +240,7 @@ class _Reading:
             other_gpus=[gpu._replace(seen=own) for gpu, own in zip(self._unscanned.other_gpus, seen[1:], strict=True)],
             not_run={model: reason for model, runner in runners.items() if (reason := runner.why_not_run)},
             prompts_not_run={model: why for model, runner in runners.items() if (why := runner.why_prompts_not_run)},
+            unused_files={model: runner.unused_files for model, runner in runners.items()},
             failure=failure,
             unread=unread,
         )

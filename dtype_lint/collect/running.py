@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dtype_lint.collect.engine import kept_in_fp32
+from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.rows import Sample
 from dtype_lint.flow.serving import Serving
@@ -77,7 +78,8 @@ class ModelRunner:
 
     def samples(self) -> Samples:
         if self._samples is None:
-            deep = deep_texts(self._model.component) if self._setup.deep and self._plans else {}
+            reads_text = self._plans or any(plan.reads_tokens for plan in self.parts)
+            deep = deep_texts(self._model.component) if self._setup.deep and reads_text else {}
             self._samples = self.make_samples(self._setup.prompts if self._plans else {}, further=deep)
         return self._samples
 
@@ -132,6 +134,13 @@ class ModelRunner:
             return self.why_not_run or "the model does not start from a text"
         return self._samples.prompts_problem if self._samples else None
 
+    @property
+    def unused_files(self) -> set[str]:
+        """Those of --image and --audio that were given, and that no part starts from."""
+        options = (("--image", self._setup.images, ops.Image), ("--audio", self._setup.sounds, ops.Sound))
+        taken = {type(plan.media_input) for plan in self.parts}
+        return {option for option, files, kind in options if files and kind not in taken}
+
     def _observer(self, plan: RunPlan, serving: Serving) -> RunObserver:
         setup = self._setup
         limits = OverflowLimits(
@@ -169,6 +178,7 @@ class ModelRunner:
             purpose=purpose,
             feeds_text=any(plan.instance in text.instance.fed_by for text in self._plans),
             images=self._setup.images if takes_files else {},
+            sounds=self._setup.sounds if takes_files else {},
             text=self.samples,
             features=[sample for feeder in plan.instance.fed_by for sample in features.get(feeder, ())],
             remark=remark,

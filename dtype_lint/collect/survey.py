@@ -57,6 +57,7 @@ class Survey:
     reference: OpenReference | None
     not_run: Mapping[Model, str] = field(default_factory=dict)
     prompts_not_run: Mapping[Model, str] = field(default_factory=dict)
+    unused_files: Mapping[Model, set[str]] = field(default_factory=dict)
     # The entries of the user's baseline that are for this source.
     baseline: SourceBaseline | None = None
     merge: Merge | None = None
@@ -113,6 +114,7 @@ class Survey:
             },
             not_run={model: reason for model, reason in self.not_run.items() if model in models},
             prompts_not_run=self.prompts_not_run,
+            unused_files=self.unused_files,
             probes={
                 model: as_engine_holds(probe, model, setup)
                 for model, probe in self.seen.probes.items()

@@ -35,7 +35,7 @@ class Rescale:
         self.towers: dict[Node, list[Weight]] = {}
         # A tied head is divided along with its embedding, so its input is multiplied: that group, and the embedding's.
         self.tied: dict[ScaleGroup, ScaleGroup] = {}
-        embeddings = [node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)]
+        embeddings = list(filter(_reads_tokens, self.scaling.nodes))
         for node in embeddings:
             assert isinstance(node.op, ops.Embedding)
             try:
@@ -52,7 +52,7 @@ class Rescale:
 
     def unused_tied_head_divisor(self) -> float:
         """How many times smaller the logits of a tied head become, in a model that is taken to be used without it."""
-        embedding = next((node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)), None)
+        embedding = next(filter(_reads_tokens, self.scaling.nodes), None)
         unused = (node for node in self.instance.nodes if node not in self.scaling)
         is_affected = embedding and any(_is_tied_head(self.instance, node, embedding) for node in unused)
         return self.of(embedding) if is_affected else 1.0
@@ -85,7 +85,7 @@ class Rescale:
         """A draft layer uses the model's embedding and head, or copies of them, and has a final norm of its own."""
         draft = draft_ends(self.instance)
         factors: dict[Weight, list[Factor]] = {}
-        if embedding := next((node for node in self.scaling.nodes if isinstance(node.op, ops.Embedding)), None):
+        if embedding := next(filter(_reads_tokens, self.scaling.nodes), None):
             factors |= {weight: [Factor(1 / self.of(embedding))] for weight in draft.embeddings}
         for source in (source for head in self.heads if (source := head.inputs[0])):
             offset = source.op.gain_offset if isinstance(source.op, ops.Norm) else 0
@@ -130,6 +130,10 @@ def _used_nodes(instance: Instance) -> list[Node]:
             if is_head or not left_out.isdisjoint(node.inputs):
                 left_out.add(node)
     return [node for node in instance.nodes if node not in left_out]
+
+
+def _reads_tokens(node: Node) -> bool:
+    return isinstance(node.op, ops.Embedding) and node.op.of in ("tokens", "decoder_tokens")
 
 
 def _is_language_head(node: Node) -> bool:

@@ -102,6 +102,9 @@ def remarks(facts: Facts) -> Iterator[str]:
         if all(option in options for options in unused):
             who = "this model takes no such input" if len(facts.models) == 1 else "no model that ran takes such input"
             yield f"{option} was not used: {who}."
+    if facts.unused_files and not facts.probes:
+        for option in sorted(set.intersection(*facts.unused_files.values())):
+            yield f"{option} was not used: no part that was run takes such input. --probe runs more kinds of model."
     if facts.is_deep and not (facts.runs or (facts.reference and facts.probes)):
         yield "--deep was not used, because no pattern can run this model."
     yield from dict.fromkeys(pattern_mismatch.remarks(facts))

@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError
@@ -15,6 +15,7 @@ from dtype_lint.knowledge.hardware import find_gpu
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.observe.inputs import Prompt
 from dtype_lint.observe.media.image_files import labelled_images
+from dtype_lint.observe.media.waves import labelled_sounds
 from dtype_lint.observe.probe.request import ProbeRequest, make_request
 from dtype_lint.results.findings import FailOn, Finding
 from dtype_lint.rulebook.load import load_rulebook
@@ -125,7 +126,7 @@ class Options(TypedDict, total=False):
         ),
     ]
     image: Annotated[Paths, Flag("Also run this image.", "FILE", for_card=True)]
-    audio: Annotated[Paths, Flag("With --probe, also run this audio file.", "FILE", for_card=True)]
+    audio: Annotated[Paths, Flag("Also run this audio file.", "FILE", for_card=True)]
     include: Annotated[Strings, Flag("Read only these tensors. The verdict cannot then be pass.", "GLOB")]
     exclude: Annotated[Strings, Flag("Do not read these tensors. The verdict cannot then be pass.", "GLOB")]
     rules: Annotated[Paths, Flag("Add your own rules from this YAML file or folder.", "PATH", for_card=True)]
@@ -320,7 +321,8 @@ class Setup:
         self.max_kl = _max_kl(options.get("max_kl"))
         self.prompts = _prompts(options)
         self.probe = _probe_request(options, self.prompts)
-        self.images = self.probe.images if self.probe else _images(options)
+        self.images = self.probe.images if self.probe else labelled_images(_files_to_run(options, "image"))
+        self.sounds = self.probe.sounds if self.probe else labelled_sounds(_files_to_run(options, "audio"))
         self.jobs = _jobs(options.get("jobs"))
         self.cluster = _cluster(options, self.jobs)
         self.progress = options.get("progress", no_progress)
@@ -334,8 +336,8 @@ class Setup:
                 f"Some entries of {self.baseline.path} record no size, so they accept a fault however large it grows. "
                 "--write-baseline records the sizes."
             )
-        if not self.probe:
-            inputs = ("audio",) if self.run else ("prompt", "prompts", "image", "audio")
+        if not (self.probe or self.run):
+            inputs = ("prompt", "prompts", "image", "audio")
             yield from (
                 f"--{key} was not used, because the probe is turned off." for key in inputs if self.given.get(key)
             )
@@ -381,20 +383,16 @@ def _prompts(options: Options) -> dict[str, Prompt]:
 
 def _probe_request(options: Options, prompts: dict[str, Prompt]) -> ProbeRequest | None:
     images, audio = listed_paths(options.get("image")), listed_paths(options.get("audio"))
-    if options.get("probe"):
-        return make_request(prompts, images, audio)
-    if audio and "probe" not in options:
-        raise UsageError("--audio is an input of the probe; add --probe")
-    return None
+    return make_request(prompts, images, audio) if options.get("probe") else None
 
 
-def _images(options: Options) -> dict[str, Path]:
-    paths = listed_paths(options.get("image"))
+def _files_to_run(options: Options, key: Literal["image", "audio"]) -> list[Path]:
+    paths = listed_paths(options.get(key))
     if options.get("run", True):
-        return labelled_images(paths)
+        return paths
     if paths and "probe" not in options:
-        raise UsageError("with --no-run, only the probe can take --image; add --probe")
-    return {}
+        raise UsageError(f"with --no-run, only the probe can take --{key}; add --probe")
+    return []
 
 
 def _max_kl(given: object) -> float | None:

@@ -77,7 +77,7 @@ EXAMPLES = [
     ],
 ]
 # These are not run on tokens. test_gemma4_failures.py and with_torch/observe/run/test_towers.py have them.
-NOT_RUN = {"input", "standardize", "image"}
+NOT_RUN = {"input", "sound", "standardize", "image"}
 
 
 def keyword_of(example):

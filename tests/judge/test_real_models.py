@@ -18,7 +18,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
         (SMOL, "unproven", ["llama"]),
         ("google/vit-base-patch16-224", "unproven", ["vit"]),
         ("google/flan-t5-small", "warn", ["t5"]),
-        ("openai/whisper-tiny", "unproven", []),
+        ("openai/whisper-tiny", "pass", ["whisper"]),
         ("microsoft/resnet-50", "unproven", []),
     ],
 )

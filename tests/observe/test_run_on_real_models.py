@@ -53,6 +53,12 @@ def test_healthy_decoders_are_quiet_and_peak_near_the_probe(repo, probes_peak):
     assert report.run.peak.value == pytest.approx(probes_peak, rel=0.2)
 
 
+def test_whisper_is_proved_and_peaks_near_the_probe():
+    report = dtype_lint.check("openai/whisper-tiny", "fp16")
+    assert (report.verdict, report.run.inputs) == ("pass", ["the built-in mix of sounds"])
+    assert report.run.peak.value == pytest.approx(277, rel=0.2)
+
+
 def test_a_residual_stream_that_is_four_times_as_large(smol, tmp_path):
     def enlarge(name, tensors):
         if name.endswith(("embed_tokens.weight", "o_proj.weight", "down_proj.weight")):

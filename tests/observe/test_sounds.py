@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from dtype_lint.errors import UsageError
-from dtype_lint.observe.sounds import pieces_of
+from dtype_lint.observe.media.waves import pieces_of
 from tests.support.running import only
 from tests.support.sounds import RATE, tone
 

@@ -30,7 +30,7 @@ def compared_rows(rows):
     return rows.values[start:] if rows.routing is None else rows.values[rows.routing.token_rows >= start]
 
 
-class _Peaks(TorchFunctionMode):
+class OpPeaks(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.seen = []
@@ -61,7 +61,7 @@ def reference_run(reference, ids):
     arguments = {"input_ids": tokens}
     if model.config.is_encoder_decoder:
         arguments["decoder_input_ids"] = torch.tensor([[model.config.decoder_start_token_id, *ids[:-1]]])
-    with torch.no_grad(), _Peaks() as peaks:
+    with torch.no_grad(), OpPeaks() as peaks:
         output = first_tensor(model(**arguments))
     for handle in handles:
         handle.remove()

@@ -131,11 +131,15 @@ MODELS = {
 MODELS |= tiny_families.MODELS
 # Their text is compared with transformers too, but images or sound can put any value in their residual streams.
 WRAPPED_MODELS = wrapped_models(MODELS)
+# It hears one second at a time.
+WHISPER = BART | {"max_source_positions": 50, "num_mel_bins": 24, "decoder_attention_heads": 2, "scale_embedding": True}
+WHISPER |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
 # Model types that transformers does not have, each with the one here whose code engines run it with.
 ALIASES = {"kimi_k2": "deepseek_v3"}
-# These have no pattern, so only the probe can say anything of them.
+# These have no pattern, or one that needs more than text.
 PROBED_MODELS = {
     "mbart": ("MBartForConditionalGeneration", BART | {"decoder_start_token_id": 2}),
+    "whisper": ("WhisperForConditionalGeneration", WHISPER | {"begin_suppress_tokens": None}),
     "xlnet": ("XLNetLMHeadModel", {"vocab_size": 300, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}),
     "llama4": ("Llama4ForCausalLM", GEMMA | {"intermediate_size_mlp": 48, "num_local_experts": 4}),
     "gemma3-vision": (
@@ -185,6 +189,8 @@ def byte_tokenizer(**extra_special_tokens):
 def save(name, model, folder):
     model.save_pretrained(folder)
     tokens = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<image>"}
+    if name == "whisper":
+        tf.WhisperFeatureExtractor(feature_size=24, chunk_length=1).save_pretrained(folder)
     if name == "gemma3-vision":
         images = tf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
         tf.Gemma3Processor(images, byte_tokenizer(**tokens), image_seq_length=4).save_pretrained(folder)

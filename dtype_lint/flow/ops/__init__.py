@@ -15,6 +15,7 @@ from dtype_lint.flow.ops.media import Features, Feed, Image, MediaInput
 from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
 from dtype_lint.flow.ops.rearrange import Join, Split
 from dtype_lint.flow.ops.rope import Rope
+from dtype_lint.flow.ops.sound import Sound
 from dtype_lint.flow.ops.sources import Embedding, Input
 
 # Every op in this folder, by its keyword. A class with no positional field, such as Norm, is only a base for others.
@@ -58,6 +59,7 @@ __all__ = [
     "Rope",
     "Route",
     "ScaleBy",
+    "Sound",
     "Split",
     "Standardize",
     "module_outputs",

@@ -13,7 +13,7 @@ from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.activations import softmax
 from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule, Width, needed_head_size
 from dtype_lint.flow.pattern.step import Count, Positive, TensorName, ValueName, listed
-from dtype_lint.flow.rows import Rows, require
+from dtype_lint.flow.rows import Rows, Tokens, require
 from dtype_lint.numerics.formats import Array
 
 # Heads and queries are taken a few at a time, so that a long prompt's scores stay under this many values.
@@ -56,13 +56,16 @@ class Attention(Op):
     """Attention over `[queries, keys, values]`, in heads of `head_size`. Without keys it is bounded, and not run.
     `score_scale` is by default 1 / √head_size, and `cap` is a soft cap on the scores. It is `causal` by default. With a
     `window`, a token sees those that are fewer than so many positions away. `sinks` is a stored score for each head,
-    which takes a share of the softmax. `add_to_scores` names a `score_bias`."""
+    which takes a share of the softmax. `add_to_scores` names a `score_bias`. On an image, a patch can be held to its
+    own `tile`, a square of so many patches a side. Keys and values can have other rows than the queries, as an
+    encoder's have."""
 
     attention: Annotated[list[ValueName], Meta(min_length=2, max_length=3)]
     head_size: Count | None = None
     score_scale: float | None = None
     causal: bool = True
     window: Count | None = None
+    tile: Count | None = None
     cap: Positive | None = None
     sinks: TensorName | None = None
     add_to_scores: ValueName | None = None
@@ -109,7 +112,12 @@ class Attention(Op):
         return Value(np.full(copies * values.size, values.max()), length=length)
 
     def check_rows(self, given: list[Rows]) -> None:
-        super().check_rows(given[:3])
+        queries, keys = (rows.tokens for rows in given[:2])
+        super().check_rows(given[:1])
+        super().check_rows(given[1:3])
+        compares_places = self.causal or self.window or self.tile or self.add_to_scores
+        is_paired = queries.spans == keys.spans if compares_places else len(queries.spans) == len(keys.spans)
+        require(is_paired, "its inputs do not have a row for each of the same tokens")
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         head_size, sinks = needed_head_size(node, self.head_size), context.extras(node).get("sinks")
@@ -123,22 +131,26 @@ class Attention(Op):
         key_head = np.arange(count) // (count // len(keys))
         output = np.empty((*queries.shape[:2], values.shape[2]), np.float32)
         largest = np.empty(queries.shape[:2], np.float32)
-        for span, rows, distances in _query_blocks(given[0].tokens.spans):
-            hidden = (np.abs(distances) >= (self.window or math.inf)) | ((distances < 0) & self.causal)
-            at_once = max(_MAX_SCORES // distances.size, 1)
+        for rows, span, distances in self._query_blocks(given[0].tokens, given[1].tokens):
+            hidden = None
+            if self.causal or self.window:
+                hidden = (np.abs(distances) >= (self.window or math.inf)) | ((distances < 0) & self.causal)
+            at_once, seen_keys, seen_values = max(_MAX_SCORES // distances.size, 1), keys[:, span], values[:, span]
             for heads in (slice(first, first + at_once) for first in range(0, count, at_once)):
-                scores = queries[heads, rows] @ keys[key_head[heads], span].mT
+                scores = queries[heads, rows] @ seen_keys[key_head[heads]].mT
                 # The softmax absorbs a score of -Inf, unless a token has no other.
-                best_visible = scores.max(axis=-1, where=~hidden, initial=-np.inf)
-                largest[heads, rows] = np.maximum(scores.max(axis=-1), -best_visible)
+                best = scores.max(axis=-1)
+                best_visible = best if hidden is None else scores.max(axis=-1, where=~hidden, initial=-np.inf)
+                largest[heads, rows] = np.maximum(best, -best_visible)
                 scores *= head_size**-0.5 if self.score_scale is None else self.score_scale
                 if self.cap:
                     scores = self.cap * np.tanh(scores / self.cap)
                 if score_bias:
                     scores += score_bias.for_distances(given[-1].values[:, heads], distances, causal=self.causal)
-                np.copyto(scores, -np.inf, where=hidden)
+                if hidden is not None:
+                    np.copyto(scores, -np.inf, where=hidden)
                 shares = _shares(scores, None if sinks is None else sinks[heads])
-                output[heads, rows] = shares @ values[key_head[heads], span]
+                output[heads, rows] = shares @ seen_values[key_head[heads]]
         return replace(given[0], values=output.transpose(1, 0, 2).reshape(output.shape[1], -1), scores=largest.T)
 
     def scaling(self, node: Node) -> ScalingRule:
@@ -146,15 +158,27 @@ class Attention(Op):
         reason = f"dividing it would change the attention scores of {node.module}"
         return Passes([values], scored, reason, by_channel=True)
 
+    def _query_blocks(self, queries: Tokens, keys: Tokens) -> Iterator[tuple[Array, Array | slice, Array]]:
+        """The rows of some queries, those of the keys that they can see, and each query's position less each key's."""
+        for sample, own, seen in zip(queries.samples, queries.spans, keys.spans, strict=True):
+            rows = np.arange(own.start, own.stop)
+            if self.tile:
+                require(len(sample.grid) == 2 and not sample.leading, "it has tiles, and its input is no image")
+                down, across = (range(self.tile, side, self.tile) for side in sample.grid)
+                tiles = (
+                    each for band in np.vsplit(rows.reshape(sample.grid), down) for each in np.hsplit(band, across)
+                )
+                for tile in map(np.ravel, tiles):
+                    yield from ((part, tile, distances) for part, distances in _few_at_once(tile, tile.size))
+            else:
+                yield from ((part, seen, distances) for part, distances in _few_at_once(rows, seen.stop - seen.start))
 
-def _query_blocks(spans: list[slice]) -> Iterator[tuple[slice, slice, Array]]:
-    """The rows of an input, those of some of its queries, and each such query's position less each key's."""
-    for span in spans:
-        positions = np.arange(span.stop - span.start, dtype=np.int32)
-        at_once = max(_MAX_SCORES // positions.size, 1)
-        for first in range(0, positions.size, at_once):
-            rows = slice(span.start + first, min(span.start + first + at_once, span.stop))
-            yield span, rows, np.subtract.outer(positions[first : first + at_once], positions)
+
+def _few_at_once(rows: Array, keys: int) -> Iterator[tuple[Array, Array]]:
+    at_once, positions = max(_MAX_SCORES // keys, 1), np.arange(max(rows.size, keys), dtype=np.int32)
+    for first in range(0, rows.size, at_once):
+        part = slice(first, min(first + at_once, rows.size))
+        yield rows[part], np.subtract.outer(positions[part], positions[:keys])
 
 
 def _shares(scores: Array, sinks: Array | None) -> Array:

@@ -10,7 +10,7 @@ from dtype_lint.flow.bounds.value import UNKNOWN, Pixels, Value
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, BoundContext, Find, NeededShapes, Op, RunContext, ScalingRule, Width
 from dtype_lint.flow.ops.linear import Affine
-from dtype_lint.flow.pattern.step import ConfigKey, Count, TensorName, TensorNames, listed, walk
+from dtype_lint.flow.pattern.step import ConfigKey, Count, TensorName, TensorNames, ValueName, listed, walk
 from dtype_lint.flow.rows import CannotRun, Rows, Tokens
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.weight import Weight
@@ -42,7 +42,8 @@ class Input(Op):
 class Embedding(Op):
     """A row of a table, or of one of a list of tables, with `outputs` channels. The row is chosen by what `of` names:
     `tokens`, `positions`, `segments` or `decoder_tokens`. `first` is the row of the first position, or the token that a
-    decoder starts with. `replaced_if` lists config keys, such as `vision_config`, which mean that other vectors can
+    decoder starts with. Positions can be counted `along` the rows of a named value.
+    `replaced_if` lists config keys, such as `vision_config`, which mean that other vectors can
     enter here."""
 
     noun = "embedding"
@@ -53,10 +54,14 @@ class Embedding(Op):
     replaced_if: list[ConfigKey] = []
     of: Literal["tokens", "decoder_tokens", "positions", "segments"] = "tokens"
     first: int = 0
+    along: ValueName | None = None
     outputs: Count | None = None
 
     def tensor_names(self) -> list[str]:
         return listed(self.embedding)
+
+    def operands(self) -> list[str]:
+        return listed(self.along)
 
     def can_be_replaced(self, instance: Instance) -> bool:
         return instance.settings.stated(*self.replaced_if) is not None
@@ -97,11 +102,14 @@ class Embedding(Op):
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         table = node.weights[0]
-        tokens = Tokens(context.tokens.samples, self.first) if self.of == "decoder_tokens" else context.tokens
+        tokens = given[0].tokens if given else context.tokens
+        if self.of == "decoder_tokens":
+            tokens = Tokens(tokens.samples, self.first)
         if len(table.shape) == 2 and table.shape[1] and 0 <= self.first < table.shape[0]:
-            # A model with one type of token, as RoBERTa is, is not told which text of a pair a token is from.
-            others = {"positions": tokens.positions + self.first, "segments": tokens.segments * (table.shape[0] > 1)}
-            ids = others.get(self.of, tokens.ids)
+            ids = tokens.positions + self.first if self.of == "positions" else tokens.ids
+            if self.of == "segments":
+                # A model with one type of token, as RoBERTa is, is not told which text of a pair a token is from.
+                ids = tokens.segments * (table.shape[0] > 1)
             if ids.max() < table.shape[0]:
                 return Rows(context.table_rows(table, ids), tokens)
         raise CannotRun(f"{table.name} has no row for each of the {self.of.replace('_', ' ')}")

@@ -8,6 +8,7 @@ from typing import Literal
 from dtype_lint.flow import ops
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.inputs import Samples
+from dtype_lint.observe.media.waves import AudioPiece
 from dtype_lint.observe.run.passes import RunPlan
 
 # "whole" is the short run again, after an input that was smaller than any real one showed an excess.
@@ -25,6 +26,7 @@ class MediaRequest:
     feeds_text: bool
     # The user's files, by label. With --deep they wait for the long run.
     images: Mapping[str, Path]
+    sounds: Mapping[str, AudioPiece]
     # The built-in texts as tokens.
     text: Callable[[], Samples]
     # What the parts that feed this one gave, as the media of samples.

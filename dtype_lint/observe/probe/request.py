@@ -11,8 +11,8 @@ from dtype_lint.flow.rows import Sample
 from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.inputs import Prompt
 from dtype_lint.observe.media.image_files import labelled_images
+from dtype_lint.observe.media.waves import AudioPiece, labelled_sounds
 from dtype_lint.observe.scale_fits import FitLimits
-from dtype_lint.observe.sounds import AudioPiece, pieces_of
 from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
 
@@ -55,5 +55,4 @@ def make_request(prompts: dict[str, Prompt], images: list[Path], audio: list[Pat
     for package in ("torch", "transformers"):
         if importlib.util.find_spec(package) is None:
             raise UsageError(f"--probe needs {package}; {install_command('probe')}")
-    sounds = {label: piece for path in audio for label, piece in pieces_of(path).items()}
-    return ProbeRequest(prompts, labelled_images(images), sounds)
+    return ProbeRequest(prompts, labelled_images(images), labelled_sounds(audio))

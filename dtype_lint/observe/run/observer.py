@@ -75,7 +75,9 @@ class RunObserver:
             remarks=list(samples.remarks),
             why_no_predictions=samples.text_test_gap,
             has_text=samples.are_text,
-            can_settle=samples.are_text or self._media_input is not None,
+            can_settle=samples.are_text or not samples.built_in,
+            # What it writes depends on the sound or the image, so no text shows whether it works.
+            writes_no_text=bool(self._media_input and samples.built_in),
             fits=self.meter.fits,
             scaled_peaks=self.meter.peaks,
         )

@@ -14,6 +14,7 @@ import torch
 
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.inputs import CAPTION, Prompt
+from dtype_lint.observe.media.waves import SILENCE
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.failures import CannotProbe, reason_to_skip
 from dtype_lint.observe.probe.inputs import built_in
@@ -21,7 +22,6 @@ from dtype_lint.observe.probe.inputs.media import MediaInputs
 from dtype_lint.observe.probe.inputs.processors import Processors
 from dtype_lint.observe.probe.inputs.text import Encoded, TextInputs
 from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.observe.sounds import SILENCE
 from dtype_lint.results.findings import Skipped
 from dtype_lint.util.text import some
 

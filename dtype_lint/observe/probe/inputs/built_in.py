@@ -1,4 +1,4 @@
-"""The probe's built-in images and token ids. Its texts are in observe/inputs.py, and its sounds in sounds.py."""
+"""The probe's built-in images and token ids. It shares its texts and its sounds with the run."""
 
 import numpy as np
 

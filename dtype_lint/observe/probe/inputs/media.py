@@ -11,13 +11,13 @@ from PIL import Image
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.inputs import AUDIO_PROMPT, IMAGE_PROMPT, TEXTS
 from dtype_lint.observe.media.image_files import read_image
+from dtype_lint.observe.media.waves import built_in_sounds
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.failures import CannotProbe
 from dtype_lint.observe.probe.inputs import built_in
 from dtype_lint.observe.probe.inputs.processors import Processors
 from dtype_lint.observe.probe.inputs.text import Encoded, TextInputs
 from dtype_lint.observe.probe.request import ProbeRequest
-from dtype_lint.observe.sounds import built_in_sounds
 
 _AUDIO_RATE = 16_000
 

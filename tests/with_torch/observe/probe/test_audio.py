@@ -53,7 +53,9 @@ def test_audio_that_is_too_short_to_run_is_named(listener, tmp_path):
 def test_audio_that_cannot_be_used_is_never_dropped_in_silence(tmp_path):
     soundfile.write(tmp_path / "a.wav", tone(440, 1), RATE)
     folder = tiny_models.save("llama", tiny_models.build("llama"), tmp_path / "model")
-    assert "--audio is an input of the probe" in cli("check", folder, "--audio", tmp_path / "a.wav").stderr
+    assert "add --probe" in cli("check", folder, "--no-run", "--audio", tmp_path / "a.wav").stderr
+    remarks = dtype_lint.check(folder, "fp16", audio=tmp_path / "a.wav").remarks
+    assert any(remark.startswith("--audio was not used: no part that was run") for remark in remarks)
     report = dtype_lint.check(folder, "fp16", probe=True, audio=tmp_path / "a.wav")
     assert "--audio was not used: this model takes no such input." in report.remarks
 

@@ -74,6 +74,8 @@ def test_every_model_type_of_a_pattern_that_runs_has_a_tiny_model():
         nested = (value for value in config.values() if isinstance(value, dict))
         return {config.get("model_type")}.union(*map(types_in, nested))
 
-    tested = set().union(*(types_in(tiny_models.config_of(name).to_dict()) for name in [*TEXT_MODELS, "vit"]))
+    tested = set().union(
+        *(types_in(tiny_models.config_of(name).to_dict()) for name in [*TEXT_MODELS, "vit", "whisper"])
+    )
     listed = {name for pattern in Rulebook().patterns if pattern.exact for name in pattern.model_types}
     assert listed - tested == set(tiny_models.ALIASES)

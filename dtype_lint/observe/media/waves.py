@@ -1,5 +1,6 @@
 """The sounds that a speech model is run on: built-in ones, and the user's files in pieces that it can take."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,19 @@ def built_in_sounds(rate: int) -> dict[str, Array]:
     return {name: wave.astype(np.float32) for name, wave in waves.items()}
 
 
+def vowels(rate: int) -> Array:
+    """Syllables, much as a voice makes them: a buzz of gliding pitch, through two resonances that move."""
+    time = np.arange(_BUILT_IN_SECONDS * rate) / rate
+    pitch = 130 + 30 * np.sin(2 * np.pi * 0.8 * time)
+    resonances = 550 + 250 * np.sin(2 * np.pi * 1.3 * time), 1600 + 600 * np.cos(2 * np.pi * 1.9 * time)
+    phase, wave = 2 * np.pi * np.cumsum(pitch) / rate, np.zeros(time.size)
+    for harmonic in range(1, 25):
+        loudness = sum(1 / (1 + ((harmonic * pitch - resonance) / 90) ** 2) for resonance in resonances)
+        wave += loudness * np.sin(harmonic * phase)
+    wave *= np.sin(2 * np.pi * 2 * time) ** 2
+    return (0.7 * wave / np.abs(wave).max()).astype(np.float32)
+
+
 class AudioPiece(NamedTuple):
     path: Path
     # Counted in samples, at the rate of the file.
@@ -51,6 +65,10 @@ class AudioPiece(NamedTuple):
         channels /= np.abs(channels).max(initial=1)
         wave: Array = soxr.resample(channels.mean(axis=1), file_rate, rate)
         return wave
+
+
+def labelled_sounds(paths: Iterable[Path]) -> dict[str, AudioPiece]:
+    return {label: piece for path in paths for label, piece in pieces_of(path).items()}
 
 
 def pieces_of(path: Path) -> dict[str, AudioPiece]:

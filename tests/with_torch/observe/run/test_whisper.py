@@ -1,0 +1,120 @@
+"""Whisper against transformers, in float32 and in true fp16. The model is tiny and synthetic, and so are the sounds."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers as tf
+
+import dtype_lint
+from dtype_lint.flow.log_mel import LogMel
+from dtype_lint.observe.media import request
+from dtype_lint.observe.media.waves import built_in_sounds, vowels
+from tests.support import tiny_models
+from tests.support.part_steps import assert_sites_match, first_infinity, in_fp16, module_outputs_of, steps_on
+from tests.support.planting import error, multiply, output_of, with_live_values
+from tests.support.reference_run import Reference
+from tests.support.running import only, serious
+from tests.support.sounds import RATE, tone
+from tests.with_torch.observe.run.test_against_transformers import lively
+
+WAVE = vowels(RATE)[:12_000]
+
+
+def inputs_for(folder, ids=(20, 90, 140, 33, 75)):
+    features = tf.WhisperFeatureExtractor.from_pretrained(folder)(WAVE, sampling_rate=RATE, return_tensors="pt")
+    return {"input_features": features.input_features, "decoder_input_ids": torch.tensor([[1, *ids[:-1]]])}
+
+
+def load(folder):
+    return tf.WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+@pytest.mark.parametrize(("bands", "rate", "window", "hop"), [(80, RATE, 400, 160), (128, 22_050, 512, 210)])
+def test_the_features_are_those_of_the_feature_extractor(bands, rate, window, hop):
+    extractor = tf.WhisperFeatureExtractor(bands, rate, hop, chunk_length=3, n_fft=window)
+    log_mel = LogMel(bands, rate, window, hop)
+    for wave in (*built_in_sounds(rate).values(), vowels(rate), np.sign(tone(100, 4, rate))):
+        theirs = extractor(wave, sampling_rate=rate).input_features[0].T
+        assert np.abs(log_mel.of(wave, len(theirs)) - theirs).max() <= 1e-3 * np.abs(theirs).max()
+        assert np.abs(theirs).max() <= log_mel.largest()
+
+
+def test_each_site_matches_on_the_users_audio(tmp_path, monkeypatch):
+    folder = tiny_models.save("whisper", lively(tiny_models.build("whisper")), tmp_path / "model")
+    soundfile.write(tmp_path / "a.wav", WAVE, RATE, "FLOAT")
+    steps = steps_on("a.wav", folder, monkeypatch, audio=tmp_path / "a.wav")
+    inputs = inputs_for(folder, steps[-1][1].ids)
+    assert steps[0][2] == pytest.approx(inputs["input_features"][0].T.numpy(), abs=1e-3)
+    outputs, peaks = module_outputs_of(Reference(folder), **inputs)
+    assert outputs.keys() - {node.module for node, _, _ in steps} == {"proj_out"}
+    assert_sites_match(steps, outputs, peaks)
+    # The run keeps only the extremes of the logits.
+    run = dtype_lint.check(folder, "fp16", audio=tmp_path / "a.wav", probe=True)
+    assert not serious(run)
+    assert run.run.module_peaks["proj_out"] >= 0.999 * np.abs(outputs["proj_out"][0]).max()
+
+
+def planted(module, folder, undone=None):
+    model = with_live_values(tiny_models.build("whisper"))
+    multiply(model, r"fc1", 8)
+    row = model.get_parameter(f"{module}.weight").data[5]
+    row *= 60_000 / row.abs().max()
+    if undone:
+        model.get_parameter(undone).data[:, 5] /= 2**14
+    return tiny_models.save("whisper", model, folder)
+
+
+@pytest.mark.parametrize(
+    ("module", "undone", "reason"),
+    [
+        ("model.encoder.layers.1.self_attn.v_proj", "model.encoder.layers.1.self_attn.out_proj.weight", None),
+        ("model.decoder.layers.0.encoder_attn.v_proj", "model.decoder.layers.0.encoder_attn.out_proj.weight", None),
+        ("model.encoder.layers.0.fc2", None, "gelu"),
+        ("model.encoder.conv1", None, "gelu"),
+    ],
+)
+def test_a_planted_overflow_is_found_where_true_fp16_has_it_and_repaired(module, undone, reason, tmp_path):
+    source = planted(module, tmp_path / "source", undone)
+    inputs, result = inputs_for(source), dtype_lint.fix(source, tmp_path / "fixed", "fp16")
+    found = next(found for found in serious(result.before) if found.evidence == "reproduced")
+    assert (found.module, [found.channel]) == first_infinity(load(source), **inputs)
+    if reason:
+        assert result.outcome == "unchanged"
+        assert reason in result.remaining[0].not_repairable
+    else:
+        assert_repaired(result, source, tmp_path / "fixed")
+
+
+def assert_repaired(result, source, fixed):
+    assert (result.outcome, result.fails()) == ("written", False), (result.rejected_because, result.remaining)
+    assert "sounds" in only(result.output_checks).outputs.inputs[0]
+    inputs = inputs_for(source)
+    assert error(output_of(load(fixed).half(), **in_fp16(inputs)), output_of(load(source), **inputs)) < 0.01
+
+
+def test_the_decoders_stream_is_divided_along_with_its_tied_head(tmp_path):
+    model = with_live_values(tiny_models.build("whisper"))
+    multiply(model, r"decoder\.(embed_|.*(out_proj|fc2))", 2**17)
+    multiply(model, r"decoder\.layer_norm", 2**-17)
+    source = tiny_models.save("whisper", model, tmp_path / "source")
+    assert first_infinity(load(source), **inputs_for(source))
+    assert_repaired(dtype_lint.fix(source, tmp_path / "fixed", "fp16"), source, tmp_path / "fixed")
+    assert not serious(dtype_lint.check(tmp_path / "fixed", "fp16", reference=source))
+
+
+def test_an_overflow_on_a_sound_that_was_cut_is_confirmed_on_a_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setitem(tiny_models.PROBED_MODELS["whisper"][1], "max_source_positions", 150)
+    monkeypatch.setattr(request.MediaRequest, "budget", 1)
+    healthy = tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path / "healthy")
+    assert dtype_lint.check(healthy, "fp16").run.inputs == ["the built-in mix of sounds, cut to 2.0 s"]
+    assert "the built-in silent audio" in dtype_lint.check(healthy, "fp16", deep=True).run.inputs
+    report = dtype_lint.check(planted("model.encoder.layers.0.fc2", tmp_path / "source"), "fp16")
+    assert (report.verdict, report.run.inputs) == ("fail", ["the built-in mix of sounds"])
+
+
+def test_audio_that_is_longer_than_the_models_window_is_all_heard(tmp_path):
+    folder = tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path / "model")
+    soundfile.write(tmp_path / "a.wav", tone(300, 2.5, 8000), 8000)
+    heard = dtype_lint.check(folder, "fp16", audio=tmp_path / "a.wav").run.inputs[1:]
+    assert [label.partition("a.wav")[2] for label in heard] == ["", ", 1.0 s further on", ", 2.0 s further on"]
