@@ -178,7 +178,7 @@ exact_table_model_types:
   [albert, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, roberta, t5, umt5, xlm-roberta]
 # The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.
 base_prefixes:
-  {bert: bert, camembert: roberta, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,
+  {bert: bert, camembert: roberta, dinov2: dinov2, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,
    mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
 # Model types that give pad_token_id to nn.Embedding, which refuses an id past its last row.
 padding_index_model_types:

@@ -75,7 +75,8 @@ language_model_classes: 'CausalLM|LMHeadModel|DoubleHeadsModel|ConditionalGenera
 stock_class_endings:
   [Model, EncoderModel, LMHeadModel, WithLMHeadModel, ModelWithLMHead, DoubleHeadsModel, ForCausalLM, ForMaskedLM,
    ForConditionalGeneration, ForPreTraining, ForSequenceClassification, ForTokenClassification, ForQuestionAnswering,
-   ForMultipleChoice, ForNextSentencePrediction, ForImageClassification, ForMaskedImageModeling]
+   ForMultipleChoice, ForNextSentencePrediction, ForImageClassification, ForMaskedImageModeling,
+   VisionModel, VisionModelWithProjection]
 # Model types that hold a text model, and run text through it unchanged.
 wrappers:
   [llava, llava_next, llava_next_video, llava_onevision, vipllava, video_llava, idefics2, idefics3, smolvlm, internvl,

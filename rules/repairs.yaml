@@ -27,21 +27,19 @@ scales_in_model_dtype:
   - {scheme: nvfp4, role: global, engines: [sglang]}
 
 # A tower's features take the place of token embeddings, so they must be divided along with the residual stream.
-# For each wrapper's model_type, these are the ends of the names of the modules that give those features.
-# The first must be stored. Tests compare each entry with transformers.
+# A tower that has a pattern says where they come from. For the others, these are the ends of the names of the modules that
+# give them, by the wrapper's model_type. LLaVA can have any tower. Unless a pattern describes another tower of the model,
+# the first must be stored. Tests compare each entry with transformers.
 tower_outputs:
   deepseek_vl: [aligner.linear2]
-  gemma3: [multi_modal_projector.mm_input_projection_weight]
-  gemma4: [embed_vision.embedding_projection, embed_audio.embedding_projection]
+  gemma4: [embed_audio.embedding_projection]
   gemma4_unified: [embedding_projection]
   idefics2: [perceiver_resampler.norm]
-  idefics3: [connector.modality_projection.proj]
   internvl: [multi_modal_projector.linear_2]
   llava: [multi_modal_projector.linear_2]
   llava_next: [multi_modal_projector.linear_2, image_newline]
   llava_next_video: [multi_modal_projector.linear_2, image_newline]
   llava_onevision: [multi_modal_projector.linear_2, image_newline]
-  mistral3: [multi_modal_projector.linear_2]
   paligemma: [multi_modal_projector.linear]
   qwen2_5_vl: [visual.merger.mlp.2]
   qwen2_audio: [multi_modal_projector.linear]
@@ -50,7 +48,6 @@ tower_outputs:
   qwen3_5_moe: [visual.merger.linear_fc2]
   qwen3_vl: [visual.merger.linear_fc2, visual.deepstack_merger_list.*.linear_fc2]
   qwen3_vl_moe: [visual.merger.linear_fc2, visual.deepstack_merger_list.*.linear_fc2]
-  smolvlm: [connector.modality_projection.proj]
   video_llava: [multi_modal_projector.linear_2]
   vipllava: [multi_modal_projector.linear_2]
   voxtral: [multi_modal_projector.linear_2]

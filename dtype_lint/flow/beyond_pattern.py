@@ -37,17 +37,17 @@ class UnknownTower(Exception):
 
 
 def tower_outputs(instance: Instance) -> list[Weight]:
-    """The weights that give an image or audio tower's features, which take the place of token embeddings."""
+    """The weights that give the features of the towers that no pattern describes. They replace token embeddings."""
     model = instance.model
     kind = model.component.config.get("model_type")
-    endings = repair_facts().tower_outputs.get(str(kind))
+    endings = repair_facts().tower_outputs.get(str(kind), [])
     start = "a tower's features enter the residual stream"
-    if endings is None:
-        raise UnknownTower(f"{start}, and the layer that gives them is not known for {kind}")
-    in_flow = instance.weights
-    others = (weight for weight in model.weights if weight not in in_flow)
+    if not (endings or instance.fed_by):
+        raise UnknownTower(f"{start}, and the layer that gives them is not known for this {kind} model")
+    in_flows = instance.weights.union(*(tower.weights for tower in instance.fed_by))
+    others = (weight for weight in model.weights if weight not in in_flows)
     outputs = [weight for weight in others if _is_named(model.local(weight.module), endings)]
-    if not any(_is_named(model.local(weight.module), endings[:1]) for weight in outputs):
+    if not (instance.fed_by or any(_is_named(model.local(weight.module), endings[:1]) for weight in outputs)):
         raise UnknownTower(f"{start}, and there is no {endings[0]} that gives them")
     if unread := next((weight for weight in outputs if not weight.has_values), None):
         raise UnknownTower(f"{unread.name} cannot be decoded")

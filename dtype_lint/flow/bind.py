@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.binder import Binder
-from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.util.text import natural_key
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.flow.pattern.step import walk
@@ -37,6 +38,8 @@ def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Wei
     def bound_at(prefix: str, *, is_configured: bool) -> Instance:
         instance = Instance(pattern, model, prefix, Settings(pattern, configs, model.component))
         Binder(instance, names, usable, is_configured=is_configured).bind(pattern.flow)
+        if pattern.section:
+            _mark_unused(instance)
         return instance
 
     instances = [bound_at(prefix, is_configured=True) for prefix in sorted(_prefixes(pattern, names))]
@@ -51,6 +54,22 @@ def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Wei
             instance = instances[position] = bound_at(instance.prefix, is_configured=False)
         instance.trust, instance.misfits = assess(instance, is_configured=is_configured)
     return instances
+
+
+def _mark_unused(instance: Instance) -> None:
+    """A model may use only some of its tower. The rest need not be stored, and an overflow in it does no harm."""
+    used: set[Node | None] = {node for node in instance.nodes if ops.is_output(node)}
+    for node in reversed(instance.nodes):
+        if node in used:
+            used.update(node.inputs)
+    if not used or None in used:
+        return
+    for node in instance.nodes:
+        if node not in used:
+            node.is_unused, node.absent = True, []
+    layers = [node.layer for node in instance.nodes if node.layer and node in used]
+    last = natural_key(layers[-1] if layers else "")
+    instance.absent_layers = [layer for layer in instance.absent_layers if natural_key(layer) <= last]
 
 
 def _configs_for(pattern: Pattern, model: Model) -> list[Config] | None:

@@ -60,7 +60,7 @@ class Binder:
 
     def _op(self, op: Op, size_basis: Basis) -> Node | None:
         inputs = [self._named.get(name) for name in op.operands()] or ([self._last] if op.takes_input else [])
-        module = self._expand(op.held_by)[0] if op.held_by else self._layer or self._instance.prefix.rstrip("./")
+        module = self._holder(op.held_by) if op.held_by else self._layer or self._instance.prefix.rstrip("./")
         node = Node(op, inputs, module, self._layer, size_basis=size_basis)
         if op.tensor_names():
             self._attach_weights(node)
@@ -77,6 +77,11 @@ class Binder:
         for part, name in enumerate(op.part_names()):
             self._named[name] = self._append(replace(node, part=part))
         return None if op.part_names() else self._append(node)
+
+    def _holder(self, template: str) -> str:
+        """Of the modules that `{outer}` can stand for, the first that has a tensor."""
+        modules = self._expand(template)
+        return next(filter(self._names.has_module, modules), modules[0]) if modules[1:] else modules[0]
 
     def _append(self, node: Node) -> Node:
         node.index = len(self._instance.nodes)

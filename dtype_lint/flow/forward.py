@@ -51,11 +51,11 @@ class Computed(NamedTuple):
 
 
 def runnable_nodes(instance: Instance, *, with_language_head: bool) -> list[Node]:
-    """Those whose value can be worked out from token ids."""
+    """Those whose value can be worked out from token ids, an image or a sound."""
     known: dict[Node | None, None] = {}
     for node in instance.nodes:
         is_unwanted_head = isinstance(node.op, ops.Affine) and node.op.predicts and not with_language_head
-        can_run = node.op.can_run and not isinstance(node.op, ops.Input) and not is_unwanted_head
+        can_run = node.op.can_run and not (isinstance(node.op, ops.Input) or is_unwanted_head or node.is_unused)
         if can_run and all(source in known for source in node.inputs):
             known[node] = None
     return [node for node in known if node]
@@ -191,6 +191,9 @@ class Forward:
 
     def table_rows(self, table: Weight, ids: Array) -> Array:
         return self._stream.rows(table, ids)
+
+    def table(self, table: Weight, start: int, stop: int) -> Array:
+        return self._stream.stretch(table, start, stop)
 
     def linear(self, node: Node, given: Rows) -> Rows:
         if node not in self._multiplied:

@@ -30,6 +30,8 @@ def holders(node: Node, consumers: dict[Node | None, list[Node]]) -> list[str]:
     """The modules to keep in fp32 so that this node's value stays there."""
     if isinstance(node.op, ops.Affine) and node.op.final:
         return [node.module]
+    if isinstance(node.op, ops.Feed):
+        return [""]  # It leaves its part, so only the whole model in fp32 would hold it.
     if not consumers[node]:
         return [node.module, _receiver(node)]
     onwards = ([taker.module] if taker.is_site else holders(taker, consumers) for taker in consumers[node])

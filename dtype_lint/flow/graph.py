@@ -33,6 +33,8 @@ class Node:
     transposed: bool = False
     # What its number of outputs, or its size, was worked out from.
     size_basis: Basis = field(default_factory=Basis)
+    # Whether nothing that the model returns depends on it, as on the layers of a tower after those that are used.
+    is_unused: bool = False
     # Which of its op's outputs this is, as for a split.
     part: int = 0
     # Its place in its instance's nodes.
@@ -50,7 +52,7 @@ class Node:
     @property
     def is_site(self) -> bool:
         """Whether the node holds a value that can be larger than those it was made from, in the model's dtype."""
-        return self.op.can_grow and not self.op.in_fp32
+        return self.op.can_grow and not (self.op.in_fp32 or self.is_unused)
 
     @property
     def all_weights(self) -> list[Weight]:

@@ -3,7 +3,7 @@
 `fix` multiplies the weights by these factors, and --reference allows for them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dtype_lint.flow import ops
@@ -26,12 +26,27 @@ class Factor(NamedTuple):
     offset: float = 0.0
 
 
+class Edge(NamedTuple):
+    """Where a tower's features enter a text model."""
+
+    # A rescale of the tower in which nothing else is divided, and its step that gives the features.
+    tower: "Rescale"
+    feed: Node
+    entry: Node
+
+
 class Rescale:
-    def __init__(self, instance: Instance, has_separate_rows: Callable[[Node], bool]) -> None:
+    def __init__(
+        self, instance: Instance, has_separate_rows: Callable[[Node], bool], *, frees_feeds: bool = False
+    ) -> None:
         self.instance = instance
-        self.scaling = Scaling(instance, _used_nodes(instance), has_separate_rows)
+        self.scaling = Scaling(instance, _used_nodes(instance), has_separate_rows, frees_feeds=frees_feeds)
+        self.edges = list(self._edges(has_separate_rows))
+        for edge in self.edges:
+            if reason := edge.tower.scaling.group(edge.feed).fixed_by:
+                self.scaling.fix(edge.entry, f"a tower's features enter the residual stream, and {reason}")
         self.chosen: dict[ScaleGroup, float] = {}
-        # The weights of towers whose features stand in for an embedding's rows.
+        # The weights of towers that have no pattern, whose features stand in for an embedding's rows.
         self.towers: dict[Node, list[Weight]] = {}
         # A tied head is divided along with its embedding, so its input is multiplied: that group, and the embedding's.
         self.tied: dict[ScaleGroup, ScaleGroup] = {}
@@ -43,12 +58,20 @@ class Rescale:
             except UnknownTower as reason:
                 self.scaling.fix(node, str(reason))
         self.heads = [node for node in self.scaling.nodes if _is_language_head(node)]
-        has_tower = any(self.towers.get(node) != [] for node in embeddings)
+        has_tower = bool(self.edges) or any(self.towers.get(node) != [] for node in embeddings)
         for head in self.heads:
             if other := _other_head(instance, head, has_tower=has_tower):
                 self.scaling.fix(head.inputs[0], f"{other.module} may read it too")
             if embeddings and head.inputs[0] and _is_tied_head(instance, head, embeddings[0]):
                 self._tie(head, head.inputs[0], embeddings[0], other)
+
+    def _edges(self, has_separate_rows: Callable[[Node], bool]) -> Iterator[Edge]:
+        entries = {node.op.after_layer: node for node in self.scaling.nodes if isinstance(node.op, ops.Features)}
+        for feeder in self.instance.fed_by if entries else ():
+            tower = Rescale(feeder, has_separate_rows, frees_feeds=True)
+            for node in tower.scaling.nodes:
+                if isinstance(node.op, ops.Feed) and node.op.after_layer in entries:
+                    yield Edge(tower, node, entries[node.op.after_layer])
 
     def unused_tied_head_divisor(self) -> float:
         """How many times smaller the logits of a tied head become, in a model that is taken to be used without it."""
@@ -79,7 +102,19 @@ class Rescale:
         factors: dict[Weight, list[Factor]] = {}
         for node in self.scaling.nodes:
             factors |= self._factors(node)
-        return factors | self._draft_factors()
+        return factors | self._draft_factors() | self.tower_factors()
+
+    def tower_factors(self) -> dict[Weight, list[Factor]]:
+        """Those that divide the features of its towers. Any that a tower's own rescale has come on top of them."""
+        for tower, feed, entry in self.edges:
+            tower.chosen[tower.scaling.group(feed)] = self.of(entry)
+        by_tower = (tower.factors() for tower in dict.fromkeys(edge.tower for edge in self.edges))
+        return {
+            weight: parts
+            for factors in by_tower
+            for weight, parts in factors.items()
+            if any(factor.value != 1 for factor in parts)
+        }
 
     def _draft_factors(self) -> dict[Weight, list[Factor]]:
         """A draft layer uses the model's embedding and head, or copies of them, and has a final norm of its own."""
@@ -99,6 +134,9 @@ class Rescale:
                 factor = 1 / self.of(node)
                 gains = {weight: [Factor(factor, offset=offset)] for weight in node.weights}
                 return gains | {weight: [Factor(factor)] for weight in (*node.biases, *self.towers.get(node, ()))}
+            case Undoes() if isinstance(node.op, ops.Standardize) and not node.missing:
+                given = self.of(node.inputs[0])
+                return {node.weights[0]: [Factor(1 / given)], node.extras["times"]: [Factor(given / self.of(node))]}
             case Undoes():
                 undo = self.of(node.inputs[0])
                 matrices = {weight: self._by_output(node, output_axis(node, weight), undo) for weight in node.weights}
@@ -123,7 +161,7 @@ class Rescale:
 
 def _used_nodes(instance: Instance) -> list[Node]:
     """Without a language head that the model's class does not have, so that its last hidden state is an output."""
-    left_out: set[Node | None] = set()
+    left_out: set[Node | None] = {node for node in instance.nodes if node.is_unused}
     if not has_language_head(instance.model.component):
         for node in instance.nodes:
             is_head = isinstance(node.op, ops.Affine) and node.op.tied_to

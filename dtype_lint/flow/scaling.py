@@ -21,8 +21,13 @@ class ScaleGroup:
 
 
 class Scaling:
-    def __init__(self, instance: Instance, nodes: Sequence[Node], has_separate_rows: Callable[[Node], bool]) -> None:
-        """`has_separate_rows` says whether some outputs of a linear layer can be divided without the others."""
+    def __init__(
+        self, instance: Instance, nodes: Sequence[Node], has_separate_rows: Callable[[Node], bool], *, frees_feeds: bool
+    ) -> None:
+        """`has_separate_rows` says whether some outputs of a linear layer can be divided without the others.
+
+        With `frees_feeds`, what the flow feeds may be divided, because the part that takes it is divided too.
+        """
         self.nodes = nodes
         # The linear layers whose output is split, each with its parts. The parts then belong to different groups.
         self.fused: dict[Node, list[Node]] = {}
@@ -35,6 +40,8 @@ class Scaling:
             if is_split and isinstance(node.op, ops.Affine) and has_separate_rows(node):
                 self.fused[node] = takers
             self._connect(node)
+            if frees_feeds and isinstance(node.op, ops.Feed):
+                continue
             if not takers:
                 self.fix(node, f"{node.label} is an output of the model")
             elif not instance.pattern.exact and not _feeds_only_norms(node, takers):

@@ -50,6 +50,9 @@ class StoredNames:
                 return list(self._by_expert[name + leaf])
         return []
 
+    def has_module(self, module: str) -> bool:
+        return _without_numbers(module) in self._starts
+
     def familiar_parts(self, name: str) -> int:
         """How many of a name's first parts some stored name has too, in any layer or expert."""
         return sum(start in self._starts for start in lineage(_without_numbers(name)))

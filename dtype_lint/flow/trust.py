@@ -52,7 +52,7 @@ def _raised_gains(instance: Instance) -> str | None:
 
 
 def _lack(instance: Instance) -> str | None:
-    node = next((node for node in instance.nodes if node.missing), None)
+    node = next((node for node in instance.nodes if node.missing and not node.is_unused), None)
     if node is None:
         return None
     return f"there is no {node.absent[0]}" if node.absent else f"{node.label} cannot be decoded, or was left out"

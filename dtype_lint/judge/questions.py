@@ -176,14 +176,17 @@ def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
     usual = anatomy().base_prefixes.get(model_type, "model")
     prefixes = [other.prefix for other in facts.instances if other.model is model and other.pattern is instance.pattern]
     # A text model that was taken out of a multimodal one keeps its prefix.
-    roots = [set(model.local(prefix).split(".")) - {"", usual, "language_model"} for prefix in prefixes]
+    inner = [*anatomy().towers.modules, "text_model"] if instance.pattern.section else ["language_model"]
+    roots = [set(model.local(prefix).split(".")) - {"", usual, *inner} for prefix in prefixes]
     return f"its weights are under `{instance.prefix}`, and transformers looks under `{usual}.`" if all(roots) else None
 
 
 def _size_not_stated(instance: Instance) -> str | None:
     """Where the config omits a size, a loader takes a default that the pattern does not know."""
+    layers = len({node.layer for node in instance.nodes if node.layer})
     for loop in instance.pattern.layer_loops():
-        if (count := loop.formulas.get("count")) and instance.settings.layer_count(loop) is None:
+        is_default = instance.settings.resolve(loop, None)[0].count == layers
+        if (count := loop.formulas.get("count")) and instance.settings.layer_count(loop) is None and not is_default:
             return f"the config does not give {next(iter((*count.stated_keys, *count.names)), count.text)}"
     for node in instance.nodes:
         if isinstance(node.op, ops.Affine) and "outputs" in node.op.formulas and not node.op.outputs:

@@ -37,6 +37,8 @@ class Excess:
     # Set by the probe once it has seen that an Inf here would change a later value.
     harmful: bool = False
     kind: ExcessKind = "value"
+    # The modules whose stored statistics estimate this value too.
+    estimated_by: list[str] = field(default_factory=list)
     # The part of the model that holds the op. An overflow in one part does not explain one in another.
     part: str = ""
 

@@ -49,12 +49,15 @@ class WeightStream:
     def __exit__(self, *_: object) -> None:
         self._downloader.shutdown(wait=False, cancel_futures=True)
 
+    def stretch(self, table: Weight, start: int, stop: int) -> Array:
+        with self._scanner.store.reader() as reader:
+            return table.dense(TensorReader(reader), start, stop)
+
     def rows(self, table: Weight, ids: Array) -> Array:
         """Some rows of an embedding. They are read by themselves, since a tied table is needed again at the end."""
 
         def read(row: int) -> Array:
-            with self._scanner.store.reader() as reader:
-                return table.dense(TensorReader(reader), row, row + 1).ravel()
+            return self.stretch(table, row, row + 1).ravel()
 
         wanted, places = np.unique(ids, return_inverse=True)
         spread = self._downloader.map if self._scanner.store.is_remote(table.tensor.file) else map

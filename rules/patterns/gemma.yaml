@@ -89,6 +89,7 @@ blocks:
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config]}
   - {scale: sqrt_width, as: residual}
+  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
   - each_layer: "{prefix}layers.{n}"
     count: =num_hidden_layers
     flow:

@@ -16,7 +16,7 @@ families:
   gemma4_unified_text: *unified
 
 config_keys:
-  [intermediate_size, use_double_wide_mlp, layer_types, per_layer_config, attention_k_eq_v, num_global_key_value_heads,
+  [pad_token_id, intermediate_size, use_double_wide_mlp, layer_types, per_layer_config, attention_k_eq_v, num_global_key_value_heads,
    enable_moe_block, num_experts, top_k_experts, moe_intermediate_size, final_logit_softcapping, is_causal,
    use_bidirectional_attention, vision_config, audio_config]
 defaults:
@@ -117,6 +117,7 @@ blocks:
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config, audio_config]}
   - {scale: sqrt_width, as: residual}
+  - {features: residual, placeholder: =pad_token_id or 0, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
   - if: =input_size
     flow:
       - {affine: "{prefix}per_layer_model_projection", outputs: =num_hidden_layers * input_size}

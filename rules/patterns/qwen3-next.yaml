@@ -123,6 +123,7 @@ blocks:
 
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
+  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
   - each_layer: "{prefix}layers.{n}"
     count: =num_hidden_layers
     flow:

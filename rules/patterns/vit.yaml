@@ -1,8 +1,8 @@
 id: vit
 summary: ViT
 explanation: |
-  The patch convolution is bounded over the pixel range in preprocessor_config.json, and run on ordinary
-  images. Without that file the range is taken as -3 to 3, which holds every usual normalization.
+  The patch convolution is bounded over the pixel range in preprocessor_config.json. Without that file the
+  range is taken as -3 to 3, which holds every usual normalization.
 model_types: [vit]
 stock_code_only: true
 without_config: true
@@ -10,30 +10,27 @@ exact: true
 match: ["{prefix}encoder.layer.{n}.layernorm_before", "{prefix}embeddings.patch_embeddings.projection"]
 
 config_keys: [hidden_size, num_hidden_layers, intermediate_size]
-defaults: {hidden_act: gelu}
+defaults:
+  {hidden_act: gelu, layer_norm_eps: 1e-12, num_attention_heads: 12, image_size: 224, patch_size: 16, num_channels: 3,
+   qkv_bias: true}
+unsupported_if: [num_channels != 3]
 
 flow:
-  - input: image
-  - {affine: "{prefix}embeddings.patch_embeddings.projection", as: patch}
-  - {embedding: ["{prefix}embeddings.cls_token", "{prefix}embeddings.mask_token"], as: token}
-  - {either: [patch, token], as: token}
-  - {embedding: "{prefix}embeddings.position_embeddings", as: position}
-  - {add: [token, position], as: residual}
+  - {image: =image_size, patch: =patch_size}
+  - {use: vit_embeddings, places: =(image_size // patch_size) ** 2, resample: nearest}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: =num_hidden_layers
     flow:
-      - {layer_norm: "{layer}layernorm_before", needs_bias: true, from: residual, as: normed}
-      - {affine: "{layer}attention.attention.query", outputs: =hidden_size, as: q}
-      - {affine: "{layer}attention.attention.key", outputs: =hidden_size, from: normed}
-      - {affine: "{layer}attention.attention.value", outputs: =hidden_size, from: normed, as: v}
-      - attention: [q, v]
-      - {affine: "{layer}attention.output.dense", outputs: =hidden_size, as: branch}
+      - {layer_norm: "{layer}layernorm_before", epsilon: =layer_norm_eps, needs_bias: true, from: residual, as: normed}
+      - use: vit_attention
       - {add: [residual, branch], as: residual_after_attention}
-      - {layer_norm: "{layer}layernorm_after", needs_bias: true}
+      - {layer_norm: "{layer}layernorm_after", epsilon: =layer_norm_eps, needs_bias: true}
       - {affine: "{layer}intermediate.dense", outputs: =intermediate_size}
       - activation: =hidden_act
       - {affine: "{layer}output.dense", outputs: =hidden_size, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
-  - {layer_norm: "{prefix}layernorm", needs_bias: true, from: residual, as: normed}
-  - {affine: "{prefix}pooler.dense", needs_bias: true, optional: true}
-  - {affine: "{outer}classifier", needs_bias: true, from: normed, optional: true, final: true}
+  - {layer_norm: "{prefix}layernorm", epsilon: =layer_norm_eps, needs_bias: true, from: residual, as: last_hidden_state}
+  - feed: last_hidden_state
+  - {take: first, from: last_hidden_state, as: class_token}
+  - {affine: "{prefix}pooler.dense", needs_bias: true, optional: true, final: true}
+  - {affine: "{outer}classifier", needs_bias: true, from: class_token, optional: true, final: true}

@@ -43,7 +43,7 @@ class OpPeaks(TorchFunctionMode):
         return result
 
 
-def reference_run(reference, ids):
+def reference_run(reference, ids, arguments=None):
     """By stored name, the input and output of each call of a module; the peak of every op; and the model's output."""
     calls, model, tokens = defaultdict(list), reference.model, torch.tensor([ids])
     # The default kernel leaves out Gemma 2's soft cap.

@@ -27,6 +27,10 @@ OPS: dict[str, type[Op]] = {
 }
 
 
+def is_output(node: Node) -> bool:
+    return isinstance(node.op, Feed) or (isinstance(node.op, Affine) and node.op.final)
+
+
 def module_outputs(instance: Instance) -> set[Node]:
     """The nodes whose value is the output of a module of that name, whatever code implements the model."""
     # A gated norm multiplies its result by the gate before it returns it.
@@ -62,5 +66,6 @@ __all__ = [
     "Sound",
     "Split",
     "Standardize",
+    "is_output",
     "module_outputs",
 ]

@@ -49,7 +49,7 @@ def _tanh_gelu(values: Array) -> Array:
 class _Function(NamedTuple):
     apply: Callable[[Array], Array]
     # What the magnitude of its result cannot pass.
-    at_most: Literal["input", "one", "square"] = "input"
+    at_most: Literal["input", "one", "square", "exponential"] = "input"
     # Whether it can go below -1.
     is_open_below: bool = False
     # Whether f(x / k) = f(x) / k.
@@ -70,8 +70,9 @@ _FUNCTIONS = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), _Function(_tanh_gelu)),
     "tanh": _Function(np.tanh, at_most="one"),
     "sigmoid": _Function(sigmoid, at_most="one"),
+    "exp": _Function(np.exp, at_most="exponential"),
 }
-_BOUNDS: dict[str, Callable[[Array], Array]] = {"input": np.positive, "one": np.ones_like, "square": np.square}
+_BOUNDS: dict[str, Callable[[Array], Array]] = {"input": np.positive, "one": np.ones_like, "square": np.square, "exponential": np.exp}
 
 
 class Activation(Op):
@@ -96,14 +97,14 @@ class Activation(Op):
 
     @property
     def can_grow(self) -> bool:
-        return self._function is None or self._function.at_most == "square" or bool(self.plus)
+        return self._function is None or self._function.at_most in ("square", "exponential") or bool(self.plus)
 
     @property
     def saturates(self) -> bool:
         return self._function is not None and self._function.at_most == "one"
 
     def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
-        """The input's bound; its square for `relu2`; 1 for `tanh` and `sigmoid`."""
+        """The input's bound; its square for `relu2`; its exponential for `exp`; 1 for `tanh` and `sigmoid`."""
         function, peak = self._function, given[0].peak
         if peak is None:
             return UNKNOWN

@@ -96,6 +96,9 @@ class RunContext(Protocol):
     def table_rows(self, table: Weight, ids: Array) -> Array:
         """Some rows of a large table."""
 
+    def table(self, table: Weight, start: int, stop: int) -> Array:
+        """A stretch of the rows of a large table."""
+
     def linear(self, node: Node, given: Rows) -> Rows:
         """The output of a linear layer, whose weights are scanned in the same reading."""
 

@@ -81,6 +81,36 @@ class Shift(Op):
         return source.holding(source.values + context.vector(node.weights[0], source.width))
 
 
+class Clamp(Op):
+    """Hold the value between this stored number and the one that `high` names."""
+
+    is_module = False
+
+    clamp: TensorName
+    high: TensorName
+
+    @property
+    def has_weight(self) -> bool:
+        return False
+
+    def tensor_names(self) -> list[str]:
+        return [self.clamp]
+
+    def extra_names(self) -> dict[str, str | None]:
+        return {"high": self.high}
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The largest magnitude that the input's bound and the limits allow."""
+        peak, low, high = given[0].peak, context.vector(node.weights), context.vector([node.extras["high"]])
+        if peak is None or low is None or high is None or low.size != 1 or high.size != 1:
+            return UNKNOWN
+        return Value(np.maximum(np.abs(np.clip(peak, low, high)), np.abs(np.clip(-peak, low, high))))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        low, high = (context.vector(tensor, 1) for tensor in (node.weights[0], node.extras["high"]))
+        return given[0].holding(np.clip(given[0].values, low, high))
+
+
 class _Combination(Op, kw_only=True):
     """Of values that have the same width, or a single channel."""
 

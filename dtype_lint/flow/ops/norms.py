@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from dtype_lint.flow.bounds.value import MAX_VECTOR, UNKNOWN, Normalized, Pixels, Value, unbounded
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.ops.base import Absorbs, BoundContext, NeededShapes, Op, RunContext, ScalingRule, Width
+from dtype_lint.flow.ops.base import Absorbs, BoundContext, NeededShapes, Op, RunContext, ScalingRule, Undoes, Width
 from dtype_lint.flow.pattern.step import Count, Positive, TensorName, listed
 from dtype_lint.flow.rows import Rows, require
 from dtype_lint.numerics.formats import Array
@@ -173,17 +173,12 @@ class GroupNorm(_CentredNorm):
 
 
 class Standardize(Op):
-    """(h - mean) * scale, where this tensor is the stored mean of h, and `times` is its inverse standard deviation. It
-    is not run."""
+    """(h - mean) * scale, where this tensor is the stored mean of h, and `times` is its inverse standard deviation."""
 
     is_module = False
 
     standardize: TensorName
     times: TensorName
-
-    @property
-    def can_run(self) -> bool:
-        return False
 
     def tensor_names(self) -> list[str]:
         return [self.standardize]
@@ -192,10 +187,22 @@ class Standardize(Op):
         return {"times": self.times}
 
     def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
-        """None. |mean| + 4 / |scale| is an estimate of h, which can find a fault and never proves."""
+        """(h + |mean|) |scale|. As the first step of a flow it stands for h, of which |mean| + 4 / |scale| is an
+        estimate that can find a fault and never proves."""
         mean, scale = context.vector(node.weights), context.vector([node.extras["times"]])
         if mean is None or scale is None or mean.size != scale.size:
             return UNKNOWN
+        if node.inputs[0]:
+            peak = given[0].peak
+            fits = peak is not None and peak.size == mean.size
+            return Value((peak + np.abs(mean)) * np.abs(scale)) if fits else unbounded(mean.size)
         # A zero scale switches its channel off, and says nothing of that channel's spread.
         spread = np.where(scale == 0, 0, 1 / np.abs(scale))
         return Value(np.full(mean.size, np.inf), statistics=(mean, spread))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        mean, scale = (context.vector(tensor, given[0].width) for tensor in (node.weights[0], node.extras["times"]))
+        return given[0].holding((given[0].values - mean) * scale)
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Undoes()

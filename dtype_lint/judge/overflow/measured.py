@@ -100,7 +100,7 @@ def _excesses(
             value=peak.value,
             limit=FP16.max,
             keep_fp32=keep,
-            derived_from=[module, *earlier],
+            derived_from=[module, *earlier, *excess.estimated_by],
             profile=excess.profile,
             op=peak.op,
             root=peak.value**0.5,

@@ -169,6 +169,7 @@ class RunObserver:
                 modules = dict.fromkeys(holders(node, self._consumers) if kind == "value" else [node.module])
                 excess = Excess(peak, measurement.profile, (index, 0), modules, _is_residual(node), kind=kind)
                 excess.part = instance.pattern.part
+                excess.estimated_by = [each.module for each in self._consumers[node] if isinstance(each.op, ops.Standardize)]
                 (seen.overflows if peak.value >= FP16.overflow_edge else seen.near_misses).append(excess)
             elif seen.peak is None or peak.value > seen.peak.value:
                 seen.peak = peak
@@ -293,5 +294,5 @@ def _saturates(node: Node) -> bool:
 
 def _is_residual(node: Node) -> bool:
     """A sum that takes in an earlier sum or an embedding, as each step of the residual stream does."""
-    streams = ops.Add | ops.Embedding | ops.ScaleBy
+    streams = ops.Add | ops.Embedding | ops.ScaleBy | ops.Features
     return isinstance(node.op, ops.Add) and any(source and isinstance(source.op, streams) for source in node.inputs)

@@ -40,7 +40,7 @@ class RunPlan:
     def of(cls, instance: Instance, *, has_language_head: bool, judges_text: bool) -> "RunPlan | None":
         """None for a flow in which no input reaches a matrix."""
         nodes = runnable_nodes(instance, with_language_head=has_language_head) if instance.pattern.exact else []
-        multiplies = any(node.op.streams_weights and node.inputs for node in nodes)
+        multiplies = any(isinstance(node.op, ops.Affine) for node in nodes)
         return cls(instance, nodes, judges_text) if multiplies else None
 
     @property
@@ -52,16 +52,12 @@ class RunPlan:
     def outputs(self) -> list[Node]:
         """What it feeds and what its heads give, or else the values that no step takes."""
         nodes, taken = self.nodes, {source for node in self.nodes for source in node.inputs}
-        marked = [
-            node
-            for node in nodes
-            if isinstance(node.op, ops.Feed) or (isinstance(node.op, ops.Affine) and node.op.final)
-        ]
+        marked = list(filter(ops.is_output, nodes))
         return marked or [node for node in nodes if node not in taken and node.op.gives_token_rows]
 
     @property
     def multiply_adds_per_row(self) -> int:
-        matrices = (weight for node in self.nodes if node.op.streams_weights and node.inputs for weight in node.weights)
+        matrices = (weight for node in self.nodes if isinstance(node.op, ops.Affine) for weight in node.weights)
         return sum(math.prod(weight.shape) for weight in matrices)
 
     def small_weights(self) -> Iterator[Weight]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.ops.base import Absorbs, Undoes
+from dtype_lint.flow.rescale import Rescale
 from dtype_lint.flow.ops.linear import linear_shape
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.repairs import repair_facts
@@ -40,19 +42,38 @@ def node_peaks(facts: Facts, instance: Instance, sites: Sequence[BoundedSite]) -
     yield from _probed(facts, instance, headroom)
     slack = 1 + facts.rule("affine-overflow").threshold("slack")
     for site in sites:
-        if site.instance == instance and (finding := site.finding) and finding.value:
+        node = site.node if site.instance == instance else _estimated_node(site, instance)
+        if node and (finding := site.finding) and finding.value:
             is_tight = site.bound is not None and site.bound <= finding.value * headroom * _LOOSEST_BOUND
             # No input can pass a bound, so a value that only the bound shows needs no headroom.
             needed = finding.value * (slack if finding.evidence == "reachable" and is_tight else headroom)
             proof = (site.bound or 0) * slack if is_tight else 0
-            yield NodePeak(site.node, finding.channel, max(needed, proof), finding.module)
+            yield NodePeak(node, finding.channel, max(needed, proof), finding.module)
     for node in instance.nodes:
-        if not isinstance(node.op, ops.Affine | ops.Embedding | ops.Norm):
+        if isinstance(node.op, ops.Standardize) and node.inputs[0]:
+            holder = node.inputs[0]
+        elif isinstance(node.op.scaling(node), Absorbs | Undoes):
+            holder = node
+        else:
             continue
         for weight in (*node.weights, *node.biases):
             faults = facts.scans[weight].values
             if faults and (worst := faults.overflow.get(FP16)) and worst.count:
-                yield NodePeak(node, None, abs(worst.value), weight.module)
+                yield NodePeak(holder, None, abs(worst.value), weight.module)
+
+
+def _estimated_node(site: BoundedSite, instance: Instance) -> Node | None:
+    """This flow's node for the value that another pattern estimates from stored statistics."""
+    if site.finding is None or not isinstance(site.node.op, ops.Standardize):
+        return None
+    return next((node.inputs[0] for node in instance.nodes if node.weights == site.node.weights), None)
+
+
+def fed_peaks(facts: Facts, rescale: Rescale, sites: Sequence[BoundedSite]) -> Iterator[NodePeak]:
+    """The values of towers that can only be divided along with this flow, each at the step where it enters."""
+    for tower, feed, entry in rescale.edges:
+        features = tower.scaling.group(feed).nodes
+        yield from (peak._replace(node=entry) for peak in node_peaks(facts, tower.instance, sites) if peak.node in features)
 
 
 def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodePeak]:

@@ -13,7 +13,7 @@ from dtype_lint.observe.run.residual import residual_sums
 from dtype_lint.repair.plan.divisors import Divisors, why_not_rescalable
 from dtype_lint.repair.plan.norm_epsilons import follow_with_epsilons
 from dtype_lint.repair.plan.offer import Answer, CannotRepair, NoRepair, Offer
-from dtype_lint.repair.plan.peaks import NodePeak, node_peaks, run_peaks, smallest_mean_squares
+from dtype_lint.repair.plan.peaks import NodePeak, fed_peaks, node_peaks, run_peaks, smallest_mean_squares
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Multiply, Repair, SetJson
 from dtype_lint.settings.implied_targets import type_refused_in_fp16
@@ -60,7 +60,8 @@ def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer
     sites = bounded_sites(facts)
     obstacles: dict[int, str] = {}
     for instance in facts.instances:
-        peaks = list(node_peaks(facts, instance, sites))
+        divisors = Divisors(instance)
+        peaks = [*node_peaks(facts, instance, sites), *fed_peaks(facts, divisors, sites)]
         by_module: dict[str | None, list[NodePeak]] = {}
         for peak in peaks:
             by_module.setdefault(peak.reported_at, []).append(peak)
@@ -70,7 +71,6 @@ def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer
         if doubt := _doubt(facts, instance):
             obstacles |= dict.fromkeys(in_flow, doubt)
             continue
-        divisors = Divisors(instance)
         repairable = []
         for position in in_flow:
             if obstacle := _obstacle(divisors, by_module[pending[position].module]):
