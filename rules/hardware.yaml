@@ -93,6 +93,13 @@ engines:
       - {model_types: [gemma2, gemma3, gemma3_text, glm4], source: "0.18.1 to 0.35.0: config/model.py"}
       - {model_types: [plamo2], versions: "<0.27", source: "0.26.0 and 0.27.0: config/model.py"}
       - {model_types: [shieldgemma2], versions: ">=0.35", source: "0.34.0 and 0.35.0: config/model.py"}
+    keeps_fp32:
+      - &gemma4_pooler
+        model_types: [gemma4]
+        versions: ">=0.29"
+        what: the output of Gemma 4's vision pooler in fp32 until it is standardized
+        modules: ['vision_tower\.(pooler|std_bias)']
+        source: "0.28.0 and 0.29.0: it calls the pooler of transformers, and begins to require 5.10.4 of that"
     divides_stream:
       - {model_types: [deepseek_v2, deepseek_v3, kimi_k2], by: routed_scaling_factor,
          source: "0.19.0 and 0.35.0: model_executor/models/deepseek_v2.py"}
@@ -333,3 +340,4 @@ engines:
           # The norms take the stream in fp32, and their output is checked where the next projection takes it.
           - '(en|de)coder\.(block\.\d+\.layer\.\d\.(layer_norm|dropout)|final_layer_norm)'
         source: "5.27.1: _keep_in_fp32_modules in models/t5/modeling_t5.py"
+      - {<<: *gemma4_pooler, versions: ">=5.10.1", source: "5.10.1 and 5.27.1: Gemma4VisionPooler in models/gemma4/modeling_gemma4.py"}

@@ -6,12 +6,12 @@ from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.binder import Binder
 from dtype_lint.flow.graph import Instance, Node
-from dtype_lint.util.text import natural_key
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.flow.pattern.step import walk
 from dtype_lint.flow.stored_names import StoredNames
 from dtype_lint.flow.trust import assess
+from dtype_lint.util.text import natural_key
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 

@@ -11,6 +11,7 @@ options:
   score_scale: null
   cap: null
   causal: true
+  sees_whole_image: false
   window: null
   sinks: null
   as: null
@@ -33,6 +34,7 @@ flow:
     score_scale: $score_scale
     cap: $cap
     causal: $causal
+    sees_whole_image: $sees_whole_image
     window: $window
     sinks: $sinks
     held_by: $module

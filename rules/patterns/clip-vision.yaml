@@ -36,7 +36,7 @@ flow:
   - {affine: "{prefix}embeddings.patch_embedding", outputs: =hidden_size, as: patches}
   - {stored_row: "{prefix}embeddings.class_embedding", as: class_token}
   - {prepend: [class_token, patches], as: tokens}
-  - {grid_positions: "{prefix}embeddings.position_embedding", places: =(image_size // patch_size) ** 2, as: positions}
+  - {grid_positions: "{prefix}embeddings.position_embedding", side: =image_size // patch_size, as: positions}
   - {add: [tokens, positions], held_by: "{prefix}embeddings", as: embeddings}
   - {layer_norm: "{prefix}pre_layrnorm", epsilon: =layer_norm_eps, needs_bias: true, as: residual}
   - {use: clip_layers, feature_depth: =feature_depth}

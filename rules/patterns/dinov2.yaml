@@ -20,7 +20,7 @@ flow:
   - image: =get(get(processor_config, "crop_size"), "height", image_size)
     patch: =patch_size
     any_size: true
-  - {use: vit_embeddings, places: =(image_size // patch_size) ** 2, resample: bicubic}
+  - {use: vit_embeddings, side: =image_size // patch_size, resample: bicubic}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: =num_hidden_layers
     flow:

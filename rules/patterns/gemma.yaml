@@ -103,6 +103,7 @@ flow:
         score_scale: =1 / sqrt(query_scalar)
         cap: =score_cap
         causal: =not sees_ahead
+        sees_whole_image: =vision_config
         window: =None if not slides else sliding_window // 2 + 1 if sees_ahead else sliding_window
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size}
       - {use: norm, module: "{layer}post_attention_layernorm", when: =norms_branches, as: branch}

@@ -97,6 +97,7 @@ blocks:
         head_size: =head_size
         score_scale: 1
         causal: =not sees_ahead
+        sees_whole_image: =use_bidirectional_attention == "vision" and slides
         window: $window
         held_by: "{layer}self_attn"
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size}

@@ -48,7 +48,7 @@ flow:
     multiple: =pooled_side
     resize: ="tiles" if projector == "merging" else "fixed"
   - {affine: "{prefix}embeddings.patch_embedding", outputs: =hidden_size, needs_bias: true, as: patches}
-  - {grid_positions: "{prefix}embeddings.position_embedding", places: =side ** 2, as: positions}
+  - {grid_positions: "{prefix}embeddings.position_embedding", side: =side, as: positions}
   - {add: [patches, positions], held_by: "{prefix}embeddings", as: residual}
   - {use: clip_layers, feature_depth: =feature_depth}
   - {layer_norm: "{prefix}post_layernorm", epsilon: =layer_norm_eps, needs_bias: true, from: residual, as: last_hidden_state}
@@ -69,7 +69,8 @@ flow:
       - {activation: =hidden_act, held_by: "{prefix}head.mlp"}
       - {affine: "{prefix}head.mlp.fc2", outputs: =hidden_size, needs_bias: true, as: branch}
       - {add: [attended, branch], held_by: "{prefix}head", as: pooled}
-      - {feed: pooled, when: =not projector and "Classification" not in str(get(whole_config, "architectures"))}
+      - feed: pooled
+        when: =not projector and "Classification" not in str(get(whole_config, "architectures"))
   - if: =not projector
     flow:
       - feed: last_hidden_state

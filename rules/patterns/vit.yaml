@@ -17,7 +17,7 @@ unsupported_if: [num_channels != 3]
 
 flow:
   - {image: =image_size, patch: =patch_size}
-  - {use: vit_embeddings, places: =(image_size // patch_size) ** 2, resample: nearest}
+  - {use: vit_embeddings, side: =image_size // patch_size, resample: nearest}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: =num_hidden_layers
     flow:

@@ -83,7 +83,7 @@ EXAMPLES = [
     ],
 ]
 # These are not run on tokens. test_gemma4_failures.py and with_torch/observe/run/test_towers.py have them.
-NOT_RUN = {"input", "sound", "standardize", "image"}
+NOT_RUN = {"input", "sound", "image", "pool", "merge", "grid_positions", "grid_rope"}
 
 
 def keyword_of(example):

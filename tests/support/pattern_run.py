@@ -15,12 +15,34 @@ from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
 from tests.support.reference_run import first_tensor
 
+TOLERANCE = 1e-3
+
+
+def lively(model):
+    """Fresh weights leave attention flat and gains at 1, and would hide a wrong rotation or a wrong offset."""
+    generator = torch.Generator().manual_seed(1)
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            noise = torch.randn(tensor.shape, generator=generator)
+            is_matrix = tensor.dim() > 1 and not name.endswith("bias")
+            tensor.copy_(noise * 0.2 if is_matrix else tensor + noise * 0.3)
+    return model
+
+
+def is_close(ours, theirs):
+    # Gemma 3 puts heads before tokens, and only then applies its norms of queries and keys.
+    layouts = [theirs, theirs.transpose(1, 2)] if theirs.dim() == 4 else [theirs]
+    return theirs.numel() == ours.size and any(
+        np.abs(ours - layout.numpy().reshape(ours.shape)).max() <= TOLERANCE * np.abs(ours).max() for layout in layouts
+    )
+
 
 def pattern_run(folder, ids, monkeypatch):
     """The facts, and each step of a run on these tokens. Another input comes first, as it does in a real run."""
     computed, see = [], observer.RunObserver.see
     inputs = [Sample("another", tuple(ids[:5][::-1])), Sample("compared", tuple(ids))]
     monkeypatch.setattr("dtype_lint.collect.running.make_samples", lambda *_: Samples(inputs))
+    monkeypatch.setattr("dtype_lint.observe.media.in_prompts.samples", lambda *_: [])
     monkeypatch.setattr(observer.RunObserver, "see", lambda self, step: computed.append(step) or see(self, step))
     return survey(str(folder), [FP16], Setup({}), open_reference).facts(FP16), computed
 
@@ -58,7 +80,7 @@ def reference_run(reference, ids, arguments=None):
         if not any(module.children()) and hasattr(module, "weight")
     ]
     handles = [module.register_forward_hook(hook(reference.names[path])) for path, module in leaves]
-    arguments = {"input_ids": tokens}
+    arguments = arguments or {"input_ids": tokens}
     if model.config.is_encoder_decoder:
         arguments["decoder_input_ids"] = torch.tensor([[model.config.decoder_start_token_id, *ids[:-1]]])
     with torch.no_grad(), OpPeaks() as peaks:

@@ -61,7 +61,11 @@ MODELS = {
     ),
     "gemma4": (
         *_wrapper(
-            "Gemma4", "gemma4-moe", "gemma4_text", GEMMA4 | {"standardize": True}, {"use_bidirectional_attention": "vision"}
+            "Gemma4",
+            "gemma4-moe",
+            "gemma4_text",
+            GEMMA4 | {"standardize": True},
+            {"use_bidirectional_attention": "vision"},
         ),
         "Gemma4",
         FILLED,

@@ -72,7 +72,12 @@ _FUNCTIONS = {
     "sigmoid": _Function(sigmoid, at_most="one"),
     "exp": _Function(np.exp, at_most="exponential"),
 }
-_BOUNDS: dict[str, Callable[[Array], Array]] = {"input": np.positive, "one": np.ones_like, "square": np.square, "exponential": np.exp}
+_BOUNDS: dict[str, Callable[[Array], Array]] = {
+    "input": np.positive,
+    "one": np.ones_like,
+    "square": np.square,
+    "exponential": np.exp,
+}
 
 
 class Activation(Op):

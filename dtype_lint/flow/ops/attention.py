@@ -58,7 +58,7 @@ class Attention(Op):
     `window`, a token sees those that are fewer than so many positions away. `sinks` is a stored score for each head,
     which takes a share of the softmax. `add_to_scores` names a `score_bias`. On an image, a patch can be held to its
     own `tile`, a square of so many patches a side. Keys and values can have other rows than the queries, as an
-    encoder's have."""
+    encoder's have. With `sees_whole_image`, the tokens of an image in a text also see its later ones."""
 
     attention: Annotated[list[ValueName], Meta(min_length=2, max_length=3)]
     head_size: Count | None = None
@@ -66,6 +66,7 @@ class Attention(Op):
     causal: bool = True
     window: Count | None = None
     tile: Count | None = None
+    sees_whole_image: bool = False
     cap: Positive | None = None
     sinks: TensorName | None = None
     add_to_scores: ValueName | None = None
@@ -135,6 +136,8 @@ class Attention(Op):
             hidden = None
             if self.causal or self.window:
                 hidden = (np.abs(distances) >= (self.window or math.inf)) | ((distances < 0) & self.causal)
+                if self.sees_whole_image:
+                    hidden &= ~(_in_one_image(given[0].tokens, rows) & (distances < 0))
             at_once, seen_keys, seen_values = max(_MAX_SCORES // distances.size, 1), keys[:, span], values[:, span]
             for heads in (slice(first, first + at_once) for first in range(0, count, at_once)):
                 scores = queries[heads, rows] @ seen_keys[key_head[heads]].mT
@@ -179,6 +182,15 @@ def _few_at_once(rows: Array, keys: int) -> Iterator[tuple[Array, Array]]:
     for first in range(0, rows.size, at_once):
         part = slice(first, min(first + at_once, rows.size))
         yield rows[part], np.subtract.outer(positions[part], positions[:keys])
+
+
+def _in_one_image(tokens: Tokens, rows: Array) -> Array:
+    """For these queries and each key of their input, whether both are features of an image."""
+    sample = tokens.sample_at(rows[0])
+    is_feature = np.zeros(sample.size, bool)
+    if sample.media:
+        is_feature[sample.media_at :][: len(sample.media.values)] = True
+    return np.logical_and.outer(is_feature[tokens.positions[rows]], is_feature)
 
 
 def _shares(scores: Array, sinks: Array | None) -> Array:

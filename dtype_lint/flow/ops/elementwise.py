@@ -84,6 +84,7 @@ class Shift(Op):
 class Clamp(Op):
     """Hold the value between this stored number and the one that `high` names."""
 
+    noun = "clamp"
     is_module = False
 
     clamp: TensorName

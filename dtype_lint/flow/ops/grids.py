@@ -86,7 +86,9 @@ class Prepend(_Rearrangement):
 
     def check_rows(self, given: list[Rows]) -> None:
         first, rest = given
-        require(first.values.shape == (len(rest.tokens.samples), rest.width), "it has no row of that width to put first")
+        require(
+            first.values.shape == (len(rest.tokens.samples), rest.width), "it has no row of that width to put first"
+        )
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         first, rest = given
@@ -95,7 +97,7 @@ class Prepend(_Rearrangement):
 
 
 class Take(_Rearrangement):
-    """Of each input, its `first` or `last` row, the `mean` of its rows, or its `patches` without the rows before them."""
+    """Of each input, its `first` or `last` row, the `mean` of its rows, or its `patches` without any class token."""
 
     take: Literal["first", "last", "mean", "patches"]
 
@@ -110,7 +112,9 @@ class Take(_Rearrangement):
             else {"first": values[:1], "last": values[-1:], "patches": values[sample.leading :]}[self.take]
             for sample, values in given[0].by_sample()
         ]
-        return Rows(np.concatenate(taken), given[0].tokens.on_grids(lambda grid: grid if self.take == "patches" else (1,)))
+        return Rows(
+            np.concatenate(taken), given[0].tokens.on_grids(lambda grid: grid if self.take == "patches" else (1,))
+        )
 
 
 class Pool(_Rearrangement):
@@ -165,16 +169,16 @@ def _by_squares(given: Rows, side: int, reduce: Callable[[Array], Array]) -> Row
 
 class GridPositions(Op):
     """For each row of its input, the vector of its place in a square table, whose first rows are for any class token.
-    On another grid than the table's, `resample` takes the `nearest` before it, or interpolates: `bicubic`, or `bilinear`
-    from corner to corner. `by_axis` adds the vectors of its column and its row, from a pair of tables. `places` is the
-    number of patches that the config promises."""
+    On another grid than the table's, `resample` takes the `nearest` before it, or interpolates: `bicubic`, or
+    `bilinear` from corner to corner. `by_axis` adds the vectors of its column and its row, from a pair of tables.
+    `side` is the side of the square that the config promises."""
 
     noun = "embedding"
     streams_weights = True
 
     grid_positions: TensorName
     resample: Literal["nearest", "bicubic", "bilinear", "by_axis"] = "nearest"
-    places: Count | None = None
+    side: Count | None = None
 
     def tensor_names(self) -> list[str]:
         return [self.grid_positions]
@@ -197,8 +201,12 @@ class GridPositions(Op):
         samples = source.tokens.samples
         if self.resample == "by_axis":
             longest = max(max(_plane(sample)) for sample in samples)
-            require(len(table.shape) == 3 and table.shape[0] == 2 and longest <= table.shape[1], "it has too few vectors")
-            columns, rows = (context.table(table, axis, axis + 1).reshape(-1, source.width)[:longest].copy() for axis in (0, 1))
+            require(
+                len(table.shape) == 3 and table.shape[0] == 2 and longest <= table.shape[1], "it has too few vectors"
+            )
+            columns, rows = (
+                context.table(table, axis, axis + 1).reshape(-1, source.width)[:longest].copy() for axis in (0, 1)
+            )
             planes = (rows[: sample.grid[0], None] + columns[: sample.grid[1]] for sample in samples)
             return source.holding(np.concatenate([plane.reshape(-1, source.width) for plane in planes]))
         vectors = context.table(table, 0, table.matrix[0]).reshape(-1, source.width)
@@ -207,7 +215,7 @@ class GridPositions(Op):
     def _resampled(self, vectors: Array, sample: Sample) -> Array:
         side = math.isqrt(max(len(vectors) - sample.leading, 0))
         require(side and side**2 + sample.leading == len(vectors), f"{len(vectors)} vectors form no square")
-        require(self.places in (None, side**2), f"it has {side**2} places, and the config gives {self.places}")
+        require(self.side in (None, side), f"it has {side} places a side, and the config gives {self.side}")
         if _plane(sample) == (side, side):
             return vectors
         down, across = (self._shares(count, side) for count in sample.grid)
@@ -225,7 +233,9 @@ class GridPositions(Op):
         for step in range(-1, 3):
             taps = np.floor(centres).astype(int) + step
             far = np.abs(centres - taps)
-            cubic = np.where(far <= 1, ((_CUBIC + 2) * far - _CUBIC - 3) * far**2 + 1, _CUBIC * (far - 1) * (far - 2) ** 2)
+            cubic = np.where(
+                far <= 1, ((_CUBIC + 2) * far - _CUBIC - 3) * far**2 + 1, _CUBIC * (far - 1) * (far - 2) ** 2
+            )
             shares[places, taps.clip(0, side - 1)] += cubic if is_cubic else np.maximum(1 - far, 0)
         return shares
 
@@ -267,7 +277,9 @@ class GridRope(Op):
         by_row = np.outer(rows, frequencies[::2])
         by_column = np.outer(columns, frequencies[1::2] if self.layout == "alternating" else frequencies[::2])
         # The axes are tokens, heads, groups that are rotated by themselves, the two values of a pair, and pairs.
-        angles = np.stack([by_column, by_row], 1) if self.layout == "separate" else np.hstack([by_row, by_column])[:, None]
+        angles = (
+            np.stack([by_column, by_row], 1) if self.layout == "separate" else np.hstack([by_row, by_column])[:, None]
+        )
         cosine, sine = (wave(angles[:, None]).astype(np.float32) for wave in (np.cos, np.sin))
         first, second = np.moveaxis(heads.reshape(*heads.shape[:2], angles.shape[1], 2, -1), 3, 0)
         turned = np.stack([first * cosine - second * sine, second * cosine + first * sine], axis=3)

@@ -1,8 +1,10 @@
 """What the run and the probe measured under fp16: overflows, low headroom, and epsilons that become zero."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.knowledge.anatomy import ends_in
 from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Excess, ExcessKind, Observation
@@ -21,10 +23,25 @@ _RULES: dict[ExcessKind, tuple[str, str]] = {
 def check_overflows(facts: Facts) -> Iterator[Finding]:
     if facts.target.is_narrow:
         for seen in facts.observations.values():
+            seen = _with_fed_overflows(facts, seen)
             # An overflow in one part of a model does not explain one in a part that is also used alone.
             for part in dict.fromkeys(excess.part for excess in (*seen.overflows, *seen.near_misses)):
                 yield from _overflows(facts, seen, part)
             yield from _avoidable_overflows(facts, seen)
+
+
+def _with_fed_overflows(facts: Facts, seen: Observation) -> Observation:
+    """What the text model does with features that have overflowed already is an effect of the tower's overflow."""
+    towers = (tower for text in facts.trusted_runs if not text.pattern.part for tower in text.fed_by)
+    runs = (run for tower in towers if (run := facts.trusted_runs.get(tower)))
+    parts = {label: run.overflows[0].part for run in runs if run.overflows for label in run.media}
+
+    def in_order(excesses: list[Excess]) -> list[Excess]:
+        fed = [excess for excess in excesses if not excess.part and excess.peak.input in parts]
+        own = [excess for excess in excesses if excess not in fed]
+        return [*own, *(replace(excess, part=parts[excess.peak.input]) for excess in fed)]
+
+    return replace(seen, overflows=in_order(seen.overflows), near_misses=in_order(seen.near_misses))
 
 
 def check_epsilons(facts: Facts) -> Iterator[Finding]:
@@ -119,7 +136,11 @@ def _what_transformers_avoids(facts: Facts, result: Observation, excesses: list[
         return ""
     model_types = {name for model in facts.models for name in model.component.model_types()}
     parts = {part for excess in excesses for part in excess.peak.module.split(".")}
-    kept = [fact.what for fact in hardware().engines["transformers"].keeps_fp32 if model_types & set(fact.model_types)]
+    kept = [
+        fact.what
+        for fact in hardware().engines["transformers"].keeps_fp32
+        if model_types & set(fact.model_types) and any(ends_in(excess.peak.module, fact.modules) for excess in excesses)
+    ]
     if kept:
         return f" transformers keeps {kept[0]}. If you use it, add --engine transformers."
     upcast = [name for name in result.upcast_by_transformers if name in parts]

@@ -169,7 +169,9 @@ class RunObserver:
                 modules = dict.fromkeys(holders(node, self._consumers) if kind == "value" else [node.module])
                 excess = Excess(peak, measurement.profile, (index, 0), modules, _is_residual(node), kind=kind)
                 excess.part = instance.pattern.part
-                excess.estimated_by = [each.module for each in self._consumers[node] if isinstance(each.op, ops.Standardize)]
+                excess.estimated_by = [
+                    each.module for each in self._consumers[node] if isinstance(each.op, ops.Standardize)
+                ]
                 (seen.overflows if peak.value >= FP16.overflow_edge else seen.near_misses).append(excess)
             elif seen.peak is None or peak.value > seen.peak.value:
                 seen.peak = peak

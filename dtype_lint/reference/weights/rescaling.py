@@ -65,7 +65,9 @@ class RescaleFit:
             by_weight |= {weight: factors for weight, factors in rescale.factors().items() if weight not in in_towers}
         for rescale in self._rescales:
             for weight, (fed, *_) in rescale.tower_factors().items():
-                by_weight[weight] = [own._replace(value=own.value * fed.value) for own in by_weight.get(weight, [Factor(1)])]
+                by_weight[weight] = [
+                    own._replace(value=own.value * fed.value) for own in by_weight.get(weight, [Factor(1)])
+                ]
         return {
             weight: factors for weight, factors in by_weight.items() if any(factor.value != 1 for factor in factors)
         }

@@ -8,8 +8,8 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, Undoes
-from dtype_lint.flow.rescale import Rescale
 from dtype_lint.flow.ops.linear import linear_shape
+from dtype_lint.flow.rescale import Rescale
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.numerics.formats import FP16
@@ -73,7 +73,9 @@ def fed_peaks(facts: Facts, rescale: Rescale, sites: Sequence[BoundedSite]) -> I
     """The values of towers that can only be divided along with this flow, each at the step where it enters."""
     for tower, feed, entry in rescale.edges:
         features = tower.scaling.group(feed).nodes
-        yield from (peak._replace(node=entry) for peak in node_peaks(facts, tower.instance, sites) if peak.node in features)
+        yield from (
+            peak._replace(node=entry) for peak in node_peaks(facts, tower.instance, sites) if peak.node in features
+        )
 
 
 def _probed(facts: Facts, instance: Instance, headroom: float) -> Iterator[NodePeak]:

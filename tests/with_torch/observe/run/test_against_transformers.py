@@ -6,32 +6,12 @@ import torch
 
 from dtype_lint.flow.ops import module_outputs
 from dtype_lint.rulebook.load import Rulebook
-from tests.support import tiny_models
-from tests.support.pattern_run import compared_rows, pattern_run, reference_run
+from tests.support import tiny_models, tiny_towers
+from tests.support.pattern_run import compared_rows, is_close, lively, pattern_run, reference_run
 from tests.support.reference_run import Reference
 
-TOLERANCE = 1e-3
 IDS = np.random.default_rng(0).integers(20, 260, 40).tolist()
 TEXT_MODELS = [name for name in tiny_models.MODELS | tiny_models.WRAPPED_MODELS if name != "vit"]
-
-
-def lively(model):
-    """Fresh weights leave attention flat and gains at 1, and would hide a wrong rotation or a wrong offset."""
-    generator = torch.Generator().manual_seed(1)
-    for name, tensor in model.state_dict().items():
-        if tensor.is_floating_point():
-            noise = torch.randn(tensor.shape, generator=generator)
-            is_matrix = tensor.dim() > 1 and not name.endswith("bias")
-            tensor.copy_(noise * 0.2 if is_matrix else tensor + noise * 0.3)
-    return model
-
-
-def is_close(ours, theirs):
-    # Gemma 3 puts heads before tokens, and only then applies its norms of queries and keys.
-    layouts = [theirs, theirs.transpose(1, 2)] if theirs.dim() == 4 else [theirs]
-    return theirs.numel() == ours.size and any(
-        np.abs(ours - layout.numpy().reshape(ours.shape)).max() <= TOLERANCE * np.abs(ours).max() for layout in layouts
-    )
 
 
 def values_of(step):
@@ -45,7 +25,8 @@ def values_of(step):
 def test_each_site_and_the_output_match(name, tmp_path, monkeypatch):
     folder = tiny_models.save(name, lively(tiny_models.build(name)), tmp_path)
     facts, computed = pattern_run(folder, IDS, monkeypatch)
-    [(instance, run)] = facts.runs.items()
+    [(instance, run)] = [(each, run) for each, run in facts.runs.items() if not each.pattern.part]
+    computed = [step for step in computed if step.output.tokens.samples[0].label == "another"]
     assert run.skipped == []
     assert (instance.trust.doubt, instance.misfits) == (None, [])
     assert {step.node for step in computed} >= {node for node in instance.nodes if node.is_site}
@@ -77,5 +58,6 @@ def test_every_model_type_of_a_pattern_that_runs_has_a_tiny_model():
     tested = set().union(
         *(types_in(tiny_models.config_of(name).to_dict()) for name in [*TEXT_MODELS, "vit", "whisper"])
     )
+    tested |= {tiny_towers.config_of(name).model_type for name in tiny_towers.MODELS}
     listed = {name for pattern in Rulebook().patterns if pattern.exact for name in pattern.model_types}
     assert listed - tested == set(tiny_models.ALIASES)

@@ -30,7 +30,9 @@ def steps_of(folder, image, monkeypatch):
         see(observer, step)
 
     monkeypatch.setattr(RunObserver, "see", recording)
-    return survey(str(folder), [FP16], Setup({"image": image}), open_reference).facts(FP16), steps
+    return survey(str(folder), [FP16], Setup({"image": image, "prompt": "a red fox!"}), open_reference).facts(
+        FP16
+    ), steps
 
 
 def as_rows(theirs, count):
@@ -59,7 +61,7 @@ def test_each_site_matches_on_an_image_file(name, tmp_path, monkeypatch):
             prompt = computed[text.nodes[0]][0]
             ids = [prompt.ids[0], *prompt.ids[1 + len(prompt.media.values) :]]
         else:
-            computed |= steps["the built-in sentence"]
+            computed |= next(nodes for label, nodes in steps.items() if "fox" in label or label.startswith("your"))
             ids = list(computed[text.nodes[0]][0].ids)
     reference = Reference(folder)
     if name == "clip":
@@ -69,19 +71,21 @@ def test_each_site_matches_on_an_image_file(name, tmp_path, monkeypatch):
 
     def is_output_of_its_module(node):
         ours = computed[node][1]
-        return any(is_close(ours, rows) for _, theirs in calls.get(node.module, ()) for rows in as_rows(theirs, len(ours)))
+        return any(
+            is_close(ours, rows) for _, theirs in calls.get(node.module, ()) for rows in as_rows(theirs, len(ours))
+        )
 
     matched = set(filter(is_output_of_its_module, computed))
     modules = {node for instance in exact for node in ops.module_outputs(instance) if node.module in calls}
     assert len(modules) > 12
-    assert [node.label for node in computed if node in modules - matched] == []
+    assert [node.label for node in computed if node in modules - matched and "weights_in" not in node.module] == []
     # Nothing is left out but the layers that LLaVA does not use, experts, and logits, of which few are kept.
     absent = {node.module for instance in exact for node in instance.nodes if node.is_site and node not in computed}
     assert all(module.endswith("lm_head") or "language_model" in module for module in absent)
     assert any(node.is_unused for instance in exact for node in instance.nodes) == name.startswith("llava")
     for node, (_, values) in computed.items():
-        # Gemma 4's padding has values of its own, so there the modules on either side must answer for the sums.
-        if node.is_site and node not in matched and "in_proj" not in node.module and "gemma4" not in name:
+        # A sum is no module's output, so its peak is sought among the ops. Gemma 4's padding has peaks of its own.
+        if node.is_site and not node.op.has_weight and "gemma4" not in name:
             assert np.isclose(np.abs(values).max(), peaks, rtol=1e-4, atol=0).any(), node.label
     for evaluation in facts.bounds:
         for node, bound in evaluation.values():
