@@ -15,6 +15,7 @@ LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_head
 LLAMA_135M = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
 QWEN3_30B = {"hidden_size": 2048, "intermediate_size": 768, "num_attention_heads": 16, "num_key_value_heads": 4}
 NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["lm_head", "*.mlp.gate"]}
+STATIC_FP8 = {"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]}
 BLOCK_FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128], "activation_scheme": "dynamic"}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
@@ -85,7 +86,7 @@ def pool(kind):
         "group_scale": (0.006 + 0.002 * np.abs(normal), np.float16),
         "exponent": (120 + (normal > 0), np.uint8),
         "bytes": (rng.integers(0, 256, _POOL), np.uint8),
-        "input_scale": (np.full(_POOL, 4e-3), np.float32),
+        "input_scale": (np.full(_POOL, 0.03), np.float32),
         # With this scale, the block FP8 checkpoint is the bf16 one, quantized.
         "scale": (np.full(_POOL, 2e-4), np.float32),
         "gain": (0.4 + 0.05 * normal, ml_dtypes.bfloat16),
@@ -132,6 +133,12 @@ def linear(module, rows, cols, quantization):
             (f"{module}.weight", "fp4", [rows, cols // 2]),
             (f"{module}.weight_scale", "block_scale", [rows, cols // 16]),
             (f"{module}.weight_scale_2", "scale", []),
+            (f"{module}.input_scale", "input_scale", []),
+        ]
+    if quantization is STATIC_FP8:
+        return [
+            (f"{module}.weight", "fp8", [rows, cols]),
+            (f"{module}.weight_scale", "scale", []),
             (f"{module}.input_scale", "input_scale", []),
         ]
     if quantization is BLOCK_FP8:
@@ -239,6 +246,8 @@ DATA = {
     "bf16-chat": _chat,
     "bf16-dead-rows": partial(with_dead_rows, layers=10),
     "bf16-overflow": partial(_chat, large="model.layers.1.mlp.down_proj.weight"),
+    "static-fp8-chat": partial(_chat, quantization=STATIC_FP8),
+    "nvfp4-chat": partial(_chat, quantization=NVFP4),
     "nvfp4": partial(decoder, layers=17, quantization=NVFP4),
     "block-fp8": partial(decoder, layers=10, quantization=BLOCK_FP8),
     "mxfp4": partial(decoder, layers=17, quantization=MXFP4),

@@ -170,6 +170,25 @@ class Suite:
             row(f"Its source, {gigabytes(original):.1f} GB of bf16", "dtype-lint", timings[1])
             row("The two together", "dtype-lint with `--reference`", timings[2])
 
+    def rounding(self):
+        for name, kind in {"static-fp8-chat": "static FP8", "nvfp4-chat": "NVFP4"}.items():
+            with self.data(name) as [folder]:
+                # An A100 has neither format, so it runs the weights alone.
+                served, alone = measure([dtype_lint(folder, "--gpu", gpu) for gpu in ("b200", "a100")], rounds=3)
+                work = f"{gigabytes(folder):.1f} GB of {kind}, with a chat template"
+                row(work, "dtype-lint with its weights alone", alone)
+                row(work, f"dtype-lint with its inputs rounded, {served.seconds / alone.seconds:.2f}x that", served)
+
+    def deep(self):
+        with self.data("bf16-chat") as [folder]:
+            row(
+                f"{gigabytes(folder):.1f} GB of bf16",
+                "dtype-lint with `--deep`",
+                run_once(dtype_lint(folder, "--deep")),
+            )
+        repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        row(repo, "dtype-lint with `--deep`", run_once(dtype_lint(downloaded(repo), "--deep")))
+
     def fix(self):
         with self.data("bf16-overflow") as [folder], tempfile.TemporaryDirectory(dir=self._root) as scratch:
             work, output = f"{gigabytes(folder):.1f} GB of bf16 that overflows fp16", Path(scratch) / "output"
@@ -243,6 +262,8 @@ def main():
         "quantizing",
         "alternatives",
         "reference",
+        "rounding",
+        "deep",
         "fix",
         "tensor",
         "moe",

@@ -12,6 +12,9 @@ estimate_tolerance: 0.25
 damage: [non-finite-value, absurd-value, garbled-output, scale-unusable, scale-inverted]
 # An epsilon under this share of the smallest mean square that its norm was given has no effect worth keeping.
 negligible_epsilon: 1.0e-4
+# A recalibrated float scale covers this many times the largest value that was measured. Half the right range does more
+# harm than a thousand times it. Integers lose precision with any margin, and get none.
+range_margin: 2
 
 # The modules of a draft layer that stand for the model's own ends, as regular expressions for the last parts of a name.
 # From vLLM 0.35: deepseek_mtp.py, glm4_moe_mtp.py and qwen3_5_mtp.py.

@@ -45,12 +45,12 @@ def update_card(source: str, options: Options, with_repairs: Planner) -> Card:
     """Make the section and, for a local folder, write it into the README."""
     folder, setup = local_path(source), Setup(options | {"digest": True})
     if folder is None or not folder.is_dir():
-        return Card(_section(source, setup, with_repairs), None, changed=False)
+        return Card(_section(source, setup, with_repairs)[0], None, changed=False)
     path = folder / README
     check_readme_path(path, input_paths(options))
     # A trial edit, so that a README that cannot take the section is refused before the scan.
     with_section(_read(path), f"{START}\n{END}", str(path))
-    section = _section(source, setup, with_repairs)
+    section, _ = _section(source, setup, with_repairs)
     before = _read(path)
     after, moved = with_section(before, section, str(path))
     if after != before:
@@ -71,10 +71,11 @@ def staleness(source: str, options: Options) -> list[str]:
     now = stated_options(setup)
     if stamp is None:
         stated = _as_a_stamp_states(stated, now)
+    if changes := list(option_changes(stated, now)):
+        return changes
     # Remedies are not compared, so no repair is planned.
-    return list(option_changes(stated, now)) or section_changes(
-        stored, _section(source, setup, lambda report, *_: report)
-    )
+    section, is_rounded = _section(source, setup, lambda report, *_: report)
+    return section_changes(stored, section, is_rounded=is_rounded)
 
 
 def _as_a_stamp_states(stated: StatedOptions, now: StatedOptions) -> StatedOptions:
@@ -101,8 +102,11 @@ def _current_readme(source: str, revision: str | None) -> tuple[bytes, str, str 
     return store.read_bytes(README) if README in store.files else b"", store.describe(README), store.revision
 
 
-def _section(source: str, setup: Setup, with_repairs: Planner) -> str:
+def _section(source: str, setup: Setup, with_repairs: Planner) -> tuple[str, bool]:
+    """With whether any activation was rounded for its figures."""
     stated = stated_options(setup)
     surveyed = survey(source, [parse_target(name) for name in DTYPES], setup, open_reference)
     reports = [with_repairs(judge(surveyed, facts), surveyed, facts) for facts in map(surveyed.facts, surveyed.targets)]
-    return make_section(reports, stated, path_remover(surveyed))
+    is_rounded = any(serving.rounds for serving in surveyed.seen.servings.values())
+    is_predicted = any(report.advice and report.advice.outputs for report in reports)
+    return make_section(reports, stated, path_remover(surveyed)), is_rounded or is_predicted

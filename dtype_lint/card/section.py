@@ -10,7 +10,7 @@ from dtype_lint.card.remedy import what_to_do
 from dtype_lint.card.stamp import Stamp, StatedOptions
 from dtype_lint.report.advice import expected_error
 from dtype_lint.report.markdown import escape, table
-from dtype_lint.report.reference import outputs_in_words, weights_in_words
+from dtype_lint.report.reference import figure_lines, outputs_in_words, weights_in_words
 from dtype_lint.report.summary import assumptions, eager_warning, grounds, intermediate_values, skipped_parts
 from dtype_lint.results.findings import Report
 from dtype_lint.util.text import counted, ratio
@@ -88,6 +88,8 @@ def _qualifications(reports: list[Report]) -> Iterator[tuple[str, str]]:
         elif (faults := _faults(report)) and faults not in in_table:
             notes.insert(0, f"The files themselves get the verdict {report.verdict}: {faults}")
         notes += [expected_error(report.advice)] if report.advice else []
+        if report.advice and report.advice.outputs:
+            notes.append(f"Predicted outputs: {'; '.join(figure_lines(report.advice.outputs, 'before quantizing'))}.")
         for note in dict.fromkeys(notes):
             dtypes[note].append(DTYPES[report.target])
     for note, names in dtypes.items():
@@ -132,5 +134,6 @@ def _method(report: Report) -> str:
     if report.probe and report.probe.inputs and (report.target == "fp16" or report.quantized_as):
         steps.append(f"ran {counted(len(report.probe.inputs), 'sample input')}")
     elif report.run and report.run.inputs and (report.target in ("fp16", "bf16") or report.quantized_as):
-        steps.append(f"ran {counted(len(report.run.inputs), 'short input')}")
+        run = report.run
+        steps.append(f"ran {counted(run.tokens, 'token') if run.deep else counted(len(run.inputs), 'short input')}")
     return ", ".join(steps)

@@ -92,8 +92,8 @@ def _parameter(option: Option, help: str | None, *, is_hidden: bool) -> inspect.
     flag = option.flag
     kind: Any = str
     if option.takes_several or _is_given_once(option):
-        kind = list[str]
-    elif option.types in ((bool,), (int,), (float,)):
+        kind = list[float] if option.types == (float,) else list[str]
+    elif option.types in ((bool,), (int,)):
         [kind] = option.types
     long = f"--{option.key}/--no-{option.key}" if flag.negatable else f"--{option.key}"
     declare, names = (typer.Argument, []) if flag.positional else (typer.Option, filter(None, (long, flag.short)))

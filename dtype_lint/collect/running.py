@@ -39,8 +39,7 @@ _CONTEXT_TOKENS = 8
 
 def fit_limits(rules: Rulebook) -> FitLimits:
     rule = rules.check("calibration-error")
-    limit = rule.threshold("relative-error")
-    return FitLimits(clipping=min(rule.threshold("suspect"), limit), rounding=limit)
+    return FitLimits(rule.threshold("relative-error"), rule.threshold("typical-clipping"))
 
 
 class ModelRunner:

@@ -25,6 +25,7 @@ class RepairFacts(Struct, forbid_unknown_fields=True):
     estimate_tolerance: float
     damage: list[str]
     negligible_epsilon: float
+    range_margin: float
     draft_ends: DraftEndNames
     scales_in_model_dtype: list[HeldScale]
     tower_outputs: dict[str, list[str]]

@@ -19,8 +19,8 @@ _WIDEST_RANGE, _WIDEST_INTEGER_RANGE = 16, 2
 class FitLimits(NamedTuple):
     """From these errors on, a scale is a suspect."""
 
-    clipping: float
-    rounding: float
+    error: float
+    typical_clipping: float
 
 
 @dataclass
@@ -64,7 +64,7 @@ class ScaleFit:
         return self.clipping > self.typical_rounding
 
     def is_suspect(self, limits: FitLimits) -> bool:
-        return self.clipping > limits.clipping or self.typical_rounding > limits.rounding
+        return self.error > limits.error or self.typical_clipping > limits.typical_clipping
 
     @property
     def range_and_peak(self) -> tuple[float, float]:

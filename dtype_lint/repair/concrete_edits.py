@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.survey import Survey
-from dtype_lint.repair.estimate import block_scales, global_scales, input_scales
+from dtype_lint.repair.estimate import block_scales, global_scales, input_scales, ranges
 from dtype_lint.repair.estimate.sources import Estimated, Sources
 from dtype_lint.results.repairs import (
     Edit,
     Estimate,
     EstimateBlockScales,
     EstimateInputScale,
+    Recalibrate,
     Repair,
     SetJson,
     ShareGlobalScale,
@@ -39,6 +40,8 @@ def _completed(repair: Repair, sources: Sources) -> Repair:
         results.append(input_scales.estimate(inputs, sources))
     if groups := [edit for edit in repair.edits if isinstance(edit, ShareGlobalScale)]:
         results.append(global_scales.estimate(groups, sources))
+    if scales := [edit for edit in repair.edits if isinstance(edit, Recalibrate)]:
+        results.append(ranges.estimate(scales, sources))
     if not results:
         return replace(repair, edits=[*repair.edits, *_edits_to_copies(repair.edits, sources.survey.checkpoint)])
     left = [f"{name} ({reason})" for result in results for name, reason in result.left.items()]

@@ -140,7 +140,7 @@ def _summary(result: FixResult, *, verbose: bool) -> Iterator[Row]:
     several = len({check.after for check in result.output_checks}) > 1
     yield from (Row("outputs", _moved(check, names_stage=several, verbose=verbose)) for check in result.output_checks)
     # Without a comparison of outputs, these sentences are all that shows the repair to be right.
-    shows_confirmed = verbose or not result.output_checks
+    shows_confirmed = verbose or all(check.outputs.not_compared for check in result.output_checks)
     if shows_confirmed:
         yield from (Row("confirmed", sentence) for sentence in result.confirmed)
     yield from (Row("in doubt", sentence) for sentence in result.unverified)

@@ -2,7 +2,7 @@
 
 from dtype_lint.results.findings import ReferenceSummary, WeightSummary
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.util.text import counted, listing, number, printable, some
+from dtype_lint.util.text import counted, listing, printable, some
 
 _LONG_TOKENS = 500
 
@@ -53,7 +53,7 @@ def tail_and_perplexity(outputs: OutputSummary, other: str) -> str | None:
         return None
     words = f"99% of tokens stay under {outputs.kl_99th_percentile:.3g}"
     if outputs.perplexity and outputs.reference_perplexity:
-        words += f"; perplexity {number(outputs.perplexity)}, and {number(outputs.reference_perplexity)} {other}"
+        words += f"; perplexity {outputs.perplexity:,.1f}, and {outputs.reference_perplexity:,.1f} {other}"
     return words
 
 

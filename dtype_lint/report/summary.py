@@ -208,7 +208,7 @@ def deep_figures(run: RunSummary) -> list[str]:
     if run.rounding:
         first, *rest = figure_lines(run.rounding, "without that rounding")
         return [f"from rounding activations: {first}", *rest]
-    return [f"perplexity {number(run.perplexity)} on the texts that were run"] if run.perplexity else []
+    return [f"perplexity {run.perplexity:,.1f} on the texts that were run"] if run.perplexity else []
 
 
 def _rank_in_words(rank: float) -> str:

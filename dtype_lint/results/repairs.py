@@ -99,8 +99,17 @@ class ShareGlobalScale(_Edit, frozen=True, tag="share-global-scale"):
     siblings: list[str]
 
 
+class Recalibrate(_Edit, frozen=True, tag="recalibrate"):
+    """Set a scale of activations from the values that reach it. Others that misfit like it are set too."""
+
+    tensor: str
+    # The linear layer whose input it scales, or the attention module whose queries, keys or values it does.
+    module: str
+    kind: Literal["input", "q", "k", "v"]
+
+
 # The values of these depend on data that a check does not keep. `fix` reads it, and turns them into the other edits.
-Estimate = EstimateBlockScales | EstimateInputScale | ShareGlobalScale
+Estimate = EstimateBlockScales | EstimateInputScale | ShareGlobalScale | Recalibrate
 Edit = Multiply | MultiplyField | Invert | SetValues | Rename | AddTensor | SetJson | Estimate
 
 

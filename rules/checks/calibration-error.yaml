@@ -1,7 +1,9 @@
 id: calibration-error
 summary: Real activations do not fit the range of their input or KV-cache scale
 evidence: reproduced
-effect_of: [non-finite-value, absurd-value, scale-unusable, scale-inverted, scale-convention, scale-clips, weight-differs]
+effect_of:
+  [non-finite-value, absurd-value, scale-unusable, scale-inverted, scale-convention, scale-clips, scale-outlier,
+   fused-scale-mismatch, weight-differs]
 explanation: |
   Each activation is rounded with the scale that the engine would use, and compared with what it was. What counts is the
   relative L2 error, and not the share of values: a few clipped outliers can carry most of the signal. An FP8 cache with
@@ -15,9 +17,9 @@ thresholds:
   relative-error:
     value: 0.2
     reason: On new text, SmolLM2's healthy modules stay under 0.06 and badly calibrated ones pass 0.45.
-  suspect:
-    value: 0.08
-    reason: From this error of clipping on, the damage is measured. Such scales are named if there is damage and no worse one.
+  typical-clipping:
+    value: 0.02
+    reason: Healthy scales change the typical token by 0.005 at most. If many pass this and there is damage, all are named.
   coarse-error:
     value: 0.45
     reason: For a range that is too wide, unless there is damage. With ranges 8 times too wide, SmolLM2 reaches 0.2 at no cost.

@@ -1,7 +1,12 @@
 - name: 0.00025141 after a norm of gain 1
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.self_attn.q_proj.input_scale: {fill: 0.00025141}}
+  options: {run: false}
   fires: {severity: warning, module: model.layers.1.self_attn.q_proj}
+- name: the same, where the run shows that the engine takes the wider scale of k_proj
+  base: quantized/modelopt-nvfp4
+  tensors: {model.layers.1.self_attn.q_proj.input_scale: {fill: 0.00025141}}
+  verdict: unproven
 - name: 0.00025141 after a norm of gain 0.05
   base: quantized/modelopt-nvfp4
   tensors:

@@ -30,7 +30,12 @@
 - name: one true outlier, as SmolLM2 has
   base: quantized/modelopt-nvfp4
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 1.185}}
+  options: {run: false}
   fires: {severity: note}
+- name: the same, where the run shows that it does no harm
+  base: quantized/modelopt-nvfp4
+  tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 1.185}}
+  verdict: unproven
 - name: deliberate scales of 1
   base: quantized/modelopt-nvfp4-moe
   tensors: {"*input_scale": {fill: 1}}

@@ -31,7 +31,7 @@ outcomes:
     severity: note
     message: The config asks for a quantized KV cache, and no KV scales are stored
     how: Engines then use 1.0, which some recipes intend.
-    fix: Check with --probe --kv-cache-dtype fp8, which measures whether K and V fit without scales.
+    fix: Calibrate them if the rule calibration-error shows that K or V does not fit without.
   cache:
     severity: warning
     message: *missing

@@ -13,4 +13,5 @@
 - name: an input scale that has collapsed
   base: quantized/modelopt-fp8
   tensors: {model.layers.1.mlp.down_proj.input_scale: {fill: 1e-9}}
+  options: {run: false}
   fires: {severity: warning, module: model.layers.1.mlp.down_proj}

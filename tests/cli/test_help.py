@@ -29,7 +29,7 @@ def test_fix_lists_only_what_it_takes():
 def test_the_examples_run(command, tmp_path, monkeypatch):
     enter_stand_ins(tmp_path, monkeypatch)
     examples = re.findall(r"^    dtype-lint (.*)", cli(command, "--help").stdout, re.MULTILINE)
-    assert [cli(*shlex.split(example)).exit_code for example in examples] == [0, 0, 0]
+    assert {cli(*shlex.split(example)).exit_code for example in examples} == {0}
 
 
 @pytest.mark.parametrize("words", [["--dtype", "fp16"], ["--dtype=fp16"], ["--torch_dtype", "half"]])

@@ -14,5 +14,5 @@ MODELS = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.rglo
 @pytest.mark.parametrize("name", MODELS)
 def test_a_run_that_starts_also_finishes(name):
     surveyed = survey(str(FIXTURES / name), [FP16], Setup({}), open_reference)
-    assert surveyed.runs or surveyed.not_run
-    assert [stop for run in surveyed.runs.values() for stop in run.skipped] == []
+    assert surveyed.seen.runs or surveyed.not_run
+    assert [stop for run in surveyed.seen.runs.values() for stop in run.skipped] == []

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import dtype_lint
+from dtype_lint.flow.serving import Serving
 from dtype_lint.observe import chat
-from dtype_lint.observe.run import runner
+from dtype_lint.observe.run import passes
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, config_of, load, save
 from tests.support.running import cli, dequantized_twin, only, serious, verdict_but_for_text
@@ -68,7 +69,7 @@ def test_a_clean_run_settles_nothing_and_a_prompt_can_find_what_it_missed(tmp_pa
 
     (tmp_path / "prompts.txt").write_text("one quiet kettle\n" * 40 + "bell\n")
     whole = dtype_lint.check(folder, "fp16", prompts=tmp_path / "prompts.txt")
-    monkeypatch.setattr(runner, "_WAVE_TOKENS", 50)
+    monkeypatch.setattr(passes, "_WAVE_TOKENS", 50)
     waves = dtype_lint.check(folder, "fp16", prompts=tmp_path / "prompts.txt")
     assert (only(serious(waves)).how, waves.coverage) == (only(serious(whole)).how, whole.coverage)
     assert waves.run.module_peaks == pytest.approx(whole.run.module_peaks, rel=1e-4)
@@ -209,6 +210,7 @@ def test_the_run_measures_what_the_runtime_options_add(options, rule, tmp_path):
 
 @pytest.mark.parametrize("folder", CHECKPOINTS, ids=lambda path: path.name)
 def test_quantized_weights_in_small_pieces_run_as_their_dequantized_twin(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("dtype_lint.collect.reading.serving_of", lambda *_: Serving())
     twin = dtype_lint.check(dequantized_twin(folder, tmp_path), "fp16")
     unrun = dtype_lint.check(folder, "fp16", run=False)
     monkeypatch.setattr("dtype_lint.scan.batches._PIECE_BYTES", 3000)

@@ -136,7 +136,13 @@ def test_an_input_scale_is_not_inverted_when_no_run_can_tell(tmp_path):
 @pytest.mark.parametrize("ending", ["input_scale", ("k_scale", "v_scale")])
 def test_scales_that_are_only_too_wide_are_not_inverted(ending, factor, tmp_path):
     source = planted("ct-fp8-static-kv", tmp_path, multiply(ending, factor))
-    assert "Calibrate" in refusal(source, "scale-inverted")
+    result = dtype_lint.fix(source, tmp_path / "out", "bf16")
+    rules = {each.rule for finding in serious(result.before) for each in finding.with_folded()}
+    assert (result.outcome, "scale-inverted" in rules, "calibration-error" in rules) == (
+        "unchanged",
+        False,
+        factor > 1e4,
+    )
 
 
 def test_a_rescale_brings_no_warning_of_its_own(tmp_path):

@@ -77,7 +77,7 @@ def test_a_healthy_model_is_left_alone(name, tmp_path):
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_in_a_quantized_model_only_the_scales_change(name, tmp_path):
     source = with_large_gain(name, tmp_path / "source")
-    result = dtype_lint.fix(source, tmp_path / "out", "fp16", ignore="scale-clips")
+    result = dtype_lint.fix(source, tmp_path / "out", "fp16", ignore="calibration-error")
     assert (result.before.verdict, result.outcome) == ("fail", "written"), result.rejected_because
     assert not result.remaining
     assert result.after.run.headroom >= 4

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.source import open_checkpoint
-from dtype_lint.collect.survey import Survey
+from dtype_lint.collect.survey import Seen, Survey
 from dtype_lint.judge.judgement import early_findings
 from dtype_lint.numerics.targets import parse_target
 from dtype_lint.settings.options import Setup
@@ -49,8 +49,7 @@ def header_findings(checkpoint):
         tied_heads={},
         scans={},
         bounds=[],
-        probes={},
-        runs={},
+        seen=Seen(),
         reference=None,
     )
     return early_findings(survey)

@@ -35,7 +35,7 @@ def probe_result(source, prompts=(), images=(), keep_fp32=(), **more):
         KeptInFp32(keep_fp32),
         headroom=1.5,
         serving=Serving(),
-        fit_limits=FitLimits(0.1, 0.2),
+        fit_limits=FitLimits(0.2, 0.02),
         has_fp16_target=True,
         **more,
     )

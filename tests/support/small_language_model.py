@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from tests.support.checkpoints import noise, save
+from tests.support.static_export import export_fp8
 
 SENTENCE = [
     "Once",
@@ -90,6 +91,17 @@ def write(folder, weights, config=None, template=None):
     settings = {"bos_token": "<s>", "chat_template": template}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+def export_with_static_scales(folder, template=None, change=lambda _: None):
+    """The folders of an FP8 export and of its source. Its head is quantized too, and alone decides its text."""
+    weights = tensors()
+    change(weights)
+    source = write(folder / "source", weights, template=template)
+    modules = [name.removesuffix(".weight") for name in weights if name.endswith(("_proj.weight", "lm_head.weight"))]
+    ranges = {module: {"o_proj": 0.7, "down_proj": 0.15}.get(module.rpartition(".")[2], 5) for module in modules}
+    cache = {f"model.layers.{layer}.self_attn.{kind}_scale": 2 for layer in range(2) for kind in "kv"}
+    return export_fp8(source, folder / "export", ranges, cache), source
 
 
 def rotated(weights, scale=1):

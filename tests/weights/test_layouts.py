@@ -66,7 +66,9 @@ def test_bounds_are_those_of_the_dequantized_model(name, tmp_path):
 
     varied = edited(QUANTIZED / name, tmp_path / "varied", vary_gains)
     twin = save(tmp_path / "twin", dequantized(varied), config)
-    packed, plain = ([layer.peak for layer in dtype_lint.check(folder, "fp16").layers] for folder in (varied, twin))
+    packed, plain = (
+        [layer.peak for layer in dtype_lint.check(folder, "fp16", run=False).layers] for folder in (varied, twin)
+    )
     assert len(packed) == 5
     assert packed == pytest.approx(plain, rel=1e-4)
 

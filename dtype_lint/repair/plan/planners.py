@@ -16,11 +16,11 @@ Planner = Callable[[Facts, Sequence[Finding]], Iterable[Answer]]
 
 
 def _planners() -> tuple[Planner, ...]:
-    """The rescale comes last, because it needs to know which findings the others repair."""
+    """The last two need to know which findings the others repair."""
     # Most reports have no finding, so they need not wait for these imports.
-    from dtype_lint.repair.plan import ignore_lists, index, rescale, scale_conventions, scale_estimates
+    from dtype_lint.repair.plan import ignore_lists, index, recalibration, rescale, scale_conventions, scale_estimates
 
-    return index.plan, ignore_lists.plan, scale_conventions.plan, scale_estimates.plan, rescale.plan
+    return index.plan, ignore_lists.plan, scale_conventions.plan, scale_estimates.plan, recalibration.plan, rescale.plan
 
 
 def with_repairs(report: Report, survey: Survey, facts: Facts) -> Report:

@@ -14,10 +14,10 @@ from dtype_lint.judge.values.scales.inversion_evidence import (
     format_shows_inversion,
     measured_peaks,
     reciprocal_range,
-    widest_range,
 )
 from dtype_lint.reference.compare import comparisons_behind
 from dtype_lint.repair.checked import Checked
+from dtype_lint.repair.verify.ranges import confirm_ranges
 from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.results.repairs import Invert, Rename, Repair, SetJson
 from dtype_lint.scan.scales import ScaleTally
@@ -118,12 +118,9 @@ def _confirm_estimates(sides: _BeforeAndAfter, repairs: Sequence[Repair], verifi
         for tally in scans[weight].scales
         if tally.scale.tensor.name in names and tally.high
     ]
-    ranges = {tally.scale.tensor.name: widest_range(tally) for _, tally in scales if tally.scale.role == "input"}
-    if ranges and fit_the_run(ranges, _peaks(sides)):
-        verification.confirmed.append("The estimated input scales fit the values that reach them in the run.")
-    elif ranges:
-        verification.unverified.append("No run shows that the estimated input scales fit the values that reach them.")
-    if not (weights := [weight for weight, tally in scales if tally.scale.role != "input"]):
+    if of_activations := {tally.scale.tensor.name for _, tally in scales if tally.scale.role in ("input", "kv")}:
+        confirm_ranges(sides.source, sides.original, sides.copy, sides.repaired, of_activations, verification)
+    if not (weights := [weight for weight, tally in scales if tally.scale.role not in ("input", "kv")]):
         return
     if _match_the_reference(sides._replace(original=sides.repaired), weights):
         verification.confirmed.append("The weights with estimated scales fit the reference.")

@@ -1,0 +1,99 @@
+"""`fix --unsafe-fixes` sets scales of activations from what it measures, and leaves healthy ones alone."""
+
+import numpy as np
+import pytest
+
+import dtype_lint
+from tests.support import small_language_model as small
+from tests.support.checkpoints import QUANTIZED, edited, load
+from tests.support.repairing import refusal, repaired
+from tests.support.running import serious
+from tests.support.static_export import with_ranges
+
+DOWN = "model.layers.1.mlp.down_proj"
+CACHE = ("k_scale", "v_scale")
+
+
+def changes(healthy, fixed):
+    """For each tensor that differs, its range over the healthy one."""
+    old, new = load(healthy), load(fixed)
+    assert [(name, old[name].dtype, old[name].shape) for name in sorted(old)] == [
+        (name, new[name].dtype, new[name].shape) for name in sorted(new)
+    ]
+    changed = (name for name in old if old[name].tobytes() != new[name].tobytes())
+    shares = {name: float(new[name].max()) / float(old[name].max()) for name in changed}
+    return {name: 1 / share if name.endswith("global_scale") else share for name, share in shares.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "endings"),
+    [
+        ("ct-fp8-static-kv", 1 / 5, ("input_scale",)),
+        ("ct-fp8-static-kv", 1 / 10, CACHE),
+        ("ct-fp8-static-kv", 1e7, CACHE),
+        ("ct-fp8-static-kv", 1 / 30, (f"{DOWN}.input_scale",)),
+        ("modelopt-fp8", 3e5, ("input_scale",)),
+        ("ct-nvfp4", 1 / 30, ("down_proj.input_global_scale",)),
+        ("modelopt-nvfp4-moe", 1 / 30, ("down_proj.input_scale",)),
+        ("modelopt-nvfp4-moe", 3e6, ("1.mlp.experts.2.down_proj.input_scale",)),
+    ],
+)
+def test_only_the_scales_that_misfit_are_set_and_they_end_near_the_calibrated_ones(name, factor, endings, tmp_path):
+    source = with_ranges(QUANTIZED / name, tmp_path / "in", factor, *endings)
+    assert dtype_lint.fix(source, tmp_path / "safe", "bf16").outcome == "unchanged"
+    shares = changes(QUANTIZED / name, repaired(source, unsafe_fixes=True)[0])
+    assert set(shares) == {tensor for tensor in load(source) if tensor.endswith(endings)}
+    assert 1 < min(shares.values()) <= max(shares.values()) < 8
+
+
+@pytest.mark.parametrize("lose", [dict.pop, lambda tensors, name: tensors[name].fill(np.nan)])
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("ct-nvfp4", f"{DOWN}.input_global_scale"),
+        ("modelopt-fp8", f"{DOWN}.input_scale"),
+        ("ct-fp8-static-kv", "model.layers.1.self_attn.k_scale"),
+        ("ct-fp8-static-kv", "model.layers.1.self_attn.v_scale"),
+    ],
+)
+def test_a_scale_that_is_lost(name, tensor, lose, tmp_path):
+    source = edited(QUANTIZED / name, tmp_path / "in", lambda tensors: lose(tensors, tensor))
+    shares = changes(QUANTIZED / name, repaired(source, unsafe_fixes=True)[0])
+    assert (list(shares), 1 < shares[tensor] < 8) == ([tensor], True)
+
+
+def test_it_is_verified_on_other_text_and_the_damage_is_gone(tmp_path):
+    export, original = small.export_with_static_scales(tmp_path, small.TEMPLATE)
+    source = with_ranges(export, tmp_path / "in", 1 / 50, "input_scale")
+    result = dtype_lint.fix(source, tmp_path / "out", unsafe_fixes=True)
+    assert (result.before.verdict, result.after.verdict, result.unverified) == ("fail", "pass", [])
+    assert "On other text" in result.confirmed[-1]
+    healthy, fixed = (
+        dtype_lint.check(folder, reference=original, deep=True).reference.outputs
+        for folder in (export, tmp_path / "out")
+    )
+    assert fixed.kl_divergence < 1.3 * healthy.kl_divergence
+
+
+def test_scales_that_do_not_fit_the_other_text_are_rejected(tmp_path):
+    def large_on_an_unseen_word(weights):
+        weights["model.embed_tokens.weight"][:, 0] = [8 * (word in small.PHRASE[:2]) for word in small.WORDS]
+        weights["model.norm.weight"][0] = 20
+
+    export, _ = small.export_with_static_scales(tmp_path, change=large_on_an_unseen_word)
+    result = dtype_lint.fix(export, tmp_path / "out", unsafe_fixes=True)
+    assert (result.outcome, "The run contradicts it" in result.rejected_because) == ("rejected", True)
+    # The user's own prompts are calibrated on too.
+    assert dtype_lint.fix(export, tmp_path / "out", unsafe_fixes=True, prompt="purple lantern").outcome == "written"
+
+
+def test_without_a_tokenizer_it_says_that_no_text_was_tried(tmp_path):
+    source = with_ranges(QUANTIZED / "modelopt-fp8", tmp_path / "in", 1 / 30, f"{DOWN}.input_scale")
+    result = dtype_lint.fix(source, tmp_path / "out", "bf16", unsafe_fixes=True)
+    assert ("random ids" in result.repairs[0].basis, "no real text" in result.unverified[0]) == (True, True)
+
+
+def test_a_scale_is_not_widened_to_hide_a_wrong_weight(tmp_path):
+    source = with_ranges(QUANTIZED / "modelopt-fp8", tmp_path / "in", 30, "1.mlp.up_proj.weight_scale")
+    assert [found.rule for found in serious(dtype_lint.check(source))] == ["calibration-error"]
+    refusal(source, "calibration-error", reference=QUANTIZED / "llama-bf16")
