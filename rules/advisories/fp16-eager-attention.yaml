@@ -10,7 +10,7 @@ effect: Expect NaN after the softmax.
 remedy: |
   Use SDPA or FlashAttention.
   Or serve it in {wider}.
-  Or add --probe, which measures this checkpoint.
+  Or add --deep, which measures this checkpoint.
 sources:
   - https://github.com/huggingface/transformers/issues/33317
   - https://github.com/huggingface/transformers/issues/28163

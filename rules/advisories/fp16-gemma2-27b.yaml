@@ -6,5 +6,5 @@ measurable: true
 effect: Expect NaN logits and empty output.
 remedy: |
   Serve it in {wider}.
-  Or add --probe, which measures this checkpoint.
+  Or add --deep, which measures this checkpoint.
 sources: [https://arxiv.org/abs/2605.15572]

@@ -6,5 +6,5 @@ measurable: true
 effect: The model repeats one token without end.
 remedy: |
   Serve it in {wider}.
-  Or add --probe, which measures this checkpoint.
+  Or add --deep, which measures this checkpoint.
 sources: [https://github.com/vllm-project/vllm/issues/17154]

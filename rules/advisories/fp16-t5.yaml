@@ -8,5 +8,5 @@ measurable: true
 effect: Expect NaN outputs, or silently clamped ones.
 remedy: |
   Serve it in {wider}.
-  Or add --probe, which measures this checkpoint.
+  Or add --deep, which measures this checkpoint.
 sources: [https://github.com/huggingface/transformers/issues/5651]

@@ -9,7 +9,7 @@ remedy: >-
   Serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16). The default, auto, gives FP8 where the config asks
   for it.
 
-  Or add --probe, which measures how well this checkpoint's keys and values fit FP8.
+  Or add --deep, which measures what an FP8 cache does to this checkpoint's predictions.
 sources:
   - https://github.com/QwenLM/Qwen3/issues/840
   - https://github.com/NVIDIA/TensorRT-LLM/issues/4218

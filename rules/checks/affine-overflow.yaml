@@ -8,7 +8,7 @@ explanation: |
   channel is known exactly: sqrt(n) times the length of its row times the gain, plus the bias.
 
   Where the flow starts at pixels, real images are run through the weights, and an overflow is an error.
-  Deeper in a model no input is known that gets there, so it is a warning, and --probe shows what real
+  Deeper in a model no input is known that gets there, so it is a warning, and --deep shows what real
   inputs do. Accumulating in fp32 does not help: it is the stored output that overflows.
 thresholds:
   slack:
@@ -33,5 +33,5 @@ outcomes:
     message: "{short}{ch} can exceed {limit} under {target} ({value}, {times} the limit)"
     how: >-
       The weights allow this value, but no prompt or image is known to produce it. Some input to the norm before it
-      does, and {channels} can pass the limit that way. --probe measures real inputs.
+      does, and {channels} can pass the limit that way. --deep measures real inputs.
     effect: Such an input would give NaN or wrong output.

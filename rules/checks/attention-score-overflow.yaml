@@ -1,5 +1,5 @@
 id: attention-score-overflow
-summary: Attention scores pass the fp16 limit, which matters only to eager attention (needs --probe)
+summary: Attention scores pass the fp16 limit, which matters only to eager attention
 evidence: reproduced
 effect_of: [attention-score-overflow]
 explanation: |

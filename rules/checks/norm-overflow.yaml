@@ -12,6 +12,6 @@ outcomes:
     message: "{short}{ch} can exceed {limit} under {target} ({value}, {times} the limit)"
     how: >-
       The gains allow this value, but no prompt or image is known to produce it. An input that one channel dominates
-      does, in {channels}. --probe measures real inputs.
+      does, in {channels}. --deep measures real inputs.
     effect: Such an input would give NaN or wrong output.
     fix: "Serve it in {wider}."

@@ -1,5 +1,5 @@
 id: norm-square-overflow
-summary: The square of a norm's input passes the fp16 limit (needs --probe and --norms fp16)
+summary: The square of a norm's input passes the fp16 limit (needs --norms fp16)
 evidence: reproduced
 effect_of: [activation-overflow, norm-square-overflow]
 explanation: |

@@ -57,4 +57,4 @@ outcomes:
     message: "{short} {role} is meant for unusually large values (up to {amax})"
     how: "{tensor} is {value}. The median scale in this model is for values up to {typical}."
     effect: ""
-    fix: No input reached it, and --probe may. Some healthy layers do have values this large.
+    fix: Calibrate again if you doubt it. No input reached it here, and some healthy layers do have values this large.

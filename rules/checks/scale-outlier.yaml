@@ -24,4 +24,4 @@ outcomes:
     severity: warning
     message: *far
     effect: Its activations are clipped to almost nothing.
-    fix: Calibrate again with data that reaches this module. --probe measures the real activations.
+    fix: Calibrate again with data that reaches this module.

@@ -3,7 +3,7 @@ summary: Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen-VL, Phi-3 and SmolLM3, also
 explanation: |
   Each branch starts with an RMSNorm, so the projections that read it have tight bounds. Nothing limits
   what a branch adds to the residual stream, so the bounds on MLP outputs and on the stream are usually
-  far too loose to prove. Those sites stay unproven until --probe measures them.
+  far too loose to prove. Those sites stay unproven until --deep measures them.
 
   Routing weights come from a softmax and sum to at most 1, so a mixture is bounded by its worst expert.
 stock_code_only: true

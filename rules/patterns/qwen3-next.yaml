@@ -3,7 +3,7 @@ summary: Qwen3-Next, and the text model of Qwen3.5 and Qwen3.6, dense and MoE
 explanation: |
   Most layers use linear attention by the gated delta rule, and the others use softmax attention with an output gate.
   The delta rule keeps a state that can grow with the length of the input, so its output has no bound. That site
-  stays unproven until --probe measures it. The norm that follows it gives the later sites a bound again.
+  stays unproven until --deep measures it. The norm that follows it gives the later sites a bound again.
 
   The draft layers for speculative decoding, under mtp, are neither bounded nor run.
 stock_code_only: true

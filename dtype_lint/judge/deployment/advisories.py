@@ -9,7 +9,6 @@ from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.deployment.hardware import layouts_of
 from dtype_lint.judge.files.single_files import recognised
 from dtype_lint.numerics.targets import FP32, find_target
-from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.rulebook.schema import Advisory, Circumstances
@@ -57,14 +56,15 @@ def check(facts: Facts, ledger: Ledger) -> Iterator[Finding]:
 
 
 def _all_fit(facts: Facts, ledger: Ledger, identities: list[_Identity]) -> bool:
-    """Whether no value of these models overflows. A clean probe shows that, whatever the rest of a pipeline does."""
-    probes = [facts.probes.get(identity.model) for identity in identities]
-    return ledger.is_settled or (len(facts.models) > 1 and all(probe and _is_clean(probe) for probe in probes))
+    """Whether no value of these models overflows. The probe or --deep shows that, whatever else a pipeline does."""
+    return ledger.is_settled or (len(facts.models) > 1 and all(_is_clean(facts, each.model) for each in identities))
 
 
-def _is_clean(probe: Observation) -> bool:
-    doubts = (probe.skipped, probe.near_misses, probe.non_finite, probe.unreached_experts)
-    return bool(probe.inputs) and not any(doubts)
+def _is_clean(facts: Facts, model: Model) -> bool:
+    seen, probe = facts.observations.get(model), facts.probes.get(model)
+    if seen is None or not ((probe and probe.inputs) or (seen.deep and seen.deep.settled)):
+        return False
+    return not any((seen.skipped, seen.near_misses, seen.non_finite, seen.unreached_experts))
 
 
 def _was_measured(facts: Facts, model: Model, when: Circumstances) -> bool:

@@ -49,7 +49,7 @@ def estimate(requests: Sequence[Recalibrate], sources: Sources) -> Estimated:
             result.edits += edits
             result.basis.append(
                 f"For {counted(len(edits), 'scale')}, the largest value on {counted(seen.tokens, 'token')} of {texts}. "
-                f"Those of floats cover {ratio(repair_facts().range_margin)} that."
+                f"A float format gets a range of {ratio(repair_facts().range_margin)} that value."
             )
             result.added_error = ["No weight changes. An input that gives still larger values is clipped."]
     return result

@@ -10,7 +10,7 @@ from dtype_lint.judge.commands import command_line
 from dtype_lint.repair.plan.offer import Answer, NoRepair
 from dtype_lint.repair.plan.suggested_folder import suggested_folder
 from dtype_lint.results.findings import Finding, Report
-from dtype_lint.results.repairs import Repair
+from dtype_lint.results.repairs import Recalibrate, Repair
 
 Planner = Callable[[Facts, Sequence[Finding]], Iterable[Answer]]
 
@@ -52,6 +52,8 @@ def _advice(repair: Repair, command: str) -> str:
         return f"This writes a copy that has the same outputs and fits:\n  {command}"
     if repair.kind == "correction":
         return f"This writes a corrected copy:\n  {command}"
+    if any(isinstance(edit, Recalibrate) for edit in repair.edits):
+        return f"This writes a copy that is calibrated again, on built-in texts:\n  {command} --unsafe-fixes"
     return f"This writes a copy with estimated scales, which adds some error:\n  {command} --unsafe-fixes"
 
 
