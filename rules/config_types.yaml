@@ -3,6 +3,14 @@
 activations: gelu gelu_10 gelu_accurate gelu_fast gelu_new gelu_python gelu_python_tanh gelu_pytorch_tanh hardswish
   laplace leaky_relu linear mish prelu quick_gelu relu relu2 relu6 sigmoid silu sqrtsoftplus swish tanh xielu
 keys_by_types:
+  arcee:
+    bool: use_cache tie_word_embeddings attention_bias mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id head_dim
+    str: hidden_act
   bart:
     bool: use_cache tie_word_embeddings
     bool or null: is_encoder_decoder scale_embedding is_decoder
@@ -33,6 +41,59 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: pad_token_id bos_token_id
     str: hidden_act
+  clip:
+    float or int or null: logit_scale_init_value
+    float or null: initializer_factor
+    int or null: projection_dim
+  clip_vision_model:
+    float: layer_norm_eps initializer_range initializer_factor
+    float or int or null: attention_dropout
+    int: hidden_size intermediate_size projection_dim num_hidden_layers num_attention_heads num_channels
+    int or list or null: image_size patch_size
+    str: hidden_act
+  cohere:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: use_qk_norm
+    float: initializer_range
+    float or int or null: attention_dropout
+    float or null: logit_scale layer_norm_eps
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id
+    str: hidden_act
+  cohere2:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: logit_scale initializer_range layer_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id sliding_window
+    list or null: layer_types
+    str: hidden_act
+  cwm:
+    bool: use_cache tie_word_embeddings mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings bos_token_id pretraining_tp head_dim sliding_window
+    int or list or null: eos_token_id
+    int or null: pad_token_id
+    list or null: layer_types
+    object or null: rope_parameters
+    str: hidden_act
+  deepseek_v2:
+    bool: use_cache tie_word_embeddings attention_bias mlp_bias output_router_logits
+    bool or null: norm_topk_prob
+    float: initializer_range rms_norm_eps routed_scaling_factor
+    float or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      first_k_dense_replace kv_lora_rank n_routed_experts n_shared_experts qk_nope_head_dim qk_rope_head_dim v_head_dim
+      moe_intermediate_size
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id pretraining_tp head_dim q_lora_rank n_group topk_group
+      num_experts_per_tok
+    str: hidden_act
+    str or null: topk_method
   deepseek_v3:
     bool: output_router_logits use_cache tie_word_embeddings attention_bias
     bool or null: norm_topk_prob rope_interleave
@@ -58,6 +119,14 @@ keys_by_types:
     list or null: mlp_layer_types layer_types
     object or null: rope_parameters
     str: hidden_act
+  dinov2:
+    bool: qkv_bias use_swiglu_ffn apply_layernorm reshape_hidden_states use_mask_token
+    float: initializer_range layer_norm_eps layerscale_value
+    float or int: hidden_dropout_prob attention_probs_dropout_prob drop_path_rate
+    int: hidden_size num_hidden_layers num_attention_heads mlp_ratio num_channels
+    int or list: image_size patch_size
+    list or null: _out_features _out_indices
+    str: hidden_act
   distilbert:
     bool: sinusoidal_pos_embds tie_word_embeddings
     float: initializer_range
@@ -66,6 +135,35 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: pad_token_id bos_token_id
     str: activation
+  ernie4_5:
+    bool: tie_word_embeddings
+    bool or null: use_cache use_bias
+    float: initializer_range rms_norm_eps
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id head_dim
+    str: hidden_act
+  exaone4:
+    bool: use_cache tie_word_embeddings
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: bos_token_id pad_token_id sliding_window
+    int or str or null: sliding_window_pattern
+    list or null: layer_types
+    str: hidden_act
+  falcon:
+    bool: use_cache tie_word_embeddings
+    bool or null: alibi new_decoder_architecture multi_query parallel_attn bias
+    float: initializer_range
+    float or int or null: hidden_dropout attention_dropout
+    float or null: layer_norm_epsilon
+    int: vocab_size hidden_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_ln_in_parallel_attn num_kv_heads bos_token_id pad_token_id ffn_hidden_size
+    str or null: activation
   gemma:
     bool: use_cache tie_word_embeddings attention_bias
     bool or null: use_bidirectional_attention
@@ -217,6 +315,56 @@ keys_by_types:
     list or null: layer_types
     object or null: rope_parameters
     str: hidden_act
+  granite:
+    bool: use_cache tie_word_embeddings attention_bias mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout embedding_multiplier logits_scaling residual_multiplier attention_multiplier
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id
+    str: hidden_act
+  granitemoe:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: output_router_logits
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout embedding_multiplier logits_scaling residual_multiplier attention_multiplier
+    float or null: router_aux_loss_coef
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id num_local_experts num_experts_per_tok
+    str: hidden_act
+  granitemoeshared:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: output_router_logits
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout embedding_multiplier logits_scaling residual_multiplier attention_multiplier
+    float or null: router_aux_loss_coef
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      shared_intermediate_size
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id num_local_experts num_experts_per_tok
+    str: hidden_act
+  helium:
+    bool: use_cache tie_word_embeddings attention_bias mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    str: hidden_act
+  hunyuan_v1_dense:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      pretraining_tp
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id eod_token_id head_dim
+    str: hidden_act
+  idefics3:
+    bool: use_cache tie_word_embeddings
+    int: image_token_id scale_factor
   llama:
     bool: use_cache tie_word_embeddings attention_bias mlp_bias
     float: initializer_range rms_norm_eps
@@ -224,6 +372,37 @@ keys_by_types:
     int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
     int or list or null: eos_token_id
     int or null: num_key_value_heads pad_token_id bos_token_id pretraining_tp head_dim
+    str: hidden_act
+  llama4:
+    bool: tie_word_embeddings
+    int: boi_token_index eoi_token_index image_token_index
+  llama4_text:
+    bool: use_cache tie_word_embeddings use_qk_norm output_router_logits attn_temperature_tuning attention_bias
+    float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise attn_scale
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size intermediate_size_mlp num_hidden_layers num_attention_heads
+      num_key_value_heads head_dim max_position_embeddings num_experts_per_tok num_local_experts
+      interleave_moe_layer_step no_rope_layer_interval floor_scale
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id attention_chunk_size
+    list or null: moe_layers no_rope_layers layer_types
+    str: hidden_act
+  llava:
+    bool: multimodal_projector_bias tie_word_embeddings
+    int: image_token_index image_seq_length
+    int or list: vision_feature_layer
+    str: projector_hidden_act
+  mimo_v2_flash:
+    bool: use_cache tie_word_embeddings attention_bias output_router_logits norm_topk_prob
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    float or null: routed_scaling_factor attention_value_scale
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings moe_intermediate_size num_experts_per_tok n_routed_experts n_group topk_group head_dim
+      v_head_dim sliding_window
+    int or list or null: eos_token_id
+    int or null: bos_token_id pad_token_id
+    list or null: layer_types mlp_layer_types
     str: hidden_act
   minimax_m2:
     bool: use_cache tie_word_embeddings output_router_logits
@@ -262,6 +441,11 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: head_dim pad_token_id bos_token_id sliding_window
     str: hidden_act
+  mistral3:
+    bool: multimodal_projector_bias tie_word_embeddings
+    int: image_token_index spatial_merge_size
+    int or list: vision_feature_layer
+    str: projector_hidden_act
   mixtral:
     bool: use_cache tie_word_embeddings output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise
@@ -301,6 +485,51 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: num_decoder_layers bos_token_id pad_token_id decoder_start_token_id
     str: feed_forward_proj
+  olmo2:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id
+    str: hidden_act
+  olmo3:
+    bool: use_cache tie_word_embeddings attention_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id sliding_window
+    list or null: layer_types
+    str: hidden_act
+  olmoe:
+    bool: use_cache tie_word_embeddings attention_bias output_router_logits norm_topk_prob
+    float: initializer_range rms_norm_eps router_aux_loss_coef
+    float or int: attention_dropout
+    float or null: clip_qkv
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id
+    str: hidden_act
+  opt:
+    bool: do_layer_norm_before _remove_final_layer_norm use_cache enable_bias layer_norm_elementwise_affine
+      tie_word_embeddings
+    float: init_std
+    float or int: dropout attention_dropout layerdrop
+    int: vocab_size hidden_size num_hidden_layers ffn_dim max_position_embeddings num_attention_heads
+    int or list or null: eos_token_id
+    int or null: word_embed_proj_dim pad_token_id bos_token_id
+    str: activation_function
+  phi:
+    bool: use_cache tie_word_embeddings qk_layernorm
+    float: initializer_range layer_norm_eps
+    float or int: resid_pdrop embd_pdrop
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads bos_token_id pad_token_id
+    str: hidden_act
   phi3:
     bool: use_cache tie_word_embeddings
     float: initializer_range rms_norm_eps
@@ -438,6 +667,24 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: pad_token_id bos_token_id
     str: hidden_act
+  seed_oss:
+    bool: use_cache tie_word_embeddings attention_bias attention_out_bias mlp_bias
+    float: initializer_range rms_norm_eps
+    float or int: attention_dropout residual_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      pretraining_tp
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id head_dim
+    str: hidden_act
+  siglip:
+    float: initializer_factor
+  siglip_vision_model:
+    bool: vision_use_head
+    float: layer_norm_eps
+    float or int: attention_dropout
+    int: hidden_size intermediate_size num_hidden_layers num_attention_heads num_channels
+    int or list: image_size patch_size
+    str: hidden_act
   smollm3:
     bool: use_cache use_sliding_window attention_bias mlp_bias tie_word_embeddings
     float: initializer_range rms_norm_eps
@@ -448,6 +695,33 @@ keys_by_types:
     int or null: num_key_value_heads pad_token_id bos_token_id sliding_window
     list or null: no_rope_layers layer_types
     str: hidden_act
+  smolvlm:
+    bool: use_cache tie_word_embeddings
+    int: image_token_id scale_factor
+  starcoder2:
+    bool: use_cache use_bias tie_word_embeddings
+    float: initializer_range norm_epsilon
+    float or int: attention_dropout residual_dropout embedding_dropout
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings
+    int or list or null: eos_token_id
+    int or null: bos_token_id pad_token_id sliding_window
+    str: hidden_act
+  step3p5:
+    bool: use_cache tie_word_embeddings output_router_logits attention_bias mlp_bias
+    float: initializer_range rms_norm_eps moe_router_scaling_factor
+    float or int: attention_dropout
+    float or int or null: query_pre_attn_scalar
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings pad_token_id num_experts_per_tok num_local_experts moe_intermediate_size n_routed_experts
+      share_expert_dim
+    int or list or null: eos_token_id
+    int or null: bos_token_id sliding_window num_sliding_attention_heads
+    list or null: mlp_layer_types layer_types swiglu_limits swiglu_limits_shared mtp_layer_types mtp_mlp_layer_types
+    str: hidden_act
+  step3p7:
+    bool: projector_bias
+    int: image_token_id
   t5:
     bool: is_encoder_decoder use_cache is_decoder
     float: layer_norm_epsilon initializer_factor

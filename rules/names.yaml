@@ -77,10 +77,14 @@ stock_class_endings:
    ForConditionalGeneration, ForPreTraining, ForSequenceClassification, ForTokenClassification, ForQuestionAnswering,
    ForMultipleChoice, ForNextSentencePrediction, ForImageClassification, ForMaskedImageModeling,
    VisionModel, VisionModelWithProjection]
+# Families whose classes are not named after their model type.
+class_names: {hunyuan_v1_dense: HunYuanDenseV1}
 # Model types that hold a text model, and run text through it unchanged.
 wrappers:
   [llava, llava_next, llava_next_video, llava_onevision, vipllava, video_llava, idefics2, idefics3, smolvlm, internvl,
    mistral3, paligemma, qwen3_vl, qwen3_vl_moe, ovis2, deepseek_vl, qwen2_audio, voxtral, kimi_k25, qwen3_5,
-   qwen3_5_moe]
+   qwen3_5_moe, llama4, step3p7]
 # Model types whose official releases have an auto_map. Engines run them with their own code, so they are run here too.
-published_with_code: [deepseek_v3, deepseek_v32, kimi_k2, kimi_k25, minimax_m2, phi3]
+published_with_code:
+  [deepseek_v2, deepseek_v3, deepseek_v32, falcon, kimi_k2, kimi_k25, mimo, mimo_v2_flash, minimax_m2, phi3, step3p5,
+   step3p7]

@@ -86,7 +86,8 @@ def _letters(name: str) -> str:
 
 def unknown_class(component: Component, model_types: Sequence[str]) -> str | None:
     """Why the config's class may not be the usual one: it is named after none of these families, nor after its own."""
-    families = {_letters(name.removesuffix("_text")) for name in (*model_types, *component.model_types())}
+    stems = (names().class_names.get(name, name) for name in (*model_types, *component.model_types()))
+    families = {_letters(stem.removesuffix("_text")) for stem in stems}
     endings = "|".join(map(str.lower, names().stock_class_endings))
     stock = re.compile(f"({'|'.join(sorted(families))})(text)?({endings})")
     classes = component.config.get("architectures") or []

@@ -124,7 +124,8 @@ def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:
         if has_run and (not node.inputs or not ran.isdisjoint(node.inputs)):
             ran.add(node)
         follows_experts = not (isinstance(node.op, ops.Mix) or short_of_experts.isdisjoint(node.inputs))
-        if follows_experts or (any(weight.place.is_routed for weight in weights) and not wholly_used >= set(weights)):
+        has_experts = any(weight.place.is_routed or weight.experts for weight in weights)
+        if follows_experts or (has_experts and not wholly_used >= set(weights)):
             short_of_experts.add(node)
     return {node for node in ran - short_of_experts if node}
 

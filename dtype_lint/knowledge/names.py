@@ -27,6 +27,7 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     not_neutral_at_one: str
     language_model_classes: str
     stock_class_endings: list[str]
+    class_names: dict[str, str]
     wrappers: list[str]
     published_with_code: list[str]
     convolutions: list[str]

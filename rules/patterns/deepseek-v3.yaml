@@ -1,5 +1,5 @@
 id: deepseek-v3
-summary: DeepSeek-V3, R1 and V3.2, Kimi K2 and K2.5, GLM-5 and GLM-4.7-Flash
+summary: DeepSeek-V2, V3, R1 and V3.2, Kimi K2 and K2.5, GLM-5 and GLM-4.7-Flash
 explanation: |
   These models share one design. Attention expands its keys and values from a short normalized vector, and most
   layers have routed experts and a shared one. The router computes in fp32, so its logits cannot overflow fp16.
@@ -15,6 +15,21 @@ match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention
 unless: ["{prefix}layers.{n}.mlp.switch_mlp.gate_proj"]
 
 families:
+  deepseek_v2:
+    num_attention_heads: 32
+    first_k_dense_replace: 0
+    n_shared_experts: 2
+    n_group: 1
+    topk_group: 1
+    norm_topk_prob: false
+    routed_scaling_factor: 1
+    topk_method: greedy
+    routes_by_softmax: true
+    # transformers ignores these keys, and vLLM does not.
+    unsupported_if:
+      - =norm_topk_prob
+      - =topk_method == "greedy" and (topk_group or 1) < (n_group or 1)
+      - =not rope_interleave
   deepseek_v3: {}
   deepseek_v32: {is_indexed: true}
   kimi_k2: {}
@@ -62,6 +77,7 @@ defaults:
   index_skip_topk_offset: 2
 settings:
   # What a family's code does. Its row above says where it differs.
+  routes_by_softmax: false
   is_indexed: false
   # Whether some layers can reuse the choice of an earlier layer's indexer, as in GLM-5.2.
   shares_indexers: false
@@ -85,8 +101,8 @@ settings:
     else layer >= first_k_dense_replace and layer % (moe_layer_freq or 1) == 0
 # Engines disagree on these: transformers ignores most of them, and vLLM does not.
 unsupported_if:
-  - =scoring_func not in (None, "sigmoid")
-  - =topk_method != "noaux_tc"
+  - =scoring_func not in (None, "softmax" if routes_by_softmax else "sigmoid")
+  - =topk_method not in (["greedy", "group_limited_greedy"] if routes_by_softmax else ["noaux_tc"])
   - =moe_layer_freq not in (None, 1)
   - =is_indexed and not rope_interleave
   - =get(rope, "partial_rotary_factor", partial_rotary_factor) not in (None, 1)
@@ -165,7 +181,7 @@ flow:
           # The other methods have no bias, and its absence must not be reported.
           - if: =topk_method == "noaux_tc"
             flow: [{use: deepseek_mixture}]
-            else: [{use: deepseek_mixture, choice_bias: null}]
+            else: [{use: deepseek_mixture, choice_bias: null, scoring: softmax, group_best: 1}]
         else:
           - use: gated_mlp
       - {add: [residual_after_attention, branch], as: residual}

@@ -1,5 +1,5 @@
 id: llama
-summary: Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen-VL, Phi-3 and SmolLM3, also as the text model of a wrapper
+summary: Llama and the families that are built like it, such as Mistral, Qwen3, Phi-3 and Granite, also inside a wrapper
 explanation: |
   Each branch starts with an RMSNorm, so the projections that read it have tight bounds. Nothing limits
   what a branch adds to the residual stream, so the bounds on MLP outputs and on the stream are usually
@@ -90,12 +90,95 @@ families:
     num_key_value_heads: 16
     has_experts: true
     normalizes_routing: true
+  # transformers does not have MiMo. vLLM and SGLang run it as a Qwen2.
+  mimo: {<<: *qwen2, unsupported_if: [=use_sliding_window]}
+  granite: &granite
+    embedding_multiplier: 1
+    attention_multiplier: 1
+    residual_multiplier: 1
+    logits_scaling: 1
+    embedding_factor: =embedding_multiplier
+    score_scale: =attention_multiplier
+    branch_factor: =residual_multiplier
+    logit_factor: =1 / logits_scaling
+    has_qkv_biases: =attention_bias
+    has_mlp_biases: =mlp_bias
+    # vLLM then adds windows and sinks.
+    unsupported_if: [=layer_types]
+  granitemoe: &granitemoe {<<: *granite, num_local_experts: 8, num_experts_per_tok: 2, has_granite_experts: true}
+  granitemoeshared: {<<: *granitemoe, shared_mlp_size: =shared_intermediate_size}
+  ernie4_5:
+    hidden_size: 1024
+    num_attention_heads: 16
+    num_key_value_heads: 2
+    head_dim: 128
+    rms_norm_eps: 1e-5
+    rope_theta: 5e5
+    has_qkv_biases: =use_bias
+    has_mlp_biases: =use_bias
+    interleaves_rope: true
+  hunyuan_v1_dense:
+    rms_norm_eps: 1e-5
+    has_qkv_biases: =attention_bias
+    norms_after_rope: true
+    rope_alpha: =get(rope, "alpha") or 1 if get(rope, "rope_type", get(rope, "type")) == "dynamic" else 1
+    # transformers ignores these keys, and SGLang does not.
+    unsupported_if: [=use_qk_norm == False, =use_cla]
+  seed_oss:
+    num_attention_heads: 80
+    num_key_value_heads: 8
+    head_dim: 128
+    attention_bias: true
+    has_qkv_biases: =attention_bias
+    has_mlp_biases: =mlp_bias
+  helium:
+    hidden_size: 2560
+    num_attention_heads: 20
+    num_key_value_heads: 20
+    head_dim: 128
+    rms_norm_eps: 1e-8
+    rope_theta: 1e5
+    has_qkv_biases: =attention_bias
+    has_mlp_biases: =mlp_bias
+    interleaves_rope: true
+  arcee:
+    hidden_size: 2560
+    hidden_act: relu2
+    rms_norm_eps: 1e-5
+    has_qkv_biases: =attention_bias
+    has_mlp_biases: =mlp_bias
+    has_gate: false
+  cwm:
+    hidden_size: 6144
+    num_attention_heads: 48
+    num_key_value_heads: 8
+    head_dim: 128
+    rms_norm_eps: 1e-5
+    rope_theta: 1e6
+    sliding_window: 8192
+    has_mlp_biases: =mlp_bias
+    has_window: true
+    slides_by_default: =layer % 4
+    # transformers then stretches RoPE in a way that the config does not show.
+    unsupported_if: [=not rope]
+  olmoe:
+    hidden_size: 2048
+    num_attention_heads: 16
+    rms_norm_eps: 1e-5
+    num_experts: 64
+    num_experts_per_tok: 8
+    has_qkv_biases: =attention_bias
+    has_qk_norms: true
+    norms_all_heads: true
+    has_experts: true
+    expert_size: =intermediate_size
 
 config_keys:
   [num_hidden_layers, intermediate_size, attention_bias, mlp_bias, is_causal, vision_config, audio_config,
    rope_scaling, rope_parameters, partial_rotary_factor, no_rope_layers, use_sliding_window, layer_types,
    num_experts, num_local_experts, moe_intermediate_size, shared_expert_intermediate_size, norm_topk_prob,
-   mlp_only_layers, decoder_sparse_step]
+   mlp_only_layers, decoder_sparse_step, shared_intermediate_size, use_bias, use_qk_norm, use_cla,
+   embedding_multiplier, attention_multiplier, residual_multiplier, logits_scaling]
 defaults:
   hidden_size: 4096
   num_attention_heads: 32
@@ -112,20 +195,32 @@ defaults:
 settings:
   # What a family's code does. Its row above says where it differs.
   has_qk_norms: false
+  # Whether those take all heads together.
+  norms_all_heads: false
+  norms_after_rope: false
   # attention_bias gives o_proj a bias too. Qwen models that were converted to Llama lack it, and work with zeros there.
   has_qkv_biases: false
   has_mlp_biases: false
   # Whether it ignores partial_rotary_factor.
   rotates_whole_head: true
   skips_rope_in_some_layers: false
+  interleaves_rope: false
+  rope_alpha: 1
   has_window: false
   reads_layer_types: true
   # Whether a layer has the window, where layer_types does not say.
   slides_by_default: true
+  has_gate: true
   has_experts: false
   has_shared_expert: false
   expert_size: =moe_intermediate_size
   normalizes_routing: =norm_topk_prob
+  has_granite_experts: false
+  shared_mlp_size: 0
+  embedding_factor: 1
+  score_scale: null
+  branch_factor: 1
+  logit_factor: 1
 
   # What follows from that and the config.
   head_size: =head_dim or hidden_size // num_attention_heads
@@ -153,6 +248,52 @@ unsupported_if:
 longest_input: =get(rope, "original_max_position_embeddings")
 
 blocks:
+  attention:
+    flow:
+      - use: qk_norms
+        when: =has_qk_norms
+        query_size: =query_size if norms_all_heads else head_size
+        key_size: =key_size if norms_all_heads else head_size
+      - use: rotary_attention
+        rotates: =rotates
+        share: =partial_rotary_factor or 1
+        interleaved: =interleaves_rope
+        score_scale: =score_scale
+        causal: =not sees_ahead
+        window: =sliding_window + int(sees_ahead) if slides and sliding_window else None
+
+  attention_with_norms_after_rope:
+    flow:
+      - &rotate {rope: q, head_size: =head_size, theta: =rope_theta, alpha: =rope_alpha, held_by: "{layer}self_attn",
+                 as: rotated_q}
+      - {rms_norm: "{layer}self_attn.query_layernorm", size: =head_size, epsilon: =rms_norm_eps, as: q}
+      - {<<: *rotate, rope: k, as: rotated_k}
+      - {rms_norm: "{layer}self_attn.key_layernorm", size: =head_size, epsilon: =rms_norm_eps, as: k}
+      - {attention: [q, k, v], head_size: =head_size, causal: =not sees_ahead, held_by: "{layer}self_attn"}
+
+  dense_mlp:
+    flow:
+      - if: =has_gate
+        flow:
+          - if_present: "{layer}mlp.gate_up_proj"
+            flow: [{use: fused_gated_mlp, needs_bias: =has_mlp_biases}]
+            else: [{use: gated_mlp, needs_bias: =has_mlp_biases}]
+        else:
+          - {use: mlp, up: "{layer}mlp.up_proj", down: "{layer}mlp.down_proj", needs_bias: =has_mlp_biases}
+
+  granite_experts:
+    flow:
+      - use: granite_mixture
+      - if: =shared_mlp_size
+        flow:
+          - use: fused_gated_mlp
+            module: "{layer}shared_mlp"
+            gate_up: "{layer}shared_mlp.input_linear"
+            down: "{layer}shared_mlp.output_linear"
+            size: =shared_mlp_size
+            as: shared
+          - {add: [branch, shared], as: branch}
+
   mixture:
     flow:
       - {affine: ["{layer}mlp.gate", "{layer}block_sparse_moe.gate"], outputs: =experts, as: router_logits}
@@ -183,6 +324,7 @@ blocks:
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config, audio_config], as: residual}
   - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
+  - {scale: =embedding_factor, when: =embedding_factor != 1, as: residual}
   - each_layer: "{prefix}layers.{n}"
     count: =num_hidden_layers
     flow:
@@ -193,24 +335,23 @@ flow:
           - {split: [q, k, v], sizes: "=[query_size, key_size, key_size]"}
         else:
           - {use: qkv, needs_bias: =has_qkv_biases}
-      - {use: qk_norms, when: =has_qk_norms}
-      - use: rotary_attention
-        rotates: =rotates
-        share: =partial_rotary_factor or 1
-        causal: =not sees_ahead
-        window: =sliding_window + int(sees_ahead) if slides and sliding_window else None
+      - if: =norms_after_rope
+        flow: [{use: attention_with_norms_after_rope}]
+        else: [{use: attention}]
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
-      - {add: [residual, branch], as: residual_after_attention}
+      - {scale: =branch_factor, when: =branch_factor != 1, as: scaled_attention}
+      - {add: [residual, scaled_attention], as: residual_after_attention}
 
       - {rms_norm: "{layer}post_attention_layernorm", epsilon: =rms_norm_eps, as: normed}
       - if: =is_sparse
-        flow:
-          - use: mixture
+        flow: [{use: mixture}]
         else:
-          - if_present: "{layer}mlp.gate_up_proj"
-            flow: [{use: fused_gated_mlp, needs_bias: =has_mlp_biases}]
-            else: [{use: gated_mlp, needs_bias: =has_mlp_biases}]
-      - {add: [residual_after_attention, branch], as: residual}
+          - if: =has_granite_experts
+            flow: [{use: granite_experts}]
+            else: [{use: dense_mlp}]
+      - {scale: =branch_factor, when: =branch_factor != 1, as: scaled_mlp}
+      - {add: [residual_after_attention, scaled_mlp], as: residual}
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
   - use: decoder_heads
     predicts: =None if sees_ahead and has_language_head else "next_token"
+  - {scale: =logit_factor, when: =logit_factor != 1 and (has_language_head or not architectures), as: scaled_logits}

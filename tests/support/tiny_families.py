@@ -12,19 +12,19 @@ DECODER = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-_YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 64}
-_MSCALE = _YARN | {"beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 64}
+MSCALE = YARN | {"beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0}
 _ROUTED = {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
 # transformers declares a draft layer by default, and saves none.
 _ROUTED |= {"num_nextn_predict_layers": 0}
-_GROUPED = _ROUTED | {"n_routed_experts": 12, "n_group": 4, "topk_group": 2, "num_experts_per_tok": 3}
-_LATENT = (
+GROUPED = _ROUTED | {"n_routed_experts": 12, "n_group": 4, "topk_group": 2, "num_experts_per_tok": 3}
+LATENT = (
     DECODER
     | _ROUTED
     | {"num_key_value_heads": 4, "q_lora_rank": 16, "kv_lora_rank": 16, "first_k_dense_replace": 1}
     | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 12, "v_head_dim": 16}
 )
-_INDEXED = _LATENT | {"index_topk": 256, "index_head_dim": 16, "index_n_heads": 2}
+_INDEXED = LATENT | {"index_topk": 256, "index_head_dim": 16, "index_n_heads": 2}
 _LINEAR = (
     DECODER
     | {"head_dim": 16, "layer_types": ["linear_attention", "full_attention"]}
@@ -37,21 +37,21 @@ _MROPE |= {"mrope_interleaved": True, "mrope_section": [1, 1, 0]}
 _GPT_OSS = DECODER | {"head_dim": 16, "intermediate_size": 32, "num_local_experts": 4, "num_experts_per_tok": 2}
 
 MODELS = {
-    "deepseek-v3": ("DeepseekV3ForCausalLM", _LATENT | _GROUPED | {"rope_parameters": _MSCALE}),
+    "deepseek-v3": ("DeepseekV3ForCausalLM", LATENT | GROUPED | {"rope_parameters": MSCALE}),
     "deepseek-v3-plain-q": (
         "DeepseekV3ForCausalLM",
-        _LATENT | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False, "n_shared_experts": 2},
+        LATENT | {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False, "n_shared_experts": 2},
     ),
     "kimi-k2": (
         "DeepseekV3ForCausalLM",
-        _LATENT | {"routed_scaling_factor": 2.827, "rope_parameters": _MSCALE | {"rope_theta": 5e4, "beta_fast": 1.0}},
+        LATENT | {"routed_scaling_factor": 2.827, "rope_parameters": MSCALE | {"rope_theta": 5e4, "beta_fast": 1.0}},
     ),
-    "deepseek-v3.2": ("DeepseekV32ForCausalLM", _INDEXED | _GROUPED | {"rope_parameters": _MSCALE}),
+    "deepseek-v3.2": ("DeepseekV32ForCausalLM", _INDEXED | GROUPED | {"rope_parameters": MSCALE}),
     "glm5": (
         "GlmMoeDsaForCausalLM",
         _INDEXED | {"num_hidden_layers": 3, "indexer_types": ["full", "shared", "full"]},
     ),
-    "glm4-moe-lite": ("Glm4MoeLiteForCausalLM", _LATENT),
+    "glm4-moe-lite": ("Glm4MoeLiteForCausalLM", LATENT),
     "glm": ("GlmForCausalLM", DECODER | {"head_dim": 16}),
     "glm4": ("Glm4ForCausalLM", DECODER | {"head_dim": 16}),
     "glm4-moe": (

@@ -6,7 +6,7 @@ import tokenizers
 import torch
 import transformers as tf
 
-from tests.support import tiny_families
+from tests.support import tiny_decoders, tiny_families
 from tests.support.tiny_families import DECODER
 from tests.support.tiny_wrappers import wrapped_models
 
@@ -129,19 +129,24 @@ MODELS = {
     "vit": ("ViTForImageClassification", ENCODER | {"image_size": 16, "patch_size": 4}),
 }
 MODELS |= tiny_families.MODELS
+MODELS |= tiny_decoders.MODELS
+# For the tests that take long, and whose result depends little on the family. It has most kinds of layer.
+SAMPLE = [
+    *("llama", "qwen2-moe", "phi3", "gemma3", "gemma4-moe", "gemma4-per-layer", "gpt-neox", "distilbert", "modernbert"),
+    *("t5", "bart", "gpt2", "bert", "deepseek-v3.2", "qwen3.5-moe", "gpt-oss", "granitemoe", "opt-projected", "llama4"),
+]
 # Their text is compared with transformers too, but images or sound can put any value in their residual streams.
 WRAPPED_MODELS = wrapped_models(MODELS)
 # It hears one second at a time.
 WHISPER = BART | {"max_source_positions": 50, "num_mel_bins": 24, "decoder_attention_heads": 2, "scale_embedding": True}
 WHISPER |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
 # Model types that transformers does not have, each with the one here whose code engines run it with.
-ALIASES = {"kimi_k2": "deepseek_v3"}
+ALIASES = {"kimi_k2": "deepseek_v3", "mimo": "qwen2"}
 # These have no pattern, or one that needs more than text.
 PROBED_MODELS = {
     "mbart": ("MBartForConditionalGeneration", BART | {"decoder_start_token_id": 2}),
     "whisper": ("WhisperForConditionalGeneration", WHISPER | {"begin_suppress_tokens": None}),
     "xlnet": ("XLNetLMHeadModel", {"vocab_size": 300, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48}),
-    "llama4": ("Llama4ForCausalLM", GEMMA | {"intermediate_size_mlp": 48, "num_local_experts": 4}),
     "gemma3-vision": (
         "Gemma3ForConditionalGeneration",
         {"text_config": GEMMA, "vision_config": ENCODER | {"image_size": 32, "patch_size": 8, "vision_use_head": False}}

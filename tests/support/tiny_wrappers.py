@@ -1,10 +1,15 @@
 """Tiny synthetic models that hold a text model beside a vision or audio tower."""
 
+from tests.support.tiny_decoders import STEP
+
 TOWER = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 16, "patch_size": 8}
 AUDIO = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 24}
 QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "out_hidden_size": 32}
 QWEN3_VISION = QWEN_VISION | {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+LLAMA4_VISION = VISION | {"intermediate_size": 64, "projector_input_dim": 24, "projector_output_dim": 24}
+LLAMA4_VISION |= {"vision_output_dim": 24}
+STEP_VISION = VISION | {"patch_size": 4}
 MROPE = {"rope_type": "default", "rope_theta": 5e6, "mrope_section": [2, 1, 1]}
 
 
@@ -56,6 +61,10 @@ def wrapped_models(models):
         "qwen3-vl-moe": wrapper("Qwen3VLMoe", "qwen3-moe", "qwen3_vl_moe_text", **qwen3),
         "qwen3.5-wrapped": wrapper("Qwen3_5", "qwen3.5", "qwen3_5_text", vision_config=QWEN3_VISION),
         "qwen3.5-moe-wrapped": wrapper("Qwen3_5Moe", "qwen3.5-moe", "qwen3_5_moe_text", vision_config=QWEN3_VISION),
+        "llama4-wrapped": with_vision(
+            "Llama4", "llama4", "llama4_text", changes={"interleave_moe_layer_step": 2}, vision_config=LLAMA4_VISION
+        ),
+        "step3.7": ("Step3p7ForConditionalGeneration", {"text_config": STEP, "vision_config": STEP_VISION}),
         "qwen2-audio": wrapper("Qwen2Audio", "qwen2", "qwen2", audio_config=AUDIO),
         "voxtral": wrapper("Voxtral", "llama", "llama", audio_config=TOWER),
     }

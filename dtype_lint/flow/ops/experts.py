@@ -17,8 +17,9 @@ from dtype_lint.flow.rows import DoesNotFit, Routing, Rows, require
 class Route(Op):
     """Given `[value, router's logits]`, a copy of each token's value for each of its `top` experts. `scoring` is
     `softmax` or `sigmoid`. `choice_bias` is a tensor that is added to the scores for the choice alone. Experts are
-    chosen only from the `top_groups` of `groups` whose two best scores are highest. With `normalize`, which is the
-    default, their weights add up to 1. They are then multiplied by `factor`, and by the tensor `times`."""
+    chosen only from the `top_groups` of `groups` whose `group_best` best scores add up to most. With `normalize`,
+    which is the default, their weights add up to 1. With `weighs_inputs`, those multiply the copies and not the
+    experts' outputs. The outputs are also multiplied by `factor`, and by the tensor `times`."""
 
     route: tuple[ValueName, ValueName]
     top: Count = 1
@@ -27,6 +28,8 @@ class Route(Op):
     factor: float = 1.0
     groups: Count = 1
     top_groups: Count = 1
+    group_best: Count = 2
+    weighs_inputs: bool = False
     choice_bias: TensorName | None = None
     times: TensorName | None = None
 
@@ -50,7 +53,8 @@ class Route(Op):
 
     def largest_total_weight(self, node: Node, context: BoundContext) -> float:
         """The most that one token's routing weights can add up to."""
-        total = abs(self.factor) * (1 if self.normalize or self.scoring == "softmax" else self.top)
+        adds_up_to_one = (self.normalize or self.scoring == "softmax") and not self.weighs_inputs
+        total = abs(self.factor) * (1 if adds_up_to_one else self.top)
         if "times" not in node.extras:
             return total
         factors = context.vector([node.extras["times"]])
@@ -68,17 +72,22 @@ class Route(Op):
         if self.top_groups < self.groups:
             require(count % self.groups == 0, f"{count} experts do not form {self.groups} groups")
             groups = ranking.reshape(len(ranking), self.groups, -1)
-            worse = np.argsort(-np.sort(groups, axis=-1)[..., -2:].sum(axis=-1), kind="stable")[:, self.top_groups :]
+            merits = np.sort(groups, axis=-1)[..., -self.group_best :].sum(axis=-1)
+            worse = np.argsort(-merits, kind="stable")[:, self.top_groups :]
             groups[np.arange(len(groups))[:, None], worse] = -np.inf
         chosen = np.argsort(-ranking, kind="stable")[:, : self.top]
         weights = np.take_along_axis(scores, chosen, axis=1)
         if self.normalize:
             weights /= weights.sum(axis=1, keepdims=True) + 1e-20
-        weights = weights * self.factor * (stored["times"][chosen] if "times" in stored else 1)
         order = np.argsort(chosen, axis=None, kind="stable")
+        copies = source.values[order // chosen.shape[1]]
+        if self.weighs_inputs:
+            copies *= weights.ravel()[order, None]
+            weights = np.ones_like(weights)
+        weights = weights * self.factor * (stored["times"][chosen] if "times" in stored else 1)
         edges = np.searchsorted(chosen.ravel()[order], np.arange(count + 1)).tolist()
         routing = Routing(order // chosen.shape[1], weights.ravel()[order], [slice(*ends) for ends in pairwise(edges)])
-        return Rows(source.values[routing.token_rows], source.tokens, routing)
+        return Rows(copies, source.tokens, routing)
 
     def scaling(self, node: Node) -> ScalingRule:
         reason = f"dividing it would change the weights of the experts in {node.module}"

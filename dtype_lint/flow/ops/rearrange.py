@@ -1,8 +1,10 @@
 """Cutting a value into parts, and putting values side by side."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from dtype_lint.flow.bounds.value import UNKNOWN, Value
 from dtype_lint.flow.graph import Node
@@ -104,6 +106,29 @@ class Join(Op):
         repeats = max(part.shape[-2] for part in cut)
         spread = [np.broadcast_to(part, (*lead, repeats, part.shape[-1])) for part in cut]
         return np.concatenate(spread, axis=-1).reshape(*lead, -1)
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Passes(node.inputs)
+
+
+class Repeat(Op):
+    """Each channel so many times in a row, as when one gate serves a whole head."""
+
+    repeat: Annotated[int, Meta(gt=0, le=1 << 12)]
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    def width(self, node: Node, given: list[Width | None]) -> Width | None:
+        return given[0] and given[0]._replace(size=given[0].size * self.repeat)
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The input's bound."""
+        return UNKNOWN if given[0].peak is None else Value(np.repeat(given[0].peak, self.repeat))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        return given[0].holding(np.repeat(given[0].values, self.repeat, axis=1))
 
     def scaling(self, node: Node) -> ScalingRule:
         return Passes(node.inputs)

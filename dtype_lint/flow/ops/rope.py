@@ -34,7 +34,7 @@ class Rope(Op):
     """Rotary position embedding of a named value, in heads of `head_size`. It rotates the first `share` of each head,
     or its `last` so many values, with base `theta`. With `interleaved`, neighbours form a pair, and not the two halves.
     `first` is the first token's position. `parameters` override `theta` and `share`, and are by default the config's
-    `rope_scaling` or `rope_parameters`."""
+    `rope_scaling` or `rope_parameters`. `alpha` raises the base, so that the slowest pair turns so many times slower."""
 
     noun = "rotary embedding"
 
@@ -46,6 +46,7 @@ class Rope(Op):
     last: Count | None = None
     interleaved: bool = False
     first: int = 0
+    alpha: Positive = 1.0
 
     @property
     def mixes_tokens(self) -> bool:
@@ -90,7 +91,7 @@ class Rope(Op):
             rope = _Parameters(parameters, settings)
             share = float(rope.given.get("partial_rotary_factor", self.share))
             size = self.last or (head_size if rope.kind == "proportional" else int(head_size * share))
-            theta = float(rope.given.get("rope_theta", self.theta))
+            theta = float(rope.given.get("rope_theta", self.theta)) * self.alpha ** (size / max(size - 2, 1))
             with np.errstate(all="ignore"):
                 frequencies = _stretched(rope, theta ** -(np.arange(0, min(size, head_size), 2) / size), theta, share)
             if not np.isfinite([*frequencies, rope.factor]).all():
@@ -109,7 +110,7 @@ class Rope(Op):
         """How much the rotation can lengthen a vector: Inf for a kind that is not known."""
         try:
             if self.head_size:
-                return max(1.0, abs(self.rotation(settings, self.head_size).factor))
+                self.rotation(settings, self.head_size)  # It raises for settings that cannot be run.
             parameters = self._parameters(settings)
             by_layer_type = [value for value in parameters.values() if isinstance(value, dict)]
             ropes = [_Parameters(section, settings) for section in by_layer_type or [parameters]]
@@ -117,6 +118,34 @@ class Rope(Op):
         except (UnknownRope, *_BAD_VALUES):
             return math.inf
         return max(1.0, *factors) if all(map(math.isfinite, factors)) else math.inf
+
+
+class Temperature(Op):
+    """Multiply by 1 + temperature * log(1 + the number of whole periods up to the token), as Llama 4 does its queries.
+    A `period` is so many tokens, and no input has more than `longest`."""
+
+    temperature: Annotated[float, Meta(ge=0)]
+    period: Positive = 8192
+    longest: Count = 1 << 40
+
+    @property
+    def mixes_tokens(self) -> bool:
+        return True
+
+    def _factor(self, tokens: Array) -> Array:
+        factor: Array = 1 + self.temperature * np.log1p(tokens // self.period)
+        return factor
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The input's bound, times the factor at the end of the longest input."""
+        peak = given[0].peak
+        return UNKNOWN if peak is None else Value(peak * self._factor(np.array(self.longest)))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        return given[0].holding(given[0].values * self._factor(given[0].tokens.positions + 1)[:, None])
+
+    def scaling(self, node: Node) -> ScalingRule:
+        return Passes(node.inputs)
 
 
 class _Parameters:

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,13 +15,20 @@ MARK = "="
 MAX_LENGTH = 1000
 
 
-def _get(mapping: Any, key: str, default: Any = None) -> Any:
-    value = mapping.get(key) if isinstance(mapping, dict) else None
+def _get(holder: Any, key: str | int, default: Any = None) -> Any:
+    if isinstance(holder, list) and isinstance(key, int):
+        holder = dict(enumerate(holder))
+    value = holder.get(key) if isinstance(holder, dict) else None
     return default if value is None else value
+
+
+def _numbers(listed: Any) -> list[int]:
+    return [int(digits) for digits in re.findall(r"[0-9]{1,9}", str(listed))]
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "get": _get,
+    "numbers": _numbers,
     "int": int,
     "str": str,
     "len": len,

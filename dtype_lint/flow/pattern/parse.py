@@ -9,7 +9,7 @@ from typing import Any
 from dtype_lint.flow import ops
 from dtype_lint.flow.pattern import blocks, old_forms
 from dtype_lint.flow.pattern.formula import Formula, is_formula, parse_formula
-from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.schema import UNSUPPORTED, Pattern
 from dtype_lint.flow.pattern.step import (
     CONTROL_STEPS,
     Conditional,
@@ -57,7 +57,7 @@ class _Parser:
         for model_type, row in pattern.families.items():
             self._row(row or {}, f"families.{model_type}")
         pattern.model_types = list(dict.fromkeys([*pattern.model_types, *pattern.families]))
-        pattern.unsupported_if = [self._formula(str(text), "unsupported_if") for text in pattern.unsupported_if]
+        pattern.unsupported_if = self._conditions(pattern.unsupported_if, UNSUPPORTED)
         if pattern.longest_input is not None:
             pattern.longest_input = self._formula(str(pattern.longest_input), "longest_input")
         for key, templates in (("match", pattern.match), ("unless", pattern.unless)):
@@ -67,14 +67,20 @@ class _Parser:
             raise Invalid("flow", "no step names a tensor, so the pattern can never match")
 
     def _row(self, row: dict[str, Any], key: str) -> None:
-        usual = self._pattern.settings | self._pattern.defaults
+        usual = dict.fromkeys(self._pattern.config_keys or ()) | self._pattern.settings | self._pattern.defaults
+        conditions = row.pop(UNSUPPORTED, [])
         for name, value in row.items():
             if name not in usual:
-                raise Invalid(key, f"`{name}` is not in defaults or settings.{suggestion(name, usual)}")
+                raise Invalid(key, f"`{name}` is not in config_keys, defaults or settings.{suggestion(name, usual)}")
             if isinstance(usual[name], bool | int | float) and isinstance(value, str) and not is_formula(value):
                 expected = "true or false" if isinstance(usual[name], bool) else "a number"
                 raise Invalid(f"{key}.{name}", f"expected {expected}, or a formula that starts with =, not {value!r}")
         self._table(row, key)
+        if conditions:
+            row[UNSUPPORTED] = self._conditions(conditions, f"{key}.{UNSUPPORTED}")
+
+    def _conditions(self, written: Any, key: str) -> list[Formula]:
+        return [self._formula(str(text), key) for text in convert(written, list[Any], key)]
 
     def _table(self, table: dict[str, Any], key: str) -> None:
         for name, value in table.items():

@@ -7,6 +7,8 @@ from msgspec import Meta
 from dtype_lint.flow.pattern.step import EachLayer, walk
 from dtype_lint.util.validation import RuleId, Strict
 
+UNSUPPORTED = "unsupported_if"
+
 
 class Block(Strict, kw_only=True):
     """Steps that a flow can `use`. In them, `$name` stands for an argument."""
@@ -26,7 +28,7 @@ class Pattern(Strict, kw_only=True):
     explanation: str = ""
     # With model types, the wiring counts as known only for those. Without, the names alone decide.
     model_types: list[str] = []
-    # Further model types, each with the defaults and settings in which it differs.
+    # Further model types, each with the defaults and settings in which it differs, and any `unsupported_if` of its own.
     families: dict[str, dict[str, Any] | None] = {}
     # What reports call it, if it is one part of a model, such as "the vision tower".
     part: str = ""

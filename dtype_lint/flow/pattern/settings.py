@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.flow.pattern.formula import Formula, FormulaError
-from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.flow.pattern.schema import UNSUPPORTED, Pattern
 from dtype_lint.flow.pattern.step import EachLayer, Step, formula_type, walk
 from dtype_lint.knowledge.names import names
 from dtype_lint.util.text import some
 
 AnyStep = TypeVar("AnyStep", bound=Step)
 _ROPE_KEYS = ("rope_parameters", "rope_scaling")
+_MAX_LAYERS = 1000
 
 
 @dataclass
@@ -45,11 +46,12 @@ class Settings:
         self._being_worked_out: set[tuple[str, str]] = set()
         typed = [component.config] if pattern.section else configs
         model_type = next((config["model_type"] for config in typed if "model_type" in config), None)
-        family = pattern.families.get(str(model_type)) or {}
-        self._tables = {
-            "defaults": {name: family.get(name, value) for name, value in pattern.defaults.items()},
-            "settings": pattern.settings | {name: family[name] for name in family.keys() - pattern.defaults.keys()},
+        family = dict(pattern.families.get(str(model_type)) or {})
+        self._unsupported_if: list[Formula] = [*pattern.unsupported_if, *family.pop(UNSUPPORTED, ())]
+        own_settings = {
+            name: family.pop(name) for name in pattern.settings.keys() & family.keys() - {*pattern.defaults}
         }
+        self._tables = {"defaults": pattern.defaults | family, "settings": pattern.settings | own_settings}
 
     def stated(self, *keys: str) -> Any:
         """The value of the first of these keys that a config sets."""
@@ -78,7 +80,7 @@ class Settings:
                 if config[name] is not None:
                     basis.config_keys[name] = None
                 return config[name]
-        if name in self._pattern.defaults and ("defaults", name) not in self._being_worked_out:
+        if name in self._tables["defaults"] and ("defaults", name) not in self._being_worked_out:
             value = self._named("defaults", name, layer, basis)
             basis.is_assumed |= value is not None
             return value
@@ -146,13 +148,8 @@ class Settings:
 
     def unknown_arithmetic(self) -> str | None:
         """A setting of the config that changes the arithmetic in a way that the pattern does not describe."""
-        for formula in self._pattern.unsupported_if:
-            try:
-                holds = self.evaluate(formula)[0]
-            except FormulaError:
-                holds = True
-            if holds:
-                return f"it does not describe models with {formula.text}"
+        if formula := next(filter(self._may_hold, self._unsupported_if), None):
+            return f"it does not describe models with {formula.text}"
         suspects = arithmetic_keys(self.configs[0]) if self._pattern.exact and self.configs else []
         if not suspects:
             return None
@@ -160,10 +157,25 @@ class Settings:
         known = {*names().harmless_settings, *_ROPE_KEYS, *self._pattern.defaults, *read}
         return next((f"it does not know the config's {key}" for key in suspects if key not in known), None)
 
+    def _may_hold(self, condition: Formula) -> bool:
+        """One that depends on the layer holds if it does in any."""
+        counts = (self.resolve(loop, None)[0].count or 0 for loop in self._pattern.layer_loops())
+        try:
+            holds, basis = self.evaluate(condition, 0)
+            later = range(1, min(max(counts, default=0), _MAX_LAYERS)) if basis.varies_by_layer else ()
+            return bool(holds) or any(self.evaluate(condition, layer)[0] for layer in later)
+        except FormulaError:
+            return True
+
+    def config_key(self, formula: Formula | None) -> str | None:
+        """The key of the config, if the formula is nothing but that."""
+        is_key = formula and formula.text in formula.names and formula.text not in self._pattern.settings
+        return formula.text if formula and is_key else None
+
     def _formulas(self) -> Iterator[Formula]:
         """A family knows the keys that its row reads, and also those whose setting its row replaces."""
         tables = (self._pattern.settings, self._pattern.defaults, *self._tables.values())
-        written = [*(value for table in tables for value in table.values()), *self._pattern.unsupported_if]
+        written = [*(value for table in tables for value in table.values()), *self._unsupported_if]
         for step, _ in walk(self._pattern.flow, branches=True):
             written += step.formulas.values()
         return (value for value in written if isinstance(value, Formula))

@@ -47,6 +47,10 @@ def follow_with_epsilons(divisors: Divisors, mean_squares: Mapping[int, float]) 
             followed |= dict.fromkeys(norms, largest)
             file, value = instance.model.component.config_file, _epsilon(norms[0]) / largest**2
             edits += [SetJson(file, [*path, key], value) for path in _sections(instance, key)]
+            # MiMo-V2's engines read the same epsilon under another key.
+            other = instance.settings.config_key(norms[0].op.formulas.get("engine_epsilon"))
+            if other and other != key and instance.settings.stated(other) == _epsilon(norms[0]):
+                edits += [SetJson(file, [*path, other], value) for path in _sections(instance, other)]
     measured = (node for node in divisors.scaling.nodes if node.index in mean_squares)
     return EpsilonPlan(edits, [node for node in measured if harm(node, followed.get(node, 1)) > facts.tolerance])
 
@@ -62,9 +66,8 @@ def _norms_by_key(divisors: Divisors) -> dict[str, list[Node]]:
     if not instance.model.component.config:
         return {}
     for node in divisors.scaling.nodes:
-        formula = node.op.formulas.get("epsilon")
-        if formula and formula.text in formula.names and formula.text not in instance.pattern.settings:
-            norms[formula.text].append(node)
+        if key := instance.settings.config_key(node.op.formulas.get("epsilon")):
+            norms[key].append(node)
     return norms
 
 

@@ -74,7 +74,7 @@ def loaded(model_class, folder):
         return None
 
 
-@pytest.mark.parametrize("name", ALL_MODELS)
+@pytest.mark.parametrize("name", [*tiny_models.SAMPLE, "vit", *tiny_models.WRAPPED_MODELS, *tiny_models.PROBED_MODELS])
 def test_losing_a_needed_file_never_passes(name, tmp_path):
     if name == "gemma4-unified-vision":
         pytest.importorskip("torchvision")

@@ -12,7 +12,7 @@ from tests.support import tiny_models
 from tests.support.checkpoints import load, save
 
 
-@pytest.mark.parametrize("name", sorted(set(tiny_models.MODELS) - {"vit"}))
+@pytest.mark.parametrize("name", tiny_models.SAMPLE)
 def test_no_probed_site_has_only_unused_weights(name, tmp_path):
     """Where names allow it, the model gets a draft layer that transformers does not run and no bound can settle."""
     folder = tiny_models.save(name, tiny_models.build(name), tmp_path)

@@ -149,4 +149,6 @@ def _common_name(parameters: list[tuple[list[str], list[str]]]) -> str:
     unrenamed = {tuple(stored[: -len(tail)]) for tail, stored in parameters if stored[-len(tail) :] == tail}
     shared = os.path.commonprefix([module_of(".".join(stored)).split(".") for _, stored in parameters])  # noqa: RUF071
     agreed = unrenamed.pop() if len(unrenamed) == 1 else None
-    return ".".join(agreed if agreed is not None and len(agreed) <= len(shared) else shared)
+    # Step stores its router's bias outside the router.
+    has_own_weight = any(tail == ["weight"] for tail, _ in parameters)
+    return ".".join(agreed if agreed is not None and (has_own_weight or len(agreed) <= len(shared)) else shared)

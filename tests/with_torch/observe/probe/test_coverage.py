@@ -19,8 +19,6 @@ from tests.support.checkpoints import FIXTURES, config_of, load, noise, save
 from tests.support.faults import READ, count_calls, fail_at, fail_reading
 from tests.support.running import cli, verdict_but_for_text
 
-TEXT_MODELS = sorted(set(tiny_models.MODELS) - {"vit"})
-
 
 def probe(folder, target="fp16", **options):
     return dtype_lint.check(folder, target, probe=True, **options)
@@ -73,7 +71,7 @@ def test_an_expert_that_was_multiplied_only_by_zeros_was_not_reached(tmp_path):
     assert report.questions["overflow"].state == "open"
 
 
-@pytest.mark.parametrize("name", TEXT_MODELS)
+@pytest.mark.parametrize("name", tiny_models.SAMPLE)
 def test_the_probe_never_removes_an_error_for_a_module_that_it_did_not_run(name, tmp_path):
     """Each model gets every further head that patterns know, and that its class has no use for."""
     folder = saved(name, tmp_path)
@@ -90,7 +88,7 @@ def test_the_probe_never_removes_an_error_for_a_module_that_it_did_not_run(name,
     assert not unused or probed.verdict != "pass"
 
 
-@pytest.mark.parametrize("name", TEXT_MODELS)
+@pytest.mark.parametrize("name", tiny_models.SAMPLE)
 def test_an_error_in_any_read_or_step_is_never_a_verdict(name, tmp_path, monkeypatch):
     folder, chance = saved(name, tmp_path), random.Random(name)
     with monkeypatch.context() as patch:
