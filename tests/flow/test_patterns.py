@@ -82,6 +82,24 @@ def test_a_multiplier_is_known_only_to_the_family_that_reads_it(tmp_path):
         assert bool(report.coverage.sites.proved) == proved
 
 
+def test_a_row_can_give_a_declared_key_a_default(tmp_path):
+    pattern = {"families": {"mine": {"times": 7}}, "config_keys": ["times"], "flow": [NORM, {"scale": "=times"}, HEAD]}
+    assert factor_in(check(tmp_path, {}, **pattern)) == 7
+    assert factor_in(check(tmp_path, {"times": 9}, **pattern)) == 9
+
+
+@pytest.mark.parametrize(
+    ("model_type", "odd", "proved"), [("mine", "1, 2", False), ("mine", "3", True), ("other", "1, 2", True)]
+)
+def test_a_rows_condition_holds_only_for_its_family_and_in_any_layer(model_type, odd, proved, tmp_path):
+    families = {"mine": {"unsupported_if": ["=layer in numbers(odd)"]}, "other": {}}
+    flow = [{"each_layer": "{prefix}layers.{n}", "count": 2, "flow": [{"rms_norm": "{layer}norm"}]}]
+    tensors = {f"layers.{layer}.norm.weight": TENSORS["norm.weight"] for layer in range(2)}
+    config = {"model_type": model_type, "odd": odd}
+    report = check(tmp_path, config, tensors, families=families, config_keys=["odd"], flow=flow)
+    assert bool(report.coverage.sites.proved) == proved
+
+
 def test_a_family_that_ignores_a_key_on_purpose_is_still_proved(tmp_path):
     tables = {"config_keys": ["logits_scaling"], "settings": {"factor": "=logits_scaling"}}
     flow = [NORM, {"scale": "=factor"}, HEAD]
@@ -121,7 +139,7 @@ GROWING = {"grow": {"requires": ["name"], "flow": [{"use": "grow", "name": "$nam
         ),
         (
             {"families": {"a": {"head_dmi": 8}}, "defaults": {"head_dim": 4}},
-            "families.a: `head_dmi` is not in defaults or settings. Did you mean head_dim?",
+            "families.a: `head_dmi` is not in config_keys, defaults or settings. Did you mean head_dim?",
         ),
         ({"families": {"a": {"size": "=typo"}}, "settings": {"size": 1}}, "families.a.size: `typo` is not declared"),
         (

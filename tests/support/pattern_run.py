@@ -72,7 +72,12 @@ def reference_run(reference, ids, arguments=None):
     model.set_attn_implementation("eager")
 
     def hook(name):
-        return lambda _, inputs, output: calls[name].append((first_tensor(inputs), first_tensor(output).clone()))
+        def see(module, inputs, output):
+            # Llama 4's router returns its logits after its scores.
+            own = output[-1] if isinstance(module, torch.nn.Linear) and isinstance(output, tuple) else output
+            calls[name].append((first_tensor(inputs), first_tensor(own).clone()))
+
+        return see
 
     leaves = [
         (path, module)

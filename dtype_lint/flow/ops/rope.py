@@ -34,7 +34,7 @@ class Rope(Op):
     """Rotary position embedding of a named value, in heads of `head_size`. It rotates the first `share` of each head,
     or its `last` so many values, with base `theta`. With `interleaved`, neighbours form a pair, and not the two halves.
     `first` is the first token's position. `parameters` override `theta` and `share`, and are by default the config's
-    `rope_scaling` or `rope_parameters`. `alpha` raises the base, so that the slowest pair turns so many times slower."""
+    `rope_scaling` or `rope_parameters`. `alpha` raises the base until the slowest pair is so many times slower."""
 
     noun = "rotary embedding"
 
