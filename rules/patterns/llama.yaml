@@ -264,10 +264,15 @@ blocks:
 
   attention_with_norms_after_rope:
     flow:
-      - &rotate {rope: q, head_size: =head_size, theta: =rope_theta, alpha: =rope_alpha, held_by: "{layer}self_attn",
-                 as: rotated_q}
+      - &rotate_first
+        rope: q
+        head_size: =head_size
+        theta: =rope_theta
+        alpha: =rope_alpha
+        held_by: "{layer}self_attn"
+        as: rotated_q
       - {rms_norm: "{layer}self_attn.query_layernorm", size: =head_size, epsilon: =rms_norm_eps, as: q}
-      - {<<: *rotate, rope: k, as: rotated_k}
+      - {<<: *rotate_first, rope: k, as: rotated_k}
       - {rms_norm: "{layer}self_attn.key_layernorm", size: =head_size, epsilon: =rms_norm_eps, as: k}
       - {attention: [q, k, v], head_size: =head_size, causal: =not sees_ahead, held_by: "{layer}self_attn"}
 

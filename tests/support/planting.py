@@ -8,7 +8,7 @@ import transformers as tf
 from tests.support import tiny_models
 
 IDS = torch.randint(20, 260, (2, 12), generator=torch.Generator().manual_seed(0))
-FIRST_MLP_END = r"(layers?|h|block)\.0\.(.*(down_proj|wo|mlp\.c_proj|4h_to_h|lin2|mlp\.Wo)|fc2|output\.dense)"
+FIRST_MLP_END = r"(layers?|h|block)\.0\.(.*(down_proj|output_linear|wo|mlp\.(c_proj|fc2)|4h_to_h|lin2|mlp\.Wo)|fc2|output\.dense)"
 
 
 def class_of(name):

@@ -20,8 +20,8 @@ PLACES = [
     ),
     (r"\.1\..*(o_proj|\.o|out_lin|attn\.c_proj|attn\.Wo|attention\.(output\.)?dense)\.weight", None),
 ]
-# An epsilon of the first two cannot follow, and enlarging Phi-3's fused layer enlarges its gate too.
-MAY_BE_REFUSED = ("gpt-oss", "qwen3.5", "phi3")
+# An epsilon of the first three cannot follow, and enlarging Phi-3's fused layer enlarges its gate too.
+MAY_BE_REFUSED = ("gpt-oss", "qwen3.5", "opt", "phi3")
 
 
 @pytest.mark.parametrize("name", [name for name in tiny_models.MODELS if name != "vit"])

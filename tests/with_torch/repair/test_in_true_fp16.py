@@ -26,6 +26,7 @@ FAMILIES = [
     *("distilbert", "mpnet", "modernbert", "t5", "t5-gated", "mt5", "bart", "gpt2"),
     *("bert", "camembert", "deepseek-v3", "deepseek-v3.2", "glm4", "glm4-moe", "qwen3-next"),
     *("qwen3.5", "gpt-oss", "minimax-m2"),
+    *("deepseek-v2", "granitemoe", "hunyuan", "cohere2", "phi", "starcoder2", "falcon-grouped", "llama4", "mimo-v2"),
 ]
 
 
@@ -69,6 +70,9 @@ def test_a_branch_that_overflows(name, tmp_path):
         ("t5-gated", r"encoder\.block\.0.*wi_1", r"encoder\.block\.0.*\.wo", slice(None)),
         ("gemma3", r"0\.post_feedforward_layernorm", None, slice(None)),
         ("gemma4", r"0\.post_attention_layernorm", None, slice(None)),
+        ("olmo2", r"0\.mlp\.down_proj", None, slice(None)),
+        ("opt", r"0\.fc1", r"0\.fc2\.weight", slice(None)),
+        ("step3.7", r"0\.self_attn\.v_proj", r"0\.self_attn\.o_proj", slice(None)),
         ("llama-yarn-tied", r"embed_tokens|o_proj|down_proj", r"model\.norm", slice(None)),
         ("bert", r"0\.attention\.self\.value", r"0\.attention\.output\.dense\.weight", slice(None)),
     ],

@@ -19,7 +19,7 @@ def noise(*shape):
 
 
 def features(model):
-    config, inner = model.config, model.model
+    config, inner = model.config, getattr(model, "model", model)
     kind, image = config.model_type, noise(1, 3, 16, 16)
     if kind.startswith("qwen") and kind != "qwen2_audio":
         patch = config.vision_config.patch_size
@@ -33,6 +33,8 @@ def features(model):
     elif kind in ("llava_next", "llava_next_video", "llava_onevision"):
         config.image_grid_pinpoints = [[16, 16]]
         found = inner.get_image_features(noise(1, 2, 3, 16, 16), torch.tensor([[16, 16]]))
+    elif kind == "llama4":
+        return [inner.multi_modal_projector(noise(4, 24))]
     elif kind == "mistral3":
         return [inner.multi_modal_projector(noise(4, 16), torch.tensor([[16, 16]]))]
     elif kind == "vipllava":

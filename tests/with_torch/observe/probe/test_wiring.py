@@ -68,7 +68,7 @@ LAYER = "model.layers.0"
             f"at the input of {LAYER}.post_attention_layernorm",
         ),
         ("mixtral", "top: =num_experts_per_tok", "top: 1", "at the input of model.layers.1.input_layernorm"),
-        ("llama", "  - each_layer:", "  - {scale: 2, as: residual}\n  - each_layer:", f"of {LAYER}.input_layernorm"),
+        ("llama", "=embedding_factor, when: =embedding_factor != 1", "2", f"of {LAYER}.input_layernorm"),
     ],
 )
 def test_a_miswired_pattern_is_named_at_its_first_wrong_step_and_proves_nothing(name, right, wrong, place, tmp_path):
