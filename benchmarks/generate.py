@@ -42,6 +42,8 @@ KINDS = {
     "nf4_table": ("F32", 4),
     "absmax_table": ("F32", 4),
     "absmax_scale": ("F32", 4),
+    "wide_gain": ("F32", 4),
+    "wide_weight": ("F32", 4),
     "int4": ("I32", 4),
     "gptq_zeros": ("I32", 4),
     "gptq_groups": ("I32", 4),
@@ -89,6 +91,8 @@ def pool(kind):
         "input_scale": (np.full(_POOL, 0.03), np.float32),
         # With this scale, the block FP8 checkpoint is the bf16 one, quantized.
         "scale": (np.full(_POOL, 2e-4), np.float32),
+        "wide_gain": (0.4 + 0.05 * normal, np.float32),
+        "wide_weight": (0.02 * normal, np.float32),
         "gain": (0.4 + 0.05 * normal, ml_dtypes.bfloat16),
         "weight": (0.02 * normal, ml_dtypes.bfloat16),
         # These fit in fp16, but the output of a layer that has them does not.
@@ -233,6 +237,44 @@ def decoder(folder, layers, sizes=LLAMA_8B, quantization=None, experts=0, vocabu
         shutil.copyfile(hf_hub_download(tokenizer, file), folder / file)
 
 
+def vae(folder):
+    """SDXL's shapes, in float32 as it is published."""
+    widths, tensors = [128, 256, 512, 512], []
+
+    def module(name, outputs, *inputs):
+        tensors.append((f"{name}.weight", "wide_weight" if inputs else "wide_gain", [outputs, *inputs]))
+        tensors.append((f"{name}.bias", "wide_weight", [outputs]))
+
+    def resnet(name, inputs, outputs):
+        for number, width in ((1, inputs), (2, outputs)):
+            module(f"{name}.norm{number}", width)
+            module(f"{name}.conv{number}", outputs, width, 3, 3)
+        if inputs != outputs:
+            module(f"{name}.conv_shortcut", outputs, inputs, 1, 1)
+
+    for half, way, own, depth, ends in (("encoder", "down", widths, 2, (3, 8)), ("decoder", "up", widths[::-1], 3, (4, 3))):
+        module(f"{half}.conv_in", own[0], ends[0], 3, 3)
+        for block, width in enumerate(own):
+            for number in range(depth):
+                resnet(f"{half}.{way}_blocks.{block}.resnets.{number}", width if number else own[max(block - 1, 0)], width)
+            if block < len(own) - 1:
+                module(f"{half}.{way}_blocks.{block}.{way}samplers.0.conv", width, width, 3, 3)
+        for number in range(2):
+            resnet(f"{half}.mid_block.resnets.{number}", 512, 512)
+        module(f"{half}.mid_block.attentions.0.group_norm", 512)
+        for projection in ("to_q", "to_k", "to_v", "to_out.0"):
+            module(f"{half}.mid_block.attentions.0.{projection}", 512, 512)
+        module(f"{half}.conv_norm_out", own[-1])
+        module(f"{half}.conv_out", ends[1], own[-1], 3, 3)
+    module("quant_conv", 8, 8, 1, 1)
+    module("post_quant_conv", 4, 4, 1, 1)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_shard(folder / "diffusion_pytorch_model.safetensors", tensors)
+    config = {"_class_name": "AutoencoderKL", "block_out_channels": widths, "layers_per_block": 2}
+    config |= {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 _moe = partial(
     decoder,
     sizes={"hidden_size": 256, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2},
@@ -259,6 +301,7 @@ DATA = {
     "moe": partial(_moe, layers=60),
     "moe-large": partial(_moe, layers=6, sizes=QWEN3_30B, experts=128),
     "moe-tenth": partial(_moe, layers=6),
+    "vae": vae,
     "probe-8gb": partial(decoder, layers=14, vocabulary=128_256),
     "probe-2gb": partial(decoder, layers=4, vocabulary=32_000),
     "probe-small": partial(decoder, layers=30, sizes=LLAMA_135M, vocabulary=49_152),

@@ -213,6 +213,10 @@ class Suite:
             row(work, "dtype-lint with `--no-run`", *measure([dtype_lint(full, "--no-run")], rounds=3))
             row("The same with a tenth of the tensors", "dtype-lint", run_once(dtype_lint(tenth)))
 
+    def vae(self):
+        with self.data("vae") as [folder]:
+            row("A VAE with SDXL's shapes", "dtype-lint", run_once(dtype_lint(folder)))
+
     def cluster(self):
         with self.data("bf16-two-layers") as [folder]:
             subprocess.run([sys.executable, "-m", "benchmarks.cluster", folder], check=True)
@@ -267,6 +271,7 @@ def main():
         "fix",
         "tensor",
         "moe",
+        "vae",
         "cluster",
         "startup",
         "probe",
