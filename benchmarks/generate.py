@@ -252,11 +252,16 @@ def vae(folder):
         if inputs != outputs:
             module(f"{name}.conv_shortcut", outputs, inputs, 1, 1)
 
-    for half, way, own, depth, ends in (("encoder", "down", widths, 2, (3, 8)), ("decoder", "up", widths[::-1], 3, (4, 3))):
+    for half, way, own, depth, ends in (
+        ("encoder", "down", widths, 2, (3, 8)),
+        ("decoder", "up", widths[::-1], 3, (4, 3)),
+    ):
         module(f"{half}.conv_in", own[0], ends[0], 3, 3)
         for block, width in enumerate(own):
             for number in range(depth):
-                resnet(f"{half}.{way}_blocks.{block}.resnets.{number}", width if number else own[max(block - 1, 0)], width)
+                resnet(
+                    f"{half}.{way}_blocks.{block}.resnets.{number}", width if number else own[max(block - 1, 0)], width
+                )
             if block < len(own) - 1:
                 module(f"{half}.{way}_blocks.{block}.{way}samplers.0.conv", width, width, 3, 3)
         for number in range(2):

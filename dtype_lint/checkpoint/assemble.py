@@ -171,6 +171,14 @@ def _component_folders(store: Store, files: list[str], pipeline: str) -> set[str
     return folders
 
 
+def pipeline_index(store: Store, folder: str) -> Config:
+    """The model_index.json that lists this folder. Empty if there is none."""
+    parent, name = posixpath.split(folder)
+    file = posixpath.join(parent, "model_index.json")
+    index = store.read_json(file) if name and file in store.files else {}
+    return index if name in index else {}
+
+
 def _add_component(
     checkpoint: Checkpoint, weights: WeightSet, prefix: str, index: Index, executor: Executor
 ) -> Component:
@@ -208,6 +216,8 @@ def _add_configs(checkpoint: Checkpoint, component: Component, whole: WeightSet,
     component.side_configs[RECORD_FILE] = matching_record(checkpoint.store, component)
     if component.config:
         check_side_files(checkpoint.store, component)
+    if component.diffusers_class:
+        component.pipeline = pipeline_index(checkpoint.store, component.folder)
     component.is_for_embeddings = posixpath.join(component.folder, "modules.json") in checkpoint.store.files
     stands_alone = len(main) == 1 or whole.has_standard_name or whole.has_mistral_name or whole.index
     if component.config and component.complete and not (stands_alone or whole.declared_shards):

@@ -75,6 +75,8 @@ class Component:
     side_configs: dict[str, Config] = field(default_factory=dict)
     # generation_config.json, if the folder has one that can be read.
     generation: Config = field(default_factory=dict)
+    # For a model of diffusers: the model_index.json of the pipeline that it is part of. Empty if there is none.
+    pipeline: Config = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     # False when this may be only a part of a model, so that a tensor's absence proves nothing.
@@ -105,6 +107,18 @@ class Component:
     @property
     def config_file(self) -> str:
         return posixpath.join(self.folder, "config.json")
+
+    @property
+    def diffusers_class(self) -> str | None:
+        name = self.config.get("_class_name")
+        return name if isinstance(name, str) and "model_type" not in self.config else None
+
+    @property
+    def foreign_library(self) -> str | None:
+        """The module that its pipeline takes its class from, if that is not diffusers."""
+        entry = self.pipeline.get(posixpath.basename(self.folder))
+        is_foreign = isinstance(entry, list) and entry and entry[0] not in ("diffusers", None)
+        return str(entry[0]) if entry and is_foreign else None
 
     def sub_configs(self) -> list[Config]:
         """The config and those nested in it, such as `text_config`, outermost first."""

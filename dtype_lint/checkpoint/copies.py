@@ -52,7 +52,7 @@ def read_variants(
         variant.config, variant.side_configs = default.config, default.side_configs
         variant.is_for_embeddings, variant.is_adapter = default.is_for_embeddings, default.is_adapter
         variant.pooling = default.pooling
-        variant.base_name = default.base_name
+        variant.base_name, variant.pipeline = default.base_name, default.pipeline
         variant.variant = "" if is_picked else weights.variant
         if is_picked and not weights.has_mistral_name:
             variant.index_faults.append(_compare_copies(store, default, variant))

@@ -12,12 +12,14 @@ from dtype_lint.flow.serving import Serving
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.numerics.targets import Target
+from dtype_lint.observe.force_upcast import asks_for_upcast, honour_force_upcast
 from dtype_lint.observe.inputs import Prompt, Samples, make_samples
 from dtype_lint.observe.media.makers import media_samples
 from dtype_lint.observe.media.request import MediaRequest, Purpose
 from dtype_lint.observe.observation import DeepRun, Observation
 from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.prediction import Prediction
+from dtype_lint.observe.probe.diffusion.pipeline import name_in_reports
 from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
 from dtype_lint.observe.run.parts import run_part
@@ -270,12 +272,15 @@ class ModelRunner:
 
     def observations(self, serving: Serving) -> dict[Instance, Observation]:
         """What each run has seen, also if the source failed while it ran."""
-        observers = self._observers.items()
+        observers, component = self._observers.items(), self._model.component
         observations = {
             instance: observer.observation() for (served, instance), observer in observers if served is serving
         }
         for observation in observations.values():
             observation.predictions = self.spelled(observation.predictions)
+            if asks_for_upcast(component):
+                pipeline = component.pipeline.get("_class_name")
+                honour_force_upcast(observation, component.config, name_in_reports(component), pipeline)
         return observations
 
     def spelled(self, predictions: list[Prediction]) -> list[Prediction]:

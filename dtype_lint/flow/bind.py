@@ -81,6 +81,8 @@ def _configs_for(pattern: Pattern, model: Model) -> list[Config] | None:
         return [section if isinstance(section, dict) else configs[0]] if is_known else None
     if not pattern.model_types:
         return configs
+    if model.component.diffusers_class in pattern.model_types:
+        return configs[:1]
     if not model.component.model_types():
         return configs if pattern.without_config else None
     matching = [config for config in reversed(configs) if config.get("model_type") in pattern.model_types]

@@ -37,6 +37,9 @@ def assess(instance: Instance, *, is_configured: bool) -> tuple[Trust, list[Misf
 
 def _wrong_family(instance: Instance) -> str | None:
     pattern, component = instance.pattern, instance.model.component
+    if component.diffusers_class in pattern.model_types:
+        library = component.foreign_library
+        return f"model_index.json takes its class from {library!r}" if library else own_code(component)
     if pattern.model_types and not component.model_types():
         return "no config.json names the model_type"
     if not pattern.stock_code_only:

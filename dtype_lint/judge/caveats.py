@@ -10,6 +10,7 @@ from dtype_lint.judge.deployment.hardware import fp16_caveats
 from dtype_lint.judge.output.kl_limit import predicted_outputs
 from dtype_lint.judge.overflow import pattern_mismatch
 from dtype_lint.judge.questions import may_predict_text
+from dtype_lint.observe.observation import Observation
 from dtype_lint.util.text import counted, number, some
 from dtype_lint.weights.weight import Weight
 
@@ -45,14 +46,18 @@ def assumptions(facts: Facts) -> Iterator[str]:
         yield "Whether the model still predicts text was not tested, so an export that gives gibberish could pass."
     for result in facts.probes.values():
         yield from result.assumptions
-        if target.is_narrow:
-            yield from result.fp16_assumptions
+    if target.is_narrow:
+        yield from dict.fromkeys(words for seen in _run_or_probed(facts) for words in seen.fp16_assumptions)
     if facts.keep_fp32.patterns:
         yield f"These modules run in fp32, as --keep-fp32 says: {', '.join(facts.keep_fp32.patterns)}."
     if any(model.component.is_adapter for model in facts.models):
         yield "The adapter was checked as it is stored, and not as merged into its base model."
     if facts.merge and any(weight.scheme and weight.key in facts.merge.sources for weight in facts.scans):
         yield "The adapter is added to the base's dequantized weights, and the sum is not quantized again."
+
+
+def _run_or_probed(facts: Facts) -> list[Observation]:
+    return [*facts.probes.values(), *facts.trusted_runs.values()]
 
 
 def _is_left_alone(weight: Weight) -> bool:
@@ -95,8 +100,8 @@ def _fp16_assumptions(facts: Facts) -> Iterator[str]:
 def remarks(facts: Facts) -> Iterator[str]:
     for result in facts.probes.values():
         yield from result.remarks
-        if facts.target.is_narrow:
-            yield from result.fp16_remarks
+    if facts.target.is_narrow:
+        yield from dict.fromkeys(words for seen in _run_or_probed(facts) for words in seen.fp16_remarks)
     unused = [result.unused_options for result in facts.probes.values() if result.inputs]
     for option in dict.fromkeys(option for options in unused for option in options):
         if all(option in options for options in unused):

@@ -218,6 +218,7 @@ class Observation:
         peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
         scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}
         predictions = [] if self.is_stand_in else self.predictions
+        upcast_parts = {each.excess.part for each in self.upcasts}
         damage = self.damage or other.damage
         if damage and self.fits and other.fits:
             damage = replace(damage, covers_every_input=False)
@@ -240,6 +241,7 @@ class Observation:
             fits=other.fits
             | {key: fit + other.fits[key] if key in other.fits else fit for key, fit in self.fits.items()},
             has_text=self.has_text or other.has_text,
+            upcasts=[*self.upcasts, *(each for each in other.upcasts if each.excess.part not in upcast_parts)],
             damage=damage,
             deep=self.deep or other.deep,
             unrounded_predictions=self.unrounded_predictions if predictions else other.unrounded_predictions,

@@ -52,7 +52,7 @@ class Comparer(OpenReference):
         if model not in reference.models or not chosen:
             return
         other = reference.models[model]
-        flows = instances, bind(setup.rules.patterns_for(other.component.model_types()), other, other.weights)
+        flows = instances, bind(setup.rules.patterns_for(other.component), other, other.weights)
         weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
         for serving, deployment in servings.items():
             if len(chosen) < len(model.weights):

@@ -1,7 +1,7 @@
 """The shipped rules and the user's, as one Rulebook."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.errors import RuleError, UsageError
 from dtype_lint.flow.pattern.parse import parse_pattern
 from dtype_lint.flow.pattern.schema import Pattern
@@ -34,11 +35,14 @@ def _shipped_rule(path: Path) -> Any:
     return _pattern(document) if "flow" in document else _advisory(document)
 
 
-def _may_describe(path: Path, model_types: Collection[str]) -> bool:
+def _may_describe(path: Path, component: Component) -> bool:
     """A quick look at a shipped pattern's text, because parsing all of them would double the start-up time."""
     text = path.read_text(encoding="utf-8")
     if "\nmodel_types:" not in text and "\nfamilies:" not in text:
         return True
+    if component.diffusers_class and component.diffusers_class in text:
+        return True
+    model_types = component.model_types()
     return any(name in text for name in model_types) if model_types else "\nwithout_config:" in text
 
 
@@ -72,9 +76,9 @@ class Rulebook:
     def patterns(self) -> list[Pattern]:
         return [rule for rule in (_shipped("patterns") | self.user).values() if isinstance(rule, Pattern)]
 
-    def patterns_for(self, model_types: Collection[str]) -> list[Pattern]:
-        """The patterns that may apply to a model of these types."""
-        shipped = (_shipped_rule(path) for path in rule_files(SHIPPED / "patterns") if _may_describe(path, model_types))
+    def patterns_for(self, component: Component) -> list[Pattern]:
+        """The patterns that may apply to this model."""
+        shipped = (_shipped_rule(path) for path in rule_files(SHIPPED / "patterns") if _may_describe(path, component))
         return [
             rule for rule in ({rule.id: rule for rule in shipped} | self.user).values() if isinstance(rule, Pattern)
         ]

@@ -6,6 +6,7 @@ from importlib import import_module
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.activations import Activation
 from dtype_lint.flow.ops.attention import Attention
+from dtype_lint.flow.ops.autoencoders import Latents, Picture
 from dtype_lint.flow.ops.base import Op
 from dtype_lint.flow.ops.elementwise import Add, Either, ElementwiseProduct, ScaleBy
 from dtype_lint.flow.ops.experts import Mix, Route
@@ -55,10 +56,12 @@ __all__ = [
     "Image",
     "Input",
     "Join",
+    "Latents",
     "MediaInput",
     "Mix",
     "Norm",
     "Op",
+    "Picture",
     "RmsNorm",
     "Rope",
     "Route",

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.rows import Sample
-from dtype_lint.observe.media import images, in_prompts, sounds
+from dtype_lint.observe.media import autoencoders, images, in_prompts, sounds
 from dtype_lint.observe.media.request import MediaRequest
 
 MAKERS: dict[type[ops.MediaInput], Callable[[MediaRequest], Iterable[Sample]]] = {
     ops.Image: images.samples,
     ops.Sound: sounds.samples,
+    ops.Latents: autoencoders.latents,
+    ops.Picture: autoencoders.pictures,
 }
 
 

@@ -78,6 +78,7 @@ class RunObserver:
             can_settle=samples.are_text or not samples.built_in,
             # What it writes depends on the sound or the image, so no text shows whether it works.
             writes_no_text=bool(self._media_input and samples.built_in),
+            makes_images=isinstance(self._media_input, ops.Picture | ops.Latents),
             fits=self.meter.fits,
             scaled_peaks=self.meter.peaks,
         )
@@ -149,6 +150,7 @@ class RunObserver:
         """All that was seen so far, held against the fp16 limit."""
         instance, limits = self._instance, self._limits
         seen = replace(self._seen, overflows=[], near_misses=[], module_peaks={}, node_peaks={}, score_overflows={})
+        seen.fp16_assumptions, seen.fp16_remarks = [], []
         in_fp32 = stay_in_fp32(limits.keep_fp32, instance, _saturates)
         is_in_fp16 = {"squares": limits.fp16_norms, "scores": limits.eager_attention, "value": True}
         everything = ((index, kind) for kind, measured in self._measured.items() for index in measured)

@@ -246,7 +246,7 @@ class _Comparison:
 
 def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], ModelRunner, list[InputFlow]]:
     """The patterns that match a model, their plans, and the flows that start at an `input`."""
-    instances = bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights)
+    instances = bind(setup.rules.patterns_for(model.component), model, model.weights)
     flows = [flow for instance in instances if (flow := InputFlow.of(instance))]
     return instances, ModelRunner(model, instances, setup), flows
 

@@ -19,7 +19,7 @@ _VIDEO_FRAMES = 5
 
 def half_of(module: str) -> str:
     """Making an image from a prompt uses only the decoder, so each half fails by itself."""
-    return "decoder" if module.startswith(("decoder", "post_quant_conv")) else "encoder"
+    return "the decoder" if module.startswith(("decoder", "post_quant_conv")) else "the encoder"
 
 
 class Autoencoder:

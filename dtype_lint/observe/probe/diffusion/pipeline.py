@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from dtype_lint.checkpoint.assemble import pipeline_index
 from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.resolve import Model
@@ -28,8 +29,7 @@ SAFETY_CHECKER = "StableDiffusionSafetyChecker"
 def diffusers_class(component: Component) -> str | None:
     if component.config.get("architectures") == [SAFETY_CHECKER]:
         return SAFETY_CHECKER  # It is part of diffusers, but its config is one of transformers.
-    name = component.config.get("_class_name")
-    return name if isinstance(name, str) and "model_type" not in component.config else None
+    return component.diffusers_class
 
 
 def name_in_reports(component: Component) -> str:
@@ -56,10 +56,7 @@ class Pipelines:
 
     def index(self, model: Model) -> Config:
         """The model_index.json of the pipeline that the model is part of. Empty if there is none."""
-        parent, name = posixpath.split(model.component.folder)
-        file = posixpath.join(parent, "model_index.json")
-        index = self.store.read_json(file) if name and file in self.store.files else {}
-        return index if name in index else {}
+        return pipeline_index(self.store, model.component.folder)
 
     def sibling(self, model: Model, name: str) -> Model | None:
         """The component in the folder `name` beside this one, of the same variant if there is one."""

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import torch
 
+from dtype_lint.observe.force_upcast import honour_force_upcast
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion import safety_checker
 from dtype_lint.observe.probe.diffusion.autoencoders import Autoencoder, half_of
 from dtype_lint.observe.probe.diffusion.denoiser_batches import DenoiserBatches
 from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
-from dtype_lint.observe.probe.diffusion.force_upcast import honour_force_upcast
 from dtype_lint.observe.probe.diffusion.inputs import TIMESTEPS
 from dtype_lint.observe.probe.diffusion.pipeline import (
     AUTOENCODERS,

@@ -14,11 +14,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import dtype_lint
+from dtype_lint.observe.force_upcast import UPCASTING_PIPELINES
 from dtype_lint.observe.inputs import DIFFUSION_PROMPTS
 from dtype_lint.observe.probe.diffusion import pipeline as known
 from dtype_lint.observe.probe.diffusion.denoiser_batches import DenoiserBatches
 from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
-from dtype_lint.observe.probe.diffusion.force_upcast import UPCASTING_PIPELINES
 from dtype_lint.observe.probe.dispatch import _map
 from dtype_lint.observe.probe.forward import ProbeForward, plain_tensors
 from dtype_lint.observe.probe.loading.tensors import NarrowTensor

@@ -2,7 +2,7 @@
 
 import re
 
-from dtype_lint.checkpoint.checkpoint import Config
+from dtype_lint.checkpoint.checkpoint import Component, Config
 from dtype_lint.observe.observation import Observation, Upcast
 
 # diffusers 0.43: a VAE never reads its own force_upcast. These pipelines do, and move the whole VAE to float32.
@@ -10,6 +10,11 @@ UPCASTING_PIPELINES = re.compile(
     r"(StableDiffusionXL\w*|Kolors\w*|AnimateDiffSDXL|AuraFlow|StableDiffusionUpscale|StableVideoDiffusion)Pipeline"
 )
 _SDXL_SCALING_FACTOR = 0.13025
+
+
+def asks_for_upcast(component: Component) -> bool:
+    """For an AutoencoderKL, which does unless its config says otherwise."""
+    return component.diffusers_class == "AutoencoderKL" and bool(component.config.get("force_upcast", True))
 
 
 def honour_force_upcast(observation: Observation, config: Config, name: str, pipeline: object) -> None:
