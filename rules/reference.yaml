@@ -31,7 +31,7 @@ ignored_settings:
   - 'use_cache|cache_implementation|attn_implementation|output_(attentions|hidden_states|scores|logits|router_logits)'
   - 'return_dict.*|inference_mode|task_specific_params|transformers\.js_config|label2id|mel_filters|chunk_size_feed_forward'
   # What an export is meant to change, and what the comparison of the weights judges.
-  - '(torch_)?dtype|(quantization|compression)(_config)?|vocab_size|tie_word_embeddings|transformers_weights'
+  - '(torch_)?dtype|(quantization|compression)(_config)?|vocab_size|tie_word_embeddings|transformers_weights|force_upcast'
   # Exporters fill these in. The end tokens are compared as a set.
   - '(bos|eos|pad)_token_id'
 # Values that tools write in more than one way, each with the one that it stands for.

@@ -205,15 +205,14 @@ class Observation:
     def completed_by(self, other: "Observation", *, is_another_part: bool = False) -> "Observation":
         """This observation, with what the other saw in the modules that this one cannot answer for."""
         reported = {excess.peak.module for excess in self.overflows}
-        near = {excess.peak.module for excess in self.near_misses if other.is_deep}
+        near = {excess.peak.module for excess in self.near_misses if other.is_deep or other.media}
 
         def is_new(peak: Peak) -> bool:
             if is_another_part:
                 return True
-            # After a gap, or with --deep, the other may have run inputs that this one did not.
-            return peak.module not in reported and (
-                bool(self.skipped) or other.is_deep or not self.reached(peak.module)
-            )
+            # After a gap, with --deep, or on images, the other may have run inputs that this one did not.
+            has_others = bool(self.skipped or other.is_deep or other.media)
+            return peak.module not in reported and (has_others or not self.reached(peak.module))
 
         peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
         scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}

@@ -213,4 +213,6 @@ def _moved(check: OutputCheck, *, names_stage: bool, verbose: bool) -> str:
     percent = outputs.relative_error * 100
     amount = "less than 0.001" if 0 < percent < 0.001 else f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"
     moved = f"moved by {amount}% {how} (tolerance {check.tolerance:.0%})"
-    return f"{start}{moved}; {outputs_in_words(outputs)}" if verbose else start + moved
+    if verbose:
+        return f"{start}{moved}; {outputs_in_words(outputs)}"
+    return start + moved + ("" if outputs.psnr is None else f"; {outputs.agreement_in_words}")

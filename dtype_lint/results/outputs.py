@@ -49,6 +49,8 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     # For scores: the share of pairs that stay in their order. For embeddings: the share of texts that keep their
     # nearest neighbour. Only those count that are clear in the reference.
     order_agreement: float | None = None
+    # For the images that a VAE decodes: the peak signal-to-noise ratio in dB. None too if they are the very same.
+    psnr: float | None = None
 
     @property
     def compared_values(self) -> str:
@@ -63,6 +65,8 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     def agreement_in_words(self) -> str | None:
         if self.top_token_agreement is not None:
             return f"{self.top_token_agreement:.0%} of top tokens agree"
+        if self.psnr is not None:
+            return f"the decoded images have a PSNR of {self.psnr:.0f} dB"
         if self.order_agreement is None:
             return None
         what = "pairs keep their order" if self.kind == "scores" else "texts keep their nearest neighbour"

@@ -13,3 +13,11 @@
   tensors: {proj.weight: {shape: [4, 4]}}
   options: {target: fp16}
   verdict: unproven
+- name: one in which the run finds no overflow
+  base: tiny-vae
+  options: {target: fp16}
+  fires: {severity: note, evidence: advisory}
+- name: one that is not run
+  base: tiny-vae
+  options: {target: fp16, run: false}
+  fires: {severity: warning, evidence: advisory}

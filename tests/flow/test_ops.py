@@ -82,8 +82,8 @@ EXAMPLES = [
         }
     ],
 ]
-# These are not run on tokens. test_gemma4_failures.py and with_torch/observe/run/test_towers.py have them.
-NOT_RUN = {"input", "sound", "image", "pool", "merge", "grid_positions", "grid_rope"}
+# These are not run on tokens. The tests of the patterns that start with them have them.
+NOT_RUN = {"input", "sound", "image", "pool", "merge", "grid_positions", "grid_rope", "picture", "latents"}
 
 
 def keyword_of(example):

@@ -57,6 +57,8 @@ def check(facts: Facts, ledger: Ledger) -> Iterator[Finding]:
 
 def _all_fit(facts: Facts, ledger: Ledger, identities: list[_Identity]) -> bool:
     """Whether no value of these models overflows. The probe or --deep shows that, whatever else a pipeline does."""
+    if all(_is_clean_vae(facts, each.model) for each in identities):
+        return True
     return ledger.is_settled or (len(facts.models) > 1 and all(_is_clean(facts, each.model) for each in identities))
 
 
@@ -65,6 +67,12 @@ def _is_clean(facts: Facts, model: Model) -> bool:
     if seen is None or not ((probe and probe.inputs) or (seen.deep and seen.deep.settled)):
         return False
     return not any((seen.skipped, seen.near_misses, seen.non_finite, seen.unreached_experts))
+
+
+def _is_clean_vae(facts: Facts, model: Model) -> bool:
+    """Even the short run shows the reported overflow in each half of SDXL's VAE, at five times the limit."""
+    halves = [run for instance, run in facts.trusted_runs.items() if instance.model is model and run.makes_images]
+    return len(halves) == 2 and not any(run.skipped or run.near_misses or run.non_finite for run in halves)
 
 
 def _was_measured(facts: Facts, model: Model, when: Circumstances) -> bool:

@@ -147,6 +147,12 @@ class OutputDistance:
         chosen = np.array(self._divergences)[np.array(self._in_chat, bool) == in_chat]
         return float(chosen.mean()) if chosen.size else None
 
+    @property
+    def psnr(self) -> float | None:
+        """In dB, for outputs that are pixels within [-1, 1]."""
+        error = self._final.difference / max(self._values, 1)
+        return 10 * math.log10(2**2 / error) if 0 < error < math.inf else None
+
     def summary(self, inputs: list[str], parting: float = math.inf) -> OutputSummary:
         """The streams have parted at the first layer where their distance is above `parting`."""
         layers = {layer: squares.relative() for layer, squares in self._layers.items()}
@@ -214,6 +220,7 @@ def combined(summaries: Sequence[OutputSummary]) -> OutputSummary:
         inputs=list(dict.fromkeys(label for summary in summaries for label in summary.inputs)),
         left_out=[label for summary in summaries for label in summary.left_out],
         tokens=sum(summary.tokens for summary in summaries),
+        psnr=min((summary.psnr for summary in summaries if summary.psnr is not None), default=None),
         relative_error=max(summary.relative_error or 0.0 for summary in summaries),
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
+from dtype_lint.flow import ops
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.forward import Copy
 from dtype_lint.flow.graph import Instance
@@ -176,7 +177,8 @@ class _Comparison:
                 yield from traced
 
         distance = self._distance(jobs, traces, inputs[plans[1].instance])
-        return distance.summary([sample.label for sample in samples[1]], self._parting)
+        summary = distance.summary([sample.label for sample in samples[1]], self._parting)
+        return replace(summary, psnr=distance.psnr) if isinstance(plans[1].media_input, ops.Latents) else summary
 
     def _on_input(self, ours: InputFlow, theirs: InputFlow) -> OutputSummary:
         if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:

@@ -11,6 +11,7 @@ from dtype_lint.judge.overflow.sites import bounded_sites
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.run.residual import residual_sums
 from dtype_lint.repair.plan.divisors import Divisors, why_not_rescalable
+from dtype_lint.repair.plan.force_upcast import without_upcast
 from dtype_lint.repair.plan.norm_epsilons import follow_with_epsilons
 from dtype_lint.repair.plan.offer import Answer, CannotRepair, NoRepair, Offer
 from dtype_lint.repair.plan.peaks import NodePeak, fed_peaks, node_peaks, run_peaks, smallest_mean_squares
@@ -21,10 +22,12 @@ from dtype_lint.util.text import counted, listing, printable, some
 from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 
+# It is repaired even as a note, so that a pipeline can stop running its VAE in fp32.
+_UNLESS_UPCAST = "overflow-unless-upcast"
 # The rules whose findings a rescale can repair.
 TOO_LARGE = (
     *("activation-overflow", "low-headroom", "affine-overflow", "norm-overflow", "embedding-overflow"),
-    *("standardize-overflow", "cast-overflow"),
+    *("standardize-overflow", "cast-overflow", _UNLESS_UPCAST),
 )
 _NEVER_RESCALED = {
     "attention-score-overflow": "Dividing the scores would change what the model attends to.",
@@ -42,9 +45,9 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
     pending = {
         position: finding
         for position, finding in enumerate(findings)
-        if finding.rule in TOO_LARGE and finding.severity != "note" and facts.target.is_narrow
+        if finding.rule in TOO_LARGE and (finding.severity != "note" or finding.rule == _UNLESS_UPCAST)
     }
-    if not pending:
+    if not (pending and facts.target.is_narrow):
         return
     if damage := list(filter(_is_damage, findings)):
         # Where `fix` repairs the damage, it then measures the values again and plans on those.
@@ -59,6 +62,8 @@ def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer
     """A module can be in several flows, so a finding gets no repair only once they have all been tried."""
     sites = bounded_sites(facts)
     obstacles: dict[int, str] = {}
+    offers: dict[Instance, Offer] = {}
+    planned: dict[Instance, Divisors] = {}
     for instance in facts.instances:
         divisors = Divisors(instance)
         peaks = [*node_peaks(facts, instance, sites), *fed_peaks(facts, divisors, sites)]
@@ -80,11 +85,14 @@ def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer
         if not repairable:
             continue
         try:
-            yield Offer(repairable, _repair(facts, divisors, peaks))
+            offers[instance] = Offer(repairable, _repair(facts, divisors, peaks))
+            planned[instance] = divisors
         except CannotRepair as reason:
             yield NoRepair(repairable, str(reason))
         for position in repairable:
             del pending[position]
+    for instance, offer in offers.items():
+        yield Offer(offer.findings, without_upcast(offer.repair, instance, facts, planned))
     for position in pending:
         yield NoRepair([position], obstacles.get(position, "No pattern describes this part of the model."))
 
@@ -198,9 +206,13 @@ def _places(divisors: Divisors) -> str:
     sums = residual_sums(divisors.scaling.nodes) if divisors.instance.pattern.exact else {}
 
     def name(group: ScaleGroup) -> str:
+        first = min(group.nodes, key=lambda node: node.index)
+        # In a convolutional model, each convolution on the stream itself starts a new group.
+        terms = (node.inputs[0] for node in group.nodes if isinstance(node.op, ops.Add))
+        if start := next((node for node in terms if node and isinstance(node.op, ops.Convolution)), None):
+            return f"the stream from {printable(start.label)} on"
         if sum(node in sums for node in group.nodes) > 1:
             return "the residual stream"
-        first = min(group.nodes, key=lambda node: node.index)
         source = first.inputs[0] if isinstance(first.op, ops.Split) else None
         if source and isinstance(first.op, ops.Split):
             return f"the {first.op.split[first.part]} part of the output of {printable(source.label)}"
