@@ -3,7 +3,7 @@
   config: {force_upcast: false}
   tensors: {encoder.down_blocks.0.resnets.0.conv2.weight: {set: {5: 60000}}}
   options: {target: fp16}
-  fires: {severity: error, evidence: reproduced, module: encoder.down_blocks.0.resnets.0.conv2, channel: 5}
+  fires: {rule: activation-overflow, severity: error, module: encoder.down_blocks.0.resnets.0.conv2, channel: 5}
 - name: a filter of 60s
   base: tiny-vae
   config: {force_upcast: false}

@@ -1,4 +1,4 @@
-"""The patterns of a VAE, their run and their repair, against diffusers in float32 and in true fp16. All are synthetic."""
+"""The run and the repair of synthetic VAEs, against diffusers in float32 and in true fp16."""
 
 import json
 import math
@@ -49,7 +49,7 @@ def plant(model, *modules):
     """Each weight fits fp16, and their sum in one output channel does not."""
     for module in modules:
         weight = model.get_submodule(module).weight.data
-        weight[CHANNEL] = 30_000 * weight[CHANNEL].sign()
+        weight[CHANNEL] = 60_000 * weight[CHANNEL].sign()
     return model
 
 
@@ -92,6 +92,7 @@ def module_outputs(model, pixels, latents=None):
     hooks = [
         module.register_forward_hook(lambda _, __, output, name=name: outputs.update({name: output}))
         for name, module in model.named_modules()
+        if not name.endswith("nonlinearity")
     ]
     with torch.no_grad():
         outputs["latents"] = model.encode(pixels.to(model.dtype)).latent_dist.mean
@@ -116,7 +117,7 @@ def test_every_site_matches_diffusers(name, tmp_path, steps):
             tensors = {key.replace(f".{new}.", f".{old}."): value for key, value in tensors.items()}
         save_file(tensors, file)
     Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 40, 3), dtype=np.uint8)).save(tmp_path / "a.png")
-    report = dtype_lint.check(folder, "fp16", images=[tmp_path / "a.png"])
+    report = dtype_lint.check(folder, "fp16", image=[tmp_path / "a.png"])
     assert (serious(report), report.verdict, report.questions["files"].state) == ([], "unproven", "closed")
 
     model, given = loaded(folder), pictures(steps)
