@@ -49,7 +49,7 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
     # For scores: the share of pairs that stay in their order. For embeddings: the share of texts that keep their
     # nearest neighbour. Only those count that are clear in the reference.
     order_agreement: float | None = None
-    # For the images that a VAE decodes: the peak signal-to-noise ratio in dB. None too if they are the very same.
+    # For the images that a VAE decodes: the lowest peak signal-to-noise ratio, in dB. None if none differs.
     psnr: float | None = None
 
     @property
@@ -66,7 +66,7 @@ class OutputSummary(Struct, frozen=True, kw_only=True):
         if self.top_token_agreement is not None:
             return f"{self.top_token_agreement:.0%} of top tokens agree"
         if self.psnr is not None:
-            return f"the decoded images have a PSNR of {self.psnr:.0f} dB"
+            return f"the worst decoded image has a PSNR of {self.psnr:.0f} dB"
         if self.order_agreement is None:
             return None
         what = "pairs keep their order" if self.kind == "scores" else "texts keep their nearest neighbour"

@@ -29,7 +29,8 @@ def remarks(facts: Facts) -> Iterator[str]:
     """How far each pattern that has no finding was tested."""
     for instance, comparison in facts.comparisons.items():
         pattern, modules = f"The {instance.pattern.id} pattern", counted(comparison.modules, "module")
-        if comparison.mismatch:
+        # The probe and the run give a VAE different images, and it has hardly any bounds.
+        if comparison.mismatch or instance.model.component.diffusers_class in instance.pattern.model_types:
             continue
         if comparison.of == "values":
             yield f"{pattern} was compared with transformers on {modules}, and they agree."

@@ -135,7 +135,10 @@ class _Comparison:
                 samples = list(media_samples(request))
             except CannotRun as problem:
                 raise NotComparable(f"the reference cannot be run: {problem}") from None
-            yield self._on_samples(plans, (samples, samples), features, by_direction=request.feeds_text)
+            # A VAE is judged by its worst image, since an epsilon that harms a flat one hides among the others.
+            is_vae = isinstance(plans[1].media_input, ops.Picture | ops.Latents)
+            for some in ([sample] for sample in samples) if is_vae else [samples]:
+                yield self._on_samples(plans, (some, some), features, by_direction=request.feeds_text)
         ours, theirs = (runner.main_plan for runner in runners)
         if ours and theirs and features:
             requests = [runners[1].media_request(plan, purpose, features) for plan in (ours, theirs)]
@@ -159,7 +162,7 @@ class _Comparison:
         rows = min(job.logit_rows for job in jobs)
 
         def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
-            fed = FedFeatures()
+            fed, earlier = FedFeatures(), features.get(job.plan.instance, [])
             for tokens in inputs[job.plan.instance]:
                 if job.head or not job.plan.media_input:
                     yield from job.traces(passes, tokens, Copy(serving), rows)
@@ -173,7 +176,7 @@ class _Comparison:
                         traced.append(
                             Trace(values / (np.abs(values).mean() or 1) if by_direction else values, "vectors")
                         )
-                features[job.plan.instance] = fed.samples()
+                features[job.plan.instance] = [*earlier, *fed.samples()]
                 yield from traced
 
         distance = self._distance(jobs, traces, inputs[plans[1].instance])

@@ -30,7 +30,7 @@ def without_upcast(repair: Repair, instance: Instance, facts: Facts, planned: Ma
 
 def _will_fit(facts: Facts, half: Instance, divisors: Divisors | None) -> bool:
     run = facts.trusted_runs.get(half)
-    if run is None or run.skipped or run.non_finite:
+    if run is None or run.skipped or run.non_finite or any(excess.kind != "value" for excess in run.overflows):
         return False
     limit = FP16.max / max(facts.rule("low-headroom").threshold("headroom"), 1)
     peaks = ((half.nodes[index], peak.value) for index, peak in run.node_peaks.items())

@@ -139,7 +139,6 @@ def test_every_site_matches_diffusers(name, tmp_path, steps):
 
 
 PLANTED = [
-    "encoder.down_blocks.0.resnets.0.conv1",
     "encoder.down_blocks.0.downsamplers.0.conv",
     "encoder.mid_block.attentions.0.to_out.0",
     "decoder.up_blocks.0.upsamplers.0.conv",
@@ -184,13 +183,13 @@ def test_both_halves_are_repaired_from_their_last_convolution_and_the_reference_
     for pixels in pictures(steps).values():
         theirs = module_outputs(loaded(source), pixels)
         squares.append((module_outputs(loaded(copy), pixels, theirs["latents"])["image"] - theirs["image"]).square())
-    psnr = 10 * math.log10(4 / torch.cat([each.flatten() for each in squares]).mean())
+    psnr = 10 * math.log10(4 / max(each.mean() for each in squares))
     assert report.reference.outputs.psnr == pytest.approx(psnr, abs=1)
     assert 55 < result.output_checks[0].outputs.psnr <= psnr + 1
 
 
 def test_force_upcast_stays_on_while_one_half_overflows(tmp_path):
-    model = plant(vae(), "encoder.down_blocks.0.resnets.0.conv1")
+    model = plant(vae(), "encoder.down_blocks.0.downsamplers.0.conv")
     model.decoder.conv_out.weight.data[1] = 60_000
     result = dtype_lint.fix(saved(model, tmp_path / "source"), tmp_path / "copy", "fp16")
     [left] = result.remaining
@@ -199,12 +198,11 @@ def test_force_upcast_stays_on_while_one_half_overflows(tmp_path):
     assert config_of(tmp_path / "copy")["force_upcast"] is True
 
 
-def test_a_rescale_that_a_fixed_epsilon_would_spoil_is_rejected(tmp_path):
-    model = vae()
-    # The stream is tiny at its start and huge at its end, with no convolution on it in between.
-    for parameter in model.encoder.conv_in.parameters():
-        parameter.data /= 100
-    source = saved(plant(model, "encoder.down_blocks.0.resnets.0.conv2"), tmp_path / "source")
+# With the first, the other channels stay small, and only the latents of a flat image move by more than 1%.
+# With the second, the stream is small before the overflow, and no convolution lies on it in between.
+@pytest.mark.parametrize("module", ["encoder.down_blocks.0.resnets.0.conv1", "encoder.down_blocks.1.resnets.0.conv2"])
+def test_a_rescale_that_a_fixed_epsilon_would_spoil_is_rejected(module, tmp_path):
+    source = saved(plant(vae(), module), tmp_path / "source")
     result = dtype_lint.fix(source, tmp_path / "copy", "fp16")
     assert (result.outcome, (tmp_path / "copy").exists()) == ("rejected", False)
     assert "fixed epsilon" in result.rejected_because
