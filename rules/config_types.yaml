@@ -33,6 +33,16 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: pad_token_id bos_token_id
     str: hidden_act
+  clip:
+    float or int or null: logit_scale_init_value
+    float or null: initializer_factor
+    int or null: projection_dim
+  clip_vision_model:
+    float: layer_norm_eps initializer_range initializer_factor
+    float or int or null: attention_dropout
+    int: hidden_size intermediate_size projection_dim num_hidden_layers num_attention_heads num_channels
+    int or list or null: image_size patch_size
+    str: hidden_act
   deepseek_v3:
     bool: output_router_logits use_cache tie_word_embeddings attention_bias
     bool or null: norm_topk_prob rope_interleave
@@ -57,6 +67,14 @@ keys_by_types:
     int or null: pad_token_id bos_token_id
     list or null: mlp_layer_types layer_types
     object or null: rope_parameters
+    str: hidden_act
+  dinov2:
+    bool: qkv_bias use_swiglu_ffn apply_layernorm reshape_hidden_states use_mask_token
+    float: initializer_range layer_norm_eps layerscale_value
+    float or int: hidden_dropout_prob attention_probs_dropout_prob drop_path_rate
+    int: hidden_size num_hidden_layers num_attention_heads mlp_ratio num_channels
+    int or list: image_size patch_size
+    list or null: _out_features _out_indices
     str: hidden_act
   distilbert:
     bool: sinusoidal_pos_embds tie_word_embeddings
@@ -217,6 +235,9 @@ keys_by_types:
     list or null: layer_types
     object or null: rope_parameters
     str: hidden_act
+  idefics3:
+    bool: use_cache tie_word_embeddings
+    int: image_token_id scale_factor
   llama:
     bool: use_cache tie_word_embeddings attention_bias mlp_bias
     float: initializer_range rms_norm_eps
@@ -225,6 +246,11 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: num_key_value_heads pad_token_id bos_token_id pretraining_tp head_dim
     str: hidden_act
+  llava:
+    bool: multimodal_projector_bias tie_word_embeddings
+    int: image_token_index image_seq_length
+    int or list: vision_feature_layer
+    str: projector_hidden_act
   minimax_m2:
     bool: use_cache tie_word_embeddings output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise
@@ -262,6 +288,11 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: head_dim pad_token_id bos_token_id sliding_window
     str: hidden_act
+  mistral3:
+    bool: multimodal_projector_bias tie_word_embeddings
+    int: image_token_index spatial_merge_size
+    int or list: vision_feature_layer
+    str: projector_hidden_act
   mixtral:
     bool: use_cache tie_word_embeddings output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef router_jitter_noise
@@ -367,6 +398,12 @@ keys_by_types:
     int or null: num_key_value_heads sliding_window pad_token_id bos_token_id
     list or null: layer_types
     str: hidden_act
+  qwen3_5:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen3_5_moe:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
   qwen3_5_moe_text:
     bool: use_cache tie_word_embeddings attention_bias output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef
@@ -411,6 +448,12 @@ keys_by_types:
     int or null: pad_token_id bos_token_id
     list or null: mlp_only_layers layer_types
     str: hidden_act
+  qwen3_vl:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen3_vl_moe:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
   qwen3_vl_moe_text:
     bool: use_cache tie_word_embeddings attention_bias output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef
@@ -438,6 +481,15 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: pad_token_id bos_token_id
     str: hidden_act
+  siglip:
+    float: initializer_factor
+  siglip_vision_model:
+    bool: vision_use_head
+    float: layer_norm_eps
+    float or int: attention_dropout
+    int: hidden_size intermediate_size num_hidden_layers num_attention_heads num_channels
+    int or list: image_size patch_size
+    str: hidden_act
   smollm3:
     bool: use_cache use_sliding_window attention_bias mlp_bias tie_word_embeddings
     float: initializer_range rms_norm_eps
@@ -448,6 +500,9 @@ keys_by_types:
     int or null: num_key_value_heads pad_token_id bos_token_id sliding_window
     list or null: no_rope_layers layer_types
     str: hidden_act
+  smolvlm:
+    bool: use_cache tie_word_embeddings
+    int: image_token_id scale_factor
   t5:
     bool: is_encoder_decoder use_cache is_decoder
     float: layer_norm_epsilon initializer_factor

@@ -47,4 +47,4 @@ class LogMel(NamedTuple):
 
 
 def _scaled(decades: Array) -> Array:
-    return (decades + 4) / 4
+    return np.asarray((decades + 4) / 4)

@@ -8,6 +8,8 @@ options:
   share: 1
   interleaved: false
   first: 0
+  sections: null
+  sections_alternate: false
   score_scale: null
   cap: null
   causal: true
@@ -25,6 +27,8 @@ flow:
     share: $share
     interleaved: $interleaved
     first: $first
+    sections: $sections
+    sections_alternate: $sections_alternate
     held_by: $module
     from: q
     as: rotated_q

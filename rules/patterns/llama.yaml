@@ -67,7 +67,6 @@ families:
     has_window: =use_sliding_window
     reads_layer_types: false
     has_experts: true
-  # Qwen-VL rotates by time, height and width. For text the three are equal, which is plain RoPE.
   qwen2_vl: &qwen2_vl
     <<: *qwen2
     hidden_size: 8192
@@ -76,11 +75,18 @@ families:
     rms_norm_eps: 1e-5
     rope_theta: 1e6
     max_window_layers: 80
+    usual_sections: [16, 24, 24]
   qwen2_vl_text: *qwen2_vl
   qwen2_5_vl: *qwen2_vl
   qwen2_5_vl_text: *qwen2_vl
   qwen3_vl_text:
-    <<: &qwen3_vl {rope_theta: 5e5, has_qk_norms: true, has_qkv_biases: =attention_bias}
+    <<: &qwen3_vl
+      rope_theta: 5e5
+      has_qk_norms: true
+      has_qkv_biases: =attention_bias
+      usual_sections: [24, 20, 20]
+      sections_alternate: true
+      layers_with_features: =len(get(vision_config, "deepstack_visual_indexes", [8, 16, 24])) if vision_config else 0
     num_key_value_heads: 32
     head_dim: 128
   qwen3_vl_moe_text:
@@ -126,6 +132,11 @@ settings:
   has_shared_expert: false
   expert_size: =moe_intermediate_size
   normalizes_routing: =norm_topk_prob
+  # Qwen-VL rotates by time, row and column. For text the three are equal, which is plain RoPE.
+  usual_sections: null
+  sections_alternate: false
+  # After so many of its first layers, Qwen3-VL adds further features of an image.
+  layers_with_features: 0
 
   # What follows from that and the config.
   head_size: =head_dim or hidden_size // num_attention_heads
@@ -197,6 +208,8 @@ flow:
       - use: rotary_attention
         rotates: =rotates
         share: =partial_rotary_factor or 1
+        sections: =usual_sections and get(rope, "mrope_section", usual_sections)
+        sections_alternate: =sections_alternate
         causal: =not sees_ahead
         window: =sliding_window + int(sees_ahead) if slides and sliding_window else None
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
@@ -211,6 +224,10 @@ flow:
             flow: [{use: fused_gated_mlp, needs_bias: =has_mlp_biases}]
             else: [{use: gated_mlp, needs_bias: =has_mlp_biases}]
       - {add: [residual_after_attention, branch], as: residual}
+      - if: =layer < layers_with_features
+        flow:
+          - {features: residual, after_layer: =layer, as: residual_with_features}
+          - {value: residual_with_features, as: residual}
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
   - use: decoder_heads
     predicts: =None if sees_ahead and has_language_head else "next_token"

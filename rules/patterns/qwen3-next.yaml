@@ -23,7 +23,8 @@ families:
 
 config_keys:
   [hidden_size, num_hidden_layers, intermediate_size, layer_types, attn_output_gate, output_gate_type, num_experts,
-   moe_intermediate_size, shared_expert_intermediate_size, mlp_only_layers, decoder_sparse_step, vision_config]
+   moe_intermediate_size, shared_expert_intermediate_size, mlp_only_layers, decoder_sparse_step, vision_config,
+   rope_scaling, rope_parameters]
 defaults:
   num_attention_heads: 16
   num_key_value_heads: 2
@@ -99,7 +100,11 @@ blocks:
       - {affine: $module.v_proj, outputs: =key_size, from: normed, as: v}
       - {use: qk_norms, gain_offset: 1}
       # For text, the three position axes of Qwen3.5's multimodal RoPE are equal, so it is ordinary RoPE.
-      - {use: rotary_attention, share: =partial_rotary_factor or 1, as: attended}
+      - use: rotary_attention
+        share: =partial_rotary_factor or 1
+        sections: =get(stated("rope_scaling", "rope_parameters"), "mrope_section", [11, 11, 10])
+        sections_alternate: true
+        as: attended
       - {activation: sigmoid, held_by: $module, from: gate, as: gate}
       - {multiply: [attended, gate], held_by: $module, as: gated_output}
       - {affine: $module.o_proj, outputs: =hidden_size, as: branch}

@@ -17,10 +17,16 @@ DINO = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "im
 GEMMA4 = SIZES | {"num_key_value_heads": 1, "head_dim": 16, "patch_size": 4, "pooling_kernel_size": 2}
 GEMMA4 |= {"position_embedding_size": 64}
 SIGLIP, PIXTRAL = VISION | {"model_type": "siglip_vision_model"}, SIZES | {"image_size": 40, "patch_size": 4}
+QWEN = {"depth": 2, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "out_hidden_size": 32, "patch_size": 4}
+QWEN2 = {"depth": 2, "embed_dim": 16, "hidden_size": 32, "mlp_ratio": 3, "num_heads": 2, "patch_size": 4}
+QWEN3 = QWEN | {"num_position_embeddings": 36, "deepstack_visual_indexes": [0, 1]}
+# With so small a base, every pair turns enough to show a wrong position.
+MROPE = {"rope_type": "default", "rope_theta": 10.0}
 
 STRETCHED = {"size": {"height": 24, "width": 24}, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
 CROPPED = {"size": {"shortest_edge": 29}, "crop_size": {"height": 24, "width": 24}}
 TILED = {"size": {"longest_edge": 50}, "max_image_size": {"longest_edge": 24}, "do_image_splitting": False}
+BY_AREA = {"patch_size": 4, "size": {"shortest_edge": 16 * 24, "longest_edge": 50 * 60}}
 FILLED = {"patch_size": 4, "pooling_kernel_size": 2, "max_soft_tokens": 70}
 
 
@@ -28,6 +34,11 @@ def _wrapper(family, text_model, model_type, vision, text=None, **settings):
     text = tiny_models.MODELS[text_model][1] | {"model_type": model_type} | (text or {})
     config = {"text_config": text, "vision_config": vision, "image_token_id": IMAGE_TOKEN} | settings
     return f"{family}ForConditionalGeneration", config
+
+
+def _qwen(family, text_model, model_type, vision, sections, **rope):
+    text = {"rope_parameters": MROPE | {"mrope_section": sections} | rope}
+    return *_wrapper(family, text_model, model_type, vision, text), "Qwen2VL", BY_AREA
 
 
 # Each has its class and config, and its image processor's class and config.
@@ -59,6 +70,13 @@ MODELS = {
         # Its processor multiplies the patch size by that of the merged squares.
         {"size": {"longest_edge": 40}, "patch_size": 8},
     ),
+    "qwen2-vl": _qwen("Qwen2VL", "qwen2", "qwen2_vl_text", QWEN2, [1, 2, 1]),
+    "qwen2.5-vl": _qwen(
+        "Qwen2_5_VL", "qwen2", "qwen2_5_vl_text", QWEN | {"window_size": 24, "fullatt_block_indexes": [1]}, [1, 1, 2]
+    ),
+    "qwen3-vl": _qwen("Qwen3VL", "qwen3", "qwen3_vl_text", QWEN3, [5, 2, 1]),
+    "qwen3-vl-moe": _qwen("Qwen3VLMoe", "qwen3-moe", "qwen3_vl_moe_text", QWEN3, [4, 2, 2]),
+    "qwen3.5": _qwen("Qwen3_5", "qwen3.5", "qwen3_5_text", QWEN3, [2, 1, 1], partial_rotary_factor=0.5),
     "gemma4": (
         *_wrapper(
             "Gemma4",
@@ -92,6 +110,9 @@ def build(name):
             tensor.uniform_(0.5, 1.5)
         elif key.endswith(("mm_input_projection_weight", "position_embedding_table")):
             tensor.normal_(std=0.05)
+        elif key.endswith("patch_embed.proj.weight"):
+            # Fresh patches are so small that the fixed epsilon of Qwen's first norm would rule a rescale out.
+            tensor.normal_(std=0.2)
     return model
 
 
@@ -131,4 +152,5 @@ def inputs_of(name, model, image, ids):
         features = [torch.cat(list(found)).shape[0]]
     tokens = torch.tensor([[ids[0], *[IMAGE_TOKEN] * int(features[0]), *ids[1:]]])
     types = {"gemma3": "token_type_ids", "gemma4": "mm_token_type_ids"}.get(model.config.model_type)
+    types = "mm_token_type_ids" if name.startswith("qwen") else types
     return inputs | {"input_ids": tokens} | ({types: (tokens == IMAGE_TOKEN).long()} if types else {})

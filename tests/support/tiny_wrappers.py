@@ -49,7 +49,11 @@ def wrapped_models(models):
             vision_config={"patch_size": 4, "pooling_kernel_size": 2, "mm_embed_dim": 32, "output_proj_dims": 32},
         ),
         "qwen2-vl": wrapper(
-            "Qwen2VL", "qwen2", "qwen2_vl_text", **qwen2, vision_config={"depth": 1, "embed_dim": 16, "num_heads": 2}
+            "Qwen2VL",
+            "qwen2",
+            "qwen2_vl_text",
+            **qwen2,
+            vision_config={"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2},
         ),
         "qwen2.5-vl": wrapper("Qwen2_5_VL", "qwen2", "qwen2_5_vl_text", **qwen2, vision_config=QWEN_VISION),
         "qwen3-vl": wrapper("Qwen3VL", "qwen3", "qwen3_vl_text", **qwen3),

@@ -11,7 +11,7 @@ from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule, needed_head_size
 from dtype_lint.flow.pattern.settings import Settings
 from dtype_lint.flow.pattern.step import Count, Positive, ValueName
-from dtype_lint.flow.rows import Rows, require
+from dtype_lint.flow.rows import Rows, Sample, Tokens, require
 from dtype_lint.numerics.formats import Array
 
 _UNSCALED = ("default", "linear", "dynamic", "llama3", "proportional", "mrope")
@@ -34,7 +34,8 @@ class Rope(Op):
     """Rotary position embedding of a named value, in heads of `head_size`. It rotates the first `share` of each head,
     or its `last` so many values, with base `theta`. With `interleaved`, neighbours form a pair, and not the two halves.
     `first` is the first token's position. `parameters` override `theta` and `share`, and are by default the config's
-    `rope_scaling` or `rope_parameters`."""
+    `rope_scaling` or `rope_parameters`. With `sections`, so many pairs turn with the time, the row and the column of
+    an image's features. They follow each other, or with `sections_alternate` take turns."""
 
     noun = "rotary embedding"
 
@@ -46,6 +47,8 @@ class Rope(Op):
     last: Count | None = None
     interleaved: bool = False
     first: int = 0
+    sections: list[Annotated[int, Meta(ge=0, le=_MAX_HEAD_SIZE)]] | None = None
+    sections_alternate: bool = False
 
     @property
     def mixes_tokens(self) -> bool:
@@ -67,7 +70,7 @@ class Rope(Op):
         rotation = self.rotation(context.instance.settings, head_size)
         heads, pairs = given[0].in_heads(head_size).copy(), rotation.frequencies.size
         require(0 < 2 * pairs <= head_size, f"{2 * pairs} values cannot be rotated in a head of {head_size}")
-        angles = np.outer(given[0].tokens.positions + float(self.first), rotation.frequencies)[:, None]
+        angles = ((self._positions(given[0].tokens, pairs) + float(self.first)) * rotation.frequencies)[:, None]
         cosine, sine = (np.float32(rotation.factor) * wave(angles).astype(np.float32) for wave in (np.cos, np.sin))
         turned = heads[..., -2 * pairs :] if self.last else heads[..., : 2 * pairs]
         first, second = (
@@ -75,6 +78,19 @@ class Rope(Op):
         )
         first[...], second[...] = first * cosine - second * sine, second * cosine + first * sine
         return given[0].holding(heads.reshape(len(heads), -1))
+
+    def _positions(self, tokens: Tokens, pairs: int) -> Array:
+        """For each token, that of each pair, or one for all."""
+        if not (self.sections and any(sample.media for sample in tokens.samples)):
+            return tokens.positions[:, None]
+        require(len(self.sections) == 3, "its sections are not three")
+        if self.sections_alternate:
+            turns, axes = np.divmod(np.arange(pairs), 3)
+            axes *= turns < np.take(self.sections, axes)
+        else:
+            require(sum(self.sections) == pairs, f"its sections do not add up to {pairs} pairs")
+            axes = np.repeat(np.arange(3), self.sections)
+        return np.concatenate([_time_row_and_column(sample) for sample in tokens.samples])[:, axes]
 
     def scaling(self, node: Node) -> ScalingRule:
         return Passes(node.inputs)
@@ -117,6 +133,17 @@ class Rope(Op):
         except (UnknownRope, *_BAD_VALUES):
             return math.inf
         return max(1.0, *factors) if all(map(math.isfinite, factors)) else math.inf
+
+
+def _time_row_and_column(sample: Sample) -> Array:
+    """They are equal for text. An image takes up as many positions as its longer side has features."""
+    positions = np.arange(sample.size)[:, None].repeat(3, axis=1)
+    if sample.media:
+        grid, first, count = sample.media.grid, sample.media_at, len(sample.media.values)
+        require(len(grid) == 2, "its features are not those of an image")
+        positions[first : first + count] = first + np.indices((1, *grid)).reshape(3, -1).T
+        positions[first + count :] += max(grid) - count
+    return positions
 
 
 class _Parameters:

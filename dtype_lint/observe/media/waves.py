@@ -41,7 +41,7 @@ def vowels(rate: int) -> Array:
         loudness = sum(1 / (1 + ((harmonic * pitch - resonance) / 90) ** 2) for resonance in resonances)
         wave += loudness * np.sin(harmonic * phase)
     wave *= np.sin(2 * np.pi * 2 * time) ** 2
-    return (0.7 * wave / np.abs(wave).max()).astype(np.float32)
+    return np.asarray(0.7 * wave / np.abs(wave).max(), np.float32)
 
 
 class AudioPiece(NamedTuple):

@@ -21,16 +21,13 @@ def noise(*shape):
 def features(model):
     config, inner = model.config, model.model
     kind, image = config.model_type, noise(1, 3, 16, 16)
-    if kind.startswith("qwen") and kind != "qwen2_audio":
-        patch = config.vision_config.patch_size
-        found = inner.get_image_features(noise(16, 3 * 2 * patch * patch), torch.tensor([[1, 4, 4]]))
-    elif kind in ("qwen2_audio", "voxtral"):
+    if kind in ("qwen2_audio", "voxtral"):
         return [inner.multi_modal_projector(noise(4, next(inner.multi_modal_projector.parameters()).shape[1]))]
-    elif kind.startswith("gemma4"):
+    if kind.startswith("gemma4"):
         width = config.vision_config.hidden_size if kind == "gemma4" else config.vision_config.output_proj_dims
         embedder = getattr(inner.embed_vision, "multimodal_embedder", inner.embed_vision)
         return [embedder(noise(1, 4, width))]
-    elif kind in ("llava_next", "llava_next_video", "llava_onevision"):
+    if kind in ("llava_next", "llava_next_video", "llava_onevision"):
         config.image_grid_pinpoints = [[16, 16]]
         found = inner.get_image_features(noise(1, 2, 3, 16, 16), torch.tensor([[16, 16]]))
     elif kind == "mistral3":
@@ -39,8 +36,7 @@ def features(model):
         found = inner.get_image_features(image, vision_feature_layers=[-1] * 5)
     else:
         found = inner.get_image_features(image[None] if kind in ("idefics2", "idefics3", "smolvlm") else image)
-    parts = [*found.pooler_output, *(getattr(found, "deepstack_features", None) or ())]
-    return [torch.cat(part) if isinstance(part, tuple) else part for part in parts]
+    return [torch.cat(part) if isinstance(part, tuple) else part for part in found.pooler_output]
 
 
 @pytest.mark.parametrize("kind", repair_facts().tower_outputs)
@@ -51,9 +47,6 @@ def test_the_features_are_divided_like_the_embedding(kind, tmp_path):
     if gains := [each for key, each in model.named_parameters() if re.search(LAST_GAIN, key)]:
         gains[0].data += 1
     plant(model, LAST_GAIN if gains else rf"(language|text)_model.*{FIRST_MLP_END}")
-    if kind.startswith("qwen3_5"):
-        # Fresh linear attention gives tiny values, and the usual epsilon would then rule a rescale out.
-        model.config.get_text_config().rms_norm_eps = 1e-14
     source = tiny_models.save(name, model, tmp_path / "source")
     result = dtype_lint.fix(source, tmp_path / "fixed", "fp16")
     assert result.outcome == "written", (result.rejected_because, result.remaining)

@@ -28,6 +28,11 @@ PLANTED = [
     ("mistral3", r"merging_layer"),
     ("gemma4", r"vision_tower.*layers\.1\.mlp\.down_proj\.linear"),
     ("gemma4", r"embedding_projection"),
+    ("qwen2.5-vl", r"blocks\.1\.mlp\.down_proj"),
+    ("qwen2.5-vl", r"merger\.mlp\.2"),
+    ("qwen3-vl", r"blocks\.0\.attn\.proj"),
+    ("qwen3-vl", r"deepstack_merger_list\.1\.linear_fc2"),
+    ("qwen3.5", r"blocks\.1\.mlp\.linear_fc2"),
 ]
 
 

@@ -51,7 +51,7 @@ def test_the_logits_match(name, tmp_path, monkeypatch):
         save_file(tensors | stacks, folder / "model.safetensors", {"format": "pt"})
 
     facts, computed = pattern_run(folder, IDS, monkeypatch)
-    [instance] = facts.runs
+    [instance] = (each for each in facts.runs if not each.pattern.part)
     assert (instance.trust.doubt, instance.misfits) == (None, [])
     assert is_close(compared_rows(computed[-1].output), torch.tensor(reference_run(Reference(folder), IDS)[2]))
 
@@ -59,7 +59,8 @@ def test_the_logits_match(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", tiny_models.WRAPPED_MODELS)
 def test_nothing_bounds_a_residual_stream_that_images_or_sound_enter(name, tmp_path, monkeypatch):
     facts, _ = pattern_run(tiny_models.save(name, tiny_models.build(name), tmp_path), IDS, monkeypatch)
-    [evaluation] = (each for each in facts.bounds if each.instance.pattern.exact and each.instance.trust.can_prove)
+    texts = (each for each in facts.bounds if each.instance.pattern.exact and not each.instance.pattern.part)
+    [evaluation] = (each for each in texts if each.instance.trust.can_prove)
     streams = [value.peak for node, value in evaluation.values() if node.op.name == "residual"]
     assert streams
     assert all(np.isinf(peak).all() for peak in streams)
