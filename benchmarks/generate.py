@@ -280,6 +280,39 @@ def vae(folder):
     (folder / "config.json").write_text(json.dumps(config))
 
 
+def with_tower(folder):
+    """LLaVA with the tower of SigLIP-400M, which takes 729 patches, around the text model of `_chat`."""
+    _chat(folder)
+    index = json.loads((folder / "model.safetensors.index.json").read_text())
+    text = json.loads((folder / "config.json").read_text())
+    width, inner, depth = 1152, 4304, 27
+
+    def affine(module, *shape):
+        return [
+            (f"{module}.weight", "gain" if len(shape) == 1 else "weight", shape),
+            (f"{module}.bias", "weight", shape[:1]),
+        ]
+
+    tensors = affine("vision_tower.embeddings.patch_embedding", width, 3, 14, 14)
+    tensors += [("vision_tower.embeddings.position_embedding.weight", "weight", [729, width])]
+    for name in (f"vision_tower.encoder.layers.{number}" for number in range(depth)):
+        tensors += affine(f"{name}.layer_norm1", width) + affine(f"{name}.layer_norm2", width)
+        tensors += affine(f"{name}.mlp.fc1", inner, width) + affine(f"{name}.mlp.fc2", width, inner)
+        for projection in ("q", "k", "v", "out"):
+            tensors += affine(f"{name}.self_attn.{projection}_proj", width, width)
+    tensors += affine("vision_tower.post_layernorm", width)
+    tensors += affine("multi_modal_projector.linear_1", text["hidden_size"], width)
+    tensors += affine("multi_modal_projector.linear_2", text["hidden_size"], text["hidden_size"])
+    write_shard(folder / "tower.safetensors", tensors)
+    index["weight_map"] |= {name: "tower.safetensors" for name, _, _ in tensors}
+    vision = {"model_type": "siglip_vision_model", "hidden_size": width, "intermediate_size": inner, "patch_size": 14}
+    vision |= {"num_hidden_layers": depth, "num_attention_heads": 16, "image_size": 384, "vision_use_head": False}
+    config = {"model_type": "llava", "architectures": ["LlavaForConditionalGeneration"], "text_config": text}
+    config |= {"vision_config": vision, "vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 _moe = partial(
     decoder,
     sizes={"hidden_size": 256, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2},
@@ -291,6 +324,7 @@ DATA = {
     "bf16": partial(decoder, layers=10),
     "bf16-two-layers": partial(decoder, layers=2),
     "bf16-chat": _chat,
+    "bf16-chat-tower": with_tower,
     "bf16-dead-rows": partial(with_dead_rows, layers=10),
     "bf16-overflow": partial(_chat, large="model.layers.1.mlp.down_proj.weight"),
     "static-fp8-chat": partial(_chat, quantization=STATIC_FP8),

@@ -202,6 +202,12 @@ class Suite:
                 sys.exit(f"dtype-lint fix found nothing to repair in {folder}")
             row(work, "`dtype-lint fix`", timing)
 
+    def tower(self):
+        with self.data("bf16-chat", "bf16-chat-tower") as [text, both]:
+            alone, together = measure([dtype_lint(text), dtype_lint(both)], rounds=3)
+            row(f"{gigabytes(text):.1f} GB of bf16, with a chat template", "dtype-lint", alone)
+            row(f"The same with a vision tower of {gigabytes(both) - gigabytes(text):.1f} GB", "dtype-lint", together)
+
     def tensor(self):
         with self.data("one-tensor") as [folder]:
             row(f"One {gigabytes(folder):.1f} GB tensor", "dtype-lint", run_once(dtype_lint(folder)))
@@ -269,6 +275,7 @@ def main():
         "rounding",
         "deep",
         "fix",
+        "tower",
         "tensor",
         "moe",
         "vae",

@@ -84,6 +84,13 @@ def _site_entries(
                 instance.nodes[excess.order[0]] for excess in run.overflows or run.near_misses if excess.kind == "value"
             }
             is_measured = True
+    # A pattern that only estimates a value from stored statistics is settled by the one that computes it.
+    measured = {node.weights[0] for node in reached if _is_standardized(node) and node.inputs[0] in reached}
+    reached |= {
+        site.node
+        for site in bounded
+        if _is_standardized(site.node) and not site.node.inputs[0] and site.node.weights[0] in measured
+    }
     for site in bounded:
         entry = site.entry
         if entry.state == "unproven" and site.node in reached:
@@ -102,6 +109,10 @@ def _site_entries(
             else SiteEntry("probed", module, _MEASURED)
         )
         yield SiteId(model.component.prefix, None, module), entry
+
+
+def _is_standardized(node: Node) -> bool:
+    return isinstance(node.op, ops.Standardize) and bool(node.weights)
 
 
 def _reached_nodes(instance: Instance, probe: Observation) -> set[Node]:

@@ -235,7 +235,10 @@ def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
 
 
 def _deep_can_settle(facts: Facts, ledger: Ledger) -> bool:
+    used = {weight for run in facts.trusted_runs.values() if run.can_settle and not run.skipped for weight in run.used}
     runs = {instance.key[:2] for instance, run in facts.trusted_runs.items() if run.can_settle and not run.skipped}
+    estimates = (each for each in facts.instances if all(isinstance(node.op, ops.Standardize) for node in each.nodes))
+    runs |= {instance.key[:2] for instance in estimates if instance.weights <= used}
     return (
         not facts.is_deep
         and all(entry.state != "uncovered" for entry in ledger.weights.values())
@@ -257,7 +260,7 @@ def _output(facts: Facts, model: Model) -> Answer:
         return Open(
             f"no input reached {counted(len(untested), 'input scale')}: {some(untested, 2)}", _can_probe(facts, model)
         )
-    if seen.fits and not seen.has_text:
+    if seen.fits and not seen.has_real_inputs:
         reason = "its scales were tried only on random token ids, and real text can give larger values"
         return Open(reason, model.vocabulary.has_files and _can_probe(facts, model))
     return Closed(f"{answer.reason}, with {listing(serving.in_words())}") if serving.rounds else answer

@@ -1,12 +1,15 @@
 """What the run and the probe measured, as a report shows it."""
 
 import math
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import LayerPeak, Peak, ProbeSummary, RunSummary
+from dtype_lint.util.text import listing
 from dtype_lint.weights.place import place_of
 
 
@@ -56,7 +59,9 @@ def run_summary(facts: Facts) -> RunSummary | None:
     peak = _highest(runs)
     predictions = [observation.predictions for observation in facts.observations.values()]
     deep = [run for run in runs if run.deep]
-    reasons = ((model.component.prefix, reason) for model, reason in facts.not_run.items())
+    reasons = [(model.component.prefix, reason) for model, reason in facts.not_run.items()]
+    reasons += _parts_not_run(facts)
+    media = {(label, kind) for run in runs for label, kind in run.media.items()}
     return RunSummary(
         inputs=list(dict.fromkeys(label for run in runs for label in run.inputs)),
         not_run=[f"{prefix}: {reason}" if prefix else reason for prefix, reason in reasons],
@@ -68,6 +73,8 @@ def run_summary(facts: Facts) -> RunSummary | None:
         score_overflow=_score_overflow(facts, runs),
         # The parts of one model are all given the same tokens.
         tokens=max((run.tokens for run in runs), default=0),
+        media=dict(Counter(sorted(kind for _, kind in media))),
+        parts=list(_parts_run(facts)) if reasons or len(runs) > 1 else [],
         rounded=list(
             dict.fromkeys(words for run in facts.trusted_runs for words in facts.servings[run.model].in_words())
         ),
@@ -76,6 +83,34 @@ def run_summary(facts: Facts) -> RunSummary | None:
         rounding=max((run.damage.outputs for run in deep if run.damage), key=lambda each: each.distance, default=None),
         unreached_experts=[expert for run in runs for expert in run.unreached_experts],
     )
+
+
+def _parts_run(facts: Facts) -> Iterator[str]:
+    for instance, run in facts.trusted_runs.items():
+        folder = instance.model.component.prefix.rstrip("/")
+        if part := instance.pattern.part:
+            yield f"{part} of {folder}" if folder else part
+        else:
+            yield folder or ("the model" if run.media else "the text model")
+
+
+def _parts_not_run(facts: Facts) -> Iterator[tuple[str, str]]:
+    """In each model of which something was run: the prefix of its names, and what was left out and why."""
+    for model in dict.fromkeys(instance.model for instance in facts.runs):
+        prefix, exact = (
+            model.component.prefix,
+            [each for each in facts.instances if each.model is model and each.pattern.exact],
+        )
+        for instance in exact:
+            if instance.pattern.part and instance.trust.obstacle:
+                yield (
+                    prefix,
+                    f"the {instance.pattern.id} pattern cannot run {instance.pattern.part}: {instance.trust.obstacle}",
+                )
+        described = {weight for instance in exact for weight in instance.weights}
+        others = (weight for weight in model.weights if weight.is_computed_with and weight not in described)
+        if towers := dict.fromkeys(filter(None, (anatomy().towers.tower_of(weight.name) for weight in others))):
+            yield prefix, f"no pattern can run all of {listing(list(towers))}"
 
 
 def passes_fp16_limit(facts: Facts) -> bool:

@@ -198,6 +198,11 @@ class Observation:
         return {*self.module_peaks, *(name for weight in self.used for name in lineage(weight.module))}
 
     @property
+    def has_real_inputs(self) -> bool:
+        """Whether they were texts, or only images and sounds."""
+        return self.has_text or (bool(self.media) and not self.tokens)
+
+    @property
     def highest(self) -> Peak | None:
         peaks = [*(excess.peak for excess in (*self.overflows, *self.near_misses)), *filter(None, [self.peak])]
         return max(peaks, key=lambda peak: peak.value, default=None)
@@ -241,6 +246,7 @@ class Observation:
             | {key: fit + other.fits[key] if key in other.fits else fit for key, fit in self.fits.items()},
             has_text=self.has_text or other.has_text,
             upcasts=[*self.upcasts, *(each for each in other.upcasts if each.excess.part not in upcast_parts)],
+            media=self.media | other.media,
             damage=damage,
             deep=self.deep or other.deep,
             unrounded_predictions=self.unrounded_predictions if predictions else other.unrounded_predictions,

@@ -227,9 +227,11 @@ def _overflow_answer(report: Report, question: Question) -> str:
         return f"{state}. Values reach {number(measured.peak.value)}, and the limit is {number(FP16.max)}"
     if question.state == "closed" and not coverage.sites.probed:
         return state
-    tokens = report.run.tokens if report.run and measured is report.run else 0
-    tried = counted(tokens, "token") if tokens else counted(len(measured.inputs), "input")
-    seen = f"no overflow on {tried}, with {ratio(measured.headroom)} headroom"
+    tried, parts = counted(len(measured.inputs), "input"), ""
+    if (run := report.run) and measured is run:
+        counts = [counted(count, kind) for kind, count in {"token": run.tokens, **run.media}.items() if count]
+        tried, parts = listing(counts) or tried, printable(run.in_parts)
+    seen = f"no overflow on {tried}, with {ratio(measured.headroom)} headroom{parts}"
     if question.state == "closed":
         return f"{seen}. Other inputs can go higher"
     if question.command and not (coverage.skipped or coverage.uncovered):

@@ -194,6 +194,8 @@ def _state(report: Report, not_run: list[str]) -> str:
     else:
         return state
     room = f"{ratio(peak / FP16.max)} the fp16 limit" if peak > FP16.max else f"{ratio(FP16.max / peak)} headroom"
+    if peak <= FP16.max and report.run and report.measured is report.run:
+        room += printable(report.run.in_parts)
     return f"{state}. {what} {number(peak)}, which is {room}."
 
 

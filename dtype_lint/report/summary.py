@@ -199,6 +199,8 @@ def _run_rows(report: Report) -> Iterator[Row]:
         if run.deep and report.coverage.sites.probed:
             yield Row("probed", f"{intermediate_values(report.coverage.sites.probed)} stayed in range")
         yield from _peak_rows(run)
+        if run.peak and run.parts:
+            yield Row("covers", printable(listing(run.parts)))
         yield from unreached_rows(run)
     yield from (Row("remark", printable(remark)) for remark in run.remarks)
     yield from (Row("not run", printable(reason)) for reason in run.not_run)

@@ -9,6 +9,7 @@ from dtype_lint.results.advice import QuantizationAdvice
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.results.repairs import Repair
+from dtype_lint.util.text import listing
 
 Severity = Literal["error", "warning", "note"]
 Evidence = Literal["stored", "reproduced", "implied", "reachable", "advisory"]
@@ -139,7 +140,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     """What the run in numpy ran and what it saw."""
 
     inputs: list[str]
-    # Why a model was not run, with the name of the model where a source has several.
+    # Why a model or a part was not run, with the name of the model where a source has several.
     not_run: list[str]
     peak: Peak | None
     headroom: float | None
@@ -151,6 +152,10 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     score_overflow: float | None = None
     # How many tokens the inputs have in all.
     tokens: int = 0
+    # How many inputs of each other kind were run, such as {"image": 2}.
+    media: dict[str, int] = {}
+    # For a source of several parts: those that the peak and the headroom cover.
+    parts: list[str] = []
     # What was rounded besides the weights, as the engine rounds it, such as "FP8 inputs".
     rounded: list[str] = []
     # Whether --deep ran to its end. Only then are the rest given.
@@ -160,6 +165,11 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     # How far the outputs are from those of the same weights with no activation rounded.
     rounding: OutputSummary | None = None
     unreached_experts: list[str] = []
+
+    @property
+    def in_parts(self) -> str:
+        """Words to put after a peak or a headroom."""
+        return f" in {listing(self.parts)}" if self.parts else ""
 
 
 class ModuleError(Struct, frozen=True, kw_only=True):

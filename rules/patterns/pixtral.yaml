@@ -43,8 +43,7 @@ blocks:
         as: rotated_$value
 
 flow:
-  # The time of attention grows with the square of the patches, so the built-in images have at most 64 a side.
-  - {image: "=min(image_size, 64 * patch_size)", patch: =patch_size, multiple: =merged_side, resize: longest_edge}
+  - {image: =image_size, patch: =patch_size, multiple: =merged_side, resize: longest_edge}
   - {affine: "{prefix}patch_conv", outputs: =hidden_size}
   - {rms_norm: "{prefix}ln_pre", epsilon: 1e-5, as: residual}
   - each_layer: "{prefix}transformer.layers.{n}"

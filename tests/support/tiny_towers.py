@@ -80,7 +80,7 @@ MODELS = {
     "gemma4": (
         *_wrapper(
             "Gemma4",
-            "gemma4-moe",
+            "gemma4",
             "gemma4_text",
             GEMMA4 | {"standardize": True},
             {"use_bidirectional_attention": "vision"},
@@ -113,6 +113,8 @@ def build(name):
         elif key.endswith("patch_embed.proj.weight"):
             # Fresh patches are so small that the fixed epsilon of Qwen's first norm would rule a rescale out.
             tensor.normal_(std=0.2)
+        elif "vision" in key and key.endswith("q_norm.weight"):
+            tensor.fill_(0.25)  # Its scores are not scaled otherwise, and so would magnify any rounding.
     return model
 
 

@@ -57,7 +57,7 @@ def _grade(rule: Writer, fit: ScaleFit, harm: Harm) -> Severity | None:
 def _harm(rule: Writer, seen: Observation, *, has_four_bits: bool) -> Harm:
     """What all the rounding together does to the outputs."""
     damage = seen.damage
-    if damage is None or not seen.has_text:
+    if damage is None or not seen.has_real_inputs:
         return "unknown"
     measure = "kl" if damage.outputs.kind == "logits" else "output"
     allowance = rule.threshold("four-bits") if has_four_bits else 0

@@ -14,13 +14,13 @@ from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.media.image_files import read_image
 from dtype_lint.observe.media.pictures import built_in_pictures
 from dtype_lint.observe.media.request import MediaRequest
-from dtype_lint.observe.media.resizing import fitted
+from dtype_lint.observe.media.resizing import MAX_PATCHES, fitted
 
 # A side in patches, and in pixels. Under this an image has too few patches to show the large values of a tower.
 _SMALLEST_GRID, _SMALLEST_SIDE = 6, 64
 _MOST_SHORT, _FEWEST_DEEP = 3, 2
 # What a patch costs besides its products, counted in multiply-adds. It keeps a tiny model's images few.
-_LEAST_COST = 500_000
+_LEAST_COST = 10_000_000
 
 
 def samples(request: MediaRequest) -> Iterator[Sample]:
@@ -47,7 +47,10 @@ def samples(request: MediaRequest) -> Iterator[Sample]:
 
 
 def _own_side(op: ops.Image) -> int:
-    side = op.image // op.patch // op.multiple * op.multiple
+    side = op.image // op.patch
+    if op.accepts_smaller and op.patch > 1:
+        side = min(side, math.isqrt(MAX_PATCHES))
+    side -= side % op.multiple
     if not side:
         raise CannotRun(f"an image of {op.image} pixels has no room for {op.multiple} patches of {op.patch}")
     return side
@@ -56,7 +59,7 @@ def _own_side(op: ops.Image) -> int:
 def _side_and_count(op: ops.Image, request: MediaRequest) -> tuple[int, int]:
     """The side in patches of the built-in images, and how many of them are run."""
     own = _own_side(op)
-    affordable = int(request.budget / max(op.cost_per_patch or request.plan.multiply_adds_per_row, _LEAST_COST))
+    affordable = int(request.budget / (op.cost_per_patch or max(request.plan.multiply_adds_per_row, _LEAST_COST)))
     count = affordable // own**2
     if request.purpose == "deep":
         return own, max(count, _FEWEST_DEEP)

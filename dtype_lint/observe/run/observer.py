@@ -119,6 +119,9 @@ class RunObserver:
     def keep_damage(self, damage: Damage | None) -> None:
         self._seen.damage = damage
 
+    def keep_worst_damage(self, damage: Damage) -> None:
+        self._seen.damage = max(damage, self._seen.damage or damage, key=lambda each: each.outputs.distance)
+
     def start_deep(self) -> None:
         self._seen.is_deep = True
 

@@ -6,7 +6,10 @@ from dataclasses import replace
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed
-from dtype_lint.flow.rows import Media, Sample, Tokens
+from dtype_lint.flow.rows import Media, Rows, Sample, Tokens
+from dtype_lint.flow.serving import Serving
+from dtype_lint.observe.observation import Damage
+from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance, Trace
 from dtype_lint.observe.run.observer import RunObserver
 from dtype_lint.observe.run.passes import Passes, RunPlan, waves
 from dtype_lint.observe.run.runner import stopping
@@ -42,6 +45,7 @@ def run_part(
 ) -> list[Sample]:
     """Returns its features, as the first observer's serving gives them."""
     by_serving, features = {observer.serving: observer for observer in observers}, FedFeatures()
+    last = plan.outputs[-1]
     with stopping(observers):
         for wave in filter(None, waves([], samples if observers else [])):
             copies = [copy for observer in observers for copy in observer.start(wave)]
@@ -49,6 +53,7 @@ def run_part(
                 # The scales of a text model are judged by what they do to text.
                 copies = [replace(copy, meter=None) for copy in copies if copy.rounds]
             whole_logits = None if any(sample.scored for sample in wave) else 0
+            served: dict[Serving, Rows] = {}
             with closing(passes.forward(plan.nodes, Tokens(wave), copies, whole_logits=whole_logits)) as steps:
                 for computed in steps:
                     by_serving[computed.copy.serving].see(computed)
@@ -56,4 +61,19 @@ def run_part(
                         return []
                     if keeps_features and computed.copy is copies[0]:
                         features.see(computed, wave)
+                    if computed.node is last and computed.output.whole_rows is None:
+                        if computed.copy.rounds:
+                            served[computed.copy.serving] = computed.output
+                        elif damage := _damage(served[computed.copy.serving], computed.output, wave):
+                            by_serving[computed.copy.serving].keep_worst_damage(damage)
     return features.samples()
+
+
+def _damage(served: Rows, unrounded: Rows, samples: Sequence[Sample]) -> Damage | None:
+    """There is an unrounded copy only once a scale is a suspect."""
+    distance = OutputDistance()
+    try:
+        distance.add(Trace(served.values, "vectors"), Trace(unrounded.values, "vectors"))
+    except NotComparable:
+        return None
+    return Damage.of(distance, samples, covers_every_input=True)

@@ -62,7 +62,8 @@ def planted(name, pattern, folder, image):
     module.weight.data[CHANNEL] = module.weight.data[CHANNEL].sign()
     factor = 2e5 / watched(name, model, image)[path][..., CHANNEL].abs().max()
     module.weight.data[CHANNEL] *= factor
-    return tiny_towers.save(name, model, folder)
+    # As in a published model, which is stored in bf16, fp16 holds the weights exactly.
+    return tiny_towers.save(name, model.bfloat16(), folder)
 
 
 @pytest.mark.parametrize(("name", "pattern"), PLANTED)
