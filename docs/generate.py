@@ -40,7 +40,7 @@ def families_table():
             f"[{pattern.id}](rules.md#{pattern.id})",
             escape(pattern.summary),
             ", ".join(f"`{name}`" for name in pattern.model_types) or "Any whose tensor names match",
-            "The whole model" if pattern.exact else "One part",
+            (pattern.part.replace("the", "The", 1) or "The whole model") if pattern.exact else "A few steps",
         )
         for pattern in Rulebook().patterns
     )

@@ -14,6 +14,7 @@ families:
   siglip:
     {hidden_size: 768, intermediate_size: 3072, num_attention_heads: 12, hidden_act: gelu_pytorch_tanh, layer_norm_eps: 1e-6,
      is_siglip: true}
+config_keys: []
 defaults:
   {hidden_size: 512, intermediate_size: 2048, num_hidden_layers: 12, num_attention_heads: 8, hidden_act: quick_gelu,
    layer_norm_eps: 1e-5}

@@ -13,6 +13,7 @@ families:
   clip: {}
   clip_vision_model: {is_alone: true}
   llava: {in_llava: true}
+config_keys: []
 defaults:
   {hidden_size: 768, intermediate_size: 3072, num_hidden_layers: 12, num_attention_heads: 12, num_channels: 3,
    image_size: 224, patch_size: 32, hidden_act: quick_gelu, layer_norm_eps: 1e-5}

@@ -24,6 +24,7 @@ families:
     projector: merging
     pooled_side: =get(whole_config, "scale_factor", 2)
   smolvlm: *idefics3
+config_keys: []
 defaults:
   {hidden_size: 768, intermediate_size: 3072, num_hidden_layers: 12, num_attention_heads: 12, num_channels: 3,
    image_size: 224, patch_size: 16, hidden_act: gelu_pytorch_tanh, layer_norm_eps: 1e-6, vision_use_head: true}

@@ -13,11 +13,15 @@ config_keys: [hidden_size, num_hidden_layers, intermediate_size]
 defaults:
   {hidden_act: gelu, layer_norm_eps: 1e-12, num_attention_heads: 12, image_size: 224, patch_size: 16, num_channels: 3,
    qkv_bias: true}
-unsupported_if: [num_channels != 3]
+settings:
+  # A model for grey images, or whose sizes are given as pairs, is bounded and not run.
+  is_usual: =num_channels == 3 and "[" not in str(image_size) + str(patch_size)
 
 flow:
-  - {image: =image_size, patch: =patch_size}
-  - {use: vit_embeddings, side: =image_size // patch_size, resample: nearest}
+  - if: =is_usual
+    flow: [{image: =image_size, patch: =patch_size}]
+    else: [{input: image}]
+  - {use: vit_embeddings, side: =image_size // patch_size if is_usual else None, resample: nearest}
   - each_layer: "{prefix}encoder.layer.{n}"
     count: =num_hidden_layers
     flow:

@@ -30,5 +30,15 @@ def test_under_fp16(repo, verdict, patterns):
     assert (coverage.sites.proved > 50, not coverage.uncovered) == (bool(patterns), bool(patterns))
 
 
+@pytest.mark.parametrize(
+    ("repo", "parts"),
+    [("facebook/dinov2-small", []), ("HuggingFaceTB/SmolVLM-256M-Instruct", ["the vision tower", "the text model"])],
+)
+def test_a_healthy_tower_is_run_and_has_no_finding(repo, parts):
+    report = dtype_lint.check(repo, "fp16")
+    assert (report.findings, report.run.parts, report.run.not_run) == ([], parts, [])
+    assert (report.run.media["image"] > 0, report.questions["files"].state) == (True, "closed")
+
+
 def test_smollm2_fits_bf16_fp8_and_nvfp4():
     assert [report.verdict for report in dtype_lint.check_all([SMOL], "bf16,fp8,nvfp4").reports] == ["pass"] * 3

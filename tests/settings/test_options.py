@@ -158,11 +158,11 @@ def test_a_config_neither_undoes_a_flag_nor_makes_it_an_error():
     Path("dtype-lint.toml").write_text('prompt = "Hello"\nrevision = "v2"')
     assert cli("check", "model", "--no-run").exit_code == 1
     Path("dtype-lint.toml").write_text("probe = false")
-    assert "add --probe" in refusal("check", "model", "--image", "cat.png")
+    assert "add --probe" in refusal("check", "model", "--image", "cat.png", "--no-run")
 
 
 def test_an_input_that_a_flag_turns_off_is_mentioned():
-    assert "--image was not used" in cli("check", "model", "--image", "cat.png", "--no-probe").stdout
+    assert "--image was not used" in cli("check", "model", "--image", "cat.png", "--no-probe", "--no-run").stdout
 
 
 @pytest.mark.parametrize("format", OUTPUT_FORMATS)

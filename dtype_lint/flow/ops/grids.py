@@ -180,6 +180,10 @@ class GridPositions(Op):
     resample: Literal["nearest", "bicubic", "bilinear", "by_axis"] = "nearest"
     side: Count | None = None
 
+    @property
+    def mixes_tokens(self) -> bool:
+        return True
+
     def tensor_names(self) -> list[str]:
         return [self.grid_positions]
 

@@ -11,9 +11,9 @@ import dtype_lint
 from dtype_lint.flow.rows import Sample
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
+from tests.support.pattern_run import lively
 from tests.support.reference_run import probe_result
 from tests.support.running import only, serious
-from tests.with_torch.observe.run.test_against_transformers import lively
 
 IDS = tuple(np.random.default_rng(0).integers(20, 260, 24).tolist())
 SAMPLES = [Sample("whole", IDS, range(1, 24)), Sample("end", IDS, range(17, 22))]

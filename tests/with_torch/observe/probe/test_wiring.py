@@ -8,8 +8,8 @@ import dtype_lint
 from dtype_lint.knowledge.shipped import SHIPPED
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
+from tests.support.pattern_run import lively
 from tests.support.running import only
-from tests.with_torch.observe.run.test_against_transformers import lively
 
 # Written for a release in which patterns only bounded. It has no factor after the embedding.
 ONLY_BOUNDS = """

@@ -8,10 +8,9 @@ import dtype_lint
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
 from tests.support.part_steps import first_infinity
-from tests.support.pattern_run import compared_rows, pattern_run
+from tests.support.pattern_run import compared_rows, lively, pattern_run
 from tests.support.planting import IDS, error, multiply, output_of, with_live_values
 from tests.support.running import serious
-from tests.with_torch.observe.run.test_against_transformers import lively
 
 
 def test_a_classifier_scores_a_text_at_its_end_token(tmp_path, monkeypatch):

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support import tiny_models
-from tests.support.pattern_run import compared_rows, pattern_run, reference_run
+from tests.support.pattern_run import compared_rows, is_close, lively, pattern_run, reference_run
 from tests.support.reference_run import Reference
-from tests.with_torch.observe.run.test_against_transformers import IDS, is_close, lively
+from tests.with_torch.observe.run.test_against_transformers import IDS
 
 OLD_MROPE = {"rope_theta": 5e6, "rope_scaling": {"type": "mrope", "mrope_section": [2, 1, 1]}}
 LINEAR = {"rope_type": "linear", "factor": 8.0}

@@ -11,9 +11,9 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import dtype_lint
 from tests.support import tiny_models
-from tests.support.pattern_run import compared_rows, pattern_run
+from tests.support.pattern_run import compared_rows, is_close, lively, pattern_run
 from tests.support.running import verdict_but_for_text
-from tests.with_torch.observe.run.test_against_transformers import IDS, is_close, lively
+from tests.with_torch.observe.run.test_against_transformers import IDS
 
 
 def rewrite(folder, edit_config=lambda _: None, edit_tensors=lambda _: None):

@@ -12,11 +12,11 @@ from dtype_lint.observe.media import request
 from dtype_lint.observe.media.waves import built_in_sounds, vowels
 from tests.support import tiny_models
 from tests.support.part_steps import assert_sites_match, first_infinity, in_fp16, module_outputs_of, steps_on
+from tests.support.pattern_run import lively
 from tests.support.planting import error, multiply, output_of, with_live_values
 from tests.support.reference_run import Reference
 from tests.support.running import only, serious
 from tests.support.sounds import RATE, tone
-from tests.with_torch.observe.run.test_against_transformers import lively
 
 WAVE = vowels(RATE)[:12_000]
 

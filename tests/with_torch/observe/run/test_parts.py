@@ -1,0 +1,100 @@
+"""How the parts of a model are run together, and what is said of each. The models are tiny and synthetic."""
+
+import json
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+import dtype_lint
+from dtype_lint.observe.media import request
+from tests.support import tiny_towers
+from tests.support.planting import multiply, with_live_values
+from tests.support.running import cli
+
+TOWER_MLP = r"vision.*layers\.0\.mlp\.fc2\.weight"
+
+
+def saved(name, folder, *too_large, factor=1):
+    model = with_live_values(tiny_towers.build(name))
+    for pattern in too_large:
+        multiply(model, pattern, factor, 7)
+    return tiny_towers.save(name, model, folder)
+
+
+def overflowing(report):
+    return [finding.module for finding in report.findings if finding.rule == "activation-overflow"]
+
+
+def rewrite(folder, change):
+    file = folder / "model.safetensors"
+    save_file(change(load_file(file)), file, {"format": "pt"})
+
+
+def test_a_headroom_names_its_parts_and_the_deep_run_settles_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("dtype_lint.collect.running.deep_texts", lambda _: {"a text": "Some words."})
+    source = saved("gemma4", tmp_path)
+    assert "3 images, with" in (text := " ".join(cli("check", source, "-t", "fp16").stdout.split()))
+    assert "headroom in the vision tower and the text model" in text
+    assert dtype_lint.check(source, "fp16").questions["overflow"].command.endswith("--deep")
+    report = dtype_lint.check(source, "fp16", deep=True)
+    assert (report.questions["overflow"].state, report.run.media) == ("closed", {"image": 8})
+
+
+def test_a_tower_that_is_not_run_leaves_the_text_model_open(tmp_path, monkeypatch):
+    monkeypatch.setattr("dtype_lint.collect.running.deep_texts", lambda _: {"a text": "Some words."})
+    source = saved("llava", tmp_path)
+    rewrite(
+        source,
+        lambda tensors: (
+            tensors | {"vision_tower.encoder.layers.0.gate": tensors["vision_tower.pre_layrnorm.bias"].clone()}
+        ),
+    )
+    report = dtype_lint.check(source, "fp16", deep=True)
+    assert (report.run.parts, report.coverage.sites.probed) == (["the text model"], 0)
+    assert report.questions["overflow"].state == "open"
+    assert [reason.partition(":")[0] for reason in report.run.not_run] == [
+        "the clip-vision pattern cannot run the vision tower"
+    ]
+
+
+def test_the_two_towers_of_clip_fail_apart(tmp_path):
+    source = saved("clip", tmp_path, r"layers\.0\.mlp\.fc2\.weight", factor=1.2e5)
+    assert sorted(module.partition(".")[0] for module in overflowing(dtype_lint.check(source, "fp16"))) == [
+        "text_model",
+        "vision_model",
+    ]
+
+
+def test_layers_that_llava_does_not_use_may_overflow_or_be_absent(tmp_path):
+    source = saved("llava", tmp_path, TOWER_MLP.replace("0", "1"), factor=1.2e5)
+    assert dtype_lint.check(source, "fp16").findings == []
+    unused = ("vision_tower.encoder.layers.1.", "vision_tower.post_layernorm")
+    rewrite(source, lambda tensors: {name: tensor for name, tensor in tensors.items() if not name.startswith(unused)})
+    report = dtype_lint.check(source, "fp16")
+    assert (report.findings, report.run.media) == ([], {"image": 3})
+
+
+@pytest.mark.parametrize("factor", [1, 1.2e5])
+def test_what_a_smaller_image_shows_is_confirmed_on_a_whole_one(factor, tmp_path, monkeypatch):
+    monkeypatch.setattr(request, "_FEEDING_BUDGET", 1)
+    monkeypatch.setitem(tiny_towers.MODELS["smolvlm"][1], "vision_config", tiny_towers.VISION | {"image_size": 96})
+    report = dtype_lint.check(saved("smolvlm", tmp_path, TOWER_MLP, factor=factor), "fp16")
+    is_healthy = factor == 1
+    assert report.run.inputs[0] == "the built-in test card" + " at 72 pixels" * is_healthy
+    assert len(overflowing(report)) == (not is_healthy)
+
+
+def test_a_reference_is_compared_on_images(tmp_path):
+    source, copy = (saved("vit", tmp_path / name) for name in ("source", "copy"))
+    assert dtype_lint.check(copy, "bf16", reference=source).reference.outputs.relative_error == 0
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"hidden_act": "sigmoid"}))
+    outputs = dtype_lint.check(copy, "bf16", reference=source).reference.outputs
+    assert (outputs.compared_by, outputs.inputs[0]) == ("run", "the built-in test card")
+    assert outputs.hidden_state_error > 0.2
+
+
+def test_a_vit_for_grey_images_is_still_proved(tmp_path, monkeypatch):
+    monkeypatch.setitem(tiny_towers.MODELS["vit"][1], "num_channels", 1)
+    report = dtype_lint.check(saved("vit", tmp_path), "fp16")
+    assert (report.verdict, report.run.inputs) == ("pass", [])
