@@ -23,7 +23,7 @@ from dtype_lint.errors import SourceError
 from dtype_lint.flow.bounds.evaluation import Evaluation, vectors_needed, wanted_measures
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.serving import Serving
-from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, in_feeding_order
@@ -167,7 +167,9 @@ class _Reading:
         new_scanner = partial(self._make_scanner, self._store, ScanPlan(), {}, executor, self._threads)
         for habits, serving in self._servings[model].items():
             predicted = predicted_servings(serving, habits, quantized, scans)
-            self._runners[model].run_deep(self._vectors, new_scanner, serving, predicted)
+            self._runners[model].run_deep(
+                self._vectors, new_scanner, serving, predicted, settles_fp16=FP16 in self._plan.formats
+            )
 
     def _deployments(self, model: Model) -> dict[Serving, Deployment]:
         """Each way of serving a model, with a deployment that leads to it."""

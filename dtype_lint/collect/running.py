@@ -221,6 +221,8 @@ class ModelRunner:
         new_scanner: Callable[[Advance], Scanner],
         serving: Serving,
         predicted: Mapping[Target, Serving],
+        *,
+        settles_fp16: bool,
     ) -> None:
         self._features = {}
         for plan in (*self.parts, *self._plans):
@@ -237,7 +239,7 @@ class ModelRunner:
                 self._setup.progress(label, deep_bytes(job, samples, serving, predicted)) as advance,
                 new_scanner(advance) as scanner,
             ):
-                run_deep(job, samples, Passes(plan, vectors, scanner), observer, predicted)
+                run_deep(job, samples, Passes(plan, vectors, scanner), observer, predicted, settles_fp16=settles_fp16)
 
     def _run_part_deep(
         self,

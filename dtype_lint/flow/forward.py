@@ -32,6 +32,8 @@ class Copy:
     rounds: bool = True
     # The values that later steps need. Those that it starts with stand for steps that were run before.
     live: dict[Node | None, Rows] = field(default_factory=dict)
+    # For each route, the experts that are given some tokens whether or not the router chooses them.
+    experts_to_try: Mapping[Node, Sequence[int]] = field(default_factory=dict)
 
     @property
     def is_as_served(self) -> bool:
@@ -188,6 +190,9 @@ class Forward:
 
     def extras(self, node: Node) -> dict[str, Array]:
         return {option: self.vector(weight) for option, weight in node.extras.items()}
+
+    def experts_to_try(self, node: Node) -> Sequence[int]:
+        return self._current.experts_to_try.get(node, ())
 
     def table_rows(self, table: Weight, ids: Array) -> Array:
         return self._stream.rows(table, ids)

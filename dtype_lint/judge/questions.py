@@ -224,7 +224,10 @@ def _overflow(facts: Facts, ledger: Ledger, faults: int) -> Answer:
     if unsettled := states.count("unproven") + (0 if faults else states.count("flagged")):
         values = counted(unsettled, "intermediate value")
         if any(seen.unreached_experts for seen in (*facts.probes.values(), *facts.runs.values())):
-            return Open(f"no input reached some experts, which leaves {values} open. Give varied texts with --prompts")
+            reason = f"no input reached some experts, which leaves {values} open"
+            if _deep_can_settle(facts, ledger):
+                return Open(reason, deep_can_close=True)
+            return Open(f"{reason}. Give varied texts with --prompts")
         return Open(f"no proof or measurement settles {values}", can_probe, _deep_can_settle(facts, ledger))
     if uncovered := sum(entry.state == "uncovered" for entry in ledger.weights.values()):
         who = "no pattern describes and no input reached" if facts.probes else "no pattern describes"

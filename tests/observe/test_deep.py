@@ -147,3 +147,27 @@ def test_a_card_states_deep_and_is_checked_with_it(model):
     made = cli("card", model, "--deep").stdout
     assert ("| fp16 | **pass** |" in made, "NVFP4: Predicted outputs: KL divergence" in made) == (True, True)
     assert cli("card", model, "--check").exit_code == 0
+
+
+def with_an_idle_expert(folder, gain):
+    """Synthetic. The scores of two experts are opposite, so the third one's zero never wins."""
+    weights = loose(small.tensors())
+    for layer in range(2):
+        block = f"model.layers.{layer}.block_sparse_moe"
+        weights[f"{block}.gate.weight"] = np.outer([1, -1, 0], weights["lm_head.weight"][0]).astype(np.float32)
+        for name, stored in {"gate": "w1", "up": "w3", "down": "w2"}.items():
+            matrix = weights.pop(f"model.layers.{layer}.mlp.{name}_proj.weight")
+            for expert, factor in enumerate([1, 1, gain if (layer, name) == (0, "up") else 1]):
+                weights[f"{block}.experts.{expert}.{stored}.weight"] = matrix * factor
+    config = {"model_type": "mixtral", "architectures": ["MixtralForCausalLM"], "num_key_value_heads": 4}
+    return small.write(folder, weights, config | {"num_local_experts": 3, "num_experts_per_tok": 1})
+
+
+@pytest.mark.parametrize(
+    ("gain", "verdict", "unreached"), [(1, "pass", []), (20, "unproven", ["model.layers.0 (expert 2)"])]
+)
+def test_an_expert_that_no_token_reaches_is_tried_on_the_nearest_ones(gain, verdict, unreached, tmp_path):
+    folder = with_an_idle_expert(tmp_path, gain)
+    report, untried = (dtype_lint.check(folder, target, deep=True) for target in ("fp16", "bf16"))
+    assert (report.verdict, report.run.unreached_experts) == (verdict, unreached)
+    assert (len(untried.run.unreached_experts), untried.run.peak) == (2, report.run.peak)

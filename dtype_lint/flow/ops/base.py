@@ -93,6 +93,9 @@ class RunContext(Protocol):
     def extras(self, node: Node) -> dict[str, Array]:
         """The tensors of `Op.extra_names`, flattened."""
 
+    def experts_to_try(self, node: Node) -> Sequence[int]:
+        """Those of a route that are given some tokens whether or not the router chooses them."""
+
     def table_rows(self, table: Weight, ids: Array) -> Array:
         """Some rows of a large table."""
 

@@ -1,6 +1,7 @@
 """Sending tokens to experts, and adding up what comes back."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -12,6 +13,11 @@ from dtype_lint.flow.ops.activations import sigmoid, softmax
 from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule
 from dtype_lint.flow.pattern.step import Count, TensorName, ValueName
 from dtype_lint.flow.rows import DoesNotFit, Routing, Rows, require
+from dtype_lint.numerics.formats import Array
+
+_TRIAL_TOKENS = 16
+# For each pair of a token and an expert: the token's row, the expert's number, and the routing weight.
+_Pairs = tuple[Array, Array, Array]
 
 
 class Route(Op):
@@ -75,14 +81,29 @@ class Route(Op):
         if self.normalize:
             weights /= weights.sum(axis=1, keepdims=True) + 1e-20
         weights = weights * self.factor * (stored["times"][chosen] if "times" in stored else 1)
-        order = np.argsort(chosen, axis=None, kind="stable")
-        edges = np.searchsorted(chosen.ravel()[order], np.arange(count + 1)).tolist()
-        routing = Routing(order // chosen.shape[1], weights.ravel()[order], [slice(*ends) for ends in pairwise(edges)])
+        pairs = np.indices(chosen.shape)[0].ravel(), chosen.ravel(), weights.ravel()
+        if tried := context.experts_to_try(node):
+            pairs = _with_trials(pairs, logits, tried)
+        order = np.argsort(pairs[1], kind="stable")
+        edges = np.searchsorted(pairs[1][order], np.arange(count + 1)).tolist()
+        routing = Routing(pairs[0][order], pairs[2][order], [slice(*ends) for ends in pairwise(edges)])
         return Rows(source.values[routing.token_rows], source.tokens, routing)
 
     def scaling(self, node: Node) -> ScalingRule:
         reason = f"dividing it would change the weights of the experts in {node.module}"
         return Passes(node.inputs[:1], node.inputs[1:], reason, by_channel=True)
+
+
+def _with_trials(pairs: _Pairs, logits: Array, experts: Sequence[int]) -> _Pairs:
+    """Each expert also gets the tokens that the router scores highest for it. A weight of 0 keeps the sum as it is."""
+    margins = logits[:, experts] - logits.max(axis=1, keepdims=True)
+    nearest = np.argsort(-margins, axis=0, kind="stable")[:_TRIAL_TOKENS]
+    rows, chosen, weights = pairs
+    return (
+        np.append(rows, nearest),
+        np.append(chosen, np.tile(experts, len(nearest))),
+        np.pad(weights, (0, nearest.size)),
+    )
 
 
 class Mix(Op):

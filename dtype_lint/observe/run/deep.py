@@ -18,6 +18,9 @@ from dtype_lint.observe.run.observer import RunObserver
 from dtype_lint.observe.run.passes import Passes, RunPlan, waves
 from dtype_lint.observe.run.runner import stopping
 
+# So few that the starts of all the built-in texts fit into one pass.
+_START_TOKENS = 16
+
 
 def deep_bytes(job: Job, samples: Sequence[Sample], serving: Serving, predicted: Mapping[Target, Serving]) -> int:
     """For a progress bar."""
@@ -25,7 +28,13 @@ def deep_bytes(job: Job, samples: Sequence[Sample], serving: Serving, predicted:
 
 
 def run_deep(
-    job: Job, samples: Sequence[Sample], passes: Passes, observer: RunObserver, predicted: Mapping[Target, Serving]
+    job: Job,
+    samples: Sequence[Sample],
+    passes: Passes,
+    observer: RunObserver,
+    predicted: Mapping[Target, Serving],
+    *,
+    settles_fp16: bool,
 ) -> None:
     serving, rows, perplexity = observer.serving, job.logit_rows, Perplexity()
     distances = {other: OutputDistance() for other in (serving, *predicted.values()) if other.rounds or other.weights}
@@ -49,6 +58,8 @@ def run_deep(
                 if not serving.rounds:
                     perplexity.add(unrounded)
                 del unrounded  # or it would still be held while the next logits are made
+        if settles_fp16:
+            _try_idle_experts(job, samples, passes, observer)
         labels = [sample.label for sample in samples]
         damage = Damage.of(distances[serving], samples, covers_every_input=True) if serving.rounds else None
         if damage:
@@ -58,6 +69,16 @@ def run_deep(
             for target, other in predicted.items()
         }
         observer.finish_deep(DeepRun(damage.outputs.perplexity if damage else perplexity.value, outputs))
+
+
+def _try_idle_experts(job: Job, samples: Sequence[Sample], passes: Passes, observer: RunObserver) -> None:
+    """One more pass, on the start of each text, in which the experts that no token reached are given some."""
+    if not (idle := observer.idle_experts()):
+        return
+    wave = next(waves([], [sample.cut(_START_TOKENS) for sample in samples]))
+    body = [node for node in job.plan.nodes if node not in job.head]
+    for computed in passes.forward(body, Tokens(wave), [Copy(observer.serving, rounds=False, experts_to_try=idle)]):
+        observer.see_trial(computed)
 
 
 def measure_scales(plan: RunPlan, inputs: Sequence[Sequence[Sample]], passes: Passes, observer: RunObserver) -> None:

@@ -135,12 +135,32 @@ class RunObserver:
         nodes = self._instance.nodes
         settled = (index for index, experts in self._reached.items() if experts.all() and self._seen.can_settle)
         self._seen.deep = replace(deep, settled=frozenset(settled))
-        self._seen.unreached_experts = [
+        unreached = (
             f"{nodes[index].layer} (expert {expert})"
             for index, experts in self._reached.items()
-            if isinstance(nodes[index].op, ops.Route)
             for expert in np.flatnonzero(~experts)
-        ]
+        )
+        self._seen.unreached_experts = list(dict.fromkeys(unreached))
+
+    def idle_experts(self) -> dict[Node, list[int]]:
+        """For each route, the experts that no token has reached."""
+        steps = ((self._instance.nodes[index], experts) for index, experts in self._reached.items())
+        return {
+            node: np.flatnonzero(~experts).tolist()
+            for node, experts in steps
+            if isinstance(node.op, ops.Route) and not experts.all()
+        }
+
+    def see_trial(self, computed: Computed) -> None:
+        """An idle expert that stays in range counts as reached. One that does not is no finding: it may never run."""
+        node, values, routing = computed.node, computed.output.values, computed.output.routing
+        if routing is None or node.index not in self._reached:
+            return
+        reached, limit = self._reached[node.index], FP16.max / max(self._limits.headroom, 1)
+        for expert in np.flatnonzero(~reached):
+            own = values[routing.by_expert[expert]]
+            peak = float(np.abs(own).max(initial=0)) * max(float(routing.weights.max()), 1)
+            reached[expert] = own.size and (peak < limit or not node.is_site)
 
     def keep_exposures(self, exposures: dict[int, Exposure]) -> None:
         self._seen.exposures = exposures
