@@ -202,6 +202,12 @@ class Suite:
                 sys.exit(f"dtype-lint fix found nothing to repair in {folder}")
             row(work, "`dtype-lint fix`", timing)
 
+    def tower(self):
+        with self.data("bf16-chat", "bf16-chat-tower") as [text, both]:
+            alone, together = measure([dtype_lint(text), dtype_lint(both)], rounds=3)
+            row(f"{gigabytes(text):.1f} GB of bf16, with a chat template", "dtype-lint", alone)
+            row(f"The same with a vision tower of {gigabytes(both) - gigabytes(text):.1f} GB", "dtype-lint", together)
+
     def tensor(self):
         with self.data("one-tensor") as [folder]:
             row(f"One {gigabytes(folder):.1f} GB tensor", "dtype-lint", run_once(dtype_lint(folder)))
@@ -212,6 +218,10 @@ class Suite:
             row(work, "dtype-lint", run_once(dtype_lint(full)))
             row(work, "dtype-lint with `--no-run`", *measure([dtype_lint(full, "--no-run")], rounds=3))
             row("The same with a tenth of the tensors", "dtype-lint", run_once(dtype_lint(tenth)))
+
+    def vae(self):
+        with self.data("vae") as [folder]:
+            row("A VAE with SDXL's shapes", "dtype-lint", run_once(dtype_lint(folder)))
 
     def cluster(self):
         with self.data("bf16-two-layers") as [folder]:
@@ -265,8 +275,10 @@ def main():
         "rounding",
         "deep",
         "fix",
+        "tower",
         "tensor",
         "moe",
+        "vae",
         "cluster",
         "startup",
         "probe",

@@ -596,6 +596,12 @@ keys_by_types:
     int or null: num_key_value_heads sliding_window pad_token_id bos_token_id
     list or null: layer_types
     str: hidden_act
+  qwen3_5:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen3_5_moe:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
   qwen3_5_moe_text:
     bool: use_cache tie_word_embeddings attention_bias output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef
@@ -640,6 +646,12 @@ keys_by_types:
     int or null: pad_token_id bos_token_id
     list or null: mlp_only_layers layer_types
     str: hidden_act
+  qwen3_vl:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
+  qwen3_vl_moe:
+    bool: tie_word_embeddings
+    int: image_token_id video_token_id vision_start_token_id vision_end_token_id
   qwen3_vl_moe_text:
     bool: use_cache tie_word_embeddings attention_bias output_router_logits
     float: initializer_range rms_norm_eps router_aux_loss_coef

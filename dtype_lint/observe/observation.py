@@ -198,6 +198,11 @@ class Observation:
         return {*self.module_peaks, *(name for weight in self.used for name in lineage(weight.module))}
 
     @property
+    def has_real_inputs(self) -> bool:
+        """Whether they were texts, or only images and sounds."""
+        return self.has_text or (bool(self.media) and not self.tokens)
+
+    @property
     def highest(self) -> Peak | None:
         peaks = [*(excess.peak for excess in (*self.overflows, *self.near_misses)), *filter(None, [self.peak])]
         return max(peaks, key=lambda peak: peak.value, default=None)
@@ -205,19 +210,19 @@ class Observation:
     def completed_by(self, other: "Observation", *, is_another_part: bool = False) -> "Observation":
         """This observation, with what the other saw in the modules that this one cannot answer for."""
         reported = {excess.peak.module for excess in self.overflows}
-        near = {excess.peak.module for excess in self.near_misses if other.is_deep}
+        near = {excess.peak.module for excess in self.near_misses if other.is_deep or other.media}
 
         def is_new(peak: Peak) -> bool:
             if is_another_part:
                 return True
-            # After a gap, or with --deep, the other may have run inputs that this one did not.
-            return peak.module not in reported and (
-                bool(self.skipped) or other.is_deep or not self.reached(peak.module)
-            )
+            # After a gap, with --deep, or on images, the other may have run inputs that this one did not.
+            has_others = bool(self.skipped or other.is_deep or other.media)
+            return peak.module not in reported and (has_others or not self.reached(peak.module))
 
         peaks = [*filter(None, [self.peak]), *filter(is_new, filter(None, [other.peak]))]
         scores = {module: peak for module, peak in other.score_overflows.items() if is_new(peak)}
         predictions = [] if self.is_stand_in else self.predictions
+        upcast_parts = {each.excess.part for each in self.upcasts}
         damage = self.damage or other.damage
         if damage and self.fits and other.fits:
             damage = replace(damage, covers_every_input=False)
@@ -240,6 +245,8 @@ class Observation:
             fits=other.fits
             | {key: fit + other.fits[key] if key in other.fits else fit for key, fit in self.fits.items()},
             has_text=self.has_text or other.has_text,
+            upcasts=[*self.upcasts, *(each for each in other.upcasts if each.excess.part not in upcast_parts)],
+            media=self.media | other.media,
             damage=damage,
             deep=self.deep or other.deep,
             unrounded_predictions=self.unrounded_predictions if predictions else other.unrounded_predictions,

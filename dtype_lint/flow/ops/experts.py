@@ -1,6 +1,7 @@
 """Sending tokens to experts, and adding up what comes back."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -12,6 +13,11 @@ from dtype_lint.flow.ops.activations import sigmoid, softmax
 from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule
 from dtype_lint.flow.pattern.step import Count, TensorName, ValueName
 from dtype_lint.flow.rows import DoesNotFit, Routing, Rows, require
+from dtype_lint.numerics.formats import Array
+
+_TRIAL_TOKENS = 16
+# For each pair of a token and an expert: the token's row, the expert, the routing weight, and a factor on that.
+_Pairs = tuple[Array, Array, Array, Array]
 
 
 class Route(Op):
@@ -79,19 +85,33 @@ class Route(Op):
         weights = np.take_along_axis(scores, chosen, axis=1)
         if self.normalize:
             weights /= weights.sum(axis=1, keepdims=True) + 1e-20
-        order = np.argsort(chosen, axis=None, kind="stable")
-        copies = source.values[order // chosen.shape[1]]
+        factors = self.factor * (stored["times"][chosen] if "times" in stored else np.ones_like(weights))
+        pairs = np.indices(chosen.shape)[0].ravel(), chosen.ravel(), weights.ravel(), factors.ravel()
+        if tried := context.experts_to_try(node):
+            pairs = _with_trials(pairs, logits, tried)
+        order = np.argsort(pairs[1], kind="stable")
+        rows, experts, weights, factors = (column[order] for column in pairs)
+        by_expert = [slice(*ends) for ends in pairwise(np.searchsorted(experts, np.arange(count + 1)).tolist())]
         if self.weighs_inputs:
-            copies *= weights.ravel()[order, None]
-            weights = np.ones_like(weights)
-        weights = weights * self.factor * (stored["times"][chosen] if "times" in stored else 1)
-        edges = np.searchsorted(chosen.ravel()[order], np.arange(count + 1)).tolist()
-        routing = Routing(order // chosen.shape[1], weights.ravel()[order], [slice(*ends) for ends in pairwise(edges)])
-        return Rows(copies, source.tokens, routing)
+            return Rows(source.values[rows] * weights[:, None], source.tokens, Routing(rows, factors, by_expert))
+        return Rows(source.values[rows], source.tokens, Routing(rows, weights * factors, by_expert))
 
     def scaling(self, node: Node) -> ScalingRule:
         reason = f"dividing it would change the weights of the experts in {node.module}"
         return Passes(node.inputs[:1], node.inputs[1:], reason, by_channel=True)
+
+
+def _with_trials(pairs: _Pairs, logits: Array, experts: Sequence[int]) -> _Pairs:
+    """Each expert also gets the tokens that the router scores highest for it. A factor of 0 keeps the sum as it is."""
+    margins = logits[:, experts] - logits.max(axis=1, keepdims=True)
+    nearest = np.argsort(-margins, axis=0, kind="stable")[:_TRIAL_TOKENS]
+    rows, chosen, weights, factors = pairs
+    return (
+        np.append(rows, nearest),
+        np.append(chosen, np.tile(experts, len(nearest))),
+        np.pad(weights, (0, nearest.size), constant_values=1),
+        np.pad(factors, (0, nearest.size)),
+    )
 
 
 class Mix(Op):

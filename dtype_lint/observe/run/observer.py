@@ -78,6 +78,7 @@ class RunObserver:
             can_settle=samples.are_text or not samples.built_in,
             # What it writes depends on the sound or the image, so no text shows whether it works.
             writes_no_text=bool(self._media_input and samples.built_in),
+            makes_images=isinstance(self._media_input, ops.Picture | ops.Latents),
             fits=self.meter.fits,
             scaled_peaks=self.meter.peaks,
         )
@@ -118,6 +119,9 @@ class RunObserver:
     def keep_damage(self, damage: Damage | None) -> None:
         self._seen.damage = damage
 
+    def keep_worst_damage(self, damage: Damage) -> None:
+        self._seen.damage = max(damage, self._seen.damage or damage, key=lambda each: each.outputs.distance)
+
     def start_deep(self) -> None:
         self._seen.is_deep = True
 
@@ -131,12 +135,32 @@ class RunObserver:
         nodes = self._instance.nodes
         settled = (index for index, experts in self._reached.items() if experts.all() and self._seen.can_settle)
         self._seen.deep = replace(deep, settled=frozenset(settled))
-        self._seen.unreached_experts = [
+        unreached = (
             f"{nodes[index].layer} (expert {expert})"
             for index, experts in self._reached.items()
-            if isinstance(nodes[index].op, ops.Route)
             for expert in np.flatnonzero(~experts)
-        ]
+        )
+        self._seen.unreached_experts = list(dict.fromkeys(unreached))
+
+    def idle_experts(self) -> dict[Node, list[int]]:
+        """For each route, the experts that no token has reached."""
+        steps = ((self._instance.nodes[index], experts) for index, experts in self._reached.items())
+        return {
+            node: np.flatnonzero(~experts).tolist()
+            for node, experts in steps
+            if isinstance(node.op, ops.Route) and not experts.all()
+        }
+
+    def see_trial(self, computed: Computed) -> None:
+        """An idle expert that stays in range counts as reached. One that does not is no finding: it may never run."""
+        node, values, routing = computed.node, computed.output.values, computed.output.routing
+        if routing is None or node.index not in self._reached:
+            return
+        reached, limit = self._reached[node.index], FP16.max / max(self._limits.headroom, 1)
+        for expert in np.flatnonzero(~reached):
+            own = values[routing.by_expert[expert]]
+            peak = float(np.abs(own).max(initial=0)) * max(float(routing.weights.max()), 1)
+            reached[expert] = own.size and (peak < limit or not node.is_site)
 
     def keep_exposures(self, exposures: dict[int, Exposure]) -> None:
         self._seen.exposures = exposures
@@ -149,6 +173,7 @@ class RunObserver:
         """All that was seen so far, held against the fp16 limit."""
         instance, limits = self._instance, self._limits
         seen = replace(self._seen, overflows=[], near_misses=[], module_peaks={}, node_peaks={}, score_overflows={})
+        seen.fp16_assumptions, seen.fp16_remarks = [], []
         in_fp32 = stay_in_fp32(limits.keep_fp32, instance, _saturates)
         is_in_fp16 = {"squares": limits.fp16_norms, "scores": limits.eager_attention, "value": True}
         everything = ((index, kind) for kind, measured in self._measured.items() for index in measured)

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
+from dtype_lint.flow import ops
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.forward import Copy
 from dtype_lint.flow.graph import Instance
@@ -134,7 +135,10 @@ class _Comparison:
                 samples = list(media_samples(request))
             except CannotRun as problem:
                 raise NotComparable(f"the reference cannot be run: {problem}") from None
-            yield self._on_samples(plans, (samples, samples), features, by_direction=request.feeds_text)
+            # A VAE is judged by its worst image, since an epsilon that harms a flat one hides among the others.
+            is_vae = isinstance(plans[1].media_input, ops.Picture | ops.Latents)
+            for some in ([sample] for sample in samples) if is_vae else [samples]:
+                yield self._on_samples(plans, (some, some), features, by_direction=request.feeds_text)
         ours, theirs = (runner.main_plan for runner in runners)
         if ours and theirs and features:
             requests = [runners[1].media_request(plan, purpose, features) for plan in (ours, theirs)]
@@ -158,7 +162,7 @@ class _Comparison:
         rows = min(job.logit_rows for job in jobs)
 
         def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
-            fed = FedFeatures()
+            fed, earlier = FedFeatures(), features.get(job.plan.instance, [])
             for tokens in inputs[job.plan.instance]:
                 if job.head or not job.plan.media_input:
                     yield from job.traces(passes, tokens, Copy(serving), rows)
@@ -172,11 +176,12 @@ class _Comparison:
                         traced.append(
                             Trace(values / (np.abs(values).mean() or 1) if by_direction else values, "vectors")
                         )
-                features[job.plan.instance] = fed.samples()
+                features[job.plan.instance] = [*earlier, *fed.samples()]
                 yield from traced
 
         distance = self._distance(jobs, traces, inputs[plans[1].instance])
-        return distance.summary([sample.label for sample in samples[1]], self._parting)
+        summary = distance.summary([sample.label for sample in samples[1]], self._parting)
+        return replace(summary, psnr=distance.psnr) if isinstance(plans[1].media_input, ops.Latents) else summary
 
     def _on_input(self, ours: InputFlow, theirs: InputFlow) -> OutputSummary:
         if len(ours.plan.nodes) != len(theirs.plan.nodes) or ours.rows.shape != theirs.rows.shape:
@@ -246,7 +251,7 @@ class _Comparison:
 
 def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], ModelRunner, list[InputFlow]]:
     """The patterns that match a model, their plans, and the flows that start at an `input`."""
-    instances = bind(setup.rules.patterns_for(model.component.model_types()), model, model.weights)
+    instances = bind(setup.rules.patterns_for(model.component), model, model.weights)
     flows = [flow for instance in instances if (flow := InputFlow.of(instance))]
     return instances, ModelRunner(model, instances, setup), flows
 

@@ -28,6 +28,11 @@ PLANTED = [
     ("mistral3", r"merging_layer"),
     ("gemma4", r"vision_tower.*layers\.1\.mlp\.down_proj\.linear"),
     ("gemma4", r"embedding_projection"),
+    ("qwen2.5-vl", r"blocks\.1\.mlp\.down_proj"),
+    ("qwen2.5-vl", r"merger\.mlp\.2"),
+    ("qwen3-vl", r"blocks\.0\.attn\.proj"),
+    ("qwen3-vl", r"deepstack_merger_list\.1\.linear_fc2"),
+    ("qwen3.5", r"blocks\.1\.mlp\.linear_fc2"),
 ]
 
 
@@ -57,7 +62,8 @@ def planted(name, pattern, folder, image):
     module.weight.data[CHANNEL] = module.weight.data[CHANNEL].sign()
     factor = 2e5 / watched(name, model, image)[path][..., CHANNEL].abs().max()
     module.weight.data[CHANNEL] *= factor
-    return tiny_towers.save(name, model, folder)
+    # As in a published model, which is stored in bf16, fp16 holds the weights exactly.
+    return tiny_towers.save(name, model.bfloat16(), folder)
 
 
 @pytest.mark.parametrize(("name", "pattern"), PLANTED)
