@@ -108,6 +108,7 @@ engines:
     # These files are in model_executor/layers/quantization.
     formats:
       - {method: modelopt, mxfp8: true, minimum: 8.0, bf16_only: true, source: "0.21.0 to 0.35.0: modelopt.py"}
+      - {method: mxfp8, minimum: 8.0, bf16_only: true, source: "0.35.0: __init__.py, modelopt.py"}
       - {method: modelopt, mixed: true, versions: "<0.24", minimum: 8.9, source: "0.23.0: modelopt.py"}
       - {method: modelopt, mixed: true, minimum: 7.5, source: "0.24.0 to 0.35.0: modelopt.py"}
       - {schemes: [fp8], method: modelopt, versions: "<0.27", minimum: 8.9, source: "0.18.1 to 0.26.0: modelopt.py"}
@@ -128,6 +129,13 @@ engines:
         what: GPTQ checkpoints that have groups and desc_act
         fix: Quantize again with desc_act set to false, or use vLLM 0.29.
         source: "0.29.0, 0.30.0 and 0.35.0: quantization/utils/gptq_utils.py"
+      - method: modelopt
+        except_algorithms:
+          [FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, MXFP8, NVFP4, W4A16_NVFP4, INT8_PB_WO, MIXED_PRECISION]
+        versions: ">=0.35"
+        what: &other_algorithms ModelOpt checkpoints with this quant_algo
+        fix: &usual_algorithms Quantize again to FP8 or NVFP4, or serve it with TensorRT-LLM.
+        source: "0.35.0: QUANT_ALGOS in quantization/modelopt.py"
       - method: gptq
         trait: asymmetric
         versions: ">=0.22"
@@ -237,6 +245,7 @@ engines:
     # These files are in srt/layers/quantization.
     formats:
       - {mxfp8: true, method: modelopt, minimum: 10.0, source: "1.0.1: fp8.py"}
+      - {mxfp8: true, method: mxfp8, minimum: 10.0, source: "1.0.1: fp8.py"}
       - {mxfp8: true, method: compressed-tensors, minimum: 10.0, source: "1.0.1: compressed_tensors/schemes"}
       - {method: modelopt, mixed: true, versions: ">=1", minimum: 8.0, source: "1.0.1: modelopt_quant.py"}
       - {schemes: [fp8], method: modelopt, minimum: 8.9, source: "0.5.9 and 1.0.1: modelopt_quant.py"}
@@ -250,6 +259,12 @@ engines:
       - {schemes: [awq], minimum: 7.5, source: "1.0.1: awq/awq.py"}
       - {schemes: [gptq], versions: ">=0.5.20", minimum: 8.0, source: "0.5.19, 0.5.20, 1.0.1: __init__.py, gptq/gptq.py"}
     refusals:
+      - method: modelopt
+        except_algorithms: [FP8, MXFP8, NVFP4, NVFP4_AWQ, W4A16_NVFP4, MIXED_PRECISION]
+        versions: ">=1.0.1"
+        what: *other_algorithms
+        fix: *usual_algorithms
+        source: "1.0.1: srt/configs/model_config.py, srt/layers/quantization/modelopt_quant.py"
       - method: fbgemm-fp8
         versions: ">=0.5.16"
         what: fbgemm FP8 checkpoints

@@ -14,6 +14,8 @@ renamed:
 fused:
   qkv_proj: [q_proj, k_proj, v_proj]
   gate_up_proj: [gate_proj, up_proj]
+# By model type, the fused projections whose two members take turns, row by row.
+interleaved: {gpt_oss: [gate_up_proj]}
 # Tensors that transformers drops or adds when it loads a model and saves it again, because inference does not use them.
 # Both patterns are regular expressions that match anywhere: one in the config's `architectures`, one in a tensor's name.
 unused:

@@ -21,7 +21,7 @@ from dtype_lint.storage.memory import MemoryReader, read_stretches
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
-from dtype_lint.weights.scheme import PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding, Scheme
+from dtype_lint.weights.scheme import MX_FORMATS, PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding, Scheme
 from dtype_lint.weights.weight import Scale, Weight
 
 # More than any model has experts or heads. A larger tensor is no scale of activations, and has a finding of its own.
@@ -90,15 +90,17 @@ def serving_of(model: Model, store: Store, habits: Habits) -> Serving:
     roundings = {weight: rounding for weight, rounding in roundings.items() if can_round(rounding)}
     static = [weight for weight, rounding in roundings.items() if rounding.static]
     cache_scales = [weight for weight in model.weights if weight.scale("kv")] if habits.has_cache else []
-    stored = _StoredValues(store, [*static, *cache_scales])
+    smoothed = [weight for weight in roundings if weight.scale("smoothing")]
+    stored = _StoredValues(store, [*dict.fromkeys((*static, *smoothed)), *cache_scales])
+    smoothing = {weight: stored.smoothing(weight) for weight in smoothed}
     inputs = {}
-    for members in _sharing_groups(roundings, habits):
+    for members in _sharing_groups(roundings, smoothing, habits):
         rounding = roundings[members[0]]
         if rounding.static:
             rounder = _merged(members, rounding, stored)
         else:
             rounder = Rounder(rounding=rounding, powers_of_two=habits.powers_of_two, cap=model.quantization.input_cap)
-        inputs.update(dict.fromkeys(members, rounder))
+        inputs.update(dict.fromkeys(members, replace(rounder, smoothing=smoothing.get(members[0]))))
     attention = dict(_attention_rounders(model, cache_scales if habits.reads_cache_scales else [], habits, stored))
     rounds_queries = habits.queries != "if-stored" or any(kind == "q" for _, kind in attention)
     cached: tuple[Kind, ...] = ("q", "k", "v") if habits.queries != "never" and rounds_queries else ("k", "v")
@@ -144,12 +146,17 @@ def _input_rounding(weight: Weight, habits: Habits) -> Rounding | None:
         return None
     # Where the config leaves it open, vLLM has a dynamic scale for each token, but only one for all of the experts.
     block = scheme.inputs.block or (PER_TENSOR if weight.place.is_routed or scheme.inputs.static else PER_ROW)
-    is_static = scheme.inputs.static and scheme.inputs.format not in (Format.MXFP4, Format.MXFP8)
+    is_static = scheme.inputs.static and scheme.inputs.format not in MX_FORMATS
     return replace_fields(scheme.inputs, block=block, static=is_static)
 
 
-def _sharing_groups(roundings: Mapping[Weight, Rounding], habits: Habits) -> Iterable[list[Weight]]:
-    """An engine rounds the input of fused projections once, and likewise that of all the experts of a layer."""
+def _sharing_groups(
+    roundings: Mapping[Weight, Rounding], smoothing: Mapping[Weight, Array], habits: Habits
+) -> Iterable[list[Weight]]:
+    """An engine rounds the input of fused projections once, and likewise that of all the experts of a layer.
+
+    Modules that smooth their input differently cannot share that.
+    """
     if habits.apart is None:
         return ([weight] for weight in roundings)
     fused = (group for group in reversed(names().fused_groups) if group[0] not in habits.apart)
@@ -158,12 +165,14 @@ def _sharing_groups(roundings: Mapping[Weight, Rounding], habits: Habits) -> Ite
     for weight, rounding in roundings.items():
         place = weight.place
         parent, _, leaf = place.role.rpartition(".")
-        groups[place.stack, place.layer, parent, first_of.get(leaf, leaf), rounding].append(weight)
+        factors = smoothing[weight].tobytes() if weight in smoothing else None
+        groups[place.stack, place.layer, parent, first_of.get(leaf, leaf), rounding, factors].append(weight)
     return groups.values()
 
 
 def _zero_point(weight: Weight) -> Tensor | None:
-    return next((part for part in weight.parts if part.name.endswith("input_zero_point") and part.size == 1), None)
+    tensor = weight.input_zero_point
+    return tensor if tensor and tensor.size == 1 else None
 
 
 class _StoredValues:
@@ -172,6 +181,7 @@ class _StoredValues:
     def __init__(self, store: Store, weights: Sequence[Weight]) -> None:
         scales = (scale for weight in weights for scale in weight.scales if scale.role in ("input", "kv"))
         tensors = [scale.tensor for scale in scales if scale.tensor.size <= _MAX_SCALE_VALUES]
+        tensors += (scale.tensor for weight in weights if (scale := weight.scale("smoothing")))
         spans = sorted(tensor.span for tensor in (*tensors, *filter(None, map(_zero_point, weights))) if tensor.size)
         with store.reader(spans) as reader:
             self._read = TensorReader(MemoryReader(read_stretches(reader, spans)))
@@ -184,6 +194,14 @@ class _StoredValues:
             values = self._read.values(scale.tensor, dtype=scale.dtype).astype(np.float64)
             values = 1 / values if scale.divides else values
         return np.where((values >= FP32.min_normal) & (values <= FP32.max / NVFP4_MAX), values, np.nan)
+
+    def smoothing(self, weight: Weight) -> Array:
+        """With 1 for each factor that is unusable, and so has a finding of its own."""
+        scale = weight.scale("smoothing")
+        assert scale is not None
+        with np.errstate(all="ignore"):
+            factors = self._read.values(scale.tensor).astype(np.float32)
+        return np.where(np.isfinite(factors) & (np.abs(factors) >= FP32.min_normal), factors, np.float32(1))
 
     def zero_point(self, weight: Weight) -> float:
         tensor = _zero_point(weight)
@@ -225,7 +243,7 @@ def _attention_rounders(
 ) -> Iterator[tuple[tuple[str, Kind], Rounder]]:
     by_module: dict[str, dict[str, Scale]] = defaultdict(dict)
     for weight in weights:
-        by_module[weight.place.attention.name][weight.part_name(weight.name)] = weight.scales[0]
+        by_module[weight.place.attention.name][weight.cache_role] = weight.scales[0]
     for module, scales in by_module.items():
         key = scales.get("k_scale") or scales.get("kv_scale")
         shared = key if model.quantization.tool.key_scale_serves_values else scales.get("kv_scale")

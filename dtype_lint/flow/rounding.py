@@ -10,17 +10,36 @@ from typing import Literal
 
 import numpy as np
 
-from dtype_lint.numerics.formats import E2M1, E4M3, E5M2, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array, FloatFormat
+from dtype_lint.numerics.formats import (
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    MX_BLOCK,
+    NVFP4_BLOCK,
+    NVFP4_MAX,
+    Array,
+    FloatFormat,
+)
 from dtype_lint.numerics.kernels.quantize import magnitudes
 from dtype_lint.numerics.quantizers import in_blocks, round_scaled
-from dtype_lint.weights.scheme import PER_TENSOR, Format, Rounding
+from dtype_lint.weights.scheme import MX_FORMATS, PER_TENSOR, Format, Rounding
 from dtype_lint.weights.weight import Scale
 
 # What is rounded: the input of a linear layer, or the queries, keys or values of attention.
 Kind = Literal["input", "q", "k", "v"]
 
-_ELEMENTS = {Format.FP8: E4M3, Format.FP8_E5M2: E5M2, Format.MXFP8: E4M3, Format.NVFP4: E2M1, Format.MXFP4: E2M1}
-_FIXED_BLOCKS = {Format.NVFP4: NVFP4_BLOCK, Format.MXFP4: MX_BLOCK, Format.MXFP8: MX_BLOCK}
+_ELEMENTS = {
+    Format.FP8: E4M3,
+    Format.FP8_E5M2: E5M2,
+    Format.MXFP8: E4M3,
+    Format.MXFP6_E2M3: E2M3,
+    Format.MXFP6_E3M2: E3M2,
+    Format.NVFP4: E2M1,
+    Format.MXFP4: E2M1,
+}
+_FIXED_BLOCKS = {Format.NVFP4: NVFP4_BLOCK, **dict.fromkeys(MX_FORMATS, MX_BLOCK)}
 # Engines keep a scale that they work out from reaching zero.
 _SMALLEST_TOKEN_SCALE, _SMALLEST_BLOCK_PEAK = 1 / (E4M3.max * 512), 1e-10
 # So many values stay in the CPU's cache through all the steps of rounding.
@@ -53,6 +72,8 @@ class Rounder:
     # Whether a dynamic scale is rounded up to a power of two, and the largest value that it may be made for.
     powers_of_two: bool = False
     cap: float = math.inf
+    # A factor for each channel, which the values are multiplied by before they meet the scale.
+    smoothing: Array | None = None
 
     @property
     def largest_code(self) -> float:
@@ -69,8 +90,18 @@ class Rounder:
         )
         return scale * (low - self.zero_point), scale * (high - self.zero_point)
 
+    def smoothed(self, values: Array) -> Array:
+        """The values as the scale sees them."""
+        fits = self.smoothing is not None and self.smoothing.size == values.shape[1]
+        return values * self.smoothing if fits else values
+
     def round(self, values: Array) -> Array:
-        """`values` has a row for each token."""
+        """`values` has a row for each token. The weight holds the smoothing factors too, so the result does not."""
+        seen = self.smoothed(values)
+        rounded = self._round_all(seen)
+        return rounded if seen is values else rounded / self.smoothing
+
+    def _round_all(self, values: Array) -> Array:
         rounded = np.empty(values.shape, np.float32)
         if not values.size:
             return rounded

@@ -52,6 +52,8 @@ class LayoutFact(EngineFact, kw_only=True):
     trait: Trait | None = None
     # It holds if the config gives some weights a width other than these.
     except_bits: list[int] = []
+    # It holds if the config names an algorithm other than these.
+    except_algorithms: list[str] = []
 
 
 class Layout(NamedTuple):
@@ -63,6 +65,7 @@ class Layout(NamedTuple):
     mxfp8: bool = False
     traits: frozenset[Trait] = frozenset()
     widths: frozenset[int] = frozenset()
+    algorithm: str | None = None
 
     @property
     def name(self) -> str:
@@ -76,6 +79,7 @@ class Layout(NamedTuple):
             and fact.mxfp8 in (None, self.mxfp8)
             and fact.trait in (None, *self.traits)
             and not (fact.except_bits and self.widths.issubset(fact.except_bits))
+            and not (fact.except_algorithms and self.algorithm in (None, *fact.except_algorithms))
         )
 
 

@@ -19,6 +19,7 @@ class ReferenceNames(Struct, forbid_unknown_fields=True):
     synonyms: dict[str, str]
     renamed: dict[str, str]
     fused: dict[str, list[str]]
+    interleaved: dict[str, list[str]]
     unused: list[Unused]
     ignored_settings: list[str]
     same_values: dict[str, str]

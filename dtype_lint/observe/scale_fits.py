@@ -105,6 +105,7 @@ class ScaleMeter:
         """Returns whether the scale is a suspect, by these values alone."""
         if not values.size:
             return False
+        values, rounded = rounder.smoothed(values), rounder.smoothed(rounded)
         channels = np.maximum(values.max(axis=0), -values.min(axis=0)).astype(np.float64)
         if not np.isfinite(channels).all():
             return False
@@ -118,13 +119,14 @@ class ScaleMeter:
             for rows in row_pieces(values):
                 _add_errors(fit, values[rows], np.clip(values[rows], low, high) if may_clip else None, rounded[rows])
         self.fits[rounder] = self.fits[rounder] + fit if rounder in self.fits else fit
-        if rounder.kind != "input":
+        if rounder.kind != "input" or rounder.smoothing is not None:
             for scale in rounder.scales:
                 self._keep_peak(scale.tensor.name, float(channels.max()))
         return fit.is_suspect(self._limits)
 
     def see_input(self, weight: Weight, values: Array) -> None:
-        if values.size and (scale := weight.scale("input")):
+        """Where the input is smoothed first, `measure` keeps the peak."""
+        if values.size and (scale := weight.scale("input")) and not weight.scale("smoothing"):
             self._keep_peak(scale.tensor.name, max(float(values.max()), -float(values.min())))
 
     def _keep_peak(self, name: str, peak: float) -> None:

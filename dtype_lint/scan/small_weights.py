@@ -56,6 +56,7 @@ def _is_small(piece: WeightPiece) -> bool:
         and len(weight.shape) == 2
         and weight.tensor.nbytes <= _SMALL_BYTES
         and weight.shape[0] % weight.grid.block_rows == weight.grid.chunk_rows == 0
+        and weight.grid.order == "rows"
         and piece.stop - piece.start == weight.shape[0]
         and not piece.products
         and not weight.faults

@@ -13,12 +13,12 @@ from msgspec import Struct
 from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.weights.config_names import LayerName, layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher, is_glob
-from dtype_lint.weights.scheme import Block, Format, Rounding
+from dtype_lint.weights.scheme import Block, Format, Rounding, ScaleOrder
 
 if TYPE_CHECKING:
     from dtype_lint.weights.tools.tool import Tool
 
-_DECLARED_FORMATS = (Format.INT, Format.FP8, Format.MXFP8, Format.NVFP4, Format.MXFP4)
+_DECLARED_FORMATS = frozenset(Format) - {Format.FP8_E5M2, Format.TABLE}
 
 
 class Declared(Struct, frozen=True):
@@ -31,6 +31,9 @@ class Declared(Struct, frozen=True):
     unsupported_format: str | None = None
     # Whether it asks for a global scale in a layout that can do without one.
     needs_global_scale: bool = False
+    scale_order: ScaleOrder = "rows"
+    # Whether integer codes count from 0. Only Quark writes them both ways.
+    is_unsigned: bool = False
 
     @classmethod
     def by_name(
@@ -77,8 +80,12 @@ class QuantConfig:
     has_power_of_two_scales: bool = False
     # What to add to a stored zero point. GPTQ's first format stores each one minus 1.
     zero_offset: int = 0
+    # Whether the eight 4-bit codes of a word are in AWQ's order. Quark can also write them in sequence.
+    has_awq_order: bool = True
     # How many runs of rows a fused qkv_proj may have been split into before its block scales were computed.
     qkv_chunks: int = 1
+    # ModelOpt's name for the scheme of the whole model. Engines load only some of those.
+    algorithm: str | None = None
     traits: set[Trait] = field(default_factory=set)
     # Whether the weights were rotated before they were quantized.
     is_rotated: bool = False

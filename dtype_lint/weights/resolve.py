@@ -18,6 +18,7 @@ from dtype_lint.weights.ends import Ends, ends_of
 from dtype_lint.weights.layouts.fp4 import GLOBAL_SCALES
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.layouts.plain import plain_weight
+from dtype_lint.weights.layouts.smoothed import smoothed
 from dtype_lint.weights.layouts.stored_module import INPUT_SCALES, WEIGHT_SCALES, EarlyReads, StoredModule
 from dtype_lint.weights.layouts.template import Template, form_of
 from dtype_lint.weights.quant_config import QuantConfig
@@ -32,8 +33,10 @@ _QUANTIZATION_SCALES = frozenset({*WEIGHT_SCALES, *INPUT_SCALES, *GLOBAL_SCALES}
 _CACHE_SCALES = ("k_scale", "v_scale", "kv_scale", "q_scale", "prob_scale")
 # vLLM 0.35.0 and SGLang 1.0.1 use none of these, and round the cache with its scale alone.
 _CACHE_OFFSETS = ("k_bias", "v_bias", "q_zero_point", "k_zero_point", "v_zero_point")
+# Quark and Quanto store these. In a model that is not quantized, the first can be a learnt parameter.
+_OUTPUT_SCALES = ("output_scale", "prob_output_scale")
 # Each of these is a weight by itself, even in a quantized module.
-_INDEPENDENT_ROLES = frozenset({"bias", "output_scale", *_CACHE_SCALES, *_CACHE_OFFSETS})
+_INDEPENDENT_ROLES = frozenset({"bias", *_OUTPUT_SCALES, *_CACHE_SCALES, *_CACHE_OFFSETS})
 _STACKED = re.compile(r"(.*experts\.(?:gate_up_proj|gate_proj|up_proj|down_proj))(?:_(\w+))?", re.DOTALL)
 # An integer tensor this large, whatever its name, is more likely packed weights than an index or a mask.
 _PACKED_SIZE = 4096
@@ -145,13 +148,23 @@ class _Resolver:
         self._packing_roles = {role for layout in layouts for role in layout.packing_roles}
         dotted = "|".join(layout.dotted_roles for layout in layouts if layout.dotted_roles)
         self._dotted_role = re.compile(rf"(.*)\.({dotted})", re.DOTALL)
+        # A tool that we do not know may store a weight as `weight.data`, `weight.scale` and so on.
+        self._split_weights = {
+            name.partition(".weight.")[0]
+            for name, tensor in component.tensors.items()
+            if ".weight." in name and not DTYPES[tensor.dtype].is_wide_float
+        }
 
     def module_and_role(self, name: str) -> tuple[str, str]:
+        if own := self._config.tool.module_and_role(name):
+            return own
         module, _, role = name.rpartition(".")
         if module.endswith("experts") and (match := _STACKED.fullmatch(name)):
             return match[1], match[2] or "weight"
         if ".weight" in module and (match := self._dotted_role.fullmatch(name)):
             return match[1], match[2]
+        if ".weight." in name and (holder := name.partition(".weight.")[0]) in self._split_weights:
+            return holder, name.removeprefix(f"{holder}.")
         return module, role
 
     def weights(self, module: str, roles: dict[str, Tensor]) -> Iterator[Weight]:
@@ -174,10 +187,13 @@ class _Resolver:
         is_scale = config.quantized_cache or tensor.size == 1 or tensor.shape[1:] == (1, 1)
         # BEiT's attention has a learnt `v_bias`. That of a cache is beside the projection's weight.
         is_offset = role in _CACHE_OFFSETS and (role.endswith("zero_point") or module.endswith(f"{role[0]}_proj"))
-        if role in _CACHE_SCALES and is_scale:
+        is_cached = role == "output_scale" and module.rpartition(".")[2] in config.tool.cached_outputs
+        if (role in _CACHE_SCALES and is_scale) or is_cached:
             scale = Scale(tensor, "kv", E4M3.max, tensor.dtype, used=config.quantized_cache or config.method is None)
         elif is_offset and config.method:
             scale = Scale(tensor, "offset", 1.0, tensor.dtype, used=False)
+        elif role in _OUTPUT_SCALES and (config.tool.cached_outputs or module in self._split_weights):
+            scale = Scale(tensor, "unknown", 1.0, tensor.dtype, used=False)
         else:
             return plain_weight(tensor)
         return Weight(name=tensor.name, module=module or tensor.name, tensor=tensor, parts=(tensor,), scales=(scale,))
@@ -197,6 +213,8 @@ class _Resolver:
             return False
         if names().is_buffer(tensor.name, len(tensor.shape)):
             return False
+        if role.startswith("weight.") and len(tensor.shape) > 1:
+            return True
         if role in self._code_roles and (role != "weight" or len(tensor.shape) > 1):
             return True
         return DTYPES[tensor.dtype].bits < 64 and tensor.size >= _PACKED_SIZE
@@ -215,9 +233,10 @@ class _Resolver:
         return config.method is not None and not config.plain_fp8(name) and len(codes.shape) in (2, 3)
 
     def _quantized(self, name: str, roles: dict[str, Tensor], codes: Tensor) -> Weight:
+        factors = roles.get(self._config.tool.smoothing_role or "")
         module = StoredModule(
             name,
-            roles,
+            {role: tensor for role, tensor in roles.items() if tensor is not factors} if factors else roles,
             codes,
             self._config,
             self._config.declared(name.removeprefix(self._component.prefix)),
@@ -225,13 +244,19 @@ class _Resolver:
             is_complete=self._component.complete,
             early_reads=self._early_reads,
         )
+        try:
+            if factors is None:
+                return self._like_its_kind(module)
+            return smoothed(self._decodable(module), factors)
+        except Undecodable as problem:
+            module.roles = roles
+            return self._undecodable(module, problem)
+
+    def _like_its_kind(self, module: StoredModule) -> Weight:
         form = form_of(module)
         if template := self._templates.get(form):
             return template.weight_of(module)
-        try:
-            weight = self._decodable(module)
-        except Undecodable as problem:
-            return self._undecodable(module, problem)
+        weight = self._decodable(module)
         if not weight.faults and not module.was_read:
             self._templates[form] = Template(weight)
         return weight

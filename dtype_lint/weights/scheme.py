@@ -1,6 +1,7 @@
 """How a quantized module's weights and inputs are rounded, apart from how the result is stored."""
 
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -8,6 +9,8 @@ from msgspec import Struct
 Block = tuple[int, int]
 PER_TENSOR: Block = (0, 0)
 PER_ROW: Block = (1, 0)
+# How a grid of scales is stored: row by row, column by column, or in the tiles that cuBLAS reads.
+ScaleOrder = Literal["rows", "columns", "tiles"]
 
 
 class Format(StrEnum):
@@ -17,8 +20,14 @@ class Format(StrEnum):
     MXFP8 = "mxfp8"
     NVFP4 = "nvfp4"
     MXFP4 = "mxfp4"
+    MXFP6_E2M3 = "mxfp6-e2m3"
+    MXFP6_E3M2 = "mxfp6-e3m2"
     # The codes are positions in a stored table of values, as in NF4.
     TABLE = "table"
+
+
+# Each block of these has a power of two as its scale, which for inputs is never stored.
+MX_FORMATS = (Format.MXFP4, Format.MXFP6_E2M3, Format.MXFP6_E3M2, Format.MXFP8)
 
 
 class Precision(StrEnum):

@@ -116,6 +116,30 @@ class RowTile(Tile):
         return row_statistics(self.codes, gain)
 
 
+class OffsetTile(Tile):
+    """Like RowTile, with a number added to each block of scaled codes."""
+
+    def __init__(self, row: int, codes: RowCodes, offsets: Array) -> None:
+        def decode() -> Array:
+            values: Array = decode_rows(codes).reshape(*offsets.shape, codes.block)
+            values += offsets[..., None]
+            return values
+
+        super().__init__(row, 0, (len(offsets), codes.cols), decode)
+        self._codes, self._offsets = codes, offsets
+
+    def wiped(self) -> bool:
+        return RowTile(self.row, 0, self._codes).wiped()
+
+    def _gather(self, gain: Array | None) -> RowStatistics:
+        """The kernels subtract a zero point before they scale. Any offset can be written so, unless its scale is 0."""
+        assert self._codes.scales is not None
+        zeros = -self._offsets / self._codes.scales
+        if not np.isfinite(zeros).all():
+            return super()._gather(gain)
+        return row_statistics(self._codes._replace(zeros=zeros), gain)
+
+
 class ColumnTile(Tile):
     """Like RowTile, for a layout that is stored column by column. It has all of the weight's rows."""
 

@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 # A tensor of scales up to this size is read whole, since its blocks may straddle the ends of the rows that are read.
 _SMALL_BYTES = 32 << 10
+_INPUT_ZERO_POINTS = ("input_zero_point", "act_quant_zero_point")
 
-# An offset is added to the scaled codes. "unknown" is any float tensor of a weight that cannot be decoded.
-ScaleRole = Literal["weight", "global", "input", "kv", "offset", "unknown"]
+# An offset is added to the scaled codes. "smoothing" multiplies each channel of the input, before that is rounded.
+# "unknown" is any float tensor of a weight that cannot be decoded, or that decoding has no use for.
+ScaleRole = Literal["weight", "global", "input", "kv", "offset", "smoothing", "unknown"]
 
 
 class Scale(Struct, frozen=True, gc=False):
@@ -139,7 +141,7 @@ class Weight:
 
     @property
     def as_stored(self) -> "Weight":
-        """The weight without an adapter's changes. Ask this one about the layout."""
+        """The weight without an adapter's changes or smoothing factors. Ask this one about the layout."""
         return self
 
     @property
@@ -228,6 +230,16 @@ class Weight:
     def part_name(self, tensor: str) -> str:
         """One of its tensors without the module's name, such as `input_scale`."""
         return tensor.removeprefix(self.module)[1:] or tensor
+
+    @property
+    def cache_role(self) -> str:
+        """For a scale of the cache: `k_scale`, `v_scale` or the like, whatever its tool calls it."""
+        role = self.part_name(self.name)
+        return f"{self.place.leaf[:1]}_scale" if role == "output_scale" else role
+
+    @property
+    def input_zero_point(self) -> Tensor | None:
+        return next((part for part in self.parts if part.name.endswith(_INPUT_ZERO_POINTS)), None)
 
     def scale(self, role: ScaleRole) -> Scale | None:
         return next((scale for scale in self.scales if scale.role == role), None)

@@ -1,13 +1,15 @@
 id: gpt-oss
-summary: gpt-oss, with its stacked experts plain or in MXFP4 or NVFP4
+summary: gpt-oss, with its experts stacked or stored apart
 explanation: |
   Each attention head has a sink, which takes a share of the softmax and adds nothing, and every other layer sees
   only a window of tokens. The experts clamp both halves of their gated product, so that product is always small.
 model_types: [gpt_oss]
 stock_code_only: true
 exact: true
-# Some tools rewrite the experts as separate layers, under names of their own. The pattern leaves those alone.
-match: ["{prefix}layers.{n}.mlp.experts.gate_up_proj"]
+match:
+  - "{prefix}layers.{n}.mlp.experts.gate_up_proj"
+  - "{prefix}layers.{n}.mlp.experts.{expert}.gate_up_proj"
+  - "{prefix}layers.{n}.mlp.experts.{expert}.gate_proj"
 
 config_keys:
   [num_hidden_layers, intermediate_size, num_local_experts, layer_types, rope_scaling, rope_parameters, swiglu_alpha,
@@ -37,6 +39,14 @@ blocks:
     summary: vLLM does not read the epsilon from the config
     requires: [module, from]
     flow: [{rms_norm: $module, epsilon: =rms_norm_eps, engine_epsilon: 1.0e-5, engines: [vllm], from: $from, as: normed}]
+  expert_layer:
+    summary: Stacked experts are stored as inputs by outputs, and separate ones as any linear layer
+    requires: [name, outputs, from, as]
+    flow:
+      - if_present: ["{layer}mlp.experts.{expert}.$name"]
+        flow: [{affine: "{layer}mlp.experts.{expert}.$name", outputs: $outputs, needs_bias: true, from: $from, as: $as}]
+        else:
+          - {affine: "{layer}mlp.experts.$name", transposed: true, outputs: $outputs, needs_bias: true, from: $from, as: $as}
 
 flow:
   - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
@@ -56,16 +66,18 @@ flow:
       - {use: norm, module: "{layer}post_attention_layernorm", from: residual_after_attention}
       - {affine: "{layer}mlp.router", outputs: =num_local_experts, needs_bias: true, as: router_logits}
       - {route: [normed, router_logits], top: =num_experts_per_tok, as: routed}
-      - {affine: "{layer}mlp.experts.gate_up_proj", transposed: true, outputs: =2 * intermediate_size, needs_bias: true}
-      - {split: [gate, up], sizes: [1, 1]}
+      # Quark stores each expert as linear layers. llm-compressor also takes the gate's rows out from between the others.
+      - if_present: ["{layer}mlp.experts.{expert}.gate_proj", "{layer}mlp.experts.{expert}.up_proj"]
+        flow:
+          - {use: expert_layer, name: gate_proj, outputs: =intermediate_size, from: routed, as: gate}
+          - {use: expert_layer, name: up_proj, outputs: =intermediate_size, from: routed, as: up}
+        else:
+          - {use: expert_layer, name: gate_up_proj, outputs: =2 * intermediate_size, from: routed, as: gate_and_up}
+          - {split: [gate, up], sizes: [1, 1]}
       - {activation: quick_gelu, high: =swiglu_limit, from: gate, as: gate}
       - {activation: linear, low: =-swiglu_limit, high: =swiglu_limit, plus: 1, from: up, as: clamped_up}
       - {multiply: [gate, clamped_up], as: expert_gate_times_up}
-      - affine: "{layer}mlp.experts.down_proj"
-        transposed: true
-        outputs: =hidden_size
-        needs_bias: true
-        as: expert_outputs
+      - {use: expert_layer, name: down_proj, outputs: =hidden_size, from: expert_gate_times_up, as: expert_outputs}
       - {mix: [expert_outputs, routed], as: branch}
       - {add: [residual_after_attention, branch], as: residual}
   - {use: norm, module: "{prefix}norm", from: residual}

@@ -53,7 +53,9 @@ def layouts_of(facts: Facts) -> list[Layout]:
         schemes = list(dict.fromkeys(weight.scheme.name for weight in model.weights if weight.scheme))
         mixed, mxfp8 = len(schemes) > 1, config.default.weights.format is Format.MXFP8
         traits = frozenset(config.traits)
-        layouts += (Layout(scheme, config.method, mixed, mxfp8, traits, config.widths) for scheme in schemes)
+        layouts += (
+            Layout(scheme, config.method, mixed, mxfp8, traits, config.widths, config.algorithm) for scheme in schemes
+        )
     if not layouts and facts.target.scheme and facts.deployment.gpu:
         return [Layout(facts.target.scheme)]
     return layouts

@@ -47,7 +47,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def decoded_with(weight: Weight) -> list[str]:
     """The tensors that a weight's values come from."""
-    scales = (scale for scale in weight.scales if scale.role in ("weight", "global", "offset"))
+    scales = (scale for scale in weight.scales if scale.role in ("weight", "global", "offset", "smoothing"))
     return [weight.tensor.name, *(scale.tensor.name for scale in scales)]
 
 

@@ -1,14 +1,15 @@
 """Pairing each weight of a model with the same weight of its reference, from the headers alone."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from dtype_lint.knowledge.reference_names import reference_names
+from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.ends import is_tied
-from dtype_lint.weights.place import module_of
+from dtype_lint.weights.place import lineage, module_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -58,7 +59,9 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
             ),
             key=lambda sides: len(sides[0].keys() & sides[1].keys()),
         )
-    best = _pair(_parts(ours), _parts(theirs))
+    types = reference.component.model_types()
+    interleaved = {leaf for name in types for leaf in reference_names().interleaved.get(name, ())}
+    best = _pair(_parts(ours), _parts(theirs), interleaved)
     if best.misses:
         # Some families stack their experts as [inputs, outputs], which only the shapes can tell.
         stacks = {weight for weight in (*model.weights, *reference.weights) if weight.experts}
@@ -69,12 +72,13 @@ def match(model: Model, reference: Model, transposed: Collection[Weight] = ()) -
             if our_turned or their_turned:
                 best = min(
                     best,
-                    _pair(_parts(ours, our_turned), _parts(theirs, their_turned)),
+                    _pair(_parts(ours, our_turned), _parts(theirs, their_turned), interleaved),
                     key=lambda matching: matching.misses,
                 )
     best.is_ours_whole, best.is_theirs_whole = model.component.complete, reference.component.complete
     _allow_for_resizing(best, model)
     _allow_for_tying(best, model, reference)
+    _allow_for_unknown_layouts(best)
     best.lost = [part for part in best.lost if not _is_unused(part.weight, model)]
     best.added = [part for part in best.added if not _is_unused(part.weight, model)]
     return best
@@ -115,8 +119,9 @@ def _parts(weights: dict[_Key, Weight], turned: Collection[Weight] = ()) -> dict
     }
 
 
-def _pair(ours: dict[_Key, Part], theirs: dict[_Key, Part]) -> Matching:
-    ours, theirs = dict(_split_like(ours, theirs)), dict(_split_like(theirs, ours))
+def _pair(ours: dict[_Key, Part], theirs: dict[_Key, Part], interleaved: Collection[str]) -> Matching:
+    ours, theirs = dict(_biases_like(ours, theirs)), dict(_biases_like(theirs, ours))
+    ours, theirs = dict(_split_like(ours, theirs, interleaved)), dict(_split_like(theirs, ours, interleaved))
     matching = Matching(lost=[part for key, part in theirs.items() if key not in ours])
     for key, part in ours.items():
         if key not in theirs:
@@ -130,7 +135,24 @@ def _pair(ours: dict[_Key, Part], theirs: dict[_Key, Part]) -> Matching:
     return matching
 
 
-def _split_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[tuple[_Key, Part]]:
+def _biases_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[tuple[_Key, Part]]:
+    """With the stacked biases of experts taken apart, if the other side has no such stack."""
+    for key, part in parts.items():
+        weight = part.weight
+        is_stack = weight.place.is_routed and len(weight.shape) == 2 and key[-2:-1] and key[-2].endswith("_bias")
+        if not is_stack or key in others:
+            yield key, part
+            continue
+        for expert in range(weight.shape[0]):
+            yield (
+                (*key[:-2], str(expert), key[-2].removesuffix("_bias"), "bias"),
+                Part(weight, 0, weight.shape[1], expert),
+            )
+
+
+def _split_like(
+    parts: dict[_Key, Part], others: dict[_Key, Part], interleaved: Collection[str]
+) -> Iterator[tuple[_Key, Part]]:
     """With each fused projection cut into those that the other side stores one by one."""
     fused = reference_names().fused
     for key, part in parts.items():
@@ -138,6 +160,9 @@ def _split_like(parts: dict[_Key, Part], others: dict[_Key, Part]) -> Iterator[t
         keys = [(*key[:-2], member, key[-1]) for member in members]
         if not keys or any(member_key not in others or member_key in parts for member_key in keys):
             yield key, part
+            continue
+        if key[-2] in interleaved:
+            yield from ((member_key, replace(part, parity=parity)) for parity, member_key in enumerate(keys))
             continue
         edges = [0, *accumulate(others[member_key].shape[0] for member_key in keys)]
         for member_key, start, stop in zip(keys, edges, edges[1:], strict=False):
@@ -149,6 +174,32 @@ def _fits(pair: PartPair) -> bool:
     (rows, cols), (their_rows, their_cols) = pair.ours.shape, pair.theirs.shape
     same_kind = pair.ours.is_vector == pair.theirs.is_vector
     return same_kind and rows == their_rows and 0 <= cols - their_cols <= pair.ours.weight.as_stored.most_padded_cols
+
+
+def _allow_for_unknown_layouts(matching: Matching) -> None:
+    """A tool that we do not know may rename, split or join the weights of a layer, and store others beside them."""
+
+    def layer(part: Part) -> tuple[int | None, bool]:
+        return part.weight.place.layer, part.weight.is_in_tower
+
+    def unknown(parts: Iterable[Part]) -> dict[tuple[int | None, bool], Part]:
+        """Of what is in an unknown layout, one part for each layer. A stray scale is no such weight."""
+        skipped = (part for part in parts if part.weight.skip_reason and not part.weight.faults)
+        return {layer(part): part for part in skipped if not DTYPES[part.weight.tensor.dtype].is_wide_float}
+
+    ours, theirs = unknown(matching.added), unknown(matching.lost)
+    matching.undecodable += [PartPair(ours[layer(part)], part) for part in matching.lost if layer(part) in ours]
+    matching.undecodable += [PartPair(part, theirs[layer(part)]) for part in matching.added if layer(part) in theirs]
+    skipped = {pair.ours.weight.module for pair in matching.undecodable if pair.ours.weight.skip_reason}
+    their_skipped = {pair.theirs.weight.module for pair in matching.undecodable if pair.theirs.weight.skip_reason}
+
+    def is_unexplained(part: Part, modules: set[str]) -> bool:
+        is_inside = not modules.isdisjoint(lineage(part.weight.module)) and not part.weight.is_bias
+        return not (is_inside or layer(part) in ours or layer(part) in theirs)
+
+    if matching.undecodable:
+        matching.added = [part for part in matching.added if is_unexplained(part, skipped)]
+        matching.lost = [part for part in matching.lost if is_unexplained(part, their_skipped)]
 
 
 def _allow_for_resizing(matching: Matching, model: Model) -> None:

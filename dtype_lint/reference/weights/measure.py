@@ -1,6 +1,7 @@
 """Reading one pair of weights in step, and fitting `ours = row factors x theirs x column factors` on the way."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +62,12 @@ def measure(pair: PartPair, our_reader: TensorReader, their_reader: TensorReader
         return _measure_vectors(pair, pair.ours.vector(our_reader), pair.theirs.vector(their_reader))
     width = pair.theirs.shape[1]
     fit = _Fit(width)
+    blocks: Iterator[tuple[Array, Array]]
     blocks = zip(pair.ours.blocks(our_reader, width), pair.theirs.blocks(their_reader, width), strict=True)
+    if smoothing := pair.ours.weight.scale("smoothing"):
+        # The error counts where the weight was rounded. Its factors make the channels matter about equally there.
+        undone = quotient(np.ones(width, np.float32), our_reader.scale(smoothing)[:width])
+        blocks = ((ours * undone, theirs * undone) for ours, theirs in blocks)
     ours, theirs = next(blocks)
     fit.add(ours, theirs)
     sketches = sketch(ours), sketch(theirs)

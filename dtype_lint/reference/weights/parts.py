@@ -27,6 +27,8 @@ class Part:
     expert: int | None = None
     # Whether it is stored as [inputs, outputs] and read as [outputs, inputs].
     turned: bool = False
+    # 0 or 1 if it is only the even or the odd ones of these rows.
+    parity: int | None = None
     # Added to a norm's gain, where the other side stores it with 1 added.
     offset: float = 0.0
     # The factors of a rescale, which are taken out of it as it is read.
@@ -40,12 +42,19 @@ class Part:
 
     @property
     def is_vector(self) -> bool:
-        return len(self.weight.shape) < 2
+        """Stacked biases are a vector for each expert."""
+        return len(self.weight.shape) < (2 if self.expert is None else 3)
+
+    @property
+    def _rows(self) -> range:
+        if self.parity is None:
+            return range(self.start, self.stop)
+        return range(self.start + self.parity, self.stop, 2)
 
     @property
     def shape(self) -> tuple[int, int]:
         width = 1 if self.is_vector else self.weight.shape[-2] if self.turned else self.weight.matrix[1]
-        return self.stop - self.start, width
+        return len(self._rows), width
 
     @property
     def label(self) -> str:
@@ -59,7 +68,7 @@ class Part:
     @property
     def _stored_rows(self) -> tuple[int, int]:
         if self.is_vector:
-            return 0, 1
+            return self.expert or 0, (self.expert or 0) + 1
         base = (self.expert or 0) * self.weight.shape[-2]
         return (base, base + self.weight.shape[-2]) if self.turned else (base + self.start, base + self.stop)
 
@@ -70,13 +79,15 @@ class Part:
         """Which of its rows, and which of its columns, are in these stripes of its weight."""
         rows, columns = np.ones(self.shape[0], bool), np.ones(self.shape[1], bool)
         if stripes:
-            is_on_rows = (stripes.axis == bool(self.weight.experts)) != self.turned
-            places = (np.arange(self.start, self.stop) if is_on_rows else np.arange(len(columns))) % stripes.period
+            is_on_rows = (stripes.axis == (self.expert is not None)) != self.turned
+            places = (np.array(self._rows) if is_on_rows else np.arange(len(columns))) % stripes.period
             (rows if is_on_rows else columns)[:] = (stripes.start <= places) & (places < stripes.stop)
         return rows, columns
 
     def vector(self, read: TensorReader) -> Array:
-        values: Array = self.weight.dense(read)[0, self.start : self.stop].astype(np.float64)
+        values: Array = self.weight.dense(read, *self._stored_rows)[
+            0, self._rows.start : self.stop : self._rows.step
+        ].astype(np.float64)
         for factor in self.undone:
             rows, _ = self.in_stripes(factor.stripes)
             values[rows] = (values[rows] + factor.offset) / factor.value - factor.offset
@@ -86,8 +97,8 @@ class Part:
         """Its rows, in blocks whose height depends only on `width`, so that any two layouts go in step."""
         height = max(TILE_VALUES // width, 1)
         left: Array = np.empty((0, width), np.float32)
-        bands = self._without_rescale(self._bands(read)) if self.undone else self._bands(read)
-        for band in bands:
+        bands = self._bands(read) if self.parity is None else _every_other_row(self._bands(read), self.parity)
+        for band in self._without_rescale(bands) if self.undone else bands:
             rows = band[:, :width].astype(np.float32, copy=False)
             if len(left):
                 rows = np.concatenate((left, rows))
@@ -123,6 +134,12 @@ class Part:
                 yield band
             else:
                 yield self.weight.dense(read, top - self.start + first, top - self.start + last)
+
+
+def _every_other_row(bands: Iterator[Array], first: int) -> Iterator[Array]:
+    for band in bands:
+        yield band[first::2]
+        first = (first + len(band)) % 2
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -108,7 +108,9 @@ class _BlockSums:
         self._map = scale_map
         self._weight, self.scale = weight, next(scale for scale in weight.scales if scale.role == "weight")
         survey, pairs = sources.survey, sources.pairs.get(weight, [])
-        if sum(math.prod(pair.ours.shape) for pair in pairs) < math.prod(weight.shape):
+        if sum(math.prod(pair.ours.shape) for pair in pairs) < math.prod(weight.shape) or any(
+            pair.ours.parity is not None for pair in pairs
+        ):
             pairs = []
         with survey.checkpoint.store.reader() as reader:
             self._choose(TensorReader(reader))

@@ -78,7 +78,7 @@ class Divisors(Rescale):
         if isinstance(node.op, ops.Attention) and (divisor := self.of(node)) != 1:
             in_layer = (weight for weight in self.instance.model.weights if weight.name.startswith(f"{node.module}."))
             for weight in in_layer:
-                if (scale := weight.scale("kv")) and weight.name.endswith(".v_scale"):
+                if (scale := weight.scale("kv")) and weight.cache_role == "v_scale":
                     yield scale.multiplied(1 / divisor)
 
 

@@ -87,5 +87,6 @@ def _requests(
     elif finding.outcome in ("key", "cache"):
         for kind in ("k", "v"):
             rounder = serving.attention.get((finding.module, kind))
-            if rounder and not any(scale.tensor.name.endswith(f"{kind}_scale") for scale in rounder.scales):
-                yield f"{finding.module}.{model.quantization.tool.cache_scale_name.format(kind=kind)}", rounder
+            name = model.quantization.tool.cache_scale_name.format(kind=kind)
+            if rounder and not any(scale.tensor.name.endswith((f"{kind}_scale", name)) for scale in rounder.scales):
+                yield f"{finding.module}.{name}", rounder

@@ -154,7 +154,7 @@ class _Planner:
     def _why_no_input_scale(self, weight: Weight, name: str, peers: InputPeers) -> str | None:
         if name in self._model.component.unstored:
             return "The index names this tensor, so it was lost after the export. Download the checkpoint again."
-        if any(weight.part_name(part.name) == "input_zero_point" for part in weight.parts):
+        if weight.input_zero_point:
             return "Its inputs also have a zero point, which only calibration can give."
         # A stack of experts can hold one scale per expert, and the intact ones then serve for the lost ones.
         has_peers_in_stack = name in self._scales and self._scales[name][1].high and weight.experts

@@ -171,7 +171,7 @@ class MergedWeight(Weight):
 
     @property
     def as_stored(self) -> Weight:
-        return self.base
+        return self.base.as_stored
 
     @property
     def rows_are_contiguous(self) -> bool:

@@ -31,7 +31,8 @@ from dtype_lint.weights.weight import (
 @dataclass(eq=False, slots=True, kw_only=True)
 class _ColumnPackedWeight(QuantizedWeight):
     code_roles = ("qweight",)
-    other_roles = ("scales", "qzeros", "g_idx")
+    # The scales and the zero points come first.
+    other_roles: ClassVar[tuple[str, ...]] = ("scales", "qzeros", "g_idx")
     is_rescalable = True
     has_zero_points = True
     label: ClassVar[str]
@@ -55,9 +56,10 @@ class _ColumnPackedWeight(QuantizedWeight):
         bits = declared.bits or 0
         if bits not in cls.widths or codes.dtype != "I32" or len(codes.shape) != 2:
             raise Undecodable(f"{cls.label} with {bits} bits in {codes.dtype} {list(codes.shape)} is not supported")
-        scales = module.require("scales")
+        scale_role, zeros_role = cls.other_roles[:2]
+        scales = module.require(scale_role)
         module.add_scale(scales, "weight", 2.0 ** (bits - 1), integer=True)
-        zeros = module.require("qzeros")
+        zeros = module.require(zeros_role)
         packed_axis = 1 if cls.packs_outputs else 0
         if not codes.size or codes.shape[packed_axis] * WORD_BITS % bits:
             raise shape_fault(codes, f"that is no whole number of {bits}-bit codes")
@@ -112,13 +114,13 @@ class _ColumnPackedWeight(QuantizedWeight):
         groups = np.arange(inputs) // self.group_size
         if self.column_groups is not None:
             groups = read_column_groups(read, self.column_groups, len(scales))
-        zeros = self._zero_points(read.raw(self.zeros), len(scales))
+        zeros = self._zero_points(self._in_usual_form(read.raw(self.zeros)), len(scales))
         if self.symmetric:
             zeros = self._symmetric_zero_points(read, zeros)
         input_bytes = outputs * self.bits // 8
         # Thirty-two inputs fill whole words at every width.
         for first, last in row_chunks(0, inputs, read.row_size(outputs, input_bytes), multiple=WORD_BITS):
-            raw = read.tile_bytes(self.tensor, first * input_bytes, last * input_bytes)
+            raw = self._in_usual_form(read.tile_bytes(self.tensor, first * input_bytes, last * input_bytes))
             chosen = groups[first:last]
             used = slice(chosen.min(), chosen.max() + 1)
             codes = ColumnCodes(raw, self.packs_outputs, self.bits, scales[used], zeros[used], chosen - used.start)
@@ -126,6 +128,10 @@ class _ColumnPackedWeight(QuantizedWeight):
                 yield ColumnTile(first, codes)
             else:
                 yield Tile(start, first, (stop - start, last - first), partial(_some_outputs, codes, start, stop))
+
+    def _in_usual_form(self, raw: Array) -> Array:
+        """Stored words of codes or zero points, as AWQ or GPTQ would have written them."""
+        return raw
 
     def _zero_points(self, raw: Array, groups: int) -> Array:
         if self.packs_outputs:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtype_lint.numerics.formats import E2M1, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array
+from dtype_lint.numerics.formats import E2M1, E4M3, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, Array
 from dtype_lint.numerics.kernels.rows import Coding, RowCodes
 from dtype_lint.weights.layouts.grid import GridWeight, fit_grid, matrix_shape
 from dtype_lint.weights.layouts.stored_module import INPUT_SCALES, WEIGHT_SCALES, StoredModule
@@ -58,8 +58,10 @@ class Nvfp4Weight(_Fp4Weight):
     @classmethod
     def claims(cls, module: StoredModule) -> bool:
         blocks = module.find(*WEIGHT_SCALES)
+        # MXFP4 weights can have FP8 inputs.
+        is_mx = module.declared.weights.format is Format.MXFP4
         return _has_packed_bytes(module) and (
-            module.find(*GLOBAL_SCALES, MULTIPLYING.input_scale, DIVIDING.input_scale) is not None
+            module.find(*GLOBAL_SCALES, *(() if is_mx else (MULTIPLYING.input_scale, DIVIDING.input_scale))) is not None
             or (blocks is not None and blocks.dtype == "F8_E4M3")
             or module.declared.weights.format is Format.NVFP4
         )
@@ -79,16 +81,17 @@ class Nvfp4Weight(_Fp4Weight):
         module.add_input_scale(NVFP4_MAX, names.input_scale, **convention(inputs.name if inputs else names.input_scale))
         blocks = module.require(*WEIGHT_SCALES)
         block_scale = module.add_scale(blocks, "weight", E2M1.max, "F8_E4M3" if blocks.dtype == "U8" else "")
-        stored = module.require(names.global_scale, *GLOBAL_SCALES)
-        global_scale = module.add_scale(stored, "global", NVFP4_MAX, **convention(stored.name))
+        is_needed = module.declared.needs_global_scale or not module.config.tool.may_omit_global_scale
+        stored = (module.require if is_needed else module.find)(names.global_scale, *GLOBAL_SCALES)
+        global_scale = module.add_scale(stored, "global", NVFP4_MAX, **convention(stored.name)) if stored else None
         shape, block = matrix_shape(module.codes, 2), module.declared.weights.block or (1, NVFP4_BLOCK)
         is_stacked, layout = len(shape) == 3, cls
         if is_stacked and blocks.shape[-1:] == module.codes.shape[-1:]:
             experts, pairs, outputs = module.codes.shape
             shape, block, layout = (experts, 2 * pairs, outputs), block[::-1], TurnedNvfp4Weight
-        if stored.size not in (1, shape[0] if is_stacked else 1):
+        if stored and stored.size not in (1, shape[0] if is_stacked else 1):
             raise shape_fault(stored, "a global scale is one number for each matrix")
-        grid = fit_grid(blocks, shape, block)
+        grid = fit_grid(blocks, shape, block, module.declared.scale_order)
         fields = module.weight_fields(grid.block)
         return layout(**fields, shape=shape, grid=grid, block_scale=block_scale, global_scale=global_scale)
 
@@ -114,7 +117,7 @@ class TurnedNvfp4Weight(Nvfp4Weight):
 @dataclass(eq=False, slots=True, kw_only=True)
 class Mxfp4Weight(_Fp4Weight):
     code_roles = ("weight_packed", "blocks", "weight")
-    other_roles = WEIGHT_SCALES
+    other_roles = (*WEIGHT_SCALES, *INPUT_SCALES)
 
     @classmethod
     def claims(cls, module: StoredModule) -> bool:
@@ -130,6 +133,8 @@ class Mxfp4Weight(_Fp4Weight):
         module.recognize("mxfp4", Format.MXFP4, 4)
         # DeepSeek-V4 keeps MXFP4 experts under a config that says fp8.
         module.expect_declared(Format.MXFP4, *([Format.FP8] if codes.dtype == "I8" else []))
+        if module.declared.weights.format is Format.MXFP4:
+            module.add_input_scale(E4M3.max)
         stored = module.require("scales" if "blocks" in module.roles else "weight_scale", *WEIGHT_SCALES)
         if stored.dtype not in ("U8", "F8_E8M0"):
             raise shape_fault(stored, "MXFP4 scales are one-byte exponents")
@@ -138,5 +143,5 @@ class Mxfp4Weight(_Fp4Weight):
             shape = (*codes.shape[:-2], codes.shape[-2] * codes.shape[-1] * 2)
         else:
             shape = matrix_shape(codes, 2)
-        grid = fit_grid(stored, shape, (1, MX_BLOCK))
+        grid = fit_grid(stored, shape, (1, MX_BLOCK), module.declared.scale_order)
         return cls(**module.weight_fields(grid.block), shape=shape, grid=grid, block_scale=scale)

@@ -52,4 +52,4 @@ class Fp8Weight(GridWeight):
     def _grid(cls, module: StoredModule, scale: Tensor, shape: tuple[int, ...]) -> Grid:
         block = module.declared.weights.block
         chunks = module.config.qkv_chunks if module.name.endswith("qkv_proj") else 1
-        return chunked_grid(scale, shape, block, chunks) or fit_grid(scale, shape, block)
+        return chunked_grid(scale, shape, block, chunks) or fit_grid(scale, shape, block, module.declared.scale_order)

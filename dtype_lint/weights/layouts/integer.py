@@ -1,4 +1,4 @@
-"""compressed-tensors integers: INT8 bytes, or narrower codes packed along each row."""
+"""Integers of up to 8 bits: one to a byte, or packed along each row as compressed-tensors does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class IntegerWeight(GridWeight):
     @classmethod
     def of(cls, module: StoredModule) -> "IntegerWeight":
         packed, declared = module.codes.dtype == "I32", module.declared.weights
-        bits = declared.bits if packed else 8
+        bits = declared.bits if packed or (declared.format is Format.INT and declared.bits) else 8
         if bits is None or not 1 < bits <= 8 or len(module.codes.shape) != 2:
             raise Undecodable("packed integers need a config that gives their width, and a 2-D weight")
         module.recognize(f"int{bits}", Format.INT, bits)
@@ -119,7 +119,7 @@ class IntegerWeight(GridWeight):
                 row_zeros = None if row_zeros is None else row_zeros[:, order[:cols]]
             raw = read.tile_bytes(self.tensor, first * row_bytes, last * row_bytes).reshape(last - first, -1)
             coding, table = Coding.I8, None
-            if self.bits == 4:
+            if self.tensor.dtype == "I32" and self.bits == 4:
                 coding, table = Coding.NIBBLES_LOW_FIRST, _SIGNED_NIBBLES
             elif self.tensor.dtype == "I32":
                 raw = np.ascontiguousarray(self._signed(unpack_bits(raw, self.bits))).view(np.uint8)

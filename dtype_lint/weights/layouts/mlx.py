@@ -10,14 +10,14 @@ import numpy as np
 
 from dtype_lint.numerics.dtypes import DTYPES, unpack_bits
 from dtype_lint.numerics.formats import E2M1, E4M3, NVFP4_MAX, Array
-from dtype_lint.numerics.kernels.rows import Coding, RowCodes, RowStatistics, decode_rows, row_statistics
+from dtype_lint.numerics.kernels.rows import Coding, RowCodes
 from dtype_lint.weights.layouts.grid import Grid, GridWeight, matrix_shape
 from dtype_lint.weights.layouts.integer import WORD_BITS
 from dtype_lint.weights.layouts.quantized import QuantizedWeight
 from dtype_lint.weights.layouts.stored_module import StoredModule
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.scheme import Format, Rounding
-from dtype_lint.weights.tile import RowTile, Tile
+from dtype_lint.weights.tile import OffsetTile, Tile
 from dtype_lint.weights.weight import Scale, Undecodable, row_chunks, shape_fault
 
 # Each of these has only one width and group size.
@@ -29,28 +29,6 @@ FLOAT_MODES = {
 _AFFINE_BITS = (2, 3, 4, 5, 6, 8)
 _AFFINE_GROUP_SIZES = (32, 64, 128)
 _BYTE_VALUES = np.arange(256, dtype=np.float32)
-
-
-class _AffineTile(Tile):
-    def __init__(self, row: int, codes: RowCodes, biases: Array) -> None:
-        def decode() -> Array:
-            values: Array = decode_rows(codes).reshape(*biases.shape, codes.block)
-            values += biases[..., None]
-            return values
-
-        super().__init__(row, 0, (len(biases), codes.cols), decode)
-        self._codes, self._biases = codes, biases
-
-    def wiped(self) -> bool:
-        return RowTile(self.row, 0, self._codes).wiped()
-
-    def _gather(self, gain: Array | None) -> RowStatistics:
-        """The kernels subtract a zero point before they scale. Any bias can be written so, unless its scale is 0."""
-        assert self._codes.scales is not None
-        zeros = -self._biases / self._codes.scales
-        if not np.isfinite(zeros).all():
-            return super()._gather(gain)
-        return row_statistics(self._codes._replace(zeros=zeros), gain)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -92,7 +70,7 @@ class MlxAffineWeight(QuantizedWeight):
                 coding, table = Coding.NIBBLES_LOW_FIRST, _BYTE_VALUES[:16]
             elif self.bits != 8:
                 raw = np.ascontiguousarray(unpack_bits(raw, self.bits))
-            yield _AffineTile(first, RowCodes(raw, cols, coding, table, scales, block=self.group_size), biases)
+            yield OffsetTile(first, RowCodes(raw, cols, coding, table, scales, block=self.group_size), biases)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
+from dtype_lint.numerics.formats import E4M3
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.quant_config import Declared, QuantConfig
-from dtype_lint.weights.scheme import UNKNOWN_SCHEME, Block, Format, Rounding, Scheme
+from dtype_lint.weights.scheme import MX_FORMATS, UNKNOWN_SCHEME, Block, Format, Rounding, Scheme
 from dtype_lint.weights.weight import LayoutFault, Scale, ScaleRole, Undecodable, shape_fault
 
 # Tools give these scales many names, and the FP8 and FP4 layouts accept any of them.
 WEIGHT_SCALES = ("weight_scale", "weight_scale_inv", "scale_weight", "scale_inv", "scale", "scales")
-INPUT_SCALES = ("input_scale", "input_global_scale", "scale_input", "activation_scale")
+INPUT_SCALES = ("input_scale", "input_global_scale", "input_scale_2", "scale_input", "activation_scale")
 
 _Parsed = TypeVar("_Parsed")
 
@@ -53,7 +54,7 @@ class StoredModule:
         return self.name if self.is_bare else f"{self.name}.weight"
 
     def name_of(self, role: str) -> str:
-        return f"{self.name}{'_' if self.is_bare else '.'}{role}"
+        return self.config.tool.tensor_name(self, role)
 
     def find(self, *roles: str) -> Tensor | None:
         return next((self.roles[role] for role in roles if role in self.roles), None)
@@ -90,9 +91,12 @@ class StoredModule:
         return self.scales[-1]
 
     def add_input_scale(self, code_max: float, expected: str = "input_scale", **flags: Any) -> None:
+        """`code_max` and `flags` are for inputs in the format of the weights. The config may give them another."""
         tensor, inputs = self.find(expected, *INPUT_SCALES), self.declared.inputs
+        if inputs and inputs.format is Format.FP8 and self.scheme.weights.format not in (Format.FP8, Format.FP8_E5M2):
+            code_max, flags = E4M3.max, flags | {"integer": False}
         if tensor is None:
-            if inputs is not None and inputs.static and self.is_complete:
+            if inputs is not None and inputs.static and inputs.format not in MX_FORMATS and self.is_complete:
                 self.faults.append(LayoutFault("missing-input-scale", self.name_of(expected)))
             return
         self.add_scale(tensor, "input", code_max, used=inputs is None or inputs.static, **flags)

@@ -1,8 +1,4 @@
-"""Block scales in the tiled order that cuBLAS reads, which is how ComfyUI stores MXFP8 and NVFP4.
-
-The order is that of `to_blocked` in comfy-kitchen 0.2.44, float_utils.py. The grid of scales is padded to a multiple of
-128 rows and 4 columns, and stored as tiles of that size. In a tile, rows r, r + 32, r + 64 and r + 96 are neighbours.
-"""
+"""ComfyUI's MXFP8 and NVFP4, whose block scales are in the tiled order that cuBLAS reads."""
 
 from dataclasses import dataclass
 
@@ -11,51 +7,19 @@ from dtype_lint.numerics.formats import E2M1, MX_BLOCK, NVFP4_BLOCK, NVFP4_MAX, 
 from dtype_lint.numerics.kernels.rows import Coding, RowCodes
 from dtype_lint.weights.layouts.bitsandbytes import BnbFourBitWeight
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
-from dtype_lint.weights.layouts.grid import Grid, GridWeight, matrix_shape
+from dtype_lint.weights.layouts.grid import Grid, GridWeight, fit_grid, matrix_shape
 from dtype_lint.weights.layouts.stored_module import INPUT_SCALES, WEIGHT_SCALES, StoredModule
-from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.scheme import Format
-from dtype_lint.weights.weight import Scale, Undecodable, ceil_div, shape_fault
-
-_TILE_ROWS, _TILE_COLS, _ROW_STRIDE = 128, 4, 32
-
-
-def _tiled_grid(scale: Tensor, shape: tuple[int, ...], block: int) -> Grid:
-    if len(shape) != 2:
-        raise Undecodable("ComfyUI's tiled scales are supported only for a weight of two axes")
-    grid = Grid(1, block, shape[0], ceil_div(shape[1], block))
-    padded = [ceil_div(grid.rows, _TILE_ROWS) * _TILE_ROWS, ceil_div(grid.cols, _TILE_COLS) * _TILE_COLS]
-    if scale.size != padded[0] * padded[1]:
-        raise shape_fault(scale, f"a {list(shape)} weight with ComfyUI's tiled scales needs {padded}")
-    return grid
+from dtype_lint.weights.weight import Undecodable, shape_fault
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class _TiledScaleWeight(GridWeight):
     is_rescalable = True
-    is_stackable = False
-
-    @property
-    def scale_map(self) -> None:
-        return None
-
-    def scale_axis(self, axis: int) -> None:
-        return None
-
-    def channel_of_scale(self, scale: Scale, position: int) -> None:
-        return None
 
     def may_be_padding(self, first_row: int, count: int) -> bool:
         """ComfyUI adds rows of zeros up to a multiple of 32, or 16 in NVFP4 (comfy-kitchen 0.2.44, tensor/mxfp8.py)."""
         return count < self.grid.block_cols and first_row + count == self.shape[0]
-
-    def _row_scales(self, read: TensorReader, expert: int, first: int, last: int) -> Array:
-        tiles_across = ceil_div(self.grid.cols, _TILE_COLS)
-        width = tiles_across * _TILE_COLS
-        top, bottom = first // _TILE_ROWS * _TILE_ROWS, ceil_div(last, _TILE_ROWS) * _TILE_ROWS
-        tiles = read.scale(self.block_scale, top * width, bottom * width)
-        tiles = tiles.reshape(-1, tiles_across, _ROW_STRIDE, _TILE_ROWS // _ROW_STRIDE, _TILE_COLS)
-        return tiles.transpose(0, 3, 2, 1, 4).reshape(-1, width)[first - top : last - top, : self.grid.cols]
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -72,7 +36,7 @@ class TiledMxfp8Weight(_TiledScaleWeight, Fp8Weight):
 
     @classmethod
     def _grid(cls, module: StoredModule, scale: Tensor, shape: tuple[int, ...]) -> Grid:
-        return _tiled_grid(scale, shape, MX_BLOCK)
+        return fit_grid(scale, shape, (1, MX_BLOCK), "tiles")
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -100,15 +64,9 @@ class TiledNvfp4Weight(_TiledScaleWeight):
         if stored.size != 1:
             raise shape_fault(stored, "a global scale is one number for each matrix")
         shape = matrix_shape(module.codes, 2)
-        grid = _tiled_grid(blocks, shape, NVFP4_BLOCK)
+        grid = fit_grid(blocks, shape, (1, NVFP4_BLOCK), "tiles")
         fields = module.weight_fields(grid.block)
         return cls(**fields, shape=shape, grid=grid, block_scale=block_scale, global_scale=global_scale)
-
-    def _row_scales(self, read: TensorReader, expert: int, first: int, last: int) -> Array:
-        assert self.global_scale is not None
-        blocks = _TiledScaleWeight._row_scales(self, read, expert, first, last)
-        scales: Array = blocks * read.scale(self.global_scale)[0]
-        return scales
 
     def _codes(self, raw: Array, scales: Array) -> RowCodes:
         return RowCodes(raw, self.shape[-1], Coding.NIBBLES_HIGH_FIRST, E2M1.code_values, scales, block=NVFP4_BLOCK)

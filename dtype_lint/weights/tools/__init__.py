@@ -14,12 +14,14 @@ from dtype_lint.weights.tools.bitsandbytes import BitsAndBytes
 from dtype_lint.weights.tools.comfyui import ComfyUi
 from dtype_lint.weights.tools.compressed_tensors import CompressedTensors
 from dtype_lint.weights.tools.conventions import Conventions
-from dtype_lint.weights.tools.fp8 import FbgemmFp8, Fp8
+from dtype_lint.weights.tools.fp8 import FbgemmFp8, Fp8, Mxfp8
 from dtype_lint.weights.tools.gptq import Gptq
 from dtype_lint.weights.tools.mlx import Mlx
 from dtype_lint.weights.tools.modelopt import ModelOpt
 from dtype_lint.weights.tools.mxfp4 import Mxfp4
+from dtype_lint.weights.tools.quark import Quark
 from dtype_lint.weights.tools.tool import SettingsSection, Tool
+from dtype_lint.weights.tools.torchao import TorchAo
 from dtype_lint.weights.weight import Weight
 
 # If several of them find settings outside `quantization_config`, the first counts.
@@ -35,6 +37,9 @@ TOOLS: tuple[Tool, ...] = (
     Fp8(),
     FbgemmFp8(),
     Mxfp4(),
+    Mxfp8(),
+    Quark(),
+    TorchAo(),
 )
 
 # The roles of the scales of tools that describe their output in config.json. The common layouts also accept names

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.knowledge.hardware import Trait
+from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.formats import MX_BLOCK
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher
 from dtype_lint.weights.layouts.fp4 import DIVIDING, Mxfp4Weight, Nvfp4Weight
@@ -107,7 +108,11 @@ class CompressedTensors(Tool):
 def _matcher(entries: list[str], patterns: ConfigPatterns) -> Matcher:
     listed = set(entries)
     by_pattern = patterns.regexes(entry.removeprefix("re:") for entry in entries if entry.startswith("re:"))
-    return lambda module: module in listed or by_pattern(module)
+    # An entry can also name a class.
+    takes_embeddings = "Embedding" in listed
+    return lambda module: (
+        module in listed or by_pattern(module) or (takes_embeddings and names().is_lookup_table(module))
+    )
 
 
 def _declared(weights: _QuantizationArgs, inputs: _QuantizationArgs | None, packing: str | None) -> Declared:

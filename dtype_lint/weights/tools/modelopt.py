@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.numerics.formats import MX_BLOCK, NVFP4_BLOCK
 from dtype_lint.weights.config_patterns import ConfigPatterns, is_glob
-from dtype_lint.weights.layouts.fp4 import Nvfp4Weight
+from dtype_lint.weights.layouts.fp4 import Mxfp4Weight, Nvfp4Weight
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
+from dtype_lint.weights.layouts.integer import IntegerWeight
+from dtype_lint.weights.layouts.signed_nibbles import RowPairsWeight
 from dtype_lint.weights.quant_config import Declared, QuantConfig
 from dtype_lint.weights.scheme import PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding
 from dtype_lint.weights.tools.compressed_tensors import ConfigGroup
@@ -22,13 +24,29 @@ _NVFP4 = Rounding(Format.NVFP4, 4, (1, NVFP4_BLOCK))
 _FP8 = Rounding(Format.FP8, 8, PER_TENSOR)
 _FP8_BY_ROW = Rounding(Format.FP8, 8, PER_ROW)
 _MXFP8 = Rounding(Format.MXFP8, 8, (1, MX_BLOCK))
+_FP8_BLOCKS = Declared(Rounding(Format.FP8, 8, (128, 128)), UNROUNDED)
+_MXFP4 = Rounding(Format.MXFP4, 4, (1, MX_BLOCK))
+_INT8_BY_ROW = Rounding(Format.INT, 8, PER_ROW, symmetric=True)
+# The config's group_size gives these their blocks.
+_INT4, _INT8 = (Rounding(Format.INT, bits, symmetric=True) for bits in (4, 8))
 _ALGORITHMS = {
     "NVFP4": Declared(_NVFP4, _NVFP4),
+    "NVFP4_AWQ": Declared(_NVFP4, _NVFP4),
     "W4A16_NVFP4": Declared(_NVFP4, UNROUNDED),
+    "W4A8_NVFP4_FP8": Declared(_NVFP4, _FP8),
     "FP8": Declared(_FP8, _FP8),
     "FP8_PER_CHANNEL_PER_TOKEN": Declared(_FP8_BY_ROW, replace(_FP8_BY_ROW, static=False)),
-    "FP8_PB_WO": Declared(Rounding(Format.FP8, 8, (128, 128)), UNROUNDED),
+    "FP8_PB_WO": _FP8_BLOCKS,
+    "FP8_BLOCK_SCALES": _FP8_BLOCKS,
     "MXFP8": Declared(_MXFP8, replace(_MXFP8, static=False)),
+    "MXFP4": Declared(_MXFP4, replace(_MXFP4, static=False)),
+    "W4A16_MXFP4": Declared(_MXFP4, UNROUNDED),
+    "W4A8_MXFP4_FP8": Declared(_MXFP4, _FP8),
+    "W4A16_AWQ": Declared(_INT4, UNROUNDED),
+    "W4A8_AWQ": Declared(_INT4, _FP8),
+    "W8A16": Declared(_INT8_BY_ROW, UNROUNDED),
+    "W8A8_SQ_PER_CHANNEL": Declared(_INT8_BY_ROW, replace(_INT8_BY_ROW, block=PER_TENSOR)),
+    "INT8_PB_WO": Declared(_INT8, UNROUNDED),
 }
 
 
@@ -50,7 +68,7 @@ class Algorithms(Struct):
         declared = _ALGORITHMS.get(algorithm.upper())
         if declared is None:
             return Declared.by_name(algorithm)
-        if declared.weights.format is Format.NVFP4 and group_size and group_size > 0:
+        if declared.weights in (_NVFP4, _INT4, _INT8) and group_size and group_size > 0:
             declared = replace(declared, weights=replace(declared.weights, block=(1, group_size)))
         groups = [group for group in (self.config_groups or {}).values() if isinstance(group, ConfigGroup)]
         is_weights_only = bool(groups) and not any(group.input_activations for group in groups)
@@ -77,11 +95,12 @@ class _ModelOptLists(ListSyntax):
 
 class ModelOpt(Tool):
     method = "modelopt"
-    layouts = (Nvfp4Weight, Fp8Weight)
+    layouts = (RowPairsWeight, Nvfp4Weight, Mxfp4Weight, Fp8Weight, IntegerWeight)
     implied_by = ("quant_algo",)
     side_files = (_SIDE_FILE,)
     lists = _ModelOptLists(("ignore", "exclude_modules"), declared_key="quantized_layers", matches_prefixes=True)
     calibrates_ignored_attention = False
+    smoothing_role = "pre_quant_scale"
     cache_scale_name = "{kind}_proj.{kind}_scale"
 
     def find(self, component: Component, stated: SettingsSection) -> SettingsSection | None:
@@ -113,5 +132,6 @@ class ModelOpt(Tool):
             ignores=lambda module: by_name(module) or by_glob(module),
             unsupported="compressed block scales are not supported" if settings.weight_scale_encoding else None,
         )
+        config.algorithm = (settings.quant_algo or "").upper() or None
         config.declare_cache(settings.kv_cache_scheme or settings.kv_cache_quant_algo)
         return config

@@ -73,10 +73,16 @@ class Tool:
     nvfp4_names = MULTIPLYING
     # The dtypes under which it stores two FP4 codes to a byte.
     fp4_dtypes: tuple[str, ...] = ("U8",)
+    # Whether its NVFP4 weights have a global scale only where that is declared.
+    may_omit_global_scale = False
+    # The role of the factors that each channel of a module's input is multiplied by first.
+    smoothing_role: str | None = None
     # The role of an FP8 weight's scales, where the config gives the size of the blocks.
     fp8_block_scale = "weight_scale"
     # The name of a cache's scale within its attention module.
     cache_scale_name = "{kind}_scale"
+    # The modules whose `output_scale` is the scale of the cache or of the queries.
+    cached_outputs: tuple[str, ...] = ()
     conventions = Conventions
 
     # Where its files are loaded.
@@ -103,6 +109,14 @@ class Tool:
     def read(self, section: SettingsSection, component: Component, patterns: ConfigPatterns) -> QuantConfig:
         """Compile any regular expression or glob with `patterns`, which limits the time that it can take."""
         return QuantConfig(self, unsupported=f"quantization method {self.method!r} is not supported")
+
+    def module_and_role(self, tensor: str) -> tuple[str, str] | None:
+        """For a tool that does not name a tensor by adding its role to its module's name."""
+        return None
+
+    def tensor_name(self, module: StoredModule, role: str) -> str:
+        """The reverse of `module_and_role`."""
+        return f"{module.name}{'_' if module.is_bare else '.'}{role}"
 
     def has_converted(self, component: Component, config: QuantConfig) -> bool:
         """Whether the component follows this tool's `conventions`."""

@@ -25,6 +25,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         norms: dict[Hashable, tuple[Weight | None, tuple[float, float] | None]] = {}
         measured = measured_scales(facts, model)
         for weight, tally in scales:
+            if weight.scale("smoothing"):
+                continue  # its scale is for other values than the module is given
             key = weight.place[:3], weight.shape[-1:]
             if key not in norms:
                 norm = _preceding_norm(model, weight, types)

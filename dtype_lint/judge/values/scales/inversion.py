@@ -74,8 +74,12 @@ def _finding(facts: Facts, outcome: str, weight: Weight, tally: ScaleTally, **de
 
 
 def _weights(facts: Facts, model: Model) -> Iterator[Finding]:
-    # NVFP4's block scales look the same under both conventions.
-    direct = (item for item in facts.scales_in_use(model, "weight") if item[0].format is not Format.NVFP4)
+    # NVFP4's block scales look the same under both conventions, as do any others under a global scale.
+    direct = (
+        (weight, tally)
+        for weight, tally in facts.scales_in_use(model, "weight")
+        if weight.format is not Format.NVFP4 and not weight.scale("global")
+    )
     scales = [*facts.scales_in_use(model, "global"), *direct]
     if not scales:
         return

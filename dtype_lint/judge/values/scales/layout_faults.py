@@ -92,7 +92,7 @@ def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
     for weight in model.weights:
         scale = weight.scale("kv")
         if scale and facts.is_used(weight, scale):
-            stored[weight.place.attention].add(weight.part_name(weight.name))
+            stored[weight.place.attention].add(weight.cache_role)
     is_declared = model.quantization.quantized_cache
     if is_declared and facts.deployment.quantizes_cache(by_config=is_declared) and not stored:
         yield facts.rule("scale-missing").finding("no-cache-scales")

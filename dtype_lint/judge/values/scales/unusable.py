@@ -49,6 +49,8 @@ def _unusable(facts: Facts, weight: Weight, tally: ScaleTally, wiped: bool) -> I
             outcome: str | None = "unused"
         elif scale.role == "weight":
             outcome = _weight_scale_outcome(rule, tally, kind, offenders.count / scale.tensor.size, wiped)
+        elif scale.role == "smoothing":
+            outcome = None if kind == "tiny" else "weight"
         elif kind == "tiny":
             outcome = None if scale.divides else "tiny"  # a tiny divisor is an inversion
         else:
