@@ -10,6 +10,7 @@ from dtype_lint.report.markdown import escape, table
 from dtype_lint.report.rule_text import KINDS, facts
 from dtype_lint.report.schemas import report_schema, rules_schema
 from dtype_lint.rulebook.load import Rulebook
+from dtype_lint.weights.tools import TOOLS
 
 ROOT = Path(__file__).parent.parent
 INTRODUCTION = """\
@@ -47,6 +48,23 @@ def families_table():
     return "\n".join(table(["Pattern", "Models", "`model_type`", "Covers"], rows))
 
 
+def layouts_table():
+    writers = {}
+    for tool in TOOLS:
+        for layout in tool.layouts:
+            writers.setdefault(layout, []).append(f"`{tool.method}`")
+    rows = (
+        (
+            layout.title,
+            ", ".join(sorted(methods)),
+            "Yes" if "input_scale" in layout.other_roles else "It has none",
+            "Yes" if layout.is_rescalable else "No",
+        )
+        for layout, methods in sorted(writers.items(), key=lambda entry: entry[0].title)
+    )
+    return "\n".join(table(["Layout", "Methods", "Input scale is tested", "`fix` can rescale it"], rows))
+
+
 def ops_table():
     def cell(docstring):
         return re.sub(r"([|*])", r"\\\1", " ".join(docstring.split()))
@@ -78,6 +96,7 @@ def with_regions(page, **regions):
 def generated_files():
     return {
         "docs/models.md": with_regions("docs/models.md", families=families_table()),
+        "docs/quantized.md": with_regions("docs/quantized.md", layouts=layouts_table()),
         "docs/rules.md": rule_reference(),
         "docs/writing-rules.md": with_regions("docs/writing-rules.md", ops=ops_table(), blocks=blocks_table()),
         "schemas/report.schema.json": dumps(report_schema()),

@@ -113,6 +113,8 @@ engines:
       - {method: modelopt, mixed: true, minimum: 7.5, source: "0.24.0 to 0.35.0: modelopt.py"}
       - {schemes: [fp8], method: modelopt, versions: "<0.27", minimum: 8.9, source: "0.18.1 to 0.26.0: modelopt.py"}
       - {schemes: [fp8], method: modelopt, minimum: 8.0, source: "0.27.0 to 0.35.0: modelopt.py"}
+      - {schemes: [fp8], method: quark, mxfp8: false, minimum: 8.9, source: "0.35.0: quark/schemes"}
+      - {schemes: [mxfp4, mxfp6], method: quark, minimum: 7.0, source: "0.35.0: quark/schemes"}
       - {schemes: [fp8], method: fbgemm-fp8, minimum: 8.0, source: "0.21.0 and 0.35.0: fbgemm_fp8.py"}
       - {schemes: [fp8], minimum: 7.5, source: "0.21.0 and 0.35.0: fp8.py"}
       - {schemes: [nvfp4], minimum: 7.5, source: "0.21.0 and 0.35.0: modelopt.py, compressed_tensors/schemes"}

@@ -266,7 +266,7 @@ NVFP4 = {"m.weight": PACKED, "m.weight_scale": np.ones((8, 2), E4M3), "m.weight_
         ({"m.weight": PACKED.view(np.uint32), "m.scales": noise(8, 1), "m.biases": noise(8, 1)}, None, "biases"),
         ({"m.W_q": np.tile(PACKED, 64), "m.scale": noise(8, 1)}, quantized("hqq"), "'hqq' is not supported"),
         ({"m.weight": noise(8, 8)}, quantized("future"), "'future' is not supported"),
-        (NVFP4, quantized("modelopt", quant_algo="NVFP4_AWQ"), "NVFP4_AWQ"),
+        (NVFP4, quantized("modelopt", quant_algo="NVFP4_SVD"), "NVFP4_SVD"),
         (NVFP4 | {"m.pre_quant_scale": noise(32)}, None, "pre_quant_scale"),
         ({"m.weight": PACKED, "m.comfy_quant": np.zeros(9, np.uint8)}, None, "ComfyUI"),
         (

@@ -160,7 +160,7 @@ CODES = np.arange(8192).reshape(64, 128).astype(np.uint8)
         ({"m.W_q": CODES, "m.scale": noise(64, 1), "m.zero": noise(64, 1)}, "m.zero", "hqq"),
         ({"m.codes": CODES, "m.codebooks": noise(1, 256, 1, 8)}, "m.codebooks", "aqlm"),
         ({"m.weight": CODES.view(np.uint32), "m.scales": noise(64, 4), "m.biases": noise(64, 4)}, "m.biases", None),
-        ({"m.weight": noise(64, 8, dtype=E4M3), "m.weight_scale": noise(64, 1)}, "m.weight", "quark"),
+        ({"m.weight": noise(64, 8, dtype=E4M3), "m.weight_scale": noise(64, 1)}, "m.weight", "w8a8_fp8"),
     ],
 )
 def test_the_floats_of_a_skipped_layout_are_searched(tensors, damaged, method, value, tmp_path):

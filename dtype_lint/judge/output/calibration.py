@@ -44,6 +44,8 @@ def _grade(rule: Writer, fit: ScaleFit, harm: Harm) -> Severity | None:
         return None
     if harm in ("severe", "some"):
         return "error" if harm == "severe" else "warning"
+    if fit.rounder.smoothing is not None and fit.error <= rule.threshold("smoothed-error"):
+        return None
     if fit.clips:
         return "warning" if harm == "unknown" or fit.typical_clipping > limit else "note"
     # In a healthy layer with a few huge values, the typical token is rounded coarsely, and that may cost nothing.

@@ -36,7 +36,10 @@ class Diagnosis:
             self._by_shape[pair.theirs.shape].append(balance)
             if balance.feeder and not pair.ours.is_vector:
                 self._fed[balance.feeder].append(balance)
-        self._is_smoothed = any(balance.columns_alone > self._noise(balance) / 2 for balance in balances)
+        self._is_smoothed = any(
+            balance.columns_alone > self._noise(balance) / 2 or balance.weight.scale("smoothing")
+            for balance in balances
+        )
         self._has_changed_norms = any(
             balance.measured.error > limits.error(balance.pair) for balance in self._fed if balance.part.is_vector
         )

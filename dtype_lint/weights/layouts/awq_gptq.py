@@ -157,6 +157,7 @@ class _ColumnPackedWeight(QuantizedWeight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class AwqWeight(_ColumnPackedWeight):
+    title = "AWQ GEMM, at 4 bits"
     label = "awq"
     widths = (4,)
     packs_outputs = True
@@ -170,6 +171,7 @@ class AwqWeight(_ColumnPackedWeight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class GptqWeight(_ColumnPackedWeight):
+    title = "GPTQ v1 and v2, at 2 to 8 bits"
     label = "gptq"
     widths = range(2, 9)
     packs_outputs = False

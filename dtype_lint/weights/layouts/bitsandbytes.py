@@ -52,6 +52,7 @@ def _shape_in_state(codes: Tensor, state: Tensor, text: bytes) -> tuple[int, ...
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class BnbFourBitWeight(QuantizedWeight):
+    title = "NF4 and FP4, with or without double quantization"
     code_roles = ("weight",)
     other_roles = (*_TABLE_ROLES, *_STATE_ROLES)
     dotted_roles = r"weight\.(?:(?:nested_)?(?:absmax|quant_map)|quant_state\.\w+)"
@@ -134,6 +135,7 @@ class BnbFourBitWeight(QuantizedWeight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class BnbEightBitWeight(GridWeight):
+    title = "INT8 with `SCB`"
     code_roles = ("weight",)
     other_roles = ("SCB", "weight_format")
     is_rescalable = True

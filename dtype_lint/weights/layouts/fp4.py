@@ -52,6 +52,7 @@ def _has_packed_bytes(module: StoredModule) -> bool:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Nvfp4Weight(_Fp4Weight):
+    title = "NVFP4"
     code_roles = (DIVIDING.codes, MULTIPLYING.codes)
     other_roles = (*WEIGHT_SCALES, *GLOBAL_SCALES, *INPUT_SCALES)
 
@@ -116,6 +117,7 @@ class TurnedNvfp4Weight(Nvfp4Weight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Mxfp4Weight(_Fp4Weight):
+    title = "MXFP4"
     code_roles = ("weight_packed", "blocks", "weight")
     other_roles = (*WEIGHT_SCALES, *INPUT_SCALES)
 

@@ -17,6 +17,7 @@ _ELEMENTS: dict[Format | None, FloatFormat] = {Format.MXFP6_E2M3: E2M3, Format.M
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Mxfp6Weight(GridWeight):
+    title = "MXFP6, as E2M3 or E3M2"
     code_roles = ("weight_packed", "weight")
     other_roles = ("weight_scale", *INPUT_SCALES)
     is_rescalable = True

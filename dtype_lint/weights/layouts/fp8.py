@@ -12,6 +12,7 @@ from dtype_lint.weights.weight import Undecodable
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Fp8Weight(GridWeight):
+    title = "FP8 with a scale for the tensor, each row or each block, and MXFP8"
     code_roles = ("weight",)
     other_roles = (*WEIGHT_SCALES, *INPUT_SCALES, "comfy_quant")
     is_rescalable = True

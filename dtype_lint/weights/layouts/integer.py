@@ -35,6 +35,7 @@ def read_column_groups(read: TensorReader, index: Tensor, groups: int) -> Array:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class IntegerWeight(GridWeight):
+    title = "Integers of 2 to 8 bits, one to a byte or packed along the row"
     code_roles = ("weight_packed", "weight")
     other_roles = (
         "weight_scale",

@@ -33,6 +33,7 @@ _BYTE_VALUES = np.arange(256, dtype=np.float32)
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class MlxAffineWeight(QuantizedWeight):
+    title = "MLX's affine integers, at 2 to 8 bits"
     code_roles = ("weight",)
     other_roles = ("scales", "biases")
     is_rescalable = True
@@ -75,6 +76,7 @@ class MlxAffineWeight(QuantizedWeight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class MlxFloatWeight(GridWeight):
+    title = "MLX's MXFP4, MXFP8 and NVFP4"
     code_roles = ("weight",)
     other_roles = ("scales", "global_scale")
     is_rescalable = True

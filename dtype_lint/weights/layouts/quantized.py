@@ -22,6 +22,8 @@ class QuantizedWeight(Weight, ABC):
     `multiplied` too.
     """
 
+    # What the table of layouts in the docs calls it.
+    title: ClassVar[str]
     # A tensor's role is its name without the module's. These are the roles that the codes may have.
     code_roles: ClassVar[tuple[str, ...]] = ()
     # The roles of all its other tensors. A module that has a role that no layout lists is not decoded.

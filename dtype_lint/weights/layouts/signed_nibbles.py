@@ -50,6 +50,7 @@ class RowPairsWeight(GridWeight):
     See pack_int4_in_uint8 in ModelOpt 0.49.0's export/quant_utils.py.
     """
 
+    title = "INT4 with two rows to a byte"
     code_roles = ("weight",)
     other_roles = ("weight_scale", "weight_scale_2", "input_scale")
     is_rescalable = True
@@ -95,6 +96,7 @@ class QuarkGroupsWeight(AwqWeight):
     See Pack_4_bits in Quark 0.13's torch/utils/pack.py.
     """
 
+    title = "INT4 and UINT4 in groups, packed along the column"
     code_roles = ("weight",)
     other_roles = ("weight_scale", "weight_zero_point")
     label = "int4"
@@ -126,6 +128,7 @@ class QuarkRowsWeight(GridWeight):
     If the weights were rounded to FP8 first, `weight_scale` is that step's, and `weight_scale_2` has the rows'.
     """
 
+    title = "INT4 with a scale for each row, also on top of FP8"
     code_roles = ("weight",)
     other_roles = ("weight_scale", "weight_scale_2", "weight_zero_point", "weight_zero_point_2", "input_scale")
     is_rescalable = True
@@ -168,6 +171,7 @@ class QuarkRowsWeight(GridWeight):
 class OffsetNibblesWeight(GridWeight):
     """torchao's Int4Tensor: the even column in the low nibble. Its "zero point" is a float that is added at the end."""
 
+    title = "INT4 with an offset for each group"
     code_roles = ("weight",)
     other_roles = ("weight_scale", "weight_zero_point")
     is_rescalable = True

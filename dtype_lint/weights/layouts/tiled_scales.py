@@ -24,6 +24,8 @@ class _TiledScaleWeight(GridWeight):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class TiledMxfp8Weight(_TiledScaleWeight, Fp8Weight):
+    title = "ComfyUI's MXFP8"
+
     @classmethod
     def claims(cls, module: StoredModule) -> bool:
         scale = module.find(*WEIGHT_SCALES)
@@ -43,6 +45,7 @@ class TiledMxfp8Weight(_TiledScaleWeight, Fp8Weight):
 class TiledNvfp4Weight(_TiledScaleWeight):
     """It has ModelOpt's tensor names, but the even column is the high nibble."""
 
+    title = "ComfyUI's NVFP4"
     code_roles = ("weight",)
     other_roles = ("weight_scale", "weight_scale_2", *INPUT_SCALES, "comfy_quant")
 

@@ -13,6 +13,9 @@ from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.numerics.formats import MX_BLOCK, NVFP4_BLOCK
 from dtype_lint.weights.config_names import layer_name
 from dtype_lint.weights.config_patterns import ConfigPatterns
+from dtype_lint.weights.layouts.awq_gptq import AwqWeight, GptqWeight
+from dtype_lint.weights.layouts.fp4 import Mxfp4Weight, Nvfp4Weight
+from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.quant_config import Declared, QuantConfig
 from dtype_lint.weights.scheme import UNROUNDED, Block, Format, Rounding
 from dtype_lint.weights.tools.awq import Awq
@@ -64,6 +67,7 @@ class _AutoRoundSettings(Struct):
 
 class AutoRound(Tool):
     method = "auto-round"
+    layouts = (AwqWeight, GptqWeight, Nvfp4Weight, Mxfp4Weight, Fp8Weight)
     lists = ListSyntax(
         declared_key="extra_config",
         example='"%s": {"bits": 16}',

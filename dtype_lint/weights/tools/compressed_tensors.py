@@ -12,6 +12,7 @@ from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.formats import MX_BLOCK
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher
 from dtype_lint.weights.layouts.fp4 import DIVIDING, Mxfp4Weight, Nvfp4Weight
+from dtype_lint.weights.layouts.fp6 import Mxfp6Weight
 from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.layouts.integer import IntegerWeight
 from dtype_lint.weights.quant_config import Declared, QuantConfig
@@ -21,7 +22,8 @@ from dtype_lint.weights.tools.sizes import Bits, BlockSide, block_of
 from dtype_lint.weights.tools.tool import SettingsSection, Tool
 
 _PACKINGS = (
-    *("nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized", "float-quantized"),
+    *("nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp6-pack-quantized", "mxfp8-quantized"),
+    "float-quantized",
     *("int-quantized", "naive-quantized", "pack-quantized", "mixed-precision", "dense", None),
 )
 
@@ -50,6 +52,8 @@ class _QuantizationArgs(Struct):
             format = "int"
         elif self.num_bits == 4:
             format = "mxfp4" if self.group_size == MX_BLOCK else "nvfp4"
+        elif self.group_size == MX_BLOCK and str(packing).startswith("mxfp"):
+            format = "mxfp6-e2m3" if self.num_bits == 6 else f"mxfp{self.num_bits}"
         else:
             format = "mxfp8" if packing == "mxfp8-quantized" else f"fp{self.num_bits}"
         return Declared.by_name(format, self.num_bits, self.block, self.symmetric)
@@ -73,7 +77,7 @@ class _CompressedTensorsSettings(Struct):
 
 class CompressedTensors(Tool):
     method = "compressed-tensors"
-    layouts = (Nvfp4Weight, Mxfp4Weight, Fp8Weight, IntegerWeight)
+    layouts = (Mxfp6Weight, Nvfp4Weight, Mxfp4Weight, Fp8Weight, IntegerWeight)
     lists = ListSyntax(marks_regexes=True)
     quantizes_head = True
     key_scale_serves_values = False
