@@ -199,7 +199,9 @@ class _Resolver:
         return Weight(name=tensor.name, module=module or tensor.name, tensor=tensor, parts=(tensor,), scales=(scale,))
 
     def _unquantized(self, module: str, roles: dict[str, Tensor]) -> Iterator[Weight]:
-        stray = [roles.pop(role) for role in list(roles) if role in _QUANTIZATION_SCALES and self._config.method]
+        smoothing = self._config.tool.smoothing_role
+        found = [role for role in roles if role in _QUANTIZATION_SCALES or role == smoothing]
+        stray = [roles.pop(role) for role in found if self._config.method]
         if stray:
             yield _skipped(module, stray, "these scales have no quantized weight beside them")
         for role, tensor in roles.items():

@@ -34,6 +34,7 @@ _MX_FORMATS = {
     "fp6_e3m2": (Format.MXFP6_E3M2, 6),
     "fp8_e4m3": (Format.MXFP8, 8),
 }
+_UNQUANTIZED = Declared(UNROUNDED)
 
 
 class _Stage(Struct):
@@ -88,7 +89,7 @@ class _QuarkSettings(Struct):
 class Quark(Tool):
     method = "quark"
     layouts = (QuarkGroupsWeight, QuarkRowsWeight, Mxfp6Weight, Nvfp4Weight, Mxfp4Weight, Fp8Weight, IntegerWeight)
-    lists = ListSyntax(marks_regexes=True)
+    lists = ListSyntax(declared_key="layer_quant_config", marks_regexes=True)
     calibrates_ignored_attention = False
     nvfp4_names = MULTIPLYING._replace(input_scale="input_scale_2")
     cache_scale_name = "{kind}_proj.output_scale"
@@ -103,24 +104,22 @@ class Quark(Tool):
         default = (settings.layer_type_quant_config or {}).get("Linear") or settings.global_quant_config or _Layer()
         is_excluded = _matcher(exclude, patterns)
         algorithms = settings.algo_config if isinstance(settings.algo_config, list) else [settings.algo_config or {}]
+        layers = {key: _declared(layer) for key, layer in (settings.layer_quant_config or {}).items()}
         config = QuantConfig(
             self,
             _declared(default),
-            [
-                (_matcher([key], patterns), _declared(layer))
-                for key, layer in (settings.layer_quant_config or {}).items()
-            ],
+            [(patterns.globs([key]), declared) for key, declared in layers.items() if is_glob(key)],
+            by_module={key: declared for key, declared in layers.items() if not is_glob(key)},
             covers_all=bool(default.weight),
             ignore_key="exclude",
             ignore_list=exclude,
             has_awq_order=export.pack_method == "reorder",
             is_rotated=any(algorithm.get("name") in ("rotation", "quarot") for algorithm in algorithms),
         )
-        config.ignores = lambda module: is_excluded(module) or config.override(module) == _UNQUANTIZED
+        config.ignores = lambda module: (
+            is_excluded(module) or (config.listed(module) or config.override(module)) == _UNQUANTIZED
+        )
         return config
-
-
-_UNQUANTIZED = Declared(UNROUNDED)
 
 
 def _matcher(entries: list[str], patterns: ConfigPatterns) -> Matcher:
@@ -161,7 +160,7 @@ def _declared(layer: _Layer) -> Declared:
     if weights.format is not Format.INT:
         return Declared(weights, inputs)
     is_grouped = last.qscheme == "per_group"
-    if last.zero_point_type == "float32" or (is_grouped and weights.bits == 8):
+    if last.zero_point_type == "float32" or (is_grouped and (weights.bits == 8 or inputs.static)):
         return unsupported
     if is_grouped:
         # Its zero points are always stored, and always count.

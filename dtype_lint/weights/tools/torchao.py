@@ -5,11 +5,10 @@ See prototype/safetensors/ in torchao 0.18.0. Loaders go by those descriptions, 
 
 import re
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Meta, Struct, field
 
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.numerics.formats import MX_BLOCK, NVFP4_BLOCK
@@ -56,7 +55,7 @@ class _InputSettings(Struct):
     elem_dtype: _Tagged = field(default_factory=_Tagged)
     reduce_range: bool | None = False
     use_dynamic_per_tensor_scale: bool | None = False
-    hp_value_ub: float | None = None
+    hp_value_ub: Annotated[float, Meta(gt=0)] | None = None
 
     @property
     def block(self) -> Block | None:
@@ -106,12 +105,11 @@ class TorchAo(Tool):
     def read(self, section: SettingsSection, component: Component, patterns: ConfigPatterns) -> QuantConfig:
         config = QuantConfig(self, Declared.by_name("undescribed torchao"))
         # Most modules have one of a few descriptions.
-        parsed, declared = cache(_parsed), cache(lambda text: _declared(parsed(text)))
+        described = cache(_described)
         for name, text in component.metadata.items():
-            if (subclass := parsed(text)) and subclass.type != "Tensor":
-                config.by_module[name.removesuffix(".weight")] = declared(text)
-                if (inputs := subclass.input_settings) and (inputs.hp_value_ub or 0) > 0:
-                    config.input_cap = inputs.hp_value_ub or config.input_cap
+            if found := described(text):
+                config.by_module[name.removesuffix(".weight")], cap = found
+                config.input_cap = cap or config.input_cap
         return config
 
     def module_and_role(self, tensor: str) -> tuple[str, str] | None:
@@ -125,11 +123,14 @@ class TorchAo(Tool):
         return f"{holder}._{parameter}_{_PARTS.get(role, role)}"
 
 
-def _parsed(text: str) -> _Subclass | None:
+def _described(text: str) -> tuple[Declared, float | None] | None:
+    """With the largest input that a dynamic scale may be made for. None unless the text describes a subclass."""
     try:
-        return msgspec.json.decode(text, type=_Subclass)
+        subclass = msgspec.json.decode(text, type=_Subclass)
     except (msgspec.DecodeError, RecursionError):
         return None
+    inputs = subclass.input_settings
+    return None if subclass.type == "Tensor" else (_declared(subclass), inputs.hp_value_ub if inputs else None)
 
 
 def _declared(subclass: _Subclass) -> Declared:
@@ -185,8 +186,7 @@ def _inputs(subclass: _Subclass) -> Rounding:
             symmetric = settings.mapping_type.data != "ASYMMETRIC"
             return Rounding(Format.INT, 7 if settings.reduce_range else 8, settings.block, symmetric, is_static)
         case "NVFP4Tensor" if settings.use_dynamic_per_tensor_scale or is_static:
-            inputs = Rounding(Format.NVFP4, 4, (1, NVFP4_BLOCK))
-            return replace(inputs, static=not settings.use_dynamic_per_tensor_scale)
+            return Rounding(Format.NVFP4, 4, (1, NVFP4_BLOCK), static=not settings.use_dynamic_per_tensor_scale)
         case "MXTensor" if str(settings.elem_dtype.data) in _MX_FORMATS:
             return Rounding(*_MX_FORMATS[settings.elem_dtype.data], (1, MX_BLOCK), static=False)
     return _UNKNOWN_INPUTS
