@@ -179,7 +179,7 @@ exact_table_model_types:
 # The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.
 base_prefixes:
   {bert: bert, camembert: roberta, dinov2: dinov2, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,
-   mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
+   mamba2: backbone, mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
 # Model types that give pad_token_id to nn.Embedding, which refuses an id past its last row.
 padding_index_model_types:
   [bart, bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,

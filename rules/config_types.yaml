@@ -119,6 +119,21 @@ keys_by_types:
     list or null: mlp_layer_types layer_types
     object or null: rope_parameters
     str: hidden_act
+  deepseek_v4:
+    bool: norm_topk_prob output_router_logits use_cache tie_word_embeddings attention_bias mlp_bias
+    float: routed_scaling_factor hc_eps swiglu_limit router_aux_loss_coef router_jitter_noise initializer_range
+      rms_norm_eps attention_dropout
+    float or int: rope_theta compress_rope_theta
+    float or null: partial_rotary_factor
+    int: vocab_size hidden_size moe_intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim
+      q_lora_rank num_experts_per_tok n_routed_experts n_shared_experts max_position_embeddings hc_mult
+      hc_sinkhorn_iters sliding_window o_groups o_lora_rank index_n_heads index_head_dim index_topk
+      num_nextn_predict_layers
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: layer_types mlp_layer_types
+    object or null: compress_rates
+    str: scoring_func hidden_act
   dinov2:
     bool: qkv_bias use_swiglu_ffn apply_layernorm reshape_hidden_states use_mask_token
     float: initializer_range layer_norm_eps layerscale_value
@@ -333,6 +348,21 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: num_key_value_heads pad_token_id bos_token_id num_local_experts num_experts_per_tok
     str: hidden_act
+  granitemoehybrid:
+    bool: use_cache tie_word_embeddings attention_bias
+    bool or null: output_router_logits mamba_conv_bias mamba_proj_bias
+    float: initializer_range rms_norm_eps
+    float or int or null: attention_dropout embedding_multiplier logits_scaling residual_multiplier attention_multiplier
+    float or null: router_aux_loss_coef
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads max_position_embeddings
+      shared_intermediate_size
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads pad_token_id bos_token_id num_local_experts num_experts_per_tok mamba_n_heads
+      mamba_n_groups mamba_d_state mamba_d_conv mamba_expand mamba_chunk_size
+    int or str or null: mamba_d_head
+    list or null: layer_types time_step_limit
+    str: hidden_act
+    str or null: position_embedding_type
   granitemoeshared:
     bool: use_cache tie_word_embeddings attention_bias
     bool or null: output_router_logits
@@ -365,6 +395,36 @@ keys_by_types:
   idefics3:
     bool: use_cache tie_word_embeddings
     int: image_token_id scale_factor
+  kimi_linear:
+    bool: output_router_logits norm_topk_prob use_cache tie_word_embeddings attention_bias
+    float: routed_scaling_factor initializer_range rms_norm_eps
+    float or int or null: attention_dropout
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers num_attention_heads
+      n_shared_experts kv_lora_rank qk_rope_head_dim qk_nope_head_dim n_group max_position_embeddings num_local_experts
+      linear_head_dim linear_num_heads linear_conv_kernel_dim
+    int or list or null: eos_token_id
+    int or null: num_key_value_heads q_lora_rank v_head_dim topk_group num_experts_per_tok pad_token_id bos_token_id
+      pretraining_tp
+    list or null: mlp_layer_types layer_types
+    str: hidden_act
+  lfm2:
+    bool: use_cache tie_word_embeddings conv_bias block_auto_adjust_ff_dim
+    float: initializer_range norm_eps
+    float or int: block_ffn_dim_multiplier
+    int: vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads
+      max_position_embeddings conv_L_cache block_multiple_of
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: full_attn_idxs layer_types
+  lfm2_moe:
+    bool: tie_word_embeddings use_cache conv_bias output_router_logits use_expert_bias norm_topk_prob
+    float: initializer_range norm_eps routed_scaling_factor
+    int: vocab_size hidden_size intermediate_size moe_intermediate_size num_hidden_layers max_position_embeddings
+      num_attention_heads num_key_value_heads conv_L_cache num_dense_layers num_experts_per_tok num_experts
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    list or null: layer_types
+    object or null: rope_parameters
   llama:
     bool: use_cache tie_word_embeddings attention_bias mlp_bias
     float: initializer_range rms_norm_eps
@@ -392,6 +452,15 @@ keys_by_types:
     int: image_token_index image_seq_length
     int or list: vision_feature_layer
     str: projector_hidden_act
+  mamba2:
+    bool: use_bias use_conv_bias residual_in_fp32 rescale_prenorm_residual use_cache tie_word_embeddings
+    float: layer_norm_epsilon initializer_range time_step_min time_step_max time_step_floor
+    int: num_heads head_dim vocab_size hidden_size state_size num_hidden_layers expand conv_kernel n_groups chunk_size
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id
+    int or str: time_step_rank
+    list: time_step_limit
+    str: hidden_act
   mimo_v2_flash:
     bool: use_cache tie_word_embeddings attention_bias output_router_logits norm_topk_prob
     float: initializer_range rms_norm_eps
@@ -485,6 +554,20 @@ keys_by_types:
     int or list or null: eos_token_id
     int or null: num_decoder_layers bos_token_id pad_token_id decoder_start_token_id
     str: feed_forward_proj
+  nemotron_h:
+    bool: tie_word_embeddings use_cache attention_bias mlp_bias use_mamba_kernels use_conv_bias mamba_proj_bias
+      output_router_logits moe_shared_expert_overlap norm_topk_prob use_bias residual_in_fp32 rescale_prenorm_residual
+    float: time_step_min time_step_max time_step_floor initializer_range layer_norm_epsilon
+    float or int: attention_dropout routed_scaling_factor hidden_dropout
+    int: vocab_size hidden_size num_logits_to_keep num_attention_heads num_key_value_heads head_dim
+      max_position_embeddings intermediate_size ssm_state_size mamba_num_heads mamba_head_dim n_groups conv_kernel
+      expand chunk_size n_routed_experts n_shared_experts moe_intermediate_size moe_shared_expert_intermediate_size
+      num_experts_per_tok n_group topk_group num_nextn_predict_layers
+    int or list or null: eos_token_id
+    int or null: pad_token_id bos_token_id sliding_window moe_latent_size
+    list: time_step_limit
+    list or null: layers_block_type mtp_layers_block_type
+    str: mlp_hidden_act mamba_hidden_act mamba_ssm_cache_dtype
   olmo2:
     bool: use_cache tie_word_embeddings attention_bias
     float: initializer_range rms_norm_eps

@@ -219,6 +219,11 @@ engines:
           vLLM holds the state of linear attention in fp16 for each chunk of a prompt, and between tokens too unless
           the config's mamba_ssm_dtype or --mamba-ssm-cache-dtype widens it. That state was not checked.
         source: "0.35.0: layers/mamba/mamba_utils.py and third_party/flash_linear_attention/ops/chunk_delta_h.py"
+      - model_types: [mamba2, granitemoehybrid]
+        says: >-
+          vLLM holds the state of Mamba-2 in fp16 between tokens, unless --mamba-ssm-cache-dtype widens it. That state
+          was not checked.
+        source: "0.35.0: layers/mamba/mamba_utils.py"
 
   sglang:
     name: SGLang

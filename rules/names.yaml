@@ -4,9 +4,10 @@
 sentinel_buffers: ['(in|out)put_(min|max)', masked_bias, '(\w+_)?mask', mask_value]
 # Masks under a misleading name, told from a layer's bias by having three dimensions or more.
 mask_buffers: ['(attn|attention|crossattention)\.bias']
-# Buffers that only keep count or hold positions. The last is left in BART by its conversion from fairseq.
+# Buffers that only keep count, or hold positions or DeepSeek-V4's experts for each token. The last is left in BART by its
+# conversion from fairseq.
 position_buffers:
-  ['\w*inv_freq', '(cos|sin)_cached', '\w*position_(ids|index)', token_type_ids, num_batches_tracked,
+  ['\w*inv_freq', '(cos|sin)_cached', '\w*position_(ids|index)', token_type_ids, num_batches_tracked, tid2eid,
    '(en|de)coder\.version']
 
 # Embeddings, which quantizers leave alone.
@@ -86,5 +87,9 @@ wrappers:
    qwen3_5_moe, llama4, step3p7]
 # Model types whose official releases have an auto_map. Engines run them with their own code, so they are run here too.
 published_with_code:
-  [deepseek_v2, deepseek_v3, deepseek_v32, falcon, kimi_k2, kimi_k25, mimo, mimo_v2_flash, minimax_m2, phi3, step3p5,
-   step3p7]
+  [deepseek_v2, deepseek_v3, deepseek_v32, falcon, kimi_k2, kimi_k25, kimi_linear, mimo, mimo_v2_flash, minimax_m2,
+   nemotron_h, phi3, step3p5, step3p7]
+# Model types whose FP8 cache has a layout of its own, which the run does not round to, each with the engines that use it
+# unless they are told otherwise. vLLM 0.35.0: models/deepseek_v4/attention.py. SGLang 1.0.1: arg_groups/overrides.py
+own_fp8_caches:
+  deepseek_v4: [vllm, sglang]

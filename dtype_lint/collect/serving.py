@@ -65,22 +65,30 @@ def habits_of(model: Model, deployment: Deployment, predicted: Iterable[Target] 
     whole = Layout("", config.method, traits=traits | {"latent-cache"} if is_latent else traits)
     is_ignored = holds(engine.ignores_cache, whole)
     has_cache = deployment.quantizes_cache(by_config=config.quantized_cache and not is_ignored)
-    is_unknown = has_cache and not (config.cache_is_fp8 or deployment.fp8_cache)
+    unknown_cache = _unknown_cache(model, assumed, has_cache=has_cache)
     apart = frozenset(name for fact in assumed.current(engine.keeps_apart) for name in fact.groups)
     return Habits(
         rounded=frozenset(kind for kind in kinds if is_rounded(*kind)),
         powers_of_two=config.has_power_of_two_scales or holds(engine.powers_of_two, whole),
         apart=apart if engine.fuses_projections else None,
-        has_cache=has_cache and not is_unknown,
+        has_cache=has_cache and not unknown_cache,
         reads_cache_scales=is_latent or not is_ignored,
         queries=assumed.current(engine.queries)[0].rounded if has_cache else "never",
-        unknown_cache="its cache has another format than FP8" if is_unknown else None,
+        unknown_cache=unknown_cache,
         predicted=tuple(
             (target, not deployment.runs_weight_only(target.scheme))
             for target in predicted
             if target.element and not kinds
         ),
     )
+
+
+def _unknown_cache(model: Model, deployment: Deployment, *, has_cache: bool) -> str | None:
+    by_default = names().own_fp8_caches.get(str(model.component.config.get("model_type")))
+    if by_default is not None and (has_cache or deployment.quantizes_cache(by_config=deployment.engine in by_default)):
+        return "its FP8 cache has a layout of its own. Give --kv-cache-dtype bfloat16 if its cache is not FP8"
+    is_fp8 = model.quantization.cache_is_fp8 or deployment.fp8_cache
+    return "its cache has another format than FP8" if has_cache and not is_fp8 else None
 
 
 def serving_of(model: Model, store: Store, habits: Habits) -> Serving:

@@ -110,6 +110,8 @@ class Binder:
                 continue
             if stored := self._find([template]):
                 node.extras[option] = stored[0][0]
+            elif option in node.op.integer_options and (table := self._names.integers.get(self._expand(template)[0])):
+                node.extras[option] = table
             else:
                 node.absent.append(self._likeliest([template]))
 

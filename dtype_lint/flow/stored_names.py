@@ -29,6 +29,7 @@ class StoredNames:
 
     def __init__(self, weights: Sequence[Weight]) -> None:
         self._by_name = {_logical_name(weight): weight for weight in weights if weight.is_float}
+        self.integers = {weight.name: weight for weight in weights if not weight.is_float}
         self._by_last_part: dict[str, list[str]] = defaultdict(list)
         for name in self._by_name:
             stem = name.removesuffix(".weight").removesuffix(".gamma")

@@ -11,6 +11,7 @@ from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.trust import needs_own_code, unusual_storage
 from dtype_lint.judge.files.single_files import recognised
 from dtype_lint.knowledge.anatomy import anatomy
+from dtype_lint.knowledge.loaders import loaders
 from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion.pipeline import can_be_probed
@@ -177,8 +178,15 @@ def _foreign_prefix(facts: Facts, instance: Instance) -> str | None:
     prefixes = [other.prefix for other in facts.instances if other.model is model and other.pattern is instance.pattern]
     # A text model that was taken out of a multimodal one keeps its prefix.
     inner = [*anatomy().towers.modules, "text_model"] if instance.pattern.section else ["language_model"]
-    roots = [set(model.local(prefix).split(".")) - {"", usual, *inner} for prefix in prefixes]
+    roots = [set(_as_loaded(model.local(prefix), model_type).split(".")) - {"", usual, *inner} for prefix in prefixes]
     return f"its weights are under `{instance.prefix}`, and transformers looks under `{usual}.`" if all(roots) else None
+
+
+def _as_loaded(prefix: str, model_type: str) -> str:
+    for renaming in loaders().renamed_by_transformers:
+        if model_type in renaming.model_types:
+            prefix = re.sub(renaming.stored, renaming.loaded, prefix)
+    return prefix
 
 
 def _size_not_stated(instance: Instance) -> str | None:

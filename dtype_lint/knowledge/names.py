@@ -30,6 +30,7 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     class_names: dict[str, str]
     wrappers: list[str]
     published_with_code: list[str]
+    own_fp8_caches: dict[str, list[str]]
     convolutions: list[str]
     token_tables: list[str]
     zero_initialised: list[str]

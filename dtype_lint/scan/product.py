@@ -19,7 +19,7 @@ _MAX_LOGITS = 1 << 20
 class Product:
     """What to multiply a weight with."""
 
-    # An array of [tokens, inputs] for each matrix: one, or as many as there are stacked experts.
+    # An array of [tokens, inputs] for each matrix: one, or as many as the weight stacks, for experts or for groups.
     inputs: tuple[Array, ...]
     transposed: bool = False
     # Logits are large. Past this many tokens, only each output's highest and lowest value are kept.
@@ -56,7 +56,7 @@ class ProductTally:
     def __init__(self, product: Product, weight: Weight, start: int, stop: int) -> None:
         self._product = product
         self._width = weight.matrix[1]
-        self._height = height = weight.matrix[0] // max(weight.experts, 1)
+        self._height = height = weight.matrix[0] // len(product.inputs)
         # By expert: the first of its outputs that these rows add to, and how many.
         self._outputs: dict[int, tuple[int, int]] = {}
         for expert in range(start // height, (stop - 1) // height + 1):

@@ -130,6 +130,6 @@ class WeightStream:
 
 
 def _empty_outputs(weight: Weight, product: Product) -> list[Array]:
-    count = weight.matrix[1] if product.transposed else weight.matrix[0] // max(weight.experts, 1)
+    count = weight.matrix[1] if product.transposed else weight.matrix[0] // len(product.inputs)
     widths = (len(inputs) if product.full_tokens is None else product.full_tokens + 2 for inputs in product.inputs)
     return [np.zeros((count, width), np.float32) for width in widths]

@@ -33,6 +33,11 @@ SHAPES = {
     "filter": (8, 16, 3),
     "grouped": (16,),
     "buckets": (8, 2),
+    "in_two_groups": (6, 8),
+    "eight": (8, 16),
+    "for_each_gate": (3,),
+    "for_each_logit": (8,),
+    "places": (3, 16),
 }
 # Every example can use the values a, b and c, which have 16 channels, and `two`, which has two.
 START = [
@@ -41,6 +46,8 @@ START = [
     *({"affine": "{prefix}" + name, "from": "normed", "as": name} for name in ("two", "a", "b", "c")),
 ]
 ROUTE = {"route": ["a", "two"], "top": 2, "scoring": "sigmoid", "normalize": False, "factor": 2.5, "as": "routed"}
+STREAMS = {"hyper_connection": ["logits", "a"], "streams": 2}
+STREAMS |= {"logit_scale": "{prefix}for_each_gate", "logit_bias": "{prefix}for_each_logit"}
 # The last step of each is the one that is tested.
 EXAMPLES = [
     [{"embedding": "{prefix}table", "of": "positions", "first": 2}],
@@ -84,6 +91,20 @@ EXAMPLES = [
             "head_size": 8,
         }
     ],
+    [
+        {"selective_scan": ["two", "a", "b", "c"], "state_size": 8}
+        | dict.fromkeys(("decay_rate", "step_bias", "skip"), "{prefix}for_each_head")
+    ],
+    [{"rms_norm": "{prefix}other_gain", "groups": 4}],
+    [{"rms_norm": "{prefix}other_gain", "groups": 4}, {"affine": "{prefix}b"}],
+    [{"affine": "{prefix}in_two_groups", "groups": 2}],
+    [{"copies": 3}],
+    *(
+        [{"affine": "{prefix}eight", "as": "logits"}, STREAMS | {"gates": gates}]
+        for gates in ("read", "write", "carry")
+    ),
+    [{"compress": ["a", "b"], "position_bias": "{prefix}places", "size": 3, "overlaps": True}],
+    [{"attention": ["a", "b", "b"], "head_size": 8, "window": 2, "summaries": "c", "summary_group": 3}],
 ]
 # These are not run on tokens. The tests of the patterns that start with them have them.
 NOT_RUN = {"input", "sound", "image", "pool", "merge", "grid_positions", "grid_rope", "picture", "latents"}

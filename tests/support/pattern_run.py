@@ -62,6 +62,9 @@ class OpPeaks(TorchFunctionMode):
         for values in result if isinstance(result, tuple | list) else [result]:
             if torch.is_tensor(values) and values.is_floating_point() and values.numel():
                 self.seen.append(float(values.abs().max()))
+        if func is torch.nn.functional.silu and result.dim() == 3:
+            # Kimi Linear convolves Q, K and V as one tensor, with its channels before its tokens.
+            self.seen += args[0].abs().amax((0, 2)).tolist()
         return result
 
 

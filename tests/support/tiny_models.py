@@ -6,7 +6,7 @@ import tokenizers
 import torch
 import transformers as tf
 
-from tests.support import tiny_decoders, tiny_families
+from tests.support import tiny_decoders, tiny_families, tiny_hybrids
 from tests.support.tiny_families import DECODER
 from tests.support.tiny_wrappers import wrapped_models
 
@@ -129,11 +129,12 @@ MODELS = {
     "vit": ("ViTForImageClassification", ENCODER | {"image_size": 16, "patch_size": 4}),
 }
 MODELS |= tiny_families.MODELS
-MODELS |= tiny_decoders.MODELS
+MODELS |= tiny_decoders.MODELS | tiny_hybrids.MODELS
 # For the tests that take long, and whose result depends little on the family. It has most kinds of layer.
 SAMPLE = [
     *("llama", "qwen2-moe", "phi3", "gemma3", "gemma4-moe", "gemma4-per-layer", "gpt-neox", "distilbert", "modernbert"),
     *("t5", "bart", "gpt2", "bert", "deepseek-v3.2", "qwen3.5-moe", "gpt-oss", "granitemoe", "opt-projected", "llama4"),
+    *("nemotron-h", "deepseek-v4"),
 ]
 # Their text is compared with transformers too, but images or sound can put any value in their residual streams.
 WRAPPED_MODELS = wrapped_models(MODELS)
@@ -173,6 +174,9 @@ def build(name):
     for path, parameter in model.named_parameters():
         if path.endswith("mm_input_projection_weight"):  # transformers leaves it at zero, which is a fault.
             torch.nn.init.normal_(parameter, std=0.02)
+    for path, table in model.named_buffers():
+        if path.endswith("tid2eid"):  # transformers sends every token to the first expert.
+            table.random_(model.config.n_routed_experts)
     return model
 
 

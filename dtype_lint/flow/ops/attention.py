@@ -58,7 +58,9 @@ class Attention(Op):
     `window`, a token sees those that are fewer than so many positions away. `sinks` is a stored score for each head,
     which takes a share of the softmax. `add_to_scores` names a `score_bias`. On an image, a patch can be held to its
     own `tile`, a square of so many patches a side. Keys and values can have other rows than the queries, as an
-    encoder's have. With `sees_whole_image`, the tokens of an image in a text also see its later ones."""
+    encoder's have. With `sees_whole_image`, the tokens of an image in a text also see its later ones. `summaries`
+    names the value of a `compress` step: a token also sees each complete group of `summary_group` tokens in that, as
+    key and as value."""
 
     attention: Annotated[list[ValueName], Meta(min_length=2, max_length=3)]
     head_size: Count | None = None
@@ -70,6 +72,8 @@ class Attention(Op):
     cap: Positive | None = None
     sinks: TensorName | None = None
     add_to_scores: ValueName | None = None
+    summaries: ValueName | None = None
+    summary_group: Count = 1
 
     @property
     def can_grow(self) -> bool:
@@ -84,7 +88,7 @@ class Attention(Op):
         return True
 
     def operands(self) -> list[str]:
-        return [*self.attention, *listed(self.add_to_scores)]
+        return [*self.attention, *listed(self.summaries), *listed(self.add_to_scores)]
 
     def extra_names(self) -> dict[str, str | None]:
         return {"sinks": self.sinks}
@@ -102,6 +106,9 @@ class Attention(Op):
         queries, keys, values = given[0].peak, given[1].peak, given[len(self.attention) - 1].peak
         if queries is None:
             return UNKNOWN
+        if self.summaries and values is not None:
+            further = given[len(self.attention)].peak
+            values = np.maximum(values, further) if further is not None and further.size == values.size else None
         shared = values if keys is None else keys
         if values is None or shared is None or queries.size % shared.size:
             return unbounded(queries.size)
@@ -129,6 +136,7 @@ class Attention(Op):
         require(count % len(keys) == 0, f"{count} query heads cannot share {len(keys)} key heads evenly")
         require(sinks is None or sinks.size == count, f"its sinks are not one for each of {count} heads")
         require(not score_bias or given[-1].width == count, f"its biases are not one for each of {count} heads")
+        summaries = self._summary_heads(given, keys, values)
         key_head = np.arange(count) // (count // len(keys))
         output = np.empty((*queries.shape[:2], values.shape[2]), np.float32)
         largest = np.empty(queries.shape[:2], np.float32)
@@ -139,6 +147,11 @@ class Attention(Op):
                 if self.sees_whole_image:
                     hidden &= ~(_in_one_image(given[0].tokens, rows) & (distances < 0))
             at_once, seen_keys, seen_values = max(_MAX_SCORES // distances.size, 1), keys[:, span], values[:, span]
+            if summaries is not None and hidden is not None:
+                ends = slice(self.summary_group - 1, None, self.summary_group)
+                further = summaries[:, span][:, ends]
+                seen_keys, seen_values = (np.concatenate((seen, further), axis=1) for seen in (seen_keys, seen_values))
+                hidden = np.hstack((hidden, distances[:, ends] < 0))
             for heads in (slice(first, first + at_once) for first in range(0, count, at_once)):
                 scores = queries[heads, rows] @ seen_keys[key_head[heads]].mT
                 # The softmax absorbs a score of -Inf, unless a token has no other.
@@ -156,7 +169,17 @@ class Attention(Op):
                 output[heads, rows] = shares @ seen_values[key_head[heads]]
         return replace(given[0], values=output.transpose(1, 0, 2).reshape(output.shape[1], -1), scores=largest.T)
 
+    def _summary_heads(self, given: list[Rows], keys: Array, values: Array) -> Array | None:
+        if not self.summaries:
+            return None
+        heads = given[3].in_heads(keys.shape[2]).transpose(1, 0, 2)
+        require(heads.shape == keys.shape == values.shape, "its summaries are not like its keys and values")
+        require(self.causal and not self.add_to_scores, "summaries need causal attention with no biases")
+        return heads
+
     def scaling(self, node: Node) -> ScalingRule:
+        if self.summaries:
+            return super().scaling(node)
         *scored, values = node.inputs[: len(self.attention)]
         reason = f"dividing it would change the attention scores of {node.module}"
         return Passes([values], scored, reason, by_channel=True)

@@ -135,6 +135,8 @@ class Op(Step, kw_only=True):
     streams_weights: ClassVar[bool] = False
     # Whether it takes what the model's other parts `feed`.
     takes_features: ClassVar[bool] = False
+    # Those of `extra_names` that hold whole numbers.
+    integer_options: ClassVar[tuple[str, ...]] = ()
 
     @property
     def description(self) -> str:

@@ -1,7 +1,7 @@
 """Sending tokens to experts, and adding up what comes back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dtype_lint.flow.bounds.value import SUM_ROUNDING, UNKNOWN, Value
 from dtype_lint.flow.graph import Node
-from dtype_lint.flow.ops.activations import sigmoid, softmax
+from dtype_lint.flow.ops.activations import sigmoid, softmax, softplus
 from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule
 from dtype_lint.flow.pattern.step import Count, TensorName, ValueName
 from dtype_lint.flow.rows import DoesNotFit, Routing, Rows, require
@@ -18,18 +18,26 @@ from dtype_lint.numerics.formats import Array
 _TRIAL_TOKENS = 16
 # For each pair of a token and an expert: the token's row, the expert, the routing weight, and a factor on that.
 _Pairs = tuple[Array, Array, Array, Array]
+_SCORES: dict[str, Callable[[Array], Array]] = {
+    "softmax": softmax,
+    "sigmoid": sigmoid,
+    "sqrtsoftplus": lambda logits: np.sqrt(softplus(logits)),
+}
 
 
 class Route(Op):
     """Given `[value, router's logits]`, a copy of each token's value for each of its `top` experts. `scoring` is
-    `softmax` or `sigmoid`. `choice_bias` is a tensor that is added to the scores for the choice alone. Experts are
-    chosen only from the `top_groups` of `groups` whose `group_best` best scores add up to most. With `normalize`,
-    which is the default, their weights add up to 1. With `weighs_inputs`, those multiply the copies and not the
-    experts' outputs. The outputs are also multiplied by `factor`, and by the tensor `times`."""
+    `softmax`, `sigmoid` or `sqrtsoftplus`. `choice_bias` is a tensor that is added to the scores for the choice alone.
+    Experts are chosen only from the `top_groups` of `groups` whose `group_best` best scores add up to most, or are read
+    from the table `by_token`, which has a row for each token id. With `normalize`, which is the default, their weights
+    add up to 1. With `weighs_inputs`, those multiply the copies and not the experts' outputs. The outputs are also
+    multiplied by `factor`, and by the tensor `times`."""
+
+    integer_options = ("by_token",)
 
     route: tuple[ValueName, ValueName]
     top: Count = 1
-    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    scoring: Literal["softmax", "sigmoid", "sqrtsoftplus"] = "softmax"
     normalize: bool = True
     factor: float = 1.0
     groups: Count = 1
@@ -38,6 +46,7 @@ class Route(Op):
     weighs_inputs: bool = False
     choice_bias: TensorName | None = None
     times: TensorName | None = None
+    by_token: TensorName | None = None
 
     @property
     def can_grow(self) -> bool:
@@ -51,16 +60,20 @@ class Route(Op):
         return list(self.route)
 
     def extra_names(self) -> dict[str, str | None]:
-        return {"choice_bias": self.choice_bias, "times": self.times}
+        return {"choice_bias": self.choice_bias, "times": self.times, "by_token": self.by_token}
 
     def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
         """The value's bound."""
-        return given[0]
+        weights_can_pass_one = self.scoring == "sqrtsoftplus" and not self.normalize
+        return UNKNOWN if self.weighs_inputs and weights_can_pass_one else given[0]
 
     def largest_total_weight(self, node: Node, context: BoundContext) -> float:
         """The most that one token's routing weights can add up to."""
-        adds_up_to_one = (self.normalize or self.scoring == "softmax") and not self.weighs_inputs
-        total = abs(self.factor) * (1 if adds_up_to_one else self.top)
+        if self.scoring == "sqrtsoftplus" and not self.normalize:
+            return math.inf
+        # A table can name one expert several times.
+        adds_up_to_one = self.normalize or (self.scoring == "softmax" and not self.by_token)
+        total = abs(self.factor) * (1 if adds_up_to_one and not self.weighs_inputs else self.top)
         if "times" not in node.extras:
             return total
         factors = context.vector([node.extras["times"]])
@@ -68,12 +81,12 @@ class Route(Op):
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         source, logits, stored = given[0], given[1].values, context.extras(node)
-        count = logits.shape[1]
+        count, table = logits.shape[1], stored.pop("by_token", None)
         require(
             count and all(vector.size == count for vector in stored.values()),
             f"its tensors are not all for {count} experts",
         )
-        scores = softmax(logits) if self.scoring == "softmax" else sigmoid(logits)
+        scores = _SCORES[self.scoring](logits)
         ranking = scores + stored["choice_bias"] if "choice_bias" in stored else logits.copy()
         if self.top_groups < self.groups:
             require(count % self.groups == 0, f"{count} experts do not form {self.groups} groups")
@@ -81,7 +94,9 @@ class Route(Op):
             merits = np.sort(groups, axis=-1)[..., -self.group_best :].sum(axis=-1)
             worse = np.argsort(-merits, kind="stable")[:, self.top_groups :]
             groups[np.arange(len(groups))[:, None], worse] = -np.inf
-        chosen = np.argsort(-ranking, kind="stable")[:, : self.top]
+        chosen = (
+            np.argsort(-ranking, kind="stable")[:, : self.top] if table is None else self._listed(table, source, count)
+        )
         weights = np.take_along_axis(scores, chosen, axis=1)
         if self.normalize:
             weights /= weights.sum(axis=1, keepdims=True) + 1e-20
@@ -95,6 +110,13 @@ class Route(Op):
         if self.weighs_inputs:
             return Rows(source.values[rows] * weights[:, None], source.tokens, Routing(rows, factors, by_expert))
         return Rows(source.values[rows], source.tokens, Routing(rows, weights * factors, by_expert))
+
+    def _listed(self, table: Array, source: Rows, count: int) -> Array:
+        ids = source.tokens.ids
+        require(table.size % self.top == 0 and ids.max() < table.size // self.top, "its table lacks a token's experts")
+        require(((table >= 0) & (table < count)).all(), f"its table names an expert that is not among the {count}")
+        chosen: Array = table.reshape(-1, self.top)[ids].astype(int)
+        return chosen
 
     def scaling(self, node: Node) -> ScalingRule:
         reason = f"dividing it would change the weights of the experts in {node.module}"
@@ -140,7 +162,11 @@ class Mix(Op):
             raise DoesNotFit("`mix` needs the outputs of experts")
         total = np.zeros((outputs.tokens.ids.size, outputs.width), np.float32)
         for pairs in routing.by_expert:
-            total[routing.token_rows[pairs]] += outputs.values[pairs] * routing.weights[pairs, None]
+            rows, terms = routing.token_rows[pairs], outputs.values[pairs] * routing.weights[pairs, None]
+            if np.diff(rows).all():
+                total[rows] += terms
+            else:
+                np.add.at(total, rows, terms)  # A table can list an expert twice for one token.
         return Rows(total, outputs.tokens)
 
     def scaling(self, node: Node) -> ScalingRule:

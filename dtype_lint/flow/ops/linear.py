@@ -29,7 +29,8 @@ class Affine(Op):
     modules, the first that exists counts. `transposed` means that it is stored as inputs by outputs. `needs_bias` makes
     an absent bias a fault, and `bias` names one that is stored elsewhere. With `first_token` it reads only the first
     token of each input, as a pooler does. `final` marks an output of the model. A language head can be `tied_to` an
-    embedding, and `predicts` the `next_token` or its `own_token`."""
+    embedding, and `predicts` the `next_token` or its `own_token`. With `groups`, so many stretches of the outputs each
+    read their own stretch of the inputs. `ignores_bias` is for a module whose `.bias` is something else."""
 
     noun = "linear"
     takes_bias = True
@@ -44,6 +45,8 @@ class Affine(Op):
     needs_bias: bool = False
     first_token: bool = False
     predicts: Literal["next_token", "own_token"] | None = None
+    groups: Count = 1
+    ignores_bias: bool = False
 
     @property
     def mixes_tokens(self) -> bool:
@@ -57,6 +60,8 @@ class Affine(Op):
         return listed(self.affine)
 
     def attach(self, node: Node, instance: Instance, find: Find) -> None:
+        if self.ignores_bias:
+            node.biases = []
         node.biases += [bias for biases in find(listed(self.bias)) for bias in biases if bias not in node.biases]
         if not node.weights and is_tied(instance.model.component) is not False:
             node.weights = next(iter(find(listed(self.tied_to))), [])
@@ -78,6 +83,7 @@ class Affine(Op):
 
     def needed_shapes(self, node: Node, given: Width | None, output: Width | None) -> NeededShapes:
         if given and output:
+            given = given._replace(size=given.size // self.groups)
             for weight in node.weights:
                 if linear_shape(weight, node.transposed) and (len(weight.shape) == 2 or weight.experts):
                     yield weight, (given, output) if node.transposed else (output, given)
@@ -95,8 +101,10 @@ class Affine(Op):
         outputs, inputs = shape
         if any(bias.shape[-1:] != (outputs,) for bias in biases):
             return unbounded(outputs)
-        if source.peak is not None and source.peak.size != inputs:
+        if source.peak is not None and source.peak.size != inputs * self.groups:
             return unbounded(outputs)
+        if self.groups > 1:
+            source = UNKNOWN if source.peak is None else Value(source.peak.reshape(self.groups, -1).max(axis=0))
         bias = context.measure(node, "bias", biases, lambda: BiasValues(biases))[0] if biases else np.zeros(outputs)
         # Over several experts, only magnitudes are known.
         has_one_bias = len(biases) <= 1 and all(len(tensor.shape) == 1 for tensor in biases)
@@ -134,6 +142,9 @@ class Affine(Op):
         values = given.values
         if self.first_token:
             values = values[np.arange(len(values)) - given.tokens.positions]
+        if self.groups > 1:
+            yield node.weights[0], self._grouped_product(node, given)
+            return
         inputs = [values] if given.routing is None else [values[pairs] for pairs in given.routing.by_expert]
         if len(inputs) != sum(max(weight.experts, 1) for weight in node.weights):
             raise CannotRun(f"{node.module} does not have one matrix for each of the router's experts")
@@ -147,6 +158,13 @@ class Affine(Op):
                 )
             yield weight, Product(tuple(inputs) if weight.experts else (inputs[number],), node.transposed, whole_rows)
 
+    def _grouped_product(self, node: Node, given: Rows) -> Product:
+        shape = node.weights[0].shape
+        is_plain = len(node.weights) == 1 and len(shape) == 2 and not (node.transposed or given.routing)
+        if not is_plain or 0 in shape or shape[0] % self.groups or shape[1] * self.groups != given.width:
+            raise CannotRun(f"{node.module} is not one matrix for {self.groups} groups of its input")
+        return Product(tuple(map(np.ascontiguousarray, np.hsplit(given.values, self.groups))))
+
     def assemble(self, node: Node, products: dict[str, list[Array]], vector: Callable[[Weight], Array]) -> Array:
         """Its output. It takes its own products out of the dict, so that their memory is freed at once."""
         parts = [part for weight in node.weights for part in products.pop(weight.key)]
@@ -159,7 +177,7 @@ class Affine(Op):
                 raise CannotRun(f"{node.biases[0].name} does not have one value for each output")
             for part, bias in zip(parts, biases.reshape(len(parts), -1), strict=True):
                 part += bias[:, None]
-        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=0 if self.groups > 1 else 1)
         # Logits are too large to copy, and nothing multiplies them.
         return joined.T if self.final else np.ascontiguousarray(joined.T)
 

@@ -28,7 +28,7 @@ class Convolution(Affine):
     """A convolution along a sound or over an image, with a square kernel of `kernel` positions and this `stride`.
     `padding` is the number of zeros at both ends of each axis, unless `padding_after` gives another for the far end.
     Like `affine`, it has `outputs`, `bias`, `needs_bias` and `final`. It has no use for `transposed`, `tied_to`,
-    `first_token` or `predicts`."""
+    `first_token`, `predicts`, `groups` or `ignores_bias`."""
 
     noun = "convolution"
 

@@ -72,13 +72,17 @@ class Norm(Op, kw_only=True):
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         size = self.size or (context.vector(node.weights[0]).size if node.weights else given[0].width)
-        groups = given[0].in_heads(size)
+        shape, groups = given[0].in_heads(size).shape, self._normalized_apart(given[0], size)
         if self.centres:
             groups = groups - groups.mean(axis=-1, keepdims=True)
-        groups = groups / np.sqrt(np.square(groups).mean(axis=-1, keepdims=True) + self.epsilon)
+        groups = (groups / np.sqrt(np.square(groups).mean(axis=-1, keepdims=True) + self.epsilon)).reshape(shape)
         if self.has_weight:
             groups = groups * (context.vector(node.weights[0], size) + self.gain_offset) + context.bias(node, size)
         return given[0].holding(groups.reshape(len(groups), -1))
+
+    def _normalized_apart(self, given: Rows, size: int) -> Array:
+        """The sets of values that each have a mean square of their own, for a gain of this size."""
+        return given.in_heads(size)
 
     def squares(self, given: Rows) -> Squares:
         squares = np.square(given.values - (given.values.mean(axis=1, keepdims=True) if self.centres else 0))
@@ -91,14 +95,30 @@ class Norm(Op, kw_only=True):
 class RmsNorm(Norm):
     """An RMSNorm with this `epsilon`, or `null` for one with no gain. `gain_offset: 1` multiplies by 1 + weight. A gain
     that is shorter than the value, or a `size`, applies to each head. If some `engines` use an `engine_epsilon`
-    instead, `fix` verifies with both."""
+    instead, `fix` verifies with both. With `groups`, so many stretches of channels are normalized apart, and each
+    channel has its own gain, as in Mamba-2."""
 
     rms_norm: TensorName | None
     engine_epsilon: Epsilon | None = None
     engines: list[str] = []
+    groups: Count = 1
 
     def tensor_names(self) -> list[str]:
         return listed(self.rms_norm)
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """√n |g| for n values and gain g, where n is the size of a head or a group if it has those. It is tight."""
+        whole = super().bound(node, given, context)
+        if self.groups == 1 or whole.peak is None:
+            return whole
+        if whole.norm is None or whole.norm.offset is not None or whole.peak.size % self.groups:
+            return unbounded(whole.peak.size)
+        peak = whole.peak / math.sqrt(self.groups)
+        return Value(peak, peak, length=float(np.linalg.norm(peak.reshape(self.groups, -1).max(axis=1))))
+
+    def _normalized_apart(self, given: Rows, size: int) -> Array:
+        require(size % self.groups == 0, f"{size} channels do not form {self.groups} groups")
+        return given.in_heads(size // self.groups)
 
 
 class _CentredNorm(Norm, kw_only=True):

@@ -36,7 +36,9 @@ class Rope(Op):
     `first` is the first token's position. `parameters` override `theta` and `share`, and are by default the config's
     `rope_scaling` or `rope_parameters`. `alpha` raises the base until the slowest pair is so many times slower. With
     `sections`, so many pairs turn with the time, the row and the column of an image's features. They follow each other,
-    or with `sections_alternate` take turns."""
+    or with `sections_alternate` take turns. With `only_stretches`, the parameters change neither the base nor the
+    vector's length. Each `group` of so many tokens takes the position of its first, and `inverse` turns the other
+    way."""
 
     noun = "rotary embedding"
 
@@ -51,6 +53,9 @@ class Rope(Op):
     alpha: Positive = 1.0
     sections: list[Annotated[int, Meta(ge=0, le=_MAX_HEAD_SIZE)]] | None = None
     sections_alternate: bool = False
+    only_stretches: bool = False
+    group: Count = 1
+    inverse: bool = False
 
     @property
     def mixes_tokens(self) -> bool:
@@ -72,7 +77,8 @@ class Rope(Op):
         rotation = self.rotation(context.instance.settings, head_size)
         heads, pairs = given[0].in_heads(head_size).copy(), rotation.frequencies.size
         require(0 < 2 * pairs <= head_size, f"{2 * pairs} values cannot be rotated in a head of {head_size}")
-        angles = ((self._positions(given[0].tokens, pairs) + float(self.first)) * rotation.frequencies)[:, None]
+        positions = self._positions(given[0].tokens, pairs) // self.group * self.group + float(self.first)
+        angles = ((-positions if self.inverse else positions) * rotation.frequencies)[:, None]
         cosine, sine = (np.float32(rotation.factor) * wave(angles).astype(np.float32) for wave in (np.cos, np.sin))
         turned = heads[..., -2 * pairs :] if self.last else heads[..., : 2 * pairs]
         first, second = (
@@ -105,6 +111,8 @@ class Rope(Op):
                 raise UnknownRope("it does not expect RoPE settings for each type of layer")
             if head_size > _MAX_HEAD_SIZE:
                 raise ValueError
+            if self.only_stretches:
+                parameters = parameters | {"rope_theta": self.theta, "attention_factor": 1.0}
             rope = _Parameters(parameters, settings)
             share = float(rope.given.get("partial_rotary_factor", self.share))
             size = self.last or (head_size if rope.kind == "proportional" else int(head_size * share))

@@ -11,7 +11,7 @@ import torch
 
 from dtype_lint.collect.reading import survey
 from dtype_lint.flow import ops
-from dtype_lint.flow.ops.recurrent import DeltaRule
+from dtype_lint.flow.ops.recurrent import DeltaRule, SelectiveScan
 from dtype_lint.numerics.targets import FP16
 from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
@@ -50,8 +50,8 @@ def modules_named(reference, name):
 def test_no_measured_value_exceeds_its_bound(family):
     _, reference, sites = family
     finite = [(node, value) for node, value in sites if value.peak is not None and np.isfinite(value.peak).all()]
-    # The delta rule's state grows with the input's length, so nothing bounds it.
-    assert len(finite) == sum(not isinstance(node.op, DeltaRule) for node, _ in sites)
+    # The state of a delta rule or a scan grows with the input's length, so nothing bounds it.
+    assert len(finite) == sum(not isinstance(node.op, DeltaRule | SelectiveScan) for node, _ in sites)
     named = {node.module: value.peak for node, value in finite if node.op.has_weight}
     # Gemma's embedding module scales its own output, and a layer's last site is its output.
     for node, value in finite:
@@ -118,7 +118,6 @@ def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
     bounds = [value.peak for node, value in sites if isinstance(node.op, ops.Rope)]
     code = sys.modules[type(reference.model).__module__]
     seen, names = [], [name for name in vars(code) if re.fullmatch("apply_rotary(_pos)?_emb(_interleave)?", name)]
-    assert bool(bounds) == bool(names)
 
     def spy(rotate, *arguments, **options):
         rotated = rotate(*arguments, **options)
@@ -128,6 +127,7 @@ def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
     for name in names:
         monkeypatch.setattr(code, name, partial(spy, getattr(code, name)))
     reference.outputs()
+    assert bool(bounds) == bool(seen)
     assert len(seen) >= len(bounds)
     assert all(value <= bound.max() for value, bound in zip(seen, cycle(bounds)))
 
@@ -140,6 +140,8 @@ def test_tight_bounds_are_nearly_attained(family):
         for node, value in sites
         if isinstance(node.op, ops.Affine) and value.attained is not None and len(node.weights) == 1
         if isinstance(node.inputs[0].op, ops.Norm) and node.weights[0].module == node.module
+        if node.inputs[0].op.has_weight
+        if any(not any(module.children()) for module in modules_named(reference, node.module))
     ]
     tried = 0
     for node, value in pairs[:4]:

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import dtype_lint
-from tests.support import tiny_models
+from tests.support import tiny_hybrids, tiny_models
 from tests.support.planting import FIRST_MLP_END, plant, with_live_values
 from tests.support.running import serious
 
@@ -24,9 +24,9 @@ PLACES = [
 MAY_BE_REFUSED = ("gpt-oss", "qwen3.5", "opt", "phi3")
 
 
-@pytest.mark.parametrize("name", [name for name in tiny_models.MODELS if name != "vit"])
+@pytest.mark.parametrize("name", [name for name in tiny_models.MODELS if name not in ("vit", *tiny_hybrids.MODELS)])
 def test_a_copy_that_is_kept_is_quiet_against_its_source(name, tmp_path):
-    """ViT has only the probe to run it."""
+    """ViT has only the probe to run it, and observe/run/test_hybrids.py has the hybrids."""
     model = with_live_values(tiny_models.build(name))
     keys = [key for key, _ in model.named_parameters()]
     possible = [place for place in PLACES if all(any(re.search(part or "", key) for key in keys) for part in place)]

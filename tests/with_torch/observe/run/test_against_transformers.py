@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from dtype_lint.flow.ops import module_outputs
+from dtype_lint.flow.ops.compress import Compress
 from dtype_lint.rulebook.load import Rulebook
 from tests.support import tiny_models, tiny_towers
 from tests.support.pattern_run import compared_rows, is_close, lively, pattern_run, reference_run
@@ -18,6 +19,9 @@ def values_of(step):
     """A classifier's head gets one row in transformers. The run gives it a row for each token."""
     is_pooled = any(np.ptp(compared_rows(given), axis=0).max() == 0 for given in step.inputs[:1])
     rows = compared_rows(step.output)
+    source = step.node.inputs[0] if step.node.inputs else None
+    if source and isinstance(source.op, Compress):
+        return rows[:: source.op.size]  # transformers has a row for each group, and the run repeats it for each token.
     return rows[:1] if is_pooled or getattr(step.node.op, "first_token", False) else rows
 
 
