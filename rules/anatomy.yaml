@@ -114,8 +114,18 @@ padding_model_types: [csm, kyutai_speech_to_text, mllama, moshi]
 # The first of these that a config has is the width of its token embedding.
 embedding_widths: [embedding_size, word_embed_proj_dim, hidden_size, d_model, n_embd, dim]
 
-# Parts that a wrapper adds to every name inside it: torch.compile, FSDP, activation checkpointing, DDP and PEFT.
-wrapper_parts: [_orig_mod, _fsdp_wrapped_module, _checkpoint_wrapped_module, ^module, '^base_model\.model']
+# Parts that training leaves in names.
+wrappers:
+  # torch.compile, FSDP and activation checkpointing.
+  anywhere: [_orig_mod, _fsdp_wrapped_module, _checkpoint_wrapped_module]
+  # DDP and PEFT, at the start of every name.
+  outermost: [module, 'base_model\.model']
+  # PEFT's, in a layer that was not merged. A repo's own code may keep such layers, as Phi-4-multimodal's does.
+  in_stock_models: [base_layer]
+  # No class of transformers has one of these directly inside another, nor a tower inside its language_model.
+  never_repeated: [language_model, vision_tower, audio_tower, visual]
+  # Only these repeat the base model's prefix, as in `model.model.`. From the code of transformers 5.27.1.
+  nested_model_types: [jev, rf_detr, sapiens2, shieldgemma2]
 # The two matrices of a low-rank update.
 low_rank_pairs:
   [[lora_A, lora_B], [lora_a, lora_b], [lora_down, lora_up], [lora.down, lora.up], [lora_embedding_A, lora_embedding_B]]

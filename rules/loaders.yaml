@@ -75,6 +75,11 @@ also_renamed_by_transformers:
     stored: '\bencoder\.layer\.'
     loaded: layers.
 
+# It casts a router's fp32 bias to the model's dtype, in these model types. vLLM 0.35.0 and SGLang 1.0.1 make that
+# parameter in fp32, and transformers 5.27.1 does so or lists it in _keep_in_fp32_modules_strict for other types.
+casts_router_bias:
+  transformers: [laguna, longcat_flash, minimax_m2, minimax_m3_vl, minimax_m3_vl_text, step3p5, step3p7]
+
 # It builds a draft layer from the main model's quantization config, for these methods.
 quantizes_draft_layers:
   # 0.35.0: deepseek_mtp.py, glm4_moe_mtp.py and qwen3_5_mtp.py in model_executor/models.

@@ -44,6 +44,8 @@ fixed_tables:
    '(token_type|segment|task_type|tile)_embeddings?', '\w*tile_positional_embedding\.embedding', '(cls|mask|register|dist|reg)_tokens?']
 # Gates and routers, which may start at zero. One is reported only if the same gate of another layer is not zero.
 gates: ['(\w+_)?gat(e|ing)(\.\d+)?', router]
+# Biases that are added to the experts' scores, for the choice among them. From conversion_mapping.py in transformers 5.27.1.
+router_biases: [e_score_correction_bias, expert_bias, router_bias, '(mlp|ffn)\.gate\.bias']
 norm_gains: ['(?i:\w*norm\w*|ln(_\w+|\d*)|\w+_ln)\.(weight|gamma|scale|g)']
 variances: ['(running|moving)_var(iance)?', exp_avg_sq]
 attention_modules: ['(?i:\w*att(n|ention)\w*)\..*']

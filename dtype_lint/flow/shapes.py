@@ -29,6 +29,7 @@ def fit_shapes(instance: Instance) -> tuple[list[Misfit], str | None]:
             if wrong and len(stored) == len(needed):
                 shape = (*weight.shape[: -len(needed)], *(width.size for width in needed))
                 mismatch = mismatch or f"{weight.name} is {list(weight.shape)}, where {list(shape)} is needed"
-                if keys := tuple(dict.fromkeys(key for width in wrong for key in width.keys)):
+                keys = tuple(dict.fromkeys(key for width in wrong for key in width.keys))
+                if keys or any(width.is_fixed for width in wrong):
                     misfits.setdefault(weight.name, Misfit(weight.name, weight.shape, shape, keys))
     return list(misfits.values()), mismatch

@@ -20,7 +20,7 @@ from dtype_lint.judge.overflow.fp32_remedy import with_fp32_remedy
 from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
 from dtype_lint.judge.quantization_advice import advice_for
 from dtype_lint.judge.questions import probe_can_help, questions_of
-from dtype_lint.judge.values import marlin, quantization_cost, stored_values, token_rows, zeros
+from dtype_lint.judge.values import marlin, packing, quantization_cost, router_bias, stored_values, token_rows, zeros
 from dtype_lint.judge.values.scales import fused, input_clipping, inversion, layout_faults, outliers, unusable
 from dtype_lint.numerics import targets
 from dtype_lint.numerics.formats import FP16
@@ -52,7 +52,9 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         input_clipping.check,
         layout_faults.check,
         marlin.check_scales,
+        packing.check,
         quantization_cost.check,
+        router_bias.check,
         inversion.check,
         outliers.check,
         unusable.check,

@@ -45,6 +45,14 @@ class Towers(Struct, forbid_unknown_fields=True):
         return has_part(stack, [self.configs["vision"].stack])
 
 
+class Wrappers(Struct, forbid_unknown_fields=True):
+    anywhere: list[str]
+    outermost: list[str]
+    in_stock_models: list[str]
+    never_repeated: list[str]
+    nested_model_types: list[str]
+
+
 class NormFeed(Struct, forbid_unknown_fields=True):
     norms: list[str]
     feeds: str
@@ -91,7 +99,7 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     padding_model_types: list[str]
     embedding_widths: list[str]
     low_rank_pairs: list[tuple[str, str]]
-    wrapper_parts: list[str]
+    wrappers: Wrappers
     one_plus_gain: list[str]
     plain_gain: list[str]
     norm_feeds: list[NormFeed]

@@ -34,6 +34,7 @@ class Loaders(Struct, forbid_unknown_fields=True):
     fused_names: dict[str, list[str]]
     renamed_by_transformers: list[PrefixRenaming]
     also_renamed_by_transformers: list[PrefixRenaming]
+    casts_router_bias: dict[str, list[str]]
     quantizes_draft_layers: dict[str, list[str]]
 
 

@@ -11,6 +11,7 @@ _NAME_ENDINGS = (
     *("sentinel_buffers", "mask_buffers", "position_buffers"),
     *("lookup_tables", "possible_lookup_tables", "stacks_of_experts", "branch_ends", "convolutions"),
     *("token_tables", "zero_initialised", "fixed_tables", "gates", "norm_gains", "variances", "attention_modules"),
+    "router_biases",
 )
 
 
@@ -36,6 +37,7 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     zero_initialised: list[str]
     fixed_tables: list[str]
     gates: list[str]
+    router_biases: list[str]
     norm_gains: list[str]
     variances: list[str]
     attention_modules: list[str]
@@ -66,6 +68,9 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
 
     def ends_a_branch(self, module: str) -> bool:
         return self._is("branch_ends", module)
+
+    def is_router_bias(self, tensor: str) -> bool:
+        return self._is("router_biases", tensor)
 
     def is_convolution(self, module: str) -> bool:
         return self._is("convolutions", module)

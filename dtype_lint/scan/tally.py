@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.formats import Array, FloatFormat
 from dtype_lint.numerics.targets import Target
+from dtype_lint.scan.codes import CodeTally
 from dtype_lint.scan.measure import Measured, Wanted
 from dtype_lint.scan.product import ProductTally
 from dtype_lint.scan.quantization import QuantizationLoss, QuantizationTally
@@ -43,8 +45,10 @@ class WeightScan:
     scales: tuple[ScaleTally, ...] = ()
     # Whether a zero scale erases codes that are not zero.
     wiped: bool = False
+    # The 4-bit codes in use, if they are only about half of all.
+    few_codes: tuple[int, ...] = ()
     losses: dict[Target, QuantizationLoss] | None = None
-    # The values of a norm's gain or statistics, which checks compare with other weights.
+    # The values of a norm's gain or statistics, which checks compare with other weights, or of a router's bias.
     vector: Array | None = None
     skip_reason: str | None = None
     fault: LayoutFault | None = None
@@ -53,18 +57,26 @@ class WeightScan:
         return next((tally for tally in self.scales if tally.scale.role == role), None)
 
 
+def _keeps_vector(weight: Weight) -> bool:
+    if weight.is_router_bias:
+        is_vector = weight.matrix[0] == 1 and len(weight.shape) in (1, 2)
+    else:
+        is_vector = len(weight.shape) == 1 and not weight.is_bias
+    return is_vector and 0 < weight.shape[-1] <= _MAX_KEPT_VECTOR and weight.is_float
+
+
 class WeightTally:
     def __init__(self, weight: Weight, plan: ScanPlan, wanted: Sequence[Wanted]) -> None:
         self.weight = weight
         self._plan = plan
         self._values = ValueTally(weight, plan.formats, plan.casts, plan.limits)
         self._zeros = ZeroRunTally(weight)
+        self._codes = CodeTally(weight)
         self._scales = {scale.tensor.name: ScaleTally(scale) for scale in weight.scales}
         targets = plan.quantize_to if plan.quantize_to and weight.is_quantizable else ()
         self._quantizations = [QuantizationTally(weight, target, plan.max_error) for target in targets]
         self._totals = [(request, request.measure.start(weight)) for request in wanted]
-        keeps_vector = len(weight.shape) == 1 and 0 < weight.shape[0] <= _MAX_KEPT_VECTOR and not weight.is_bias
-        self._vector = np.zeros(weight.shape, np.float32) if keeps_vector and weight.is_float else None
+        self._vector = np.zeros(weight.shape[-1], np.float32) if _keeps_vector(weight) else None
         self._wiped = False
         self._skip_reason = weight.skip_reason
         self._fault: LayoutFault | None = None
@@ -84,7 +96,7 @@ class WeightTally:
             for scale in weight.scales
         }
         decodes = bool(products or self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
-        read = TensorReader(reader, on_bytes, self._add_scales, shares, self._zeros.add, decodes)
+        read = TensorReader(reader, on_bytes, self._add_scales, shares, self._add_raw, decodes)
         try:
             if weight.has_values:
                 self._add_tiles(read, start, stop, products)
@@ -92,6 +104,10 @@ class WeightTally:
         except Undecodable as problem:
             self._skip_reason, self._fault = str(problem), problem.fault
         read.finish()
+
+    def _add_raw(self, tensor: Tensor, offset: int, raw: Array) -> None:
+        self._zeros.add(tensor, offset, raw)
+        self._codes.add(tensor, raw)
 
     def _add_scales(self, scale: Scale, offset: int, values: Array) -> None:
         self._scales[scale.tensor.name].add(offset, values, self._plan.formats_of(scale), self._plan.tiny_scale)
@@ -115,6 +131,7 @@ class WeightTally:
         """Take in the tally of the rows that come next."""
         self._values.merge(other._values)
         self._zeros.merge(other._zeros)
+        self._codes.merge(other._codes)
         for name, tally in self._scales.items():
             tally.merge(other._scales[name])
         for quantization, theirs in zip(self._quantizations, other._quantizations, strict=True):
@@ -133,6 +150,7 @@ class WeightTally:
             zeros=self._zero_runs(values) if decoded else None,
             scales=tuple(self._scales.values()),
             wiped=self._wiped,
+            few_codes=self._codes.finish() if decoded else (),
             losses=losses or None,
             vector=self._vector,
             skip_reason=self._skip_reason,

@@ -13,3 +13,7 @@ class Misfit:
     needed_shape: tuple[int, ...] | None
     # The config's keys that give the needed shape, where they are known.
     config_keys: tuple[str, ...] = ()
+    # For a missing tensor: one that the model has no place for, and that seems to be it.
+    stored_as: str | None = None
+    # Why the model may be meant to lack it.
+    doubt: str | None = None

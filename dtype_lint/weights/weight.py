@@ -77,9 +77,13 @@ class ScaleMap(NamedTuple):
 
 
 class LayoutFault(NamedTuple):
-    kind: Literal["missing-weight-scale", "missing-input-scale", "shape", "shifted-zeros", "varied-zeros"]
+    kind: Literal[
+        "missing-weight-scale", "missing-input-scale", "shape", "shifted-zeros", "varied-zeros", "spilled-zeros"
+    ]
     tensor: str
     detail: str = ""
+    # How many values are wrong, where that is known.
+    values: int = 0
 
 
 class Undecodable(Exception):
@@ -169,6 +173,11 @@ class Weight:
     @property
     def is_bias(self) -> bool:
         return self.name.endswith(("bias", ".beta"))
+
+    @property
+    def is_router_bias(self) -> bool:
+        """Whether it is added to the experts' scores, for the choice among them."""
+        return self.is_bias and names().is_router_bias(self.name)
 
     @property
     def is_buffer(self) -> bool:

@@ -3,7 +3,7 @@ summary: A language model no longer predicts text
 evidence: reproduced
 effect_of:
   [non-finite-value, absurd-value, all-zeros, zero-run, scale-unusable, scale-inverted, scale-convention, weight-differs,
-   tensors-differ, scale-clips, calibration-error]
+   tensors-differ, scale-clips, calibration-error, broken-packing]
 explanation: |
   An export can hold only ordinary numbers and still be destroyed: by codes packed in the wrong order, by two
   matrices that changed places, or by norms that were left behind when their factors were moved. So an easy

@@ -60,6 +60,22 @@ outcomes:
     fix: |
       Save it again after you unwrap or merge it. torch.compile, DDP, FSDP or PEFT wrapped it when it was saved.
       Or remove {part} from the names.
+  misplaced:
+    severity: error
+    message: "{count} tensors have an extra {part} in their names, so transformers does not load them"
+    how: "{architecture} has no weight named {tensor}. It looks for {expected}."
+    fix: &prefix Remove the extra {part} from the names, or save the model again. The code that saved it added a prefix wrongly.
+  doubled:
+    severity: warning
+    message: "{count} tensors have the prefix {part} twice"
+    how: "{architecture} has no weight named {tensor}. Its name for that is {expected}."
+    effect: vLLM refuses the model. transformers can drop one prefix, and may still load it.
+    fix: *prefix
+  misnamed:
+    severity: error
+    message: "{expected} is stored as {tensor}, so transformers does not load it{also}"
+    how: "With this config, {needed_by} needs {expected}. It has no place for {tensor}, which has the same shape."
+    fix: Rename the tensors, or convert the model again. If it is meant for its own code, the config needs an auto_map.
   draft:
     severity: error
     message: "{tensor} of this draft model is missing"

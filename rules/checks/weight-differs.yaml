@@ -3,7 +3,8 @@ summary: A weight is further from the reference's than quantizing explains
 evidence: stored
 needs_reference: true
 effect_of:
-  [absurd-value, all-zeros, zero-run, zero-rows, scale-unusable, scale-inverted, scale-convention, zero-point-mismatch]
+  [absurd-value, all-zeros, zero-run, zero-rows, scale-unusable, scale-inverted, scale-convention, zero-point-mismatch,
+   broken-packing]
 explanation: |
   With --reference, each weight is decoded and compared with the same weight of the model that it was made from. The
   error is the length of the difference over the length of the weight. A scheme gives nearly the same error in every

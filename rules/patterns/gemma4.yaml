@@ -161,7 +161,7 @@ flow:
           - {affine: "{layer}per_layer_projection", outputs: =hidden_size}
           - {use: norm, module: "{layer}post_per_layer_input_norm", as: branch}
           - {add: [residual, branch], as: with_per_layer_input}
-      - {scale: "{layer}layer_scalar", as: residual}
+      - {scale: "{layer}layer_scalar", is_scalar: true, as: residual}
   - {use: norm, module: "{prefix}norm", from: residual}
   - affine: "{outer}lm_head"
     tied_to: "{prefix}embed_tokens"

@@ -143,6 +143,30 @@ def test_names_with_the_prefix_of_a_wrapper(prefix):
     assert found(shapes, architectures=None) == []
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("_proj.", "_proj.base_layer.", ("error", "wrapped")),
+        ("model.", "model.model.", ("warning", "doubled")),
+        ("model.", "model.model.model.", ("error", "misplaced")),
+        ("model.", "model.language_model.language_model.language_model.", ("error", "misplaced")),
+        ("model.layers.3.", "model.language_model.visual.blocks.0.", ("error", "misplaced")),
+    ],
+)
+def test_other_parts_that_training_leaves_in_names(old, new, expected):
+    shapes = {name.replace(old, new): shape for name, shape in SHAPES.items()}
+    assert only(found(shapes))[:2] == expected
+    own_code = found(shapes, auto_map={"AutoModel": "modeling.Model"})
+    assert expected[1] not in [outcome for _, outcome, _ in own_code]
+
+
+def test_several_wrappers_are_one_finding():
+    names = {"base_model.model._orig_mod." + name.replace("q_proj", "q_proj.base_layer"): name for name in SHAPES}
+    finding = only(header_findings(of_shapes({name: SHAPES[own] for name, own in names.items()}, CONFIG)))
+    assert "_orig_mod, base_layer and base_model.model" in finding.message
+    assert finding.how.endswith(f"It looks for {names[finding.tensor]}.")
+
+
 def test_the_head_for_a_task():
     base, classifier = lacking("lm_head"), ["StableLmForSequenceClassification"]
     assert found(base | {"score.weight": (2, 8)}, architectures=classifier) == []

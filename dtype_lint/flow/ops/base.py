@@ -23,6 +23,8 @@ class Width(NamedTuple):
     size: int
     # The config keys that promise it. Empty where it comes from a stored tensor or from a default.
     keys: tuple[str, ...] = ()
+    # Whether the model's code has this size under any config.
+    is_fixed: bool = False
 
     @classmethod
     def promised(cls, size: int, basis: Basis) -> "Width":

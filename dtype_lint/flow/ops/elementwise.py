@@ -11,7 +11,7 @@ from msgspec import Meta
 from dtype_lint.flow.bounds.value import SUM_ROUNDING, UNKNOWN, Value, unbounded
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.activations import Activation
-from dtype_lint.flow.ops.base import BoundContext, Op, Passes, RunContext, ScalingRule, Width
+from dtype_lint.flow.ops.base import BoundContext, NeededShapes, Op, Passes, RunContext, ScalingRule, Width
 from dtype_lint.flow.pattern.step import TensorName, ValueNames
 from dtype_lint.flow.rows import Rows, require
 from dtype_lint.numerics.formats import Array
@@ -20,14 +20,23 @@ _WIDTH_POWERS = {"sqrt_width": 0.5, "inverse_sqrt_width": -0.5}
 
 
 class ScaleBy(Op):
-    """Multiply by a number, by `sqrt_width`, by `inverse_sqrt_width` or by a stored tensor."""
+    """Multiply by a number, by `sqrt_width`, by `inverse_sqrt_width` or by a stored tensor. That has a value for
+    each channel, or with `is_scalar` only one."""
 
     is_module = False
 
     scale: float | TensorName
+    is_scalar: bool = False
 
     def tensor_names(self) -> list[str]:
         return [self.scale] if isinstance(self.scale, str) and self.scale not in _WIDTH_POWERS else []
+
+    def needed_shapes(self, node: Node, given: Width | None, output: Width | None) -> NeededShapes:
+        for weight in node.weights:
+            if self.is_scalar:
+                yield weight, (Width(1, is_fixed=True),)
+            elif given and weight.shape != (1,):
+                yield weight, (given,)
 
     def _constant(self, width: int) -> float:
         return float(width ** _WIDTH_POWERS[self.scale]) if isinstance(self.scale, str) else self.scale

@@ -31,7 +31,6 @@ from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.util.text import some
 from dtype_lint.util.threads import PROCESS_SETTINGS
-from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.resolve import Model
 
 
@@ -64,6 +63,8 @@ def _probe(
 ) -> None:
     lazy = build_from(model, store, eager_attention=settings.eager_attention)
     observation.loaded = loaded_without_running(lazy, model)
+    # These stand if the model cannot be run. A run then shows which of the missing tensors it reads.
+    observation.misfits = find_misfits(lazy, model)
     observation.writes_no_text = writes_no_text(lazy)
     shared = shared_state(observation, settings)
     has_chat = any(sample.is_chat for sample in settings.shared_samples)
@@ -118,8 +119,9 @@ def _probe(
         observation.predictions = served.observation.predictions
     observation.inputs.sort(key=lambda label: settings.request.positions.get(label, -1))
     observation.upcast_by_transformers = conversion.kept_in_fp32(lazy.module)
-    if failed and not lazy.own_code:
-        observation.misfits = _misfits(lazy, model, list(failed.values()), settings)
+    if (failed or observation.misfits) and not lazy.own_code:
+        ran = {name for name, source in lazy.sources.items() if not file.used.isdisjoint(source.weights)}
+        observation.misfits = find_misfits(lazy, model, ran | _read_on_zeros(lazy, list(failed.values()), settings))
     _say_what_ran(lazy, model, observation)
     for modality, first in non_finite.items():
         # A blank image or silence can make a healthy model divide zero by zero.
@@ -157,7 +159,7 @@ def keeping_findings(observation: Observation, shared: SharedState) -> Iterator[
         observation.epsilon_failures = {excess.peak.module: excess.peak for excess in shared.epsilons.harmful()}
 
 
-def _misfits(lazy: LazyModel, model: Model, batches: list[Batch], settings: ProbeSettings) -> list[Misfit]:
+def _read_on_zeros(lazy: LazyModel, batches: list[Batch], settings: ProbeSettings) -> set[str]:
     """A real run stops at the first tensor that does not fit. A run on zeros shows all that the model reads."""
     needed = set()
 
@@ -166,8 +168,9 @@ def _misfits(lazy: LazyModel, model: Model, batches: list[Batch], settings: Prob
         needed.add(source.name)
         return torch.zeros(source.shape if rows is None else (rows[1] - rows[0], *source.shape[1:]))
 
-    ProbeForward(lazy, SharedState.discarded(), settings.keep_fp32).run(batches, zeros)
-    return find_misfits(lazy, model, needed)
+    if batches:
+        ProbeForward(lazy, SharedState.discarded(), settings.keep_fp32).run(batches, zeros)
+    return needed
 
 
 def _say_what_ran(lazy: LazyModel, model: Model, observation: Observation) -> None:

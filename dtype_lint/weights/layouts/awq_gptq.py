@@ -27,6 +27,11 @@ from dtype_lint.weights.weight import (
     shape_fault,
 )
 
+# Relative to the mean of a weight's scales.
+_DEAD_SCALE = 0.02
+_FEWEST_SPILLED = 4
+_SPILLED_SHARE = 0.9
+
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class _ColumnPackedWeight(QuantizedWeight):
@@ -117,6 +122,8 @@ class _ColumnPackedWeight(QuantizedWeight):
         zeros = self._zero_points(self._in_usual_form(read.raw(self.zeros)), len(scales))
         if self.symmetric:
             zeros = self._symmetric_zero_points(read, zeros)
+        elif self.zero_offset and not zeros.all() and (spilled := _spilled_zero_points(zeros, scales, self.bits)):
+            read.fault = LayoutFault("spilled-zeros", self.zeros.name, str((1 << self.bits) - 1), spilled)
         input_bytes = outputs * self.bits // 8
         # Thirty-two inputs fill whole words at every width.
         for first, last in row_chunks(0, inputs, read.row_size(outputs, input_bytes), multiple=WORD_BITS):
@@ -180,6 +187,23 @@ class GptqWeight(_ColumnPackedWeight):
     def claims(cls, module: StoredModule) -> bool:
         """It is asked after AwqWeight, which has the same names."""
         return "qweight" in module.roles
+
+
+def _spilled_zero_points(zeros: Array, scales: Array, bits: int) -> int:
+    """GPTQ stores a zero point of 0 as -1. A packer that does not mask that sets the rest of its word too.
+
+    Then nearly every 0 is followed by another. This counts those followers.
+    """
+    per_word = WORD_BITS // bits
+    if WORD_BITS % bits or zeros.shape[1] % per_word:
+        return 0
+    # A group of zeros may have any zero point, and its scale is tiny.
+    magnitudes = np.abs(scales).reshape(-1, per_word)
+    is_live = magnitudes[:, 1:] > _DEAD_SCALE * magnitudes.mean()
+    is_zero = zeros.reshape(-1, per_word) == 0
+    after_zero = is_zero[:, :-1] & is_live
+    spilled = int(np.count_nonzero(after_zero & is_zero[:, 1:]))
+    return spilled if spilled >= max(_FEWEST_SPILLED, _SPILLED_SHARE * int(np.count_nonzero(after_zero))) else 0
 
 
 def _some_outputs(codes: ColumnCodes, start: int, stop: int) -> Array:

@@ -13,6 +13,7 @@ import transformers as tf
 from huggingface_hub.errors import StrictDataclassFieldValidationError
 
 import dtype_lint
+from benchmarks.architectures import sweep
 from dtype_lint.judge.files.structure.config_values import impossible_values
 from dtype_lint.knowledge.config_values import config_values
 from dtype_lint.knowledge.hardware import hardware
@@ -104,6 +105,13 @@ def test_damage_that_transformers_notices_is_reported(name, sharded, tmp_path):
                     verdict, said = answer(tmp_path)
                     assert (verdict == "pass", said == ours[1]) == (False, False), (file.name, how)
     assert noticed > 10
+
+
+@pytest.mark.parametrize("model_type", ["bloom", "minimax", "pp_lcnet", "trocr"])
+def test_a_sample_of_the_sweep_over_architectures(model_type, tmp_path):
+    [trial] = sweep([model_type], 1, tmp_path)
+    assert (trial.alarms, len(trial.copies)) == ([], 3)
+    assert [copy for copy in trial.copies if any(copy.passes.values()) or not copy.is_named[True]] == []
 
 
 def test_damage_to_the_files_of_a_pipeline_is_reported(tmp_path):

@@ -7,8 +7,11 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
+from benchmarks.architectures import made_small
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.hardware import hardware
+from dtype_lint.knowledge.loaders import loaders
+from dtype_lint.knowledge.names import names
 from dtype_lint.observe.probe.loading.conversion import as_saved
 from tests.support.headers import header_findings, of_shapes
 
@@ -58,3 +61,17 @@ def test_a_padding_id_past_the_embedding_stops_loading(model_type):
     config.pad_token_id = config.vocab_size
     with torch.device("meta"), pytest.raises(AssertionError, match="Padding_idx must be within num_embeddings"):
         transformers.AutoModel.from_config(config)
+
+
+@pytest.mark.skipif(
+    transformers.__version__ != hardware().engines["transformers"].newest, reason="the list is from the newest release"
+)
+@pytest.mark.parametrize("model_type", ["deepseek_v3", "afmoe", "laguna", "longcat_flash", "minimax_m2"])
+def test_the_model_types_whose_router_bias_is_cast(model_type):
+    config_class = transformers.CONFIG_MAPPING[model_type]
+    config = config_class.from_dict(made_small(config_class().to_dict()))
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    name, bias = next(item for item in model.state_dict().items() if names().is_router_bias(item[0]))
+    is_kept = bias.dtype == torch.float32 or any(part in name for part in model._keep_in_fp32_modules_strict)
+    assert is_kept == (model_type not in loaders().casts_router_bias["transformers"])

@@ -1,9 +1,10 @@
 """Findings for the tensors that a pattern or the probe needed, and did not find as it needed them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, how_widespread
+from dtype_lint.util.text import counted, natural_key
 from dtype_lint.weights.misfit import Misfit
 from dtype_lint.weights.place import lineage, module_of, place_of
 from dtype_lint.weights.resolve import Model
@@ -11,8 +12,29 @@ from dtype_lint.weights.resolve import Model
 
 def faults_of(facts: HeaderFacts, model: Model, misfits: Sequence[Misfit], needed_by: str) -> Iterator[StructureFault]:
     yield from _misshapen(facts, [misfit for misfit in misfits if misfit.stored_shape is not None], needed_by)
-    if absent := [misfit.tensor for misfit in misfits if misfit.stored_shape is None]:
-        yield from _absent(facts, model, absent, needed_by)
+    if misnamed := {misfit.tensor: misfit.stored_as for misfit in misfits if misfit.stored_as}:
+        yield _misnamed(facts, misnamed, needed_by)
+    absent: dict[str | None, list[str]] = defaultdict(list)
+    for misfit in misfits:
+        if misfit.stored_shape is None and not misfit.stored_as:
+            absent[misfit.doubt].append(misfit.tensor)
+    for doubt, names in absent.items():
+        yield from (fault.doubted(doubt) for fault in _absent(facts, model, names, needed_by))
+
+
+def _misnamed(facts: HeaderFacts, stored_as: Mapping[str, str], needed_by: str) -> StructureFault:
+    """One finding, since one wrong conversion renames many tensors."""
+    first, others = min(stored_as, key=natural_key), len(stored_as) - 1
+    finding = facts.rule("missing-weight").finding(
+        "misnamed",
+        module_of(first),
+        tensor=stored_as[first],
+        count=len(stored_as),
+        expected=first,
+        needed_by=needed_by,
+        also=f", nor {counted(others, 'more tensor')} with a wrong name" if others else "",
+    )
+    return StructureFault(finding, [module_of(name) for name in stored_as])
 
 
 def _misshapen(facts: HeaderFacts, misfits: Sequence[Misfit], needed_by: str) -> Iterator[StructureFault]:
@@ -50,7 +72,7 @@ def _absent(facts: HeaderFacts, model: Model, names: Sequence[str], needed_by: s
             blocks[next((start for start in starts if start not in stored), name)].append(name)
     rule = facts.rule("missing-weight")
     for block, tensors in blocks.items():
-        if len(set(map(module_of, tensors))) > 1 and place_of(block).layer is not None:
+        if len(set(map(module_of, tensors))) > 1 and any(place_of(name).layer is not None for name in tensors):
             yield StructureFault(rule.finding("needed-block", block, needed_by=needed_by))
         else:
             yield from (

@@ -11,7 +11,7 @@ from dtype_lint.weights.place import Place
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import LayoutFault, Weight
 
-_ZERO_POINT_FAULTS = ("shifted-zeros", "varied-zeros")
+_ZERO_POINT_FAULTS = ("shifted-zeros", "varied-zeros", "spilled-zeros")
 
 
 def check(facts: Facts) -> Iterator[Finding]:

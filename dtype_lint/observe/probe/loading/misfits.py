@@ -1,59 +1,115 @@
-"""The parameters that a model needs, and that its checkpoint lacks or stores in another shape."""
+"""The parameters that transformers' loader would find missing, misshapen or under another name. No value is read."""
 
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
 
+from dtype_lint.flow.trust import own_code
+from dtype_lint.knowledge.anatomy import anatomy, has_part
+from dtype_lint.knowledge.names import names
 from dtype_lint.observe.probe.failures import raise_if_fatal
 from dtype_lint.observe.probe.loading import conversion
 from dtype_lint.observe.probe.loading.model import LazyModel
 from dtype_lint.observe.probe.loading.sources import fits
 from dtype_lint.weights.misfit import Misfit
+from dtype_lint.weights.place import place_of
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
+_UNREAD = "none of the probe's inputs made the model read it"
+_OTHER_FORM = "another runtime may read it from a tensor that transformers has no place for"
+# Of the unplaced tensors that may be a missing one, so many are compared with it by name.
+_MOST_CANDIDATES = 64
+
+Shapes = dict[str, tuple[int, ...]]
 
 
-def find_misfits(lazy: LazyModel, model: Model, needed: set[str]) -> list[Misfit]:
-    """`needed` names the parameters that a forward pass reads. Doubtful cases are left out."""
-    if model.conventions.converter:  # A converter such as MLX has other names and another order of axes.
+class Need(NamedTuple):
+    shape: tuple[int, ...]
+    # Why the model may do without it.
+    doubt: str | None
+
+
+def find_misfits(lazy: LazyModel, model: Model, read: Collection[str] = ()) -> list[Misfit]:
+    """`read` names the parameters that a forward pass was seen to read."""
+    # A converter such as MLX has other names and another order of axes.
+    if model.conventions.converter or lazy.own_code:
         return []
-    tied = lazy.module.all_tied_weights_keys
-    needed = {name if name in lazy.sources else tied.get(name, name) for name in needed}
-    state = lazy.module.state_dict(keep_vars=True)
-    shapes = {name: tuple(tensor.shape) for name, tensor in state.items() if name in needed}
-    stored = _NameSpelling(lazy, model)
-    wanted: dict[str, tuple[int, ...]] = {}
-    renamed = {}
-    for name, shape in shapes.items():
+    tied, spelled = lazy.module.all_tied_weights_keys, _NameSpelling(lazy, model)
+    read = {name if name in lazy.sources else tied.get(name, name) for name in read}
+    wanted: dict[str, Need] = {}
+    renamed: dict[str | None, Shapes] = defaultdict(dict)
+    for name, need in _unmet_needs(lazy, model, read):
         source = lazy.sources.get(name)
-        if source is None and stored.has_one_like(name):
-            wanted[stored.spelling(name)] = shape
+        if source is None and spelled.has_one_like(name):
+            wanted[spelled.spelling(name)] = need
         elif source is None or source.is_converted:
-            renamed[name] = shape
-        elif source.unusable:
-            wanted[source.unusable[0].name] = shape
-    try:
-        saved = conversion.as_saved(lazy.module, renamed)
-    except Exception as error:  # transformers cannot reverse every conversion.
-        raise_if_fatal(error)
-        saved = {}
-    wanted |= {stored.spelling(name): shape for name, shape in saved.items()}
+            renamed[need.doubt][name] = need.shape
+        else:
+            wanted[source.unusable[0].name] = need
+    for doubt, shapes in renamed.items():
+        wanted |= {spelled.spelling(name): Need(shape, doubt) for name, shape in _as_saved(lazy, shapes).items()}
     return list(_compare(wanted, lazy, model))
 
 
-def _compare(wanted: dict[str, tuple[int, ...]], lazy: LazyModel, model: Model) -> Iterator[Misfit]:
-    claimed = {weight for source in lazy.sources.values() for weight in (*source.weights, *source.unusable)}
-    strays = [weight for weight in model.weights if weight not in claimed]
-    for name, shape in wanted.items():
-        weight = model.by_name.get(name)
-        if weight is None:
-            if model.component.complete and not any(_may_stand_for(stray, name, shape) for stray in strays):
-                yield Misfit(name, None, shape)
-        elif _has_known_shape(weight) and not fits(weight, shape):
-            yield Misfit(name, weight.shape, shape)
+def _unmet_needs(lazy: LazyModel, model: Model, read: Collection[str]) -> Iterator[tuple[str, Need]]:
+    """Some classes have parameters that only training or a rare input uses, and published models may lack those."""
+    tied = lazy.module.all_tied_weights_keys
+    read_layers = {place_of(name).layer_name for name in read}
+    stored_stacks = {place_of(name).stack for name in lazy.sources}
+    is_class_sure = bool(model.component.config.get("architectures")) and not own_code(model.component)
+    for name, tensor in lazy.module.state_dict(keep_vars=True).items():
+        shape, source, place = tuple(tensor.shape), lazy.sources.get(name), place_of(name)
+        if name in lazy.made or (name in tied and (source is None or source.name != name)):
+            continue
+        if source is not None:
+            if not source.can_be_loaded and (name in read or is_class_sure):
+                yield name, Need(shape, None)
+        elif name in read:
+            yield name, Need(shape, None)
+        elif not (is_class_sure and tensor.is_floating_point()) or names().is_buffer(name, len(shape)):
+            continue
+        elif place.layer is not None and place.stack in stored_stacks:
+            yield name, Need(shape, _UNREAD if place.layer_name in read_layers else None)
+        elif sum(size > 1 for size in shape) > 1 and not _may_be_left_out(name, model):
+            yield name, Need(shape, _UNREAD)
+
+
+def _may_be_left_out(name: str, model: Model) -> bool:
+    is_text_only = model.component.config.get("language_model_only")
+    return has_part(name, ["pooler"]) or bool(is_text_only and anatomy().towers.is_in_tower(name))
+
+
+def _as_saved(lazy: LazyModel, shapes: Shapes) -> Shapes:
+    try:
+        return conversion.as_saved(lazy.module, shapes)
+    except Exception as error:  # transformers cannot reverse every conversion.
+        raise_if_fatal(error)
+        return {name: shape for name, shape in shapes.items() if name not in lazy.sources}
+
+
+def _compare(wanted: dict[str, Need], lazy: LazyModel, model: Model) -> Iterator[Misfit]:
+    strays = _Strays(lazy, model)
+    # Engines take some quantized models, and those with code of their own, under names that transformers does not.
+    may_have_own_names = bool(model.quantization.method or own_code(model.component))
+    for name, (shape, doubt) in wanted.items():
+        weight, missing = model.by_name.get(name), Misfit(name, None, shape, doubt=doubt)
+        if weight is not None:
+            if _has_known_shape(weight) and not fits(weight, shape):
+                yield Misfit(name, weight.shape, shape)
+        elif not model.component.complete:
+            continue
+        elif not strays.may_stand_for(name, shape):
+            yield missing
+        elif not may_have_own_names:
+            twin = strays.take_twin(name, shape)
+            yield replace(missing, stored_as=twin) if twin else replace(missing, doubt=_OTHER_FORM)
 
 
 def _has_known_shape(weight: Weight) -> bool:
@@ -61,14 +117,43 @@ def _has_known_shape(weight: Weight) -> bool:
     return not weight.skip_reason and weight.is_float and bool(weight.scheme or weight.shape == weight.tensor.shape)
 
 
-def _may_stand_for(stray: Weight, name: str, shape: tuple[int, ...]) -> bool:
-    """Whether a tensor that transformers has no use for may be the missing one, as another runtime names it."""
-    layer = _NUMBER.findall(name)[:1]
-    if _NUMBER.findall(stray.name)[:1] != layer:
-        return False
-    is_matrix_of_layer = bool(layer) and len(stray.tensor.shape) in (2, 3)
-    same_module = stray.module == name.rpartition(".")[0]
-    return same_module or is_matrix_of_layer or math.prod(stray.shape) == math.prod(shape)
+class _Strays:
+    """The stored weights that transformers has no place for."""
+
+    def __init__(self, lazy: LazyModel, model: Model) -> None:
+        claimed = {weight for source in lazy.sources.values() for weight in (*source.weights, *source.unusable)}
+        self._by_layer: dict[str, list[Weight]] = defaultdict(list)
+        self._untaken: dict[tuple[object, ...], list[str]] = defaultdict(list)
+        for weight in model.weights:
+            if weight not in claimed and not weight.is_buffer:
+                self._by_layer[_layer_number(weight.name)].append(weight)
+                self._untaken[weight.shape, *_NUMBER.findall(weight.name)].append(weight.name)
+
+    def may_stand_for(self, name: str, shape: tuple[int, ...]) -> bool:
+        """Whether one of them may hold the missing tensor, alone or fused with others."""
+        layer, module = _layer_number(name), name.rpartition(".")[0]
+        return any(
+            (layer and len(stray.tensor.shape) in (2, 3))
+            or stray.module == module
+            or math.prod(stray.shape) == math.prod(shape)
+            for stray in self._by_layer[layer]
+        )
+
+    def take_twin(self, name: str, shape: tuple[int, ...]) -> str | None:
+        """Of those with the same shape and the same numbers in their names, the one whose name is most like this."""
+        candidates = self._untaken[shape, *_NUMBER.findall(name)]
+        twin = max(
+            candidates[:_MOST_CANDIDATES],
+            key=lambda other: SequenceMatcher(None, name[-200:], other[-200:]).ratio(),
+            default=None,
+        )
+        if twin:
+            candidates.remove(twin)
+        return twin
+
+
+def _layer_number(name: str) -> str:
+    return match[0] if (match := _NUMBER.search(name)) else ""
 
 
 class _NameSpelling:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from dtype_lint.observe.probe.failures import CannotProbe
+from dtype_lint.observe.probe.failures import CannotProbe, raise_if_fatal
 from dtype_lint.storage.store import Reader, Span, Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.weights.reader import TensorReader
@@ -48,6 +49,14 @@ class WeightFile:
             self._open = None
 
 
+class _WithoutValues(WeightFile):
+    def __init__(self) -> None:
+        pass
+
+    def whole(self, weight: Weight) -> torch.Tensor:
+        return torch.empty(weight.shape, device="meta")
+
+
 def _spans(weight: Weight, expert: int | None) -> Iterator[Span]:
     for tensor in weight.parts:
         if expert is not None and tensor.shape[:1] == weight.shape[:1] and len(tensor.shape) > 2:
@@ -75,6 +84,18 @@ class Source:
     is_converted: bool = False
     # The weights that are stored for it, if it cannot be loaded from them.
     unusable: list[Weight] = field(default_factory=list)
+
+    @cached_property
+    def can_be_loaded(self) -> bool:
+        """Whether the stored weights give the needed shape. A conversion is tried on tensors that have no values."""
+        if self.unusable or not self.is_converted:
+            return not self.unusable
+        try:
+            self.read(_WithoutValues(), None)
+        except Exception as error:  # transformers' conversions refuse a wrong shape in many ways.
+            raise_if_fatal(error)
+            return False
+        return True
 
     def pieces(self) -> list[tuple[int, int]]:
         rows = self.shape[0]

@@ -20,11 +20,9 @@ def loaded_without_running(lazy: LazyModel, model: Model) -> set[Weight]:
     """The weights that the loader takes. Empty if a parameter is missing: only running shows whether it is needed."""
     sources = lazy.sources.values()
     lacking = lazy.module.state_dict(keep_vars=True).keys() - lazy.sources.keys() - lazy.made
-    if lazy.own_code or lacking or any(source.unusable for source in sources):
+    if lazy.own_code or lacking or not all(source.can_be_loaded for source in sources):
         return set()
-    # The shape of a parameter that is put together from several weights is known only once it is read.
-    taken = {weight for source in sources if not source.is_converted for weight in source.weights}
-    return taken | _inert(lazy, model, set(model.weights) - _taken(lazy))
+    return _taken(lazy) | _inert(lazy, model, set(model.weights) - _taken(lazy))
 
 
 def record_unused_weights(

@@ -110,17 +110,32 @@ def test_a_misshapen_tensor_is_listed(name, tensor, tmp_path):
     assert result.misfits == [Misfit(tensor, cut.shape, whole.shape)]
 
 
-def test_a_parameter_that_is_never_read_is_no_misfit(tmp_path):
-    result = probe_result(changed("xlnet", tmp_path, without("seg_embed", "layer.1.ff.layer_1.bias")))
-    assert result.misfits == [Misfit("transformer.layer.1.ff.layer_1.bias", None, (48,))]
+def test_a_parameter_that_is_never_read_may_be_left_out_on_purpose(tmp_path):
+    result = probe_result(changed("xlnet", tmp_path, without("mask_emb", "1.rel_attn.seg_embed", "1.ff.layer_1.bias")))
+    assert {(misfit.tensor, bool(misfit.doubt)) for misfit in result.misfits} == {
+        ("transformer.layer.1.ff.layer_1.bias", False),
+        ("transformer.layer.1.rel_attn.seg_embed", True),
+    }
 
 
-def test_a_tensor_under_another_runtimes_name_is_no_misfit(tmp_path):
+@pytest.mark.parametrize(
+    ("rows", "config", "expected"),
+    [(48, {}, [("model.layers.1.feed_forward.w3.weight", False)]), (96, {}, [(None, True)]), (48, AUTO_MAP, [])],
+)
+def test_a_tensor_under_another_name(rows, config, expected, tmp_path):
     def rename(tensors):
-        return without("1.mlp.up_proj.weight")(tensors) | {"model.layers.1.feed_forward.w3.weight": noise(48, 32)}
+        return without("1.mlp.up_proj.weight")(tensors) | {"model.layers.1.feed_forward.w3.weight": noise(rows, 32)}
 
-    result = probe_result(changed("llama", tmp_path, rename))
-    assert (result.misfits, bool(result.skipped)) == ([], True)
+    result = probe_result(changed("llama", tmp_path, rename, config))
+    assert [(misfit.stored_as, bool(misfit.doubt)) for misfit in result.misfits] == expected
+    assert result.skipped
+
+
+def test_a_model_that_cannot_be_run_is_still_held_against_the_loader(monkeypatch, tmp_path):
+    monkeypatch.setattr("dtype_lint.observe.probe.probe_model.InputEncoder", None)
+    result = probe_result(changed("gemma3-vision", tmp_path, without("mlp.fc1.weight")))
+    assert (result.inputs, bool(result.skipped)) == ([], True)
+    assert {(misfit.tensor.endswith("mlp.fc1.weight"), misfit.doubt) for misfit in result.misfits} == {(True, None)}
 
 
 def test_a_config_that_holds_an_infinity_is_read(tmp_path):

@@ -1,0 +1,60 @@
+"""Which of the sixteen codes a 4-bit weight uses. A broken packer leaves about half of them out."""
+
+import math
+
+import numpy as np
+
+from dtype_lint.checkpoint.header import Tensor
+from dtype_lint.numerics.formats import Array
+from dtype_lint.weights.weight import Weight
+
+# A lost bit leaves 8 codes, and a lost sign 8 or 9. Healthy weights use 15 or 16, and ternary or 2-bit ones up to 4.
+_SUSPECT_COUNTS = range(5, 10)
+_FEWEST_VALUES = 1024
+# So many bytes of a healthy weight hold more codes than a suspect has, so that the rest need not be looked at.
+_SAMPLE_BYTES = 128
+_BYTES = np.arange(256)
+# A set of codes has a bit for each.
+_CODES_IN_BYTE = (1 << (_BYTES & 15) | 1 << (_BYTES >> 4)).astype(np.uint16)
+
+
+def _packs_nibbles(weight: Weight) -> bool:
+    if weight.scheme is None or weight.scheme.weights.bits != 4:
+        return False
+    return _FEWEST_VALUES <= 2 * weight.tensor.nbytes == math.prod(weight.shape)
+
+
+def _codes_in(raw: Array) -> Array:
+    """The set of codes in each row of bytes."""
+    codes: Array = np.bitwise_or.reduce(_CODES_IN_BYTE[raw], axis=-1)
+    return codes
+
+
+def may_lack_codes(weight: Weight, raw: Array) -> bool:
+    """`raw` has a row of bytes for each of several weights that are stored like this one."""
+    if not _packs_nibbles(weight):
+        return False
+    unsure = raw[np.bitwise_count(_codes_in(raw[:, :_SAMPLE_BYTES])) < _SUSPECT_COUNTS.stop]
+    return bool(len(unsure)) and any(codes.bit_count() in _SUSPECT_COUNTS for codes in _codes_in(unsure).tolist())
+
+
+class CodeTally:
+    def __init__(self, weight: Weight) -> None:
+        self._tensor = weight.tensor.name if _packs_nibbles(weight) else None
+        self._seen = 0
+
+    def add(self, tensor: Tensor, raw: Array) -> None:
+        if tensor.name != self._tensor:
+            return
+        for stretch in (raw[:_SAMPLE_BYTES], raw):
+            if self._seen.bit_count() < _SUSPECT_COUNTS.stop:
+                self._seen |= int(_codes_in(stretch))
+
+    def merge(self, other: "CodeTally") -> None:
+        self._seen |= other._seen
+
+    def finish(self) -> tuple[int, ...]:
+        """The codes in use, if they are suspiciously few."""
+        if self._seen.bit_count() not in _SUSPECT_COUNTS:
+            return ()
+        return tuple(code for code in range(16) if self._seen >> code & 1)
