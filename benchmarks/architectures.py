@@ -35,7 +35,7 @@ SMALL = {
     r"\w*vocab_size\w*": 320,
     r"\w*(hidden_size|d_model|n_embd|embed_dim|embedding_size|emb_dim|embed_proj_dim|projection_dim)|dim": 64,
     r"\w*(intermediate_size|ffn_dim|ffn_hidden_size|d_ff|n_inner|d_inner|hidden_dim|mlp_dim)\w*": 96,
-    r"(\w+_)?(num|n)_(hidden_|decoder_|encoder_)?layers?|(en|de)coder_layers|depth": 4,
+    r"(\w+_)?(num|n)_(hidden_|decoder_|encoder_)?layers?|(en|de)coder_layers|num_blocks|depth": 4,
     r"\w*(attention_heads|num_heads|n_heads?|key_value_heads|kv_heads)": 4,
     r"\w*head_dim|d_kv|d_head|kv_channels|\w*lora_rank|rotary_dim": 16,
     r"(moe_)?(num|n)_(local_|routed_)?experts": 4,
@@ -85,11 +85,15 @@ def made_small(config):
     for key, value in config.items():
         if isinstance(value, dict) and key != "id2label":
             value = made_small(value)
+        elif isinstance(value, list) and key.endswith("_token_id"):
+            value = [3]
         elif isinstance(value, list) and len(value) == layers and layers > 4:
             value = value[:3] + value[-1:]
         elif type(value) is int:
             value = min([value, *(size for pattern, size in SMALL.items() if re.fullmatch(pattern, key))])
         small[key] = value
+    if small.get("is_encoder_decoder") and small.get("decoder_start_token_id") is None:
+        small["decoder_start_token_id"] = 0
     return small
 
 

@@ -195,6 +195,8 @@ padding_index_model_types:
   [bart, bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,
    mixtral, modernbert, olmo2, phi, phi3, qwen2, qwen2_moe, qwen3, qwen3_moe, qwen3_next, roberta, smollm3, stablelm,
    xlm-roberta]
+# Model types that never tie their head, although their config class always writes that it does.
+never_tied: [pop2piano]
 # Language models whose head is not tied when the config omits tie_word_embeddings. From transformers 5.27.1.
 untied_by_default:
   [afmoe, apertus, apertus1p5, apertus1p5_text, arcee, aria, aria_text, axk1, axk2, bailing_hybrid, bamba, beam, bitnet,

@@ -119,6 +119,7 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     exact_table_model_types: list[str]
     base_prefixes: dict[str, str]
     padding_index_model_types: list[str]
+    never_tied: list[str]
     untied_by_default: list[str]
 
     def gain_offset(self, model_types: Collection[str]) -> int:

@@ -15,6 +15,7 @@ _FEWEST_VALUES = 1024
 _SAMPLE_BYTES = 128
 _BYTES = np.arange(256)
 # A set of codes has a bit for each.
+_ALL_CODES = 0xFFFF
 _CODES_IN_BYTE = (1 << (_BYTES & 15) | 1 << (_BYTES >> 4)).astype(np.uint16)
 
 
@@ -46,9 +47,11 @@ class CodeTally:
     def add(self, tensor: Tensor, raw: Array) -> None:
         if tensor.name != self._tensor:
             return
-        for stretch in (raw[:_SAMPLE_BYTES], raw):
-            if self._seen.bit_count() < _SUSPECT_COUNTS.stop:
-                self._seen |= int(_codes_in(stretch))
+        # A hexadecimal digit is a code, and this is far quicker than numpy on so few bytes.
+        is_healthy = len(set(raw[:_SAMPLE_BYTES].tobytes().hex())) >= _SUSPECT_COUNTS.stop
+        self._seen |= _ALL_CODES if is_healthy else int(_codes_in(raw))
+        if self._seen.bit_count() >= _SUSPECT_COUNTS.stop:
+            self._tensor = None
 
     def merge(self, other: "CodeTally") -> None:
         self._seen |= other._seen
