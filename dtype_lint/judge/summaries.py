@@ -101,16 +101,16 @@ def _parts_not_run(facts: Facts) -> Iterator[tuple[str, str]]:
             model.component.prefix,
             [each for each in facts.instances if each.model is model and each.pattern.exact],
         )
-        for instance in exact:
-            if instance.pattern.part and instance.trust.obstacle:
-                yield (
-                    prefix,
-                    f"the {instance.pattern.id} pattern cannot run {instance.pattern.part}: {instance.trust.obstacle}",
-                )
+        blocked = [instance for instance in exact if instance.pattern.part and instance.trust.obstacle]
+        for instance in blocked:
+            pattern = instance.pattern
+            yield prefix, f"the {pattern.id} pattern cannot run {pattern.part}: {instance.trust.obstacle}"
         described = {weight for instance in exact for weight in instance.weights}
-        others = (weight for weight in model.weights if weight.is_computed_with and weight not in described)
-        if towers := dict.fromkeys(filter(None, (anatomy().towers.tower_of(weight.name) for weight in others))):
-            yield prefix, f"no pattern can run all of {listing(list(towers))}"
+        layers = {node.layer for instance in blocked for node in instance.nodes if node.layer}
+        others = (each for each in model.weights if each not in described and each.place.layer_name not in layers)
+        towers = (anatomy().towers.tower_of(weight.name) for weight in others if weight.is_computed_with)
+        if names := list(dict.fromkeys(filter(None, towers))):
+            yield prefix, f"no pattern can run {listing(names)}"
 
 
 def passes_fp16_limit(facts: Facts) -> bool:

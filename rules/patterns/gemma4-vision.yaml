@@ -2,7 +2,8 @@ id: gemma4-vision
 summary: The vision tower of Gemma 4, with its pooler and its projection
 explanation: |
   The pooler multiplies the last hidden state by the square root of its width, which is where the larger models
-  overflow. The smaller ones clamp what goes into and comes out of each linear layer, and no scale passes a clamp.
+  overflow. With use_clipped_linears, what goes into and comes out of each linear layer is clamped, and no
+  scale passes a clamp.
 part: the vision tower
 section: vision_config
 model_types: [gemma4]

@@ -3,6 +3,7 @@
 import pytest
 
 import dtype_lint
+from tests.support.downloads import downloaded_or_skip
 
 pytestmark = pytest.mark.hub
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -35,7 +36,9 @@ def test_under_fp16(repo, verdict, patterns):
     [("facebook/dinov2-small", []), ("HuggingFaceTB/SmolVLM-256M-Instruct", ["the vision tower", "the text model"])],
 )
 def test_a_healthy_tower_is_run_and_has_no_finding(repo, parts):
-    report = dtype_lint.check(repo, "fp16")
+    report = dtype_lint.check(
+        downloaded_or_skip(repo, allow_patterns=["*.json", "*.jinja", "model.safetensors"]), "fp16"
+    )
     assert (report.findings, report.run.parts, report.run.not_run) == ([], parts, [])
     assert (report.run.media["image"] > 0, report.questions["files"].state) == (True, "closed")
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from dtype_lint.results.findings import Finding
 from dtype_lint.util.globs import ModuleGlobs, glob_for
 from dtype_lint.util.text import natural_key
 from dtype_lint.weights.place import lineage, place_of
+from dtype_lint.weights.resolve import Model
 
 _IN_TRANSFORMERS = "Or, in transformers, keep some layers in fp32 (see keep_fp32 in docs/fix.md), and check that:"
 _IN_ANY_RUNTIME = "Or, if your runtime can keep these modules in fp32, check that:"
@@ -31,6 +33,8 @@ def with_fp32_remedy(reported: list[Finding], facts: Facts, survey: Survey) -> l
         modules = _whole_modules(modules, facts)
         names = _outermost(modules | _whole_modules(_kept_already(facts), facts))
         loaded = [loaded_name(model_type, name) for name in names]
+        if _holds_text_model(loaded, model_type, facts.models[0]):
+            return reported
         advice = f"{_IN_TRANSFORMERS}\n  keep_fp32(model, original, {json.dumps(loaded)})"
     else:
         advice = _IN_ANY_RUNTIME
@@ -54,6 +58,13 @@ def _type_in_transformers(facts: Facts) -> str | None:
         return None
     model_type = model.component.config.get("model_type")
     return model_type if isinstance(model_type, str) else None
+
+
+def _holds_text_model(loaded: list[str], model_type: str, model: Model) -> bool:
+    """Whether one of them is the wrapper that hands a tower's features to the text model, and so holds nearly all."""
+    towers = (weight for weight in model.weights if weight.is_in_tower)
+    parts = [loaded_name(model_type, weight.module) for weight in (*model.ends.embeddings[:1], *islice(towers, 1))]
+    return len(parts) == 2 and any(all(name in lineage(part) for part in parts) for name in loaded)
 
 
 def _kept_already(facts: Facts) -> set[str]:

@@ -35,7 +35,8 @@ def remarks(facts: Facts) -> Iterator[str]:
         if comparison.of == "values":
             yield f"{pattern} was compared with transformers on {modules}, and they agree."
         elif comparison.of == "bounds":
-            yield f"{pattern} was not run, so only its bounds were compared with transformers. They hold on {modules}."
+            why = "was run on other inputs" if instance in facts.runs else "was not run"
+            yield f"{pattern} {why}, so only its bounds were compared with transformers. They hold on {modules}."
         elif facts.target.is_narrow or instance.pattern.exact:
             yield f"{pattern} could not be compared with transformers: {_why_not_compared(facts, instance)}."
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
 import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES, model_type_to_module_name
 
@@ -38,6 +37,6 @@ def test_the_layers_whose_norms_follow_their_branches():
     assert_lists_exactly(anatomy().norm_after_branch, folders_whose_code(has_only_norms_after))
 
 
-@pytest.mark.parametrize("kept", hardware().engines["transformers"].keeps_fp32)
-def test_the_models_that_keep_wo_in_fp32(kept):
+def test_the_models_that_keep_wo_in_fp32():
+    [kept] = [fact for fact in hardware().engines["transformers"].keeps_fp32 if ".wo" in fact.what]
     assert_lists_exactly(kept.model_types, folders_whose_code(lambda code: '_keep_in_fp32_modules = ["wo"]' in code))

@@ -114,7 +114,7 @@ def test_a_fault_in_a_vision_tower_shows_although_text_is_unchanged(tmp_path):
     name, original = "gemma3-vision", tiny_models.build("gemma3-vision")
     broken = changed(original, "model.vision_tower.encoder.layers.1.mlp.fc2.weight")
     out, source = tiny_models.save(name, broken, tmp_path / "out"), tiny_models.save(name, original, tmp_path / "in")
-    assert outputs_of(out, source, probe=False).relative_error == 0
+    assert outputs_of(out, source, probe=False).relative_error > 0.05
     outputs = outputs_of(out, source)
     assert outputs.relative_error > 0.05
     assert outputs.parts_at.endswith("encoder.layers.1")

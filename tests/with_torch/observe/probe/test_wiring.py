@@ -40,7 +40,7 @@ def said(report, words):
 def test_shipped_patterns_agree_with_transformers(name, tmp_path):
     report = dtype_lint.check(saved(name, tmp_path), "fp16", probe=True)
     assert mismatches(report) == []
-    assert said(report, "and they agree" if report.run.inputs else "They hold on"), report.remarks
+    assert said(report, "and they agree" if report.run.tokens else "They hold on"), report.remarks
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4-moe", "qwen3-moe", "t5-gated", "bert", "gpt2"])

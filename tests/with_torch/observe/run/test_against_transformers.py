@@ -60,4 +60,4 @@ def test_every_model_type_of_a_pattern_that_runs_has_a_tiny_model():
     )
     tested |= {tiny_towers.config_of(name).model_type for name in tiny_towers.MODELS}
     listed = {name for pattern in Rulebook().patterns if pattern.exact for name in pattern.model_types}
-    assert listed - tested == set(tiny_models.ALIASES)
+    assert listed - tested == {*tiny_models.ALIASES, "AutoencoderKL"}  # That class of diffusers has tests of its own.
