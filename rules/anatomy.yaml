@@ -174,8 +174,13 @@ table_rows:
   'embeddings\.position_embeddings|wpe': [max_position_embeddings, n_positions]
   'embeddings\.token_type_embeddings': [type_vocab_size]
   relative_attention_bias: [relative_attention_num_buckets]
+  'encoder\.embed_positions': [max_source_positions, max_position_embeddings]
+  'decoder\.embed_positions': [max_target_positions, max_position_embeddings]
 exact_table_model_types:
-  [albert, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, roberta, t5, umt5, xlm-roberta]
+  [albert, bart, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, roberta, t5, umt5, whisper,
+   xlm-roberta]
+# Those whose code adds rows to that count.
+extra_table_rows: {bart: 2}
 # The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.
 base_prefixes:
   {bert: bert, camembert: roberta, dinov2: dinov2, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,

@@ -108,6 +108,7 @@ class Anatomy(Struct, forbid_unknown_fields=True):
     task_head_modules: dict[str, list[str]]
     label_heads: list[str]
     table_rows: dict[str, list[str]]
+    extra_table_rows: dict[str, int]
     exact_table_model_types: list[str]
     base_prefixes: dict[str, str]
     padding_index_model_types: list[str]

@@ -19,6 +19,7 @@ defaults:
   decoder_start_token_id: 50257
   # The model's code works out a factor from this, and never uses it.
   scale_embedding: false
+unsupported_if: ['get(processor_config, "feature_size", num_mel_bins) != num_mel_bins']
 
 blocks:
   attention:
@@ -52,7 +53,7 @@ blocks:
 flow:
   - sound: =2 * max_source_positions
     multiple: 2
-    bands: =num_mel_bins
+    size: =num_mel_bins
     rate: =get(processor_config, "sampling_rate", 16000)
     window: =get(processor_config, "n_fft", 400)
     hop: =get(processor_config, "hop_length", 160)

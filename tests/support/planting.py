@@ -71,3 +71,28 @@ def plant(model, pattern, undo=None, rows=slice(None)):
         if undo:
             multiply(model, undo, 1 / 4)
     raise AssertionError(f"multiplying {pattern} gives no overflow")
+
+
+def first_infinity(model, **inputs):
+    """The first module with a weight whose output is not finite in true fp16, and the channels in which it is not."""
+    found = []
+
+    def hook(name):
+        def see(module, _, output):
+            values = output.movedim(1, -1) if isinstance(module, torch.nn.Conv1d) else output
+            if channels := (~values.isfinite()).flatten(0, -2).any(0).nonzero().flatten().tolist():
+                found.append((name, channels))
+
+        return see
+
+    leaves = [(name, module) for name, module in model.named_modules() if hasattr(module, "weight")]
+    handles = [module.register_forward_hook(hook(name)) for name, module in leaves]
+    with torch.no_grad():
+        model.half()(**in_fp16(inputs))
+    for handle in handles:
+        handle.remove()
+    return next(iter(found), None)
+
+
+def in_fp16(inputs):
+    return {key: value.half() if value.is_floating_point() else value for key, value in inputs.items()}

@@ -15,13 +15,14 @@ _Size = Annotated[int, Meta(gt=0, le=2048)]
 
 
 class Sound(MediaInput):
-    """A sound of this many frames, as Whisper's log-mel features in so many `bands`. It has `rate` samples a second. A
-    frame has `window` samples, and one starts every `hop`. A shorter sound has a `multiple` of this many frames."""
+    """A sound of this many frames, as Whisper's log-mel features with `size` bands of pitch. It has `rate` samples a
+    second. A frame has `window` samples, and one starts every `hop`. A sound that is cut short has a `multiple` of this
+    many frames."""
 
     noun = "sound"
 
     sound: Annotated[int, Meta(gt=0, le=12_000)]
-    bands: _Size = 80
+    size: _Size = 80
     rate: Annotated[int, Meta(ge=1000, le=192_000)] = 16_000
     window: _Size = 400
     hop: _Size = 160
@@ -29,11 +30,11 @@ class Sound(MediaInput):
 
     @property
     def log_mel(self) -> LogMel:
-        return LogMel(self.bands, self.rate, self.window, self.hop)
+        return LogMel(self.size, self.rate, self.window, self.hop)
 
     def width(self, node: Node, given: list[Width | None]) -> Width | None:
-        return Width(self.bands)
+        return Width.promised(self.size, node.size_basis)
 
     def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
         """The largest feature of any wave within [-1, 1]."""
-        return Value(np.full(self.bands, self.log_mel.largest()))
+        return Value(np.full(self.size, self.log_mel.largest()))

@@ -29,10 +29,11 @@ def tables(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
         key = next((key for key in keys if positive_int(config.get(key))), None)
         if key is None:
             continue
+        rows = config[key] + known.extra_table_rows.get(config["model_type"], 0)
         for weight in model.weights:
             is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
-            if is_table and weight.shape[0] != config[key]:
-                yield wrong_rows(facts, [weight], config[key], key)
+            if is_table and weight.shape[0] != rows:
+                yield wrong_rows(facts, [weight], rows, key)
 
 
 def _kv_heads(facts: HeaderFacts, stack: LayerStack, config: Config, width: int) -> Iterator[StructureFault]:

@@ -7,9 +7,8 @@ import transformers as tf
 import dtype_lint
 from tests.support import tiny_models
 from tests.support.checkpoints import config_of, load, save
-from tests.support.part_steps import first_infinity
 from tests.support.pattern_run import compared_rows, lively, pattern_run
-from tests.support.planting import IDS, error, multiply, output_of, with_live_values
+from tests.support.planting import IDS, error, first_infinity, multiply, output_of, with_live_values
 from tests.support.running import serious
 
 

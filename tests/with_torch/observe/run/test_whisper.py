@@ -1,5 +1,7 @@
 """Whisper against transformers, in float32 and in true fp16. The model is tiny and synthetic, and so are the sounds."""
 
+import json
+
 import numpy as np
 import pytest
 import soundfile
@@ -10,10 +12,12 @@ import dtype_lint
 from dtype_lint.flow.log_mel import LogMel
 from dtype_lint.observe.media import request
 from dtype_lint.observe.media.waves import built_in_sounds, vowels
+from dtype_lint.observe.run.observer import RunObserver
+from dtype_lint.scan.product import Product
 from tests.support import tiny_models
-from tests.support.part_steps import assert_sites_match, first_infinity, in_fp16, module_outputs_of, steps_on
-from tests.support.pattern_run import lively
-from tests.support.planting import error, multiply, output_of, with_live_values
+from tests.support.checkpoints import config_of
+from tests.support.pattern_run import is_close, lively, reference_run
+from tests.support.planting import error, first_infinity, in_fp16, multiply, output_of, with_live_values
 from tests.support.reference_run import Reference
 from tests.support.running import only, serious
 from tests.support.sounds import RATE, tone
@@ -21,9 +25,9 @@ from tests.support.sounds import RATE, tone
 WAVE = vowels(RATE)[:12_000]
 
 
-def inputs_for(folder, ids=(20, 90, 140, 33, 75)):
+def inputs_for(folder):
     features = tf.WhisperFeatureExtractor.from_pretrained(folder)(WAVE, sampling_rate=RATE, return_tensors="pt")
-    return {"input_features": features.input_features, "decoder_input_ids": torch.tensor([[1, *ids[:-1]]])}
+    return {"input_features": features.input_features, "decoder_input_ids": torch.tensor([[1, 20, 90, 140, 33]])}
 
 
 def load(folder):
@@ -43,16 +47,47 @@ def test_the_features_are_those_of_the_feature_extractor(bands, rate, window, ho
 def test_each_site_matches_on_the_users_audio(tmp_path, monkeypatch):
     folder = tiny_models.save("whisper", lively(tiny_models.build("whisper")), tmp_path / "model")
     soundfile.write(tmp_path / "a.wav", WAVE, RATE, "FLOAT")
-    steps = steps_on("a.wav", folder, monkeypatch, audio=tmp_path / "a.wav")
-    inputs = inputs_for(folder, steps[-1][1].ids)
-    assert steps[0][2] == pytest.approx(inputs["input_features"][0].T.numpy(), abs=1e-3)
-    outputs, peaks = module_outputs_of(Reference(folder), **inputs)
-    assert outputs.keys() - {node.module for node, _, _ in steps} == {"proj_out"}
-    assert_sites_match(steps, outputs, peaks)
-    # The run keeps only the extremes of the logits.
-    run = dtype_lint.check(folder, "fp16", audio=tmp_path / "a.wav", probe=True)
-    assert not serious(run)
-    assert run.run.module_peaks["proj_out"] >= 0.999 * np.abs(outputs["proj_out"][0]).max()
+    steps, see = [], RunObserver.see
+    monkeypatch.setattr(RunObserver, "see", lambda observer, step: steps.append(step) or see(observer, step))
+    # The run would keep only the extremes of the logits.
+    monkeypatch.setattr("dtype_lint.flow.ops.linear.Product", lambda inputs, transposed, _: Product(inputs, transposed))
+    assert dtype_lint.check(folder, "fp16", audio=tmp_path / "a.wav").coverage.skipped == []
+    computed = {step.node: each for step in steps for each in step.output.by_sample() if "a.wav" in each[0].label}
+    (_, features), *_, (sample, logits) = computed.values()
+
+    inputs = inputs_for(folder)
+    calls, peaks, theirs = reference_run(Reference(folder), sample.ids, inputs)
+    assert is_close(features, inputs["input_features"].mT)
+    assert is_close(logits, torch.tensor(theirs))
+    assert calls.keys() <= {node.module for node in computed}
+    for node, (_, ours) in computed.items():
+        if node.module in calls:
+            output = calls[node.module][0][1]
+            assert is_close(ours, output.mT if "conv" in node.module else output), node.label
+        elif node.is_site:
+            # A sum is no module's output, so its peak is sought among the ops.
+            assert np.isclose(np.abs(ours).max(), peaks, rtol=1e-4, atol=0).any(), node.label
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("whisper", "num_mel_bins"), ("whisper", "max_source_positions"), ("bart", "max_position_embeddings")],
+)
+def test_a_size_that_transformers_would_refuse_is_an_error(name, key, tmp_path):
+    model = tiny_models.build(name)
+    model.save_pretrained(tmp_path)
+    config = config_of(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config | {key: config[key] - 2}))
+    with pytest.raises(RuntimeError, match="mismatch"):
+        type(model).from_pretrained(tmp_path)
+    assert {found.rule for found in serious(dtype_lint.check(tmp_path, "bf16"))} == {"shape-mismatch"}
+
+
+def test_a_feature_extractor_of_another_model_never_passes(tmp_path):
+    folder = tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path)
+    assert dtype_lint.check(folder, "fp16").verdict == "pass"
+    tf.WhisperFeatureExtractor(feature_size=32).save_pretrained(folder)
+    assert dtype_lint.check(folder, "fp16").verdict == "unproven"
 
 
 def planted(module, folder, undone=None):
