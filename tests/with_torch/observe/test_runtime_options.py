@@ -145,5 +145,5 @@ def test_flan_t5_passes_in_transformers():
 
 @pytest.mark.hub
 def test_whisper_small_fails_with_norms_in_fp16():
-    report = dtype_lint.check(downloaded("openai/whisper-small"), "fp16", probe=True, norms="fp16")
+    report = dtype_lint.check(downloaded("openai/whisper-small"), "fp16", probe=True, run=False, norms="fp16")
     assert (report.verdict, report.findings[0].rule) == ("fail", "norm-square-overflow")
