@@ -103,7 +103,8 @@ def _can_wait(piece: WeightPiece) -> bool:
 
     Only a further tensor, such as a group index, can show that a weight cannot be decoded, which stops the run.
     """
-    return not _input_bytes(piece) and set(piece.weight.parts) <= set(_codes_and_scales(piece.weight))
+    is_reached = any(len(inputs) for product in piece.products for inputs in product.inputs)
+    return not is_reached and set(piece.weight.parts) <= set(_codes_and_scales(piece.weight))
 
 
 def _codes_and_scales(weight: Weight) -> list[Tensor]:

@@ -67,7 +67,7 @@ def test_every_layout_gives_the_json_of_one_process(folder):
 def test_a_process_pool_gives_the_json_of_one_process_and_is_left_running():
     prompts = [" ".join(["word"] * 300)] * 2
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
-        for folder in (FIXTURES / "gemma4-patch-embedder", QUANTIZED / "modelopt-nvfp4-stacked"):
+        for folder in (FIXTURES / "gemma4-patch-embedder", FIXTURES / "tiny-vae", QUANTIZED / "modelopt-nvfp4-stacked"):
             for options in ({"run": False}, {"prompt": prompts}):
                 assert json_of(folder, executor=executor, **options) == json_of(folder, **options)
 

@@ -23,6 +23,7 @@ from dtype_lint.util.globs import ModuleGlobs
 
 # Only a peak of this size or more can end up in a finding, which shows a chart of the channels.
 _MIN_PROFILED_PEAK = FP16.max / 16
+_SMALL_IMAGES = "The run gives a VAE only small images. Larger ones can give larger peaks."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,7 +174,7 @@ class RunObserver:
         """All that was seen so far, held against the fp16 limit."""
         instance, limits = self._instance, self._limits
         seen = replace(self._seen, overflows=[], near_misses=[], module_peaks={}, node_peaks={}, score_overflows={})
-        seen.fp16_assumptions, seen.fp16_remarks = [], []
+        seen.fp16_assumptions, seen.fp16_remarks = [_SMALL_IMAGES] if seen.makes_images else [], []
         in_fp32 = stay_in_fp32(limits.keep_fp32, instance, _saturates)
         is_in_fp16 = {"squares": limits.fp16_norms, "scores": limits.eager_attention, "value": True}
         everything = ((index, kind) for kind, measured in self._measured.items() for index in measured)
