@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 import dtype_lint
@@ -98,3 +99,23 @@ def test_a_vit_for_grey_images_is_still_proved(tmp_path, monkeypatch):
     monkeypatch.setitem(tiny_towers.MODELS["vit"][1], "num_channels", 1)
     report = dtype_lint.check(saved("vit", tmp_path), "fp16")
     assert (report.verdict, report.run.inputs) == ("pass", [])
+
+
+@pytest.mark.parametrize("input_scale", [4 / 448, 0.02 / 448])
+def test_a_static_scale_in_a_tower_is_held_against_the_images(input_scale, tmp_path):
+    source, module = saved("vit", tmp_path), "vit.encoder.layer.0.intermediate.dense"
+
+    def quantized(tensors):
+        scale = tensors[f"{module}.weight"].abs().max() / 448
+        codes = (tensors[f"{module}.weight"] / scale).to(torch.float8_e4m3fn)
+        parts = {"weight": codes, "weight_scale": scale, "input_scale": torch.tensor(input_scale)}
+        return tensors | {f"{module}.{role}": tensor for role, tensor in parts.items()}
+
+    rewrite(source, quantized)
+    config = json.loads((source / "config.json").read_text())
+    fp8 = {"quant_method": "fp8", "activation_scheme": "static"}
+    (source / "config.json").write_text(json.dumps(config | {"quantization_config": fp8}))
+    report = dtype_lint.check(source, "bf16")
+    found = [each for finding in report.findings for each in finding.with_folded() if each.rule == "calibration-error"]
+    assert [(each.module, "moves" in each.how) for each in found] == [(module, True)] * (input_scale < 1e-3)
+    assert report.questions["output"].state == "closed"
