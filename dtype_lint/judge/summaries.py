@@ -101,13 +101,12 @@ def _parts_not_run(facts: Facts) -> Iterator[tuple[str, str]]:
             model.component.prefix,
             [each for each in facts.instances if each.model is model and each.pattern.exact],
         )
-        blocked = [instance for instance in exact if instance.pattern.part and instance.trust.obstacle]
-        for instance in blocked:
-            pattern = instance.pattern
-            yield prefix, f"the {pattern.id} pattern cannot run {pattern.part}: {instance.trust.obstacle}"
+        for pattern, obstacle in ((instance.pattern, instance.trust.obstacle) for instance in exact):
+            if pattern.part and obstacle:
+                yield prefix, f"the {pattern.id} pattern cannot run {pattern.part}: {obstacle}"
         described = {weight for instance in exact for weight in instance.weights}
-        layers = {node.layer for instance in blocked for node in instance.nodes if node.layer}
-        others = (each for each in model.weights if each not in described and each.place.layer_name not in layers)
+        parts = tuple(instance.prefix for instance in exact if instance.pattern.part)
+        others = (weight for weight in model.weights if weight not in described and not weight.name.startswith(parts))
         towers = (anatomy().towers.tower_of(weight.name) for weight in others if weight.is_computed_with)
         if names := list(dict.fromkeys(filter(None, towers))):
             yield prefix, f"no pattern can run {listing(names)}"

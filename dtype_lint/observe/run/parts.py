@@ -1,12 +1,12 @@
 """Running a part on images, sounds or another part's features, and keeping the features that it gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed
-from dtype_lint.flow.rows import Media, Rows, Sample, Tokens
+from dtype_lint.flow.rows import CannotRun, Media, Rows, Sample, Tokens
 from dtype_lint.flow.serving import Serving
 from dtype_lint.observe.observation import Damage
 from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance, Trace
@@ -47,7 +47,7 @@ def run_part(
     by_serving, features = {observer.serving: observer for observer in observers}, FedFeatures()
     last = plan.outputs[-1]
     with stopping(observers):
-        for wave in filter(None, waves([], samples if observers else [])):
+        for wave in filter(None, waves([], _while_they_can_be_made(samples, observers))):
             copies = [copy for observer in observers for copy in observer.start(wave)]
             if not plan.media_input:
                 # The scales of a text model are judged by what they do to text.
@@ -67,6 +67,15 @@ def run_part(
                         elif damage := _damage(served[computed.copy.serving], computed.output, wave):
                             by_serving[computed.copy.serving].keep_worst_damage(damage)
     return features.samples()
+
+
+def _while_they_can_be_made(samples: Iterable[Sample], observers: Sequence[RunObserver]) -> Iterator[Sample]:
+    """An input that cannot be made leaves a gap, and those before it are still run."""
+    try:
+        yield from samples if observers else ()
+    except CannotRun as problem:
+        for observer in observers:
+            observer.stop(str(problem))
 
 
 def _damage(served: Rows, unrounded: Rows, samples: Sequence[Sample]) -> Damage | None:

@@ -119,3 +119,11 @@ def test_a_static_scale_in_a_tower_is_held_against_the_images(input_scale, tmp_p
     found = [each for finding in report.findings for each in finding.with_folded() if each.rule == "calibration-error"]
     assert [(each.module, "moves" in each.how) for each in found] == [(module, True)] * (input_scale < 1e-3)
     assert report.questions["output"].state == "closed"
+
+
+def test_an_image_that_cannot_be_fitted_does_not_hide_what_the_others_show(tmp_path):
+    source = saved("siglip-vision", tmp_path / "model", r"layers\.0\.mlp\.fc2\.weight", factor=1.2e5)
+    (source / "preprocessor_config.json").write_text('{"resample": 77}')
+    report = dtype_lint.check(source, "fp16", image=tiny_towers.picture(tmp_path / "image.png"))
+    assert len(overflowing(report)) == 1
+    assert ["processor's config" in skipped.reason for skipped in report.coverage.skipped] == [True]
