@@ -46,6 +46,10 @@ def test_t5_small_neither_passes_nor_fails():
     assert dtype_lint.check("google-t5/t5-small", "fp16").verdict in ("warn", "unproven")
 
 
+def test_the_deep_run_comes_much_nearer_to_the_limit_in_t5_small():
+    assert dtype_lint.check("google-t5/t5-small", "fp16", deep=True).run.peak.value > 45_000
+
+
 @pytest.mark.parametrize(("repo", "probes_peak"), [(SMOL, 29_123), ("openai-community/gpt2", 3_049)])
 def test_healthy_decoders_are_quiet_and_peak_near_the_probe(repo, probes_peak):
     report = dtype_lint.check(repo, "fp16")
@@ -84,15 +88,17 @@ def swapped(name, tensors):
 
 
 @pytest.mark.parametrize(
-    ("change", "is_garbled"),
+    ("change", "severity"),
     [
-        (in_three_bits, False),
-        (lambda name, tensors: tensors[name] * 8 if name == "model.norm.weight" else None, False),
-        (swapped, True),
-        (lambda name, tensors: tensors[name] + 1 if "norm" in name else None, True),
+        (in_three_bits, None),
+        (lambda name, tensors: tensors[name] * 8 if name == "model.norm.weight" else None, None),
+        (lambda name, tensors: tensors[name] * 4 if "down_proj" in name else None, "warning"),
+        (swapped, "error"),
+        (lambda name, tensors: tensors[name] + 1 if "norm" in name else None, "error"),
     ],
-    ids=["INT3", "overconfident", "gate and up swapped", "1 added to gains"],
+    ids=["INT3", "overconfident", "down_proj too large", "gate and up swapped", "1 added to gains"],
 )
-def test_a_destroyed_model_is_told_from_a_coarse_one(change, is_garbled, smol, tmp_path):
+def test_a_destroyed_model_is_told_from_a_damaged_and_a_coarse_one(change, severity, smol, tmp_path):
     report = dtype_lint.check(changed_copy(smol, tmp_path, change))
-    assert [(found.rule, found.severity) for found in serious(report)] == [("garbled-output", "error")] * is_garbled
+    expected = [("garbled-output", severity)] if severity else []
+    assert [(found.rule, found.severity) for found in serious(report)] == expected
