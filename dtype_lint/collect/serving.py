@@ -74,7 +74,7 @@ def habits_of(model: Model, deployment: Deployment, predicted: Iterable[Target] 
         has_cache=has_cache and not is_unknown,
         reads_cache_scales=is_latent or not is_ignored,
         queries=assumed.current(engine.queries)[0].rounded if has_cache else "never",
-        unknown_cache="its cache has another format than FP8" if is_unknown else None,
+        unknown_cache="its cache is not symmetric FP8 by tensor or by head" if is_unknown else None,
         predicted=tuple(
             (target, not deployment.runs_weight_only(target.scheme))
             for target in predicted
@@ -183,7 +183,9 @@ class _StoredValues:
         with np.errstate(all="ignore"):
             values = self._read.values(scale.tensor, dtype=scale.dtype).astype(np.float64)
             values = 1 / values if scale.divides else values
-        return np.where((values >= FP32.min_normal) & (values <= FP32.max / NVFP4_MAX), values, np.nan)
+        # One that is larger still rounds everything to zero just the same, and its range would overflow.
+        usable = np.minimum(values, FP32.max / NVFP4_MAX / 2)
+        return np.where((values >= FP32.min_normal) & np.isfinite(values), usable, np.nan)
 
     def zero_point(self, weight: Weight) -> float:
         tensor = _zero_point(weight)

@@ -35,6 +35,11 @@ class Serving:
     def rounds(self) -> bool:
         return bool(self.inputs or self.cached)
 
+    @property
+    def can_lose_small_values(self) -> bool:
+        """Whether a format has so narrow a range that one large channel can round all the others to zero."""
+        return any(rounder.rounding.format in (Format.INT, Format.MXFP4) for rounder in self.inputs.values())
+
     def before_linear(self, weight: Weight) -> list[Rounder]:
         cache = self.in_attention(self.latent[weight], "k") if weight in self.latent else None
         return list(filter(None, (cache, self.inputs.get(weight))))

@@ -304,6 +304,8 @@ class Setup:
         self.exclude = ModuleGlobs(parts_of("exclude", options.get("exclude")))
         self.rules = load_rulebook(listed_paths(options.get("rules")))
         selected = parts_of("select", options.get("select")) or ["ALL"]
+        if options.get("max_kl") is not None:
+            selected.append("kl-limit")
         self.selection = Selection(
             self.rules,
             select=selected + parts_of("extend-select", options.get("extend_select")),

@@ -70,7 +70,7 @@ class QuantConfig:
     # The FP8 modules that may be a plain cast, with no scale.
     plain_fp8: Matcher = lambda _: False
     quantized_cache: bool = False
-    # False if that cache has another format, such as NVFP4.
+    # False if that cache has another format, such as NVFP4, or has zero points or scales that engines do not take.
     cache_is_fp8: bool = True
     # The largest input that a dynamic scale may be made for, and whether such a scale is a power of two.
     input_cap: float = math.inf
@@ -108,7 +108,8 @@ class QuantConfig:
         """`scheme` is the name of the cache's format, or a table in the form of compressed-tensors."""
         self.quantized_cache = bool(scheme)
         if isinstance(scheme, dict):
-            self.cache_is_fp8 = (scheme.get("type", "float"), scheme.get("num_bits", 8)) == ("float", 8)
+            form = scheme.get("type", "float"), scheme.get("num_bits", 8), scheme.get("symmetric", True)
+            self.cache_is_fp8 = form == ("float", 8, True) and scheme.get("strategy") in (None, "tensor", "attn_head")
             if scheme.get("strategy") == "attn_head":
                 self.traits.add("cache-by-head")
         elif scheme:

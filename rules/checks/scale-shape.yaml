@@ -3,7 +3,8 @@ summary: A quantized module's tensors disagree with each other or with the confi
 evidence: stored
 explanation: |
   The weight's shape and the config's group or block size fix the shape of every scale and zero point.
-  A module that breaks this cannot be decoded, so it is also listed as skipped.
+  A module that breaks this cannot be decoded, so it is also listed as skipped. A scale of the KV cache has one
+  value, or one for each head if the config says so.
 outcomes:
   shape:
     severity: error

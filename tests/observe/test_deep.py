@@ -139,7 +139,7 @@ def test_a_limit_that_cannot_be_tested_exits_2(words, message):
 
 def test_a_model_whose_outputs_are_nan_is_above_any_limit(tmp_path):
     broken = edited(QUANTIZED / "llama-bf16", tmp_path, lambda tensors: tensors["model.norm.weight"].fill(np.nan))
-    report = dtype_lint.check(broken, reference=QUANTIZED / "llama-bf16", max_kl=1, select="kl-limit")
+    report = dtype_lint.check(broken, reference=QUANTIZED / "llama-bf16", max_kl=1, select="index-mismatch")
     assert only(report.findings).rule == "kl-limit"
 
 
@@ -147,3 +147,10 @@ def test_a_card_states_deep_and_is_checked_with_it(model):
     made = cli("card", model, "--deep").stdout
     assert ("| fp16 | **pass** |" in made, "NVFP4: Predicted outputs: KL divergence" in made) == (True, True)
     assert cli("card", model, "--check").exit_code == 0
+
+
+def test_max_kl_must_be_tested_in_every_language_model_of_a_source(tmp_path):
+    small.write(tmp_path / "known", small.tensors())
+    small.write(tmp_path / "unknown", small.tensors(), {"model_type": "novel", "architectures": ["NovelForCausalLM"]})
+    result = cli("check", tmp_path, "-t", "fp8", "--deep", "--max-kl", "1")
+    assert (result.exit_code, "--max-kl was not tested" in result.stderr) == (2, True)

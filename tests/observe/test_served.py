@@ -9,7 +9,7 @@ from tests.support import small_language_model as small
 from tests.support.checkpoints import BF16, E4M3, QUANTIZED, config_of, edited, load, save
 from tests.support.repairing import edit_json
 from tests.support.running import only, serious
-from tests.support.static_export import with_ranges
+from tests.support.static_export import export_fp8, with_ranges
 
 DOWN = "model.layers.0.mlp.down_proj"
 
@@ -129,7 +129,7 @@ def test_a_cache_that_cannot_be_rounded_leaves_the_output_open(export, tmp_path)
     )
     assert "not run as it is served" in dtype_lint.check(export).questions["output"].reason
     assert dtype_lint.check(export, kv_cache_dtype="bfloat16").verdict == "pass"
-    with pytest.raises(dtype_lint.SourceError, match="another format than FP8"):
+    with pytest.raises(dtype_lint.SourceError, match="not symmetric FP8"):
         dtype_lint.check(export, reference=tmp_path / "source", max_kl=1)
 
 
@@ -190,3 +190,57 @@ def test_the_query_key_and_value_of_bert_are_fused(tmp_path):
     bert["encoder.layer.0.attention.self.key.weight_global_scale"] *= 3
     report = dtype_lint.check(save(tmp_path, bert, {"quantization_config": config["quantization_config"]}))
     assert "fused-scale-mismatch" in [found.rule for found in serious(report)]
+
+
+@pytest.mark.parametrize("ending", ["v_scale", "lm_head.input_scale"])
+def test_a_scale_near_the_largest_float_is_not_taken_for_a_lost_one(ending, export, tmp_path):
+    def change(tensors):
+        tensors |= {name: np.float32([7.5e35]) for name in tensors if name.endswith(ending)}
+
+    found = about_files(dtype_lint.check(edited(export, tmp_path / "huge", change)))
+    assert any(each.rule == "calibration-error" and each.severity != "note" for each in found)
+
+
+def test_a_model_that_is_weak_without_rounding_still_has_its_scales_judged(tmp_path):
+    weights = small.tensors()
+    weights["lm_head.weight"][[small.WORDS.index(word) for word in small.PHRASE]] *= 0.25
+    weak = export_fp8(small.write(tmp_path / "source", weights), tmp_path / "weak", {"lm_head": 5})
+    assert only(serious(dtype_lint.check(weak))).outcome == "damaged"
+    starved = dtype_lint.check(with_ranges(weak, tmp_path / "starved", 1 / 20, "input_scale"))
+    assert (starved.verdict, serious(starved)[0].module) == ("fail", "lm_head")
+
+
+def test_dynamic_int8_inputs_that_one_large_channel_rounds_to_zero(tmp_path):
+    """The model still repeats its phrase, since its embedding and its head do that by themselves."""
+    weights = small.tensors()
+    weights["model.embed_tokens.weight"][:, 5], weights["lm_head.weight"][:, 5] = 1, 0
+    for name in [name for name in weights if ".layers." in name]:
+        if name.endswith("norm.weight"):
+            weights[name][5] = 1000
+            continue
+        matrix = weights[name] * 7
+        matrix[5 if name.endswith(("o_proj.weight", "down_proj.weight")) else (..., 5)] = 0
+        scale = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-3) / 127
+        weights |= {name: np.rint(matrix / scale).astype(np.int8), f"{name}_scale": scale}
+    config = {"quantization_config": config_of(QUANTIZED / "ct-w8a8")["quantization_config"]}
+    found = only(serious(dtype_lint.check(small.write(tmp_path, weights, config))))
+    assert found.message == "the model does not survive INT8 inputs"
+
+
+@pytest.mark.parametrize(
+    ("strategy", "size", "fits"), [("tensor", 4, False), ("attn_head", 4, True), ("attn_head", 2, False)]
+)
+def test_a_cache_scale_has_the_size_that_the_config_gives(strategy, size, fits, export, tmp_path):
+    name = "model.layers.0.self_attn.k_scale"
+    copy = edited(export, tmp_path / "copy", lambda tensors: tensors.update({name: tensors[name].repeat(size)}))
+    edit_json(
+        copy / "config.json", lambda config: config["quantization_config"]["kv_cache_scheme"].update(strategy=strategy)
+    )
+    found = [(each.rule, each.tensor) for each in serious(dtype_lint.check(copy))]
+    assert found == ([] if fits else [("scale-shape", name)])
+
+
+@pytest.mark.parametrize("change", [{"symmetric": False}, {"strategy": "channel"}])
+def test_a_cache_that_engines_do_not_take_cannot_pass(change, export):
+    edit_json(export / "config.json", lambda config: config["quantization_config"]["kv_cache_scheme"].update(change))
+    assert dtype_lint.check(export).questions["output"].state == "open"

@@ -97,3 +97,10 @@ def test_a_scale_is_not_widened_to_hide_a_wrong_weight(tmp_path):
     source = with_ranges(QUANTIZED / "modelopt-fp8", tmp_path / "in", 30, "1.mlp.up_proj.weight_scale")
     assert [found.rule for found in serious(dtype_lint.check(source))] == ["calibration-error"]
     refusal(source, "calibration-error", reference=QUANTIZED / "llama-bf16")
+
+
+def test_a_new_range_covers_what_the_user_says_that_inputs_reach(tmp_path):
+    export, _ = small.export_with_static_scales(tmp_path)
+    starved, stated = with_ranges(export, tmp_path / "starved", 1 / 50, "lm_head.input_scale"), ["lm_head=500"]
+    dtype_lint.fix(starved, output_dir=tmp_path / "out", unsafe_fixes=True, activation_amax=stated)
+    assert load(tmp_path / "out")["lm_head.input_scale"] * 448 >= 500

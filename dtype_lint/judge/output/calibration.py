@@ -5,7 +5,7 @@ from typing import Literal
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.running import fit_limits
-from dtype_lint.judge.output.garbled import is_damaged
+from dtype_lint.judge.output.garbled import is_garbled
 from dtype_lint.observe.observation import Damage, Observation
 from dtype_lint.observe.scale_fits import ScaleFit
 from dtype_lint.results.causes import ANY_SUBJECT
@@ -23,7 +23,7 @@ _MANY = 0.1
 def check(facts: Facts) -> Iterator[Finding]:
     for model, seen in facts.observations.items():
         # The values in a model that is broken even without rounding say nothing about its scales.
-        if not (seen.fits or seen.damage) or seen.non_finite or is_damaged(facts, model, seen.unrounded_predictions):
+        if not (seen.fits or seen.damage) or seen.non_finite or is_garbled(facts, model, seen.unrounded_predictions):
             continue
         rule, limits, serving = facts.rule("calibration-error"), fit_limits(facts.rules), facts.servings[model]
         has_four_bits = any((rounder.rounding.bits or 8) < 8 for rounder in serving.inputs.values())

@@ -25,6 +25,10 @@ def is_damaged(facts: Facts, model: Model, predictions: Sequence[Prediction]) ->
     return bool(predictions) and _outcome(facts, model, predictions) not in (None, "untrained")
 
 
+def is_garbled(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> bool:
+    return is_damaged(facts, model, predictions) and _outcome(facts, model, predictions) != "damaged"
+
+
 def _outcome(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> str | None:
     rule, rank = facts.rule("garbled-output"), min(prediction.rank for prediction in predictions)
     is_flat = max(prediction.spread for prediction in predictions) < rule.threshold("flat-logits")
@@ -41,11 +45,14 @@ def _outcome(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> s
 
 
 def _judge(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
-    if (outcome := _outcome(facts, model, seen.predictions)) is None:
+    # Rounding that happens to improve a damaged model does not mend it.
+    is_only_unrounded = seen.unrounded_predictions and not _outcome(facts, model, seen.predictions)
+    predictions = seen.unrounded_predictions if is_only_unrounded else seen.predictions
+    if (outcome := _outcome(facts, model, predictions)) is None:
         return
     if outcome != "damaged" and seen.unrounded_predictions and not _outcome(facts, model, seen.unrounded_predictions):
         outcome = "rounded"
-    rule, best = facts.rule("garbled-output"), min(seen.predictions, key=lambda prediction: prediction.rank)
+    rule, best = facts.rule("garbled-output"), min(predictions, key=lambda prediction: prediction.rank)
     limit = rule.threshold("damaged-rank" if outcome == "damaged" else "rank")
     yield rule.finding(
         outcome,

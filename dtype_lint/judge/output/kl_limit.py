@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.judge.questions import may_predict_text
 from dtype_lint.results.causes import ANY_SUBJECT
 from dtype_lint.results.findings import MAX_KL, Finding, Skipped
 from dtype_lint.results.outputs import OutputSummary
@@ -28,8 +29,10 @@ def why_no_divergence(facts: Facts) -> str | None:
     """Why the limit could not be held against anything. A target that quantizes nothing is not asked to predict one."""
     if facts.max_kl is None or not (facts.reference or (facts.is_deep and facts.target.element)):
         return None
-    reasons = [_why_none_for(facts, model) for model in facts.models]
-    return reasons[0] if all(reasons) else None
+    # The other models of a source, such as a VAE, have no logits to hold the limit against.
+    models = [model for model in facts.models if may_predict_text(facts, model)]
+    reasons = [_why_none_for(facts, model) for model in models or facts.models]
+    return next(filter(None, reasons), None) if models or all(reasons) else None
 
 
 def gaps(facts: Facts) -> Iterator[Skipped]:

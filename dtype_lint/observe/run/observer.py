@@ -89,10 +89,11 @@ class RunObserver:
         return self.saw_non_finite or bool(self._seen.skipped)
 
     def start(self, wave: Sequence[Sample]) -> list[Copy]:
-        """Returns the copies for a short run. The probe rounds nothing, so it is compared with an unrounded one."""
+        """Returns the copies for a short run."""
         self._seen.inputs += [sample.label for sample in wave]
         self._seen.tokens += sum(len(sample.ids) for sample in wave)
-        if self._sketches and self.serving.rounds:
+        # The probe is compared with an unrounded copy. One also shows harm that no scale and no text test would.
+        if self.serving.rounds and (self._sketches or self.serving.can_lose_small_values or not self._judges_text):
             return [Copy(self.serving), Copy(self.serving, self.meter, rounds=False)]
         return [Copy(self.serving, self.meter)]
 

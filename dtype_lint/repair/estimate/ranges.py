@@ -75,7 +75,7 @@ def _edits(
     multipliers: dict[Scale, Array] = {}
     for rounder, fit in fits.items():
         for scale in rounder.scales:
-            multipliers[scale] = np.maximum(_multipliers(fit), multipliers.get(scale, 0))
+            multipliers[scale] = np.maximum(_multipliers(fit, survey), multipliers.get(scale, 0))
     too_wide = {
         scale
         for rounder in chosen
@@ -97,12 +97,20 @@ def _edits(
             yield SetValues(scale.tensor.name, list(range(len(new))), new, read_as(scale))
     for request, rounder in wanted.items():
         if request.tensor not in stored:
-            yield _added(model, request, float(_multipliers(fits[rounder]).max()))
+            yield _added(model, request, float(_multipliers(fits[rounder], survey).max()))
 
 
-def _multipliers(fit: ScaleFit) -> Array:
-    margin = 1 if fit.rounder.rounding.format is Format.INT else repair_facts().range_margin
-    return fit.peaks * margin / fit.rounder.largest_code
+def _multipliers(fit: ScaleFit, survey: Survey) -> Array:
+    """A range also covers what --activation-amax says that inputs reach."""
+    rounder = fit.rounder
+    margin = 1 if rounder.rounding.format is Format.INT else repair_facts().range_margin
+    modules = {rounder.module, *(scale.tensor.name.rpartition(".")[0] for scale in rounder.scales)}
+    stated = (
+        next((amax for globs, amax in survey.setup.activation_amax if globs.match(module)), 0)
+        for module in modules
+        if rounder.kind == "input"
+    )
+    return np.maximum(fit.peaks, max(stated, default=0)) * margin / rounder.largest_code
 
 
 def _misfits(fits: Mapping[Rounder, ScaleFit], limits: FitLimits) -> Iterator[Rounder]:

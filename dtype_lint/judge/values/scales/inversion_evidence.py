@@ -39,7 +39,7 @@ def measured_scales(facts: Facts, model: Model) -> set[str]:
     """The names of the input and KV scales that the rule calibration-error has judged on real values."""
     observation = facts.observations.get(model)
     fits = observation.fits if observation and not observation.non_finite else ()
-    return {scale.tensor.name for rounder in fits for scale in rounder.scales}
+    return {scale.tensor.name for rounder in fits if rounder.multipliers is not None for scale in rounder.scales}
 
 
 def is_not_too_wide(tally: ScaleTally, peaks: Mapping[str, float]) -> bool:

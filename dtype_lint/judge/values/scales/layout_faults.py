@@ -36,6 +36,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                         amax=misread,
                     )
         yield from _zero_points(facts, model)
+        yield from _misshapen_cache_scales(facts, model)
         if model.component.complete:
             yield from _missing_among_experts(facts, model)
             if not facts.partial:
@@ -85,6 +86,22 @@ def _missing_among_experts(facts: Facts, model: Model) -> Iterator[Finding]:
             for weight in experts:
                 if weight.scale("input") is None:
                     yield _describe(facts, weight, LayoutFault("missing-input-scale", weight.module + suffix))
+
+
+def _misshapen_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
+    """vLLM 0.35 takes one value, or one for each head if the config says so: compressed_tensors.py and kv_cache.py."""
+    config = model.quantization
+    if not (config.quantized_cache and config.cache_is_fp8):
+        return
+    sizes, expected = [1], "one"
+    if "cache-by-head" in config.traits:
+        sizes += (count for each in model.component.sub_configs() for key, count in each.items() if "heads" in key)
+        expected = "one for each head"
+    for weight, _ in facts.scanned(model):
+        scale = weight.scale("kv")
+        if scale and facts.is_used(weight, scale) and scale.tensor.size and scale.tensor.size not in sizes:
+            detail = f"has {scale.tensor.size:,} values, and the config asks for {expected}"
+            yield _describe(facts, weight, LayoutFault("shape", scale.tensor.name, detail))
 
 
 def _missing_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:
