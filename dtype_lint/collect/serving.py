@@ -88,7 +88,7 @@ def _unknown_cache(model: Model, deployment: Deployment, *, has_cache: bool) -> 
     if by_default is not None and (has_cache or deployment.quantizes_cache(by_config=deployment.engine in by_default)):
         return "its FP8 cache has a layout of its own. Give --kv-cache-dtype bfloat16 if its cache is not FP8"
     is_fp8 = model.quantization.cache_is_fp8 or deployment.fp8_cache
-    return "its cache has another format than FP8" if has_cache and not is_fp8 else None
+    return "its cache is not symmetric FP8 by tensor or by head" if has_cache and not is_fp8 else None
 
 
 def serving_of(model: Model, store: Store, habits: Habits) -> Serving:
@@ -201,7 +201,9 @@ class _StoredValues:
         with np.errstate(all="ignore"):
             values = self._read.values(scale.tensor, dtype=scale.dtype).astype(np.float64)
             values = 1 / values if scale.divides else values
-        return np.where((values >= FP32.min_normal) & (values <= FP32.max / NVFP4_MAX), values, np.nan)
+        # One that is larger still rounds everything to zero just the same, and its range would overflow.
+        usable = np.minimum(values, FP32.max / NVFP4_MAX / 2)
+        return np.where((values >= FP32.min_normal) & np.isfinite(values), usable, np.nan)
 
     def smoothing(self, weight: Weight) -> Array:
         """With 1 for each factor that is unusable, and so has a finding of its own."""

@@ -106,14 +106,15 @@ class RunObserver:
         return any(label in peak.input for peak in filter(None, [*peaks, seen.non_finite]) for label in self._partial)
 
     def start(self, wave: Sequence[Sample]) -> list[Copy]:
-        """Returns the copies for a short run. The probe rounds nothing, so it is compared with an unrounded one."""
+        """Returns the copies for a short run."""
         self._seen.inputs += [sample.label for sample in wave]
         self._partial.update(sample.label for sample in wave if sample.media and not sample.media.is_whole)
         if self._media_input:
             self._seen.media |= {sample.label: self._media_input.noun or "input" for sample in wave}
         else:
             self._seen.tokens += sum(len(sample.ids) for sample in wave)
-        if self._sketches and self.serving.rounds:
+        # The probe is compared with an unrounded copy. One also shows harm that no scale and no text test would.
+        if self.serving.rounds and (self._sketches or self.serving.can_lose_small_values or not self._judges_text):
             return [Copy(self.serving), Copy(self.serving, self.meter, rounds=False)]
         return [Copy(self.serving, self.meter)]
 
