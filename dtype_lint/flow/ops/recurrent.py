@@ -61,7 +61,7 @@ class Convolve(Op):
         peak, kernel, bias = given[0].peak, context.vector(node.weights), context.vector(node.biases)
         if peak is None:
             return UNKNOWN
-        if kernel is None or node.weights[0].shape[0] != peak.size or (bias is not None and bias.size != peak.size):
+        if kernel is None or node.weights[0].shape[:1] != peak.shape or (bias is not None and bias.size != peak.size):
             return unbounded(peak.size)
         return Value(peak * np.abs(kernel.reshape(peak.size, -1)).sum(axis=1) + (0 if bias is None else np.abs(bias)))
 

@@ -23,6 +23,7 @@ from tests.with_torch.repair.test_in_true_fp16 import repaired
 # More than two chunks of a scan, and more than DeepSeek-V4's largest group.
 LONG_IDS = np.random.default_rng(0).integers(20, 260, 150).tolist()
 OWN_CODE = {"auto_map": {"AutoModelForCausalLM": "modeling.Model"}}
+KERNEL = "model.layers.0.conv.conv.weight"
 V4_NAMES = {
     r"^model\.": "",
     "embed_tokens": "embed",
@@ -124,6 +125,13 @@ def test_the_fp8_cache_of_deepseek_v4_leaves_the_output_open(options, is_fp8, tm
     facts = survey(str(saved("deepseek-v4", tmp_path)), [FP16], setup, open_reference).facts(FP16)
     [serving] = facts.servings.values()
     assert ("layout of its own" in (serving.unknown or ""), serving.cached) == (is_fp8, ())
+
+
+def test_a_kernel_with_no_axes_stops_the_run(tmp_path):
+    rewrite(saved("lfm2", tmp_path), edit_tensors=lambda tensors: tensors.update({KERNEL: torch.tensor(1.0)}))
+    report = dtype_lint.check(tmp_path, "fp16")
+    assert report.verdict != "pass"
+    assert "kernel does not fit" in str(report.coverage.skipped) or KERNEL in str(report.run.not_run)
 
 
 def test_a_table_of_experts_is_held_against_the_router(tmp_path):
