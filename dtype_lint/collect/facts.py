@@ -84,12 +84,13 @@ class Facts:
         return {
             instance: compare(sketches.get(instance, {}), bounds.get(instance), self.probes[instance.model], tolerance)
             for instance in self.instances
-            if instance.model in self.probes
+            # transformers does not run a draft layer.
+            if instance.model in self.probes and not instance.drafts_for
         }
 
     def miswiring(self, instance: Instance) -> str | None:
         """Why the pattern cannot be trusted, if the probe showed that the model computes something else."""
-        comparison = self.comparisons.get(instance)
+        comparison = self.comparisons.get(instance.drafts_for or instance)
         mismatch = comparison and comparison.mismatch
         return f"it differs from transformers at {mismatch.module}" if mismatch else None
 

@@ -51,7 +51,9 @@ def open_source(
     if not any(chosen.values()):
         raise SourceError(f"{checkpoint.source}: --include and --exclude leave no tensor to check")
     reference = open_reference(setup, store, models, downloads, executor) if setup.reference else None
-    instances = [bind(setup.rules.patterns_for(model.component), model, chosen[model]) for model in models]
+    instances = [
+        bind(setup.rules.patterns_for(model.component), model, chosen[model], with_drafts=True) for model in models
+    ]
     return Survey(
         setup=setup,
         checkpoint=checkpoint,

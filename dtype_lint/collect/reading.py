@@ -155,7 +155,8 @@ class _Reading:
                 self._run_deep(model, executor)
         if reference:
             for model, weights in chosen.items():
-                reference.compare(model, weights, self._instances[model], scanner, self._deployments(model))
+                instances = [instance for instance in self._instances[model] if not instance.drafts_for]
+                reference.compare(model, weights, instances, scanner, self._deployments(model))
 
     def _run_deep(self, model: Model, executor: Executor) -> None:
         scans, left_out = self._scans(), set(usually_left_out(model))

@@ -1,6 +1,7 @@
 """Running each model that a pattern describes, with inputs that the probe can share."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.prediction import Prediction
 from dtype_lint.observe.probe.diffusion.pipeline import name_in_reports
 from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
+from dtype_lint.observe.run.draft import DraftRun, apart_from_the_model
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
 from dtype_lint.observe.run.parts import run_part
 from dtype_lint.observe.run.passes import MAX_TOKENS, Passes, RunPlan, bytes_of, passes_over, waves
@@ -58,7 +60,14 @@ class ModelRunner:
         component = model.component
         has_head = has_language_head(component)
         self.judges_text = has_head and not unusual_storage(component)
-        self._exact = [instance for instance in instances if instance.pattern.exact and setup.run]
+        exact = [instance for instance in instances if instance.pattern.exact and setup.run]
+        self._exact = [instance for instance in exact if not instance.drafts_for]
+        # By the instance that each drafts for.
+        self._drafts = {
+            instance.drafts_for: RunPlan.of(instance, has_language_head=True, judges_text=False)
+            for instance in exact
+            if instance.drafts_for and instance.trust.can_run
+        }
         plans = (
             RunPlan.of(instance, has_language_head=has_head, judges_text=self.judges_text)
             for instance in self._exact
@@ -75,7 +84,8 @@ class ModelRunner:
         self._observers: dict[tuple[Serving, Instance], RunObserver] = {}
 
     def small_weights(self) -> Iterator[Weight]:
-        return (weight for plan in (*self.parts, *self._plans) for weight in plan.small_weights())
+        plans = (*self.parts, *self._plans, *filter(None, self._drafts.values()))
+        return (weight for plan in plans for weight in plan.small_weights())
 
     def samples(self) -> Samples:
         if self._samples is None:
@@ -211,9 +221,23 @@ class ModelRunner:
             if not is_apart:
                 fed = media_samples(self.media_request(plan, purpose, self._features))
                 samples = replace(samples, prompts=[*fed, *samples.prompts])
-            run(plan, samples, passes, observers, scanner.plan.quantize_to)
+            with ExitStack() as drafts:
+                for observer in observers if FP16 in scanner.plan.formats else ():
+                    drafts.enter_context(self._with_draft(plan, vectors, scanner, observer, is_deep=False))
+                run(plan, samples, passes, observers, scanner.plan.quantize_to)
             if is_apart and (FP16 in scanner.plan.formats or self._setup.images):
                 self._run_part(plan, purpose, passes, [observer for observer in observers if not observer.has_stopped])
+
+    def _with_draft(
+        self, plan: RunPlan, vectors: Mapping[Weight, Array], scanner: Scanner, main: RunObserver, *, is_deep: bool
+    ) -> AbstractContextManager[None]:
+        """Within it, the model's draft layer follows its run. Only one that followed the short run follows the long."""
+        draft = self._drafts.get(plan.instance)
+        if draft and not is_deep:
+            self._observers[main.serving, draft.instance] = self._observer(draft, main.serving)
+        if not (draft and (observer := self._observers.get((main.serving, draft.instance)))):
+            return nullcontext()
+        return DraftRun(draft, Passes(draft, vectors, scanner), observer, is_deep=is_deep).following(main)
 
     def run_deep(
         self,
@@ -235,9 +259,13 @@ class ModelRunner:
             if observer.has_stopped or not samples:
                 continue
             label = f"Running {counted(sum(len(sample.ids) for sample in samples), 'token')}"
+            size = deep_bytes(job, samples, serving, predicted)
+            if settles_fp16 and (draft := self._drafts.get(plan.instance)):
+                size += bytes_of(draft.nodes) * len(list(waves([], samples)))
             with (
-                self._setup.progress(label, deep_bytes(job, samples, serving, predicted)) as advance,
+                self._setup.progress(label, size) as advance,
                 new_scanner(advance) as scanner,
+                self._with_draft(plan, vectors, scanner, observer, is_deep=True),
             ):
                 run_deep(job, samples, Passes(plan, vectors, scanner), observer, predicted, settles_fp16=settles_fp16)
 
@@ -283,7 +311,10 @@ class ModelRunner:
             if asks_for_upcast(component):
                 pipeline = component.pipeline.get("_class_name")
                 honour_force_upcast(observation, component.config, name_in_reports(component), pipeline)
-        return observations
+        return {
+            instance: apart_from_the_model(seen) if instance.drafts_for else seen
+            for instance, seen in observations.items()
+        }
 
     def spelled(self, predictions: list[Prediction]) -> list[Prediction]:
         """Puts each typical mistake into words, unless the model predicted one of the texts well."""

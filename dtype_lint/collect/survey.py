@@ -110,7 +110,7 @@ class Survey:
             runs={
                 instance: as_engine_holds(run, instance.model, setup)
                 for instance, run in self.seen.runs.items()
-                if instance.model in models
+                if instance.model in models and (target.is_narrow or not instance.drafts_for)
             },
             not_run={model: reason for model, reason in self.not_run.items() if model in models},
             prompts_not_run=self.prompts_not_run,

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from dtype_lint.checkpoint.checkpoint import Config
 from dtype_lint.flow import ops
 from dtype_lint.flow.binder import Binder
@@ -15,8 +17,12 @@ from dtype_lint.util.text import natural_key
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
+DRAFT_PART = "the draft layer"
 
-def bind(patterns: Sequence[Pattern], model: Model, chosen: Sequence[Weight]) -> list[Instance]:
+
+def bind(
+    patterns: Sequence[Pattern], model: Model, chosen: Sequence[Weight], *, with_drafts: bool = False
+) -> list[Instance]:
     names, usable = StoredNames(model.weights), {weight for weight in chosen if weight.has_values}
     instances = [instance for pattern in patterns for instance in _matches(pattern, model, names, usable)]
     if not all(instance.trust.can_prove for instance in instances):
@@ -27,7 +33,22 @@ def bind(patterns: Sequence[Pattern], model: Model, chosen: Sequence[Weight]) ->
     for instance in instances:
         if any(node.op.takes_features for node in instance.nodes):
             instance.fed_by = [feeder for feeder in feeders if feeder is not instance]
-    return instances
+    drafts = [_draft_of(instance, names, usable) for instance in instances if with_drafts and instance.pattern.draft]
+    return [*instances, *filter(None, drafts)]
+
+
+def _draft_of(main: Instance, names: StoredNames, usable: set[Weight]) -> Instance | None:
+    """It is an instance of its own, so that nothing that is wrong with it can hold up the model."""
+    if not (main.trust.can_prove or main.trust.can_run):
+        return None
+    pattern = replace(main.pattern, flow=main.pattern.draft, draft=[], part=DRAFT_PART)
+    draft = Instance(pattern, main.model, main.prefix, main.settings, drafts_for=main)
+    Binder(draft, names, usable, is_configured=True).bind(pattern.flow)
+    if draft.weights <= main.weights:
+        return None
+    # Its misfits are no findings: an engine without speculative decoding loads the model all the same.
+    draft.trust, _ = assess(draft, is_configured=True)
+    return draft
 
 
 def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Weight]) -> list[Instance]:

@@ -148,7 +148,7 @@ class Binder:
             self._instance.absent_layers += (template.replace("{n}", str(number)) for number in absent)
         # One absent layer is bound for each gap, so that the layers after it get an unknown input.
         gaps = {number - 1 for number in numbers if number > 0}
-        for number in sorted(numbers | gaps):
+        for number in sorted(numbers | gaps) if loop.only is None else [loop.only]:
             self._layer, self._layer_number = template.replace("{n}", str(number)), number
             self.bind(loop.flow)
         self._layer = self._layer_number = None

@@ -97,10 +97,12 @@ class Instance:
     trust: Trust = _NOT_ASSESSED
     # The other parts of the model whose features it takes.
     fed_by: list["Instance"] = field(default_factory=list)
+    # For a draft layer, the model whose last hidden state it takes.
+    drafts_for: "Instance | None" = None
 
     @property
     def key(self) -> tuple[str, str, str]:
-        return self.model.component.prefix, self.pattern.id, self.prefix
+        return self.model.component.prefix, self.pattern.id + (" draft" if self.drafts_for else ""), self.prefix
 
     @property
     def weights(self) -> set[Weight]:

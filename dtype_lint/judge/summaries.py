@@ -67,7 +67,7 @@ def run_summary(facts: Facts) -> RunSummary | None:
         not_run=[f"{prefix}: {reason}" if prefix else reason for prefix, reason in reasons],
         peak=peak,
         headroom=_headroom(facts, peak),
-        module_peaks={name: value for run in runs for name, value in run.module_peaks.items()},
+        module_peaks=_module_peaks(runs),
         remarks=list(dict.fromkeys(remark for run in runs for remark in run.remarks)),
         rank=max((min(text.rank for text in texts) for texts in predictions if texts), default=None),
         score_overflow=_score_overflow(facts, runs),
@@ -83,6 +83,14 @@ def run_summary(facts: Facts) -> RunSummary | None:
         rounding=max((run.damage.outputs for run in deep if run.damage), key=lambda each: each.distance, default=None),
         unreached_experts=[expert for run in runs for expert in run.unreached_experts],
     )
+
+
+def _module_peaks(runs: Collection[Observation]) -> dict[str, float]:
+    """A draft layer can share the model's embedding and head."""
+    peaks: dict[str, float] = {}
+    for run in runs:
+        peaks |= {name: max(value, peaks.get(name, 0)) for name, value in run.module_peaks.items()}
+    return peaks
 
 
 def _parts_run(facts: Facts) -> Iterator[str]:

@@ -7,7 +7,7 @@ explanation: |
   DeepSeek-V3.2 and GLM-5 add an indexer, which picks the index_topk tokens that attention may see. Its layers are
   checked too. Inputs are cut to that many tokens, so the indexer's choice changes nothing in a run.
 
-  The draft layer for speculative decoding, which is stored after the last layer, is neither bounded nor run.
+  The draft layer for speculative decoding, which is stored after the last layer, is bounded and run too.
 stock_code_only: true
 exact: true
 match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention_layernorm"]
@@ -133,6 +133,7 @@ blocks:
       - {affine: "{layer}self_attn.indexer.weights_proj", outputs: =index_n_heads, in_fp32: true, from: normed}
 
   latent_attention:
+    requires: [has_indexer]
     flow:
       - if: =q_lora_rank
         flow:
@@ -156,7 +157,7 @@ blocks:
         as: rotated_q
       - {<<: *rotate, rope: shared_k, head_size: =qk_rope_head_dim, as: rotated_k}
       - {join: [own_k, rotated_k], sizes: "=[qk_nope_head_dim, qk_rope_head_dim]", held_by: "{layer}self_attn", as: k}
-      - if: =has_indexer
+      - if: $has_indexer
         flow:
           - use: indexer
       - attention: [rotated_q, k, v]
@@ -165,18 +166,15 @@ blocks:
         held_by: "{layer}self_attn"
       - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
 
-flow:
-  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
-  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
-  - each_layer: "{prefix}layers.{n}"
-    count: =num_hidden_layers
+  layer:
+    options: {has_indexer: =has_indexer, is_sparse: =is_sparse}
     flow:
       - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
-      - use: latent_attention
+      - {use: latent_attention, has_indexer: $has_indexer}
       - {add: [residual, branch], as: residual_after_attention}
 
       - {rms_norm: "{layer}post_attention_layernorm", epsilon: =rms_norm_eps, as: normed}
-      - if: =is_sparse
+      - if: $is_sparse
         flow:
           # The other methods have no bias, and its absence must not be reported.
           - if: =topk_method == "noaux_tc"
@@ -185,5 +183,17 @@ flow:
         else:
           - use: gated_mlp
       - {add: [residual_after_attention, branch], as: residual}
+
+flow:
+  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
+  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
+  - each_layer: "{prefix}layers.{n}"
+    count: =num_hidden_layers
+    flow: [{use: layer}]
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
   - use: decoder_heads
+
+draft:
+  # The config's lists for each layer end before it. vLLM gives it an indexer of its own, even where others share one.
+  - use: deepseek_draft
+    layer: {use: layer, has_indexer: =is_indexed, is_sparse: =layer >= first_k_dense_replace}

@@ -4,7 +4,7 @@ explanation: |
   These are built like Llama, but rotate only a part of each head. The model_type glm4 also normalizes the output
   of each branch, which bounds its residual stream. The MoE models route as DeepSeek-V3 does, with logits in fp32.
 
-  The draft layer for speculative decoding, which is stored after the last layer, is neither bounded nor run.
+  The draft layer for speculative decoding, which is stored after the last layer, is bounded and run too.
 stock_code_only: true
 exact: true
 match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention_layernorm"]
@@ -53,11 +53,8 @@ settings:
   query_size: =num_attention_heads * head_size
   key_size: =(num_key_value_heads or num_attention_heads) * head_size
 
-flow:
-  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
-  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
-  - each_layer: "{prefix}layers.{n}"
-    count: =num_hidden_layers
+blocks:
+  layer:
     flow:
       - {rms_norm: "{layer}input_layernorm", epsilon: =rms_norm_eps, from: residual, as: normed}
       - {use: qkv, needs_bias: =attention_bias}
@@ -77,5 +74,16 @@ flow:
             else: [{use: fused_gated_mlp}]
       - {rms_norm: "{layer}post_mlp_layernorm", when: =norms_branches, epsilon: =rms_norm_eps, as: branch}
       - {add: [residual_after_attention, branch], as: residual}
+
+flow:
+  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
+  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
+  - each_layer: "{prefix}layers.{n}"
+    count: =num_hidden_layers
+    flow: [{use: layer}]
   - {rms_norm: "{prefix}norm", epsilon: =rms_norm_eps, from: residual, as: normed}
   - use: decoder_heads
+
+draft:
+  - if: =has_experts
+    flow: [{use: deepseek_draft, layer: {use: layer}}]

@@ -5,7 +5,7 @@ explanation: |
   The delta rule keeps a state that can grow with the length of the input, so its output has no bound. That site
   stays unproven until --deep measures it. The norm that follows it gives the later sites a bound again.
 
-  The draft layers for speculative decoding, under mtp, are neither bounded nor run.
+  The draft layer for speculative decoding, under mtp, is bounded and run too.
 stock_code_only: true
 exact: true
 match: ["{prefix}layers.{n}.input_layernorm", "{prefix}layers.{n}.post_attention_layernorm"]
@@ -126,14 +126,11 @@ blocks:
           - {multiply: [shared, share], held_by: "{layer}mlp", as: weighted_shared_expert}
           - {add: [branch, weighted_shared_expert], held_by: "{layer}mlp", as: branch}
 
-flow:
-  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
-  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
-  - each_layer: "{prefix}layers.{n}"
-    count: =num_hidden_layers
+  layer:
+    options: {is_linear: =is_linear}
     flow:
       - {rms_norm: "{layer}input_layernorm", gain_offset: 1, epsilon: =rms_norm_eps, from: residual, as: normed}
-      - if: =is_linear
+      - if: $is_linear
         flow: [{use: linear_attention}]
         else: [{use: gated_attention}]
       - {add: [residual, branch], as: residual_after_attention}
@@ -143,5 +140,26 @@ flow:
         flow: [{use: mixture}]
         else: [{use: gated_mlp}]
       - {add: [residual_after_attention, branch], as: residual}
+
+flow:
+  - {embedding: "{prefix}embed_tokens", outputs: =hidden_size, replaced_if: [vision_config], as: residual}
+  - {features: residual, held_by: "{prefix}embed_tokens", when: =vision_config, as: residual}
+  - each_layer: "{prefix}layers.{n}"
+    count: =num_hidden_layers
+    flow: [{use: layer}]
   - {rms_norm: "{prefix}norm", gain_offset: 1, epsilon: =rms_norm_eps, from: residual, as: normed}
   - use: decoder_heads
+
+draft:
+  - if_present: [mtp.fc, mtp.pre_fc_norm_embedding]
+    flow:
+      - use: draft_input
+        embedding: "{prefix}embed_tokens"
+        embedding_norm: mtp.pre_fc_norm_embedding
+        hidden_norm: mtp.pre_fc_norm_hidden
+        projection: mtp.fc
+        held_by: mtp
+        gain_offset: 1
+      - {each_layer: "mtp.layers.{n}", only: 0, flow: [{use: layer, is_linear: false}]}
+      - {rms_norm: mtp.norm, gain_offset: 1, epsilon: =rms_norm_eps, from: residual}
+      - {affine: "{outer}lm_head", tied_to: "{prefix}embed_tokens", predicts: next_token, final: true}

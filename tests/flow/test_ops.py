@@ -107,7 +107,18 @@ EXAMPLES = [
     [{"attention": ["a", "b", "b"], "head_size": 8, "window": 2, "summaries": "c", "summary_group": 3}],
 ]
 # These are not run on tokens. The tests of the patterns that start with them have them.
-NOT_RUN = {"input", "sound", "image", "pool", "merge", "grid_positions", "grid_rope", "picture", "latents"}
+NOT_RUN = {
+    "input",
+    "sound",
+    "image",
+    "pool",
+    "merge",
+    "grid_positions",
+    "grid_rope",
+    "picture",
+    "latents",
+    "hidden_state",
+}
 
 
 def keyword_of(example):

@@ -83,7 +83,7 @@ class RunContext(Protocol):
 
     instance: Instance
     tokens: Tokens
-    # What an `input` step gives, if the flow starts at one.
+    # What an `input` or `hidden_state` step gives, if the flow starts at one.
     input_rows: Array | None
 
     def vector(self, weight: Weight, width: int | None = None) -> Array:

@@ -11,7 +11,7 @@ from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, BoundContext, Find, NeededShapes, Op, RunContext, ScalingRule, Width
 from dtype_lint.flow.ops.linear import Affine
 from dtype_lint.flow.pattern.step import ConfigKey, Count, TensorName, TensorNames, ValueName, listed, walk
-from dtype_lint.flow.rows import CannotRun, Rows, Tokens
+from dtype_lint.flow.rows import CannotRun, Rows, Tokens, require
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.weight import Weight
 
@@ -36,6 +36,28 @@ class Input(Op):
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         assert context.input_rows is not None
+        return Rows(context.input_rows, context.tokens)
+
+
+class HiddenState(Op):
+    """In a `draft`, the output of the model's last norm, with so many channels. Each row is that of the token before
+    the one that the draft's `embedding` gives."""
+
+    takes_input = False
+
+    hidden_state: Count
+
+    @property
+    def can_grow(self) -> bool:
+        return False
+
+    def width(self, node: Node, given: list[Width | None]) -> Width | None:
+        return Width(self.hidden_state)
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        if context.input_rows is None:
+            raise CannotRun("only a draft layer is given the model's last hidden state")
+        require(context.input_rows.shape[1] == self.hidden_state, "the model's last hidden state has another width")
         return Rows(context.input_rows, context.tokens)
 
 

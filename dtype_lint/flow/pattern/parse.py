@@ -52,6 +52,8 @@ class _Parser:
     def parse(self) -> None:
         pattern = self._pattern
         pattern.flow = self._flow(pattern.flow, "flow", depth=0, in_layer=False)
+        self._value_names.clear()
+        pattern.draft = self._flow(pattern.draft, "draft", depth=0, in_layer=False)
         self._table(pattern.defaults, "defaults")
         self._table(pattern.settings, "settings")
         for model_type, row in pattern.families.items():

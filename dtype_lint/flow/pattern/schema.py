@@ -55,6 +55,8 @@ class Pattern(Strict, kw_only=True):
     sources: list[str] = []
     blocks: dict[str, Block] = {}
     flow: Annotated[list[Any], Meta(min_length=1)]
+    # The flow of the model's draft layer, for speculative decoding. It is bound apart from the model's own.
+    draft: list[Any] = []
 
     def layer_loops(self) -> list[EachLayer]:
         return [step for step, _ in walk(self.flow, branches=True) if isinstance(step, EachLayer)]

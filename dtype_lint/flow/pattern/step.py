@@ -64,6 +64,8 @@ class EachLayer(Step):
     each_layer: TensorName
     flow: list[Any]
     count: int | None = None
+    # The number of the one layer to take, whatever others are stored.
+    only: int | None = None
 
 
 class IfPresent(Step):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dtype_lint.collect.facts import Facts
+from dtype_lint.flow.bind import DRAFT_PART
+from dtype_lint.judge.overflow.draft_layer import in_draft_layer
 from dtype_lint.knowledge.anatomy import ends_in
 from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.numerics.formats import FP16
@@ -26,7 +28,8 @@ def check_overflows(facts: Facts) -> Iterator[Finding]:
             seen = _with_fed_overflows(facts, seen)
             # An overflow in one part of a model does not explain one in a part that is also used alone.
             for part in dict.fromkeys(excess.part for excess in (*seen.overflows, *seen.near_misses)):
-                yield from _overflows(facts, seen, part)
+                findings = _overflows(facts, seen, part)
+                yield from map(in_draft_layer, findings) if part == DRAFT_PART else findings
             yield from _avoidable_overflows(facts, seen)
 
 

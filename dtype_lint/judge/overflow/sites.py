@@ -15,6 +15,7 @@ from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.fp32_modules import stay_in_fp32
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.pattern.schema import Pattern
+from dtype_lint.judge.overflow.draft_layer import in_draft_layer
 from dtype_lint.judge.overflow.site_findings import Site, overflow_finding
 from dtype_lint.numerics.formats import FP16, FP32
 from dtype_lint.results.findings import Finding
@@ -79,7 +80,7 @@ def _state(
     elif in_fp32 and (bound.peak <= FP32.max or bound.is_estimate):
         reason = "it is kept in fp32"
     elif bound.finding and not in_fp32:
-        finding = _attributed(facts, bound.finding, pattern)
+        finding = _attributed(facts, in_draft_layer(bound.finding) if instance.drafts_for else bound.finding, pattern)
         if finding.severity != "note":
             return "flagged", "it has a finding", finding
         reason = "the engine runs it in fp32"

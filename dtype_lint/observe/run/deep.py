@@ -19,7 +19,7 @@ from dtype_lint.observe.run.passes import Passes, RunPlan, waves
 from dtype_lint.observe.run.runner import stopping
 
 # So few that the starts of all the built-in texts fit into one pass.
-_START_TOKENS = 16
+START_TOKENS = 16
 
 
 def deep_bytes(job: Job, samples: Sequence[Sample], serving: Serving, predicted: Mapping[Target, Serving]) -> int:
@@ -75,7 +75,7 @@ def _try_idle_experts(job: Job, samples: Sequence[Sample], passes: Passes, obser
     """One more pass, on the start of each text, in which the experts that no token reached are given some."""
     if not (idle := observer.idle_experts()):
         return
-    wave = next(waves([], [sample.cut(_START_TOKENS) for sample in samples]))
+    wave = next(waves([], [sample.cut(START_TOKENS) for sample in samples]))
     body = [node for node in job.plan.nodes if node not in job.head]
     for computed in passes.forward(body, Tokens(wave), [Copy(observer.serving, rounds=False, experts_to_try=idle)]):
         observer.see_trial(computed)

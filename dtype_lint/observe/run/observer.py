@@ -1,6 +1,6 @@
 """What a run keeps of each value: its peak and where that is, and at the language head how well it predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,6 +62,8 @@ class RunObserver:
     ) -> None:
         self.serving = serving
         self.meter = ScaleMeter(fit_limits)
+        # It is shown each step too, for as long as all values are finite.
+        self.follower: Callable[[Computed], None] | None = None
         self._instance = instance
         self._samples = samples
         self._limits = limits
@@ -244,6 +246,8 @@ class RunObserver:
                     predictions.append(judge_prediction(sample, output.values[span], predicts_next=predicts_next))
         if self._sketches and computed.copy.is_unrounded and output.tokens.samples[0] == self._samples.built_in[0]:
             self._sketch(computed)
+        if self.follower:
+            self.follower(computed)
 
     def _sketch(self, computed: Computed) -> None:
         node, sketches = computed.node, self._seen.sketches

@@ -46,7 +46,7 @@ def _not_known_to_be_used(facts: Facts, model: Model) -> set[str]:
     """The tensors that the index omits, and that neither a pattern nor the listed tensors call for."""
     unlisted = {fault.name for fault in model.component.index_faults if fault.kind == "unlisted-tensor"}
     instances = [instance for instance in facts.instances if instance.model is model and instance.trust.can_prove]
-    in_patterns = {weight for instance in instances for weight in instance.weights}
+    in_patterns = {weight for instance in instances if not instance.drafts_for for weight in instance.weights}
     described = {weight.place.stack for weight in in_patterns}
     tied_heads = model.ends.heads if is_tied(model.component) else []
 

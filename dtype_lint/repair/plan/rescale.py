@@ -33,6 +33,7 @@ _NEVER_RESCALED = {
     "attention-score-overflow": "Dividing the scores would change what the model attends to.",
     "norm-square-overflow": "Dividing the input this far would make the squares of its small values zero in fp16.",
 }
+_IN_DRAFT = "It is in the draft layer, whose outputs `fix` does not compare, so a rescale could not be verified."
 _NAMED_PLACES = 3
 _SAME_OUTPUTS = ", which does not change the model's outputs"
 
@@ -65,6 +66,10 @@ def _rescale_flows(facts: Facts, pending: dict[int, Finding]) -> Iterator[Answer
     offers: dict[Instance, Offer] = {}
     planned: dict[Instance, Divisors] = {}
     for instance in facts.instances:
+        if instance.drafts_for:
+            modules = {peak.reported_at for peak in node_peaks(facts, instance, sites)}
+            obstacles = {position: _IN_DRAFT for position in pending if pending[position].module in modules} | obstacles
+            continue
         divisors = Divisors(instance)
         peaks = [*node_peaks(facts, instance, sites), *fed_peaks(facts, divisors, sites)]
         by_module: dict[str | None, list[NodePeak]] = {}

@@ -114,7 +114,9 @@ def _with_engine_epsilons(survey: Survey, model: Model) -> tuple[list[str], Rule
     """The engines that give one of the model's norms another epsilon, and rules whose patterns use that one."""
     setup, engines = survey.setup, set[str]()
     patterns = {
-        instance.pattern.id: deepcopy(instance.pattern) for instance in survey.instances if instance.model is model
+        instance.pattern.id: deepcopy(instance.pattern)
+        for instance in survey.instances
+        if instance.model is model and not instance.drafts_for
     }
     for step, _ in chain.from_iterable(walk(pattern.flow, branches=True) for pattern in patterns.values()):
         if isinstance(step, ops.RmsNorm) and step.engines and setup.deployment.engine in (None, *step.engines):
