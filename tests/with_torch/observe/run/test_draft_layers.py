@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import dtype_lint
+from tests.support import tiny_models
 from tests.support.pattern_run import compared_rows, is_close, lively, pattern_run
 from tests.support.running import only, serious, verdict_but_for_text
 from tests.with_torch.observe.run.test_against_transformers import IDS
@@ -105,6 +106,8 @@ def test_deep_settles_a_draft_layer_and_its_idle_experts(name, tmp_path):
             tensors[f"{LAYER}.mlp.gate.e_score_correction_bias"][0] = -3
 
     with_draft(name, tmp_path, loosen)
+    if name == "deepseek-v3":  # It is published with code of its own, so no bound counts as a proof.
+        rewrite(tmp_path, lambda config: config.update(auto_map={"AutoModelForCausalLM": "modeling.Model"}))
     short, deep = (dtype_lint.check(tmp_path, target="fp16", deep=deep) for deep in (False, True))
     assert (short.questions["overflow"].command or "").endswith("--deep"), short.questions["overflow"]
     assert (verdict_but_for_text(deep), deep.run.unreached_experts) == ("pass", [])
@@ -150,3 +153,19 @@ def test_the_probe_and_the_reference_leave_it_alone(tmp_path):
     with_draft("qwen3.5", tmp_path, lambda tensors: tensors["mtp.norm.weight"].fill_(-0.99))
     report = dtype_lint.check(tmp_path, target="fp16", probe=True, reference=tmp_path)
     assert (serious(report), report.questions["reference"].state) == ([], "closed")
+
+
+def test_a_draft_layer_beside_a_tied_model_with_a_tower(tmp_path):
+    def add_draft(tensors):
+        del tensors["lm_head.weight"]
+        for prefix, module in Draft(tiny_models.build("qwen3.5"), has_copies=False).stored.items():
+            tensors |= {f"{prefix}.{key}": values.clone() for key, values in module.state_dict().items()}
+
+    def tie(config):
+        config["tie_word_embeddings"] = config["text_config"]["tie_word_embeddings"] = True
+
+    saved("qwen3.5-wrapped", tmp_path)
+    rewrite(tmp_path, tie, add_draft)
+    report = dtype_lint.check(tmp_path, target="fp16")
+    assert (serious(report), report.coverage.uncovered, report.run.not_run) == ([], [], [])
+    assert "mtp.fc" in report.run.module_peaks
