@@ -112,6 +112,8 @@ def remarks(facts: Facts) -> Iterator[str]:
             yield f"{option} was not used: no part that was run takes such input. --probe runs more kinds of model."
     if facts.is_deep and not (facts.runs or (facts.reference and facts.probes)):
         yield "--deep was not used, because no pattern can run this model."
+    elif facts.is_deep and facts.target.element and facts.runs and all(run.media for run in facts.runs.values()):
+        yield "--deep predicts the loss from quantizing only for a model that starts from text."
     yield from dict.fromkeys(pattern_mismatch.remarks(facts))
     chosen = [*facts.scans, *facts.unread]
     for glob in facts.keep_fp32.unmatched(weight.name for weight in chosen):

@@ -101,7 +101,7 @@ class Route(Op):
         if self.normalize:
             weights /= weights.sum(axis=1, keepdims=True) + 1e-20
         factors = self.factor * (stored["times"][chosen] if "times" in stored else np.ones_like(weights))
-        pairs = np.indices(chosen.shape)[0].ravel(), chosen.ravel(), weights.ravel(), factors.ravel()
+        pairs: _Pairs = np.indices(chosen.shape)[0].ravel(), chosen.ravel(), weights.ravel(), factors.ravel()
         if tried := context.experts_to_try(node):
             pairs = _with_trials(pairs, logits, tried)
         order = np.argsort(pairs[1], kind="stable")
