@@ -19,7 +19,7 @@ thresholds:
     reason: On new text, SmolLM2's healthy modules stay under 0.06 and badly calibrated ones pass 0.45.
   smoothed-error:
     value: 0.45
-    reason: For an input with smoothing factors, unless there is damage. They leave no channel any room, so healthy ones pass 0.2.
+    reason: For an input with smoothing factors, unless there is damage. They leave no channel any room, and a healthy SmolLM2 reaches 0.23.
   typical-clipping:
     value: 0.02
     reason: Healthy scales change the typical token by 0.005 at most. If many pass this and there is damage, all are named.
