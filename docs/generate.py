@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-from dtype_lint.flow.ops import OPS
+from dtype_lint.flow.ops import OPS, Embedding, Image, Sound
 from dtype_lint.flow.pattern.blocks import shipped_block, shipped_block_names
+from dtype_lint.flow.pattern.step import walk
+from dtype_lint.knowledge.names import names
 from dtype_lint.report.json import dumps
 from dtype_lint.report.markdown import escape, table
 from dtype_lint.report.rule_text import KINDS, facts
@@ -13,6 +15,7 @@ from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.weights.tools import TOOLS
 
 ROOT = Path(__file__).parent.parent
+INPUTS = {Image: "Images", Sound: "Sounds", Embedding: "Text"}
 INTRODUCTION = """\
 # Rules
 
@@ -36,16 +39,24 @@ def rule_reference():
 
 
 def families_table():
+    def runs_on(pattern):
+        kinds = {type(step) for step, _ in walk(pattern.flow, branches=True)}
+        return next((name for kind, name in INPUTS.items() if pattern.exact and kind in kinds), "Nothing")
+
+    def model_type(name):
+        return f"`{name}`" + ("†" if name in names().published_with_code else "")
+
     rows = (
         (
             f"[{pattern.id}](rules.md#{pattern.id})",
             escape(pattern.summary),
-            ", ".join(f"`{name}`" for name in pattern.model_types) or "Any whose tensor names match",
+            ", ".join(map(model_type, pattern.model_types)) or "Any whose tensor names match",
             (pattern.part.replace("the", "The", 1) or "The whole model") if pattern.exact else "A few steps",
+            runs_on(pattern),
         )
         for pattern in Rulebook().patterns
     )
-    return "\n".join(table(["Pattern", "Models", "`model_type`", "Covers"], rows))
+    return "\n".join(table(["Pattern", "Models", "`model_type`", "Covers", "Runs on"], rows))
 
 
 def layouts_table():

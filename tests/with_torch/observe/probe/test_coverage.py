@@ -62,6 +62,18 @@ def test_an_expert_that_no_input_reached_is_settled_only_by_its_bound(stacked, t
     assert (overflow.state, "no input reached some experts" in overflow.reason) == ("open", True)
 
 
+def test_an_unreached_expert_stays_open_in_a_stack_whose_name_does_not_say_experts(tmp_path):
+    model = tiny_models.build("granitemoe")
+    model.config.num_experts_per_tok = 1
+    mixture = model.model.layers[0].block_sparse_moe
+    mixture.router.weight.data[3] = mixture.router.weight.data[:3].mean(0)  # never the largest
+    mixture.experts.gate_up_proj.data[3] *= 3000
+    mixture.experts.down_proj.data[3] *= 3000
+    folder = tiny_models.save("granitemoe", model, tmp_path)
+    assert "model.layers.0.block_sparse_moe.input_linear.weight" in load(folder)
+    assert probe(folder).questions["overflow"].state == "open"
+
+
 def test_an_expert_that_was_multiplied_only_by_zeros_was_not_reached(tmp_path):
     model = tiny_models.build("llama4")
     router = model.model.layers[0].feed_forward.router.weight.data
