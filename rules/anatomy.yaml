@@ -187,14 +187,15 @@ table_rows:
   'encoder\.embed_positions': [max_source_positions, max_position_embeddings]
   'decoder\.embed_positions': [max_target_positions, max_position_embeddings]
 exact_table_model_types:
-  [albert, bart, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, roberta, t5, umt5, whisper,
-   xlm-roberta]
+  [albert, bart, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, opt, roberta, t5, umt5,
+   whisper, xlm-roberta]
 # Those whose code adds rows to that count.
-extra_table_rows: {bart: 2}
+extra_table_rows: {bart: 2, opt: 2}
 # The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.
 base_prefixes:
-  {bert: bert, camembert: roberta, dinov2: dinov2, distilbert: distilbert, gpt2: transformer, gpt_neox: gpt_neox, mpnet: mpnet,
-   mamba2: backbone, mt5: transformer, roberta: roberta, t5: transformer, vit: vit, xlm-roberta: roberta}
+  {bert: bert, camembert: roberta, dinov2: dinov2, distilbert: distilbert, falcon: transformer, gpt2: transformer,
+   gpt_neox: gpt_neox, mamba2: backbone, mpnet: mpnet, mt5: transformer, roberta: roberta, t5: transformer, vit: vit,
+   xlm-roberta: roberta}
 # Model types that give pad_token_id to nn.Embedding, which refuses an id past its last row.
 padding_index_model_types:
   [bart, bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,

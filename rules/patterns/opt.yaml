@@ -6,7 +6,7 @@ explanation: |
 model_types: [opt]
 stock_code_only: true
 exact: true
-match: ["{prefix}layers.{n}.self_attn.q_proj", "{prefix}layers.{n}.fc1"]
+match: ["{prefix}decoder.layers.{n}.self_attn.q_proj", "{prefix}decoder.layers.{n}.fc1"]
 
 config_keys: [num_hidden_layers, ffn_dim, word_embed_proj_dim, _remove_final_layer_norm, is_causal]
 defaults:
@@ -30,11 +30,11 @@ blocks:
     flow: [{layer_norm: $module, needs_bias: true, when: =$when and layer_norm_elementwise_affine, as: $as}]
 
 flow:
-  - {embedding: "{prefix}embed_tokens", outputs: =embedding_size}
-  - {affine: "{prefix}project_in", outputs: =hidden_size, when: =embedding_size != hidden_size, as: tokens}
-  - {embedding: "{prefix}embed_positions", of: positions, first: 2, outputs: =hidden_size, as: positions}
+  - {embedding: "{prefix}decoder.embed_tokens", outputs: =embedding_size}
+  - {affine: "{prefix}decoder.project_in", outputs: =hidden_size, when: =embedding_size != hidden_size, as: tokens}
+  - {embedding: "{prefix}decoder.embed_positions", of: positions, first: 2, outputs: =hidden_size, as: positions}
   - {add: [tokens, positions], as: residual}
-  - each_layer: "{prefix}layers.{n}"
+  - each_layer: "{prefix}decoder.layers.{n}"
     count: =num_hidden_layers
     flow:
       - {use: norm, module: "{layer}self_attn_layer_norm", when: =do_layer_norm_before}
@@ -54,6 +54,6 @@ flow:
         needs_bias: =enable_bias
       - {add: [stream, branch], as: residual}
       - {use: norm, module: "{layer}final_layer_norm", when: =not do_layer_norm_before, as: residual}
-  - {use: norm, module: "{prefix}final_layer_norm", when: =do_layer_norm_before and not _remove_final_layer_norm}
-  - {affine: "{prefix}project_out", outputs: =embedding_size, when: =embedding_size != hidden_size, as: normed}
-  - use: decoder_heads
+  - {use: norm, module: "{prefix}decoder.final_layer_norm", when: =do_layer_norm_before and not _remove_final_layer_norm}
+  - {affine: "{prefix}decoder.project_out", outputs: =embedding_size, when: =embedding_size != hidden_size, as: normed}
+  - {use: decoder_heads, embedding: "{prefix}decoder.embed_tokens"}

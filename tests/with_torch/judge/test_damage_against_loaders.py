@@ -75,6 +75,13 @@ def loaded(model_class, folder):
         return None
 
 
+@pytest.mark.parametrize("name", tiny_models.MODELS)
+def test_a_whole_model_with_a_pattern_passes(name, tmp_path):
+    saved(name, tmp_path, sharded=False)
+    verdict, said = answer(tmp_path)
+    assert verdict == "pass", said
+
+
 @pytest.mark.parametrize("name", [*tiny_models.SAMPLE, "vit", *tiny_models.WRAPPED_MODELS, *tiny_models.PROBED_MODELS])
 def test_losing_a_needed_file_never_passes(name, tmp_path):
     if name == "gemma4-unified-vision":
@@ -82,8 +89,7 @@ def test_losing_a_needed_file_never_passes(name, tmp_path):
     rng = random.Random(name)
     saved(name, tmp_path, sharded=rng.random() < 0.5)
     intact = answer(tmp_path)
-    # No pattern describes all of the others, so they must say something new.
-    assert intact[0] == "pass" or name not in tiny_models.MODELS
+    # No pattern describes all of some models, so they must say something new.
     losses = [(file, how) for file in sorted(tmp_path.iterdir()) for how in ("removed", "emptied")]
     for file, how in rng.sample([loss for loss in losses if loss[0].name not in OPTIONAL or loss[1] == "emptied"], 2):
         with damaged(file, how):

@@ -76,8 +76,11 @@ def test_an_unreached_expert_stays_open_in_a_stack_whose_name_does_not_say_exper
 
 def test_an_expert_that_was_multiplied_only_by_zeros_was_not_reached(tmp_path):
     model = tiny_models.build("llama4")
+    model.config.num_experts_per_tok = 1
     router = model.model.layers[0].feed_forward.router.weight.data
     router[3] = router[:3].mean(0)  # never the largest
+    for stack in model.model.layers[0].feed_forward.experts.parameters():
+        stack.data[3] *= 3000  # too large for its bound to settle it
     report = probe(tiny_models.save("llama4", model, tmp_path))
     assert "model.layers.0.feed_forward.experts.3" in report.probe.unreached_experts
     assert report.questions["overflow"].state == "open"
