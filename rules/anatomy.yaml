@@ -182,13 +182,14 @@ label_heads: [classifier, classifier.out_proj, classification_head.out_proj, sco
 # Tables, the keys that count their rows, and the model types in which they have exactly that many.
 table_rows:
   'embeddings\.position_embeddings|wpe': [max_position_embeddings, n_positions]
+  'text_model\.embeddings\.position_embedding': [max_position_embeddings]
   'embeddings\.token_type_embeddings': [type_vocab_size]
   relative_attention_bias: [relative_attention_num_buckets]
   'encoder\.embed_positions': [max_source_positions, max_position_embeddings]
   'decoder\.embed_positions': [max_target_positions, max_position_embeddings]
 exact_table_model_types:
-  [albert, bart, bert, camembert, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, opt, roberta, t5, umt5,
-   whisper, xlm-roberta]
+  [albert, bart, bert, camembert, clip, distilbert, electra, gpt2, gpt_bigcode, gpt_neo, mpnet, mt5, opt, roberta, siglip,
+   t5, umt5, whisper, xlm-roberta]
 # Those whose code adds rows to that count.
 extra_table_rows: {bart: 2, opt: 2}
 # The name under which transformers looks for the base model's weights, where that is not `model`. It also takes none.

@@ -79,7 +79,9 @@ def _matches(pattern: Pattern, model: Model, names: StoredNames, usable: set[Wei
 
 def _mark_unused(instance: Instance) -> None:
     """A model may use only some of its tower. The rest need not be stored, and an overflow in it does no harm."""
-    used: set[Node | None] = {node for node in instance.nodes if ops.is_output(node)}
+    used: set[Node | None] = {
+        node for node in instance.nodes if ops.is_output(node) or isinstance(node.op, ops.SquaredLength)
+    }
     for node in reversed(instance.nodes):
         if node in used:
             used.update(node.inputs)

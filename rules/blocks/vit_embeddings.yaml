@@ -1,7 +1,7 @@
 summary: From the patches of an image to the value residual, with a class token and positions, as in ViT and DINOv2
 requires: [side, resample]
 flow:
-  - {affine: "{prefix}embeddings.patch_embeddings.projection", outputs: =hidden_size, as: patches}
+  - {affine: "{prefix}embeddings.patch_embeddings.projection", outputs: =hidden_size, needs_bias: true, as: patches}
   - if_present: "{prefix}embeddings.mask_token"
     flow:
       - {stored_row: "{prefix}embeddings.mask_token", as: mask}

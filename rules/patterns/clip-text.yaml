@@ -36,7 +36,12 @@ flow:
   - take: last
   - if: =is_siglip
     flow: [{affine: "{prefix}head", needs_bias: true, final: true}]
-    else: [{affine: "{outer}text_projection", final: true}]
+    else:
+      - affine: "{outer}text_projection"
+        outputs: =get(whole_config, "projection_dim", 512)
+        final: true
+        as: text_embedding
+      - {squared_length: text_embedding, held_by: "{outer}text_projection"}
   # The logits are cosines, times this factor.
   - stored_row: "{outer}logit_scale"
   - activation: exp

@@ -1,8 +1,8 @@
 id: clip-vision
 summary: CLIP's vision tower, alone, in CLIP or in LLaVA
 explanation: |
-  LLaVA takes its features from a layer before the last, so the layers after that one are no sites. The
-  length of an embedding, by which CLIP divides it, is no site either.
+  LLaVA takes its features from a layer before the last, so the layers after that one are no sites. CLIP
+  divides an embedding by its length, and transformers adds up the squares for that in the model's dtype.
 part: the vision tower
 section: vision_config
 stock_code_only: true
@@ -27,6 +27,9 @@ settings:
   older: =get(whole_config, "vision_config_dict")
 unsupported_if:
   - num_channels != 3
+  # transformers cannot run a model with these.
+  - get(get(processor_config, "crop_size"), "height", image_size) != image_size
+  - in_llava and (feature_depth < 0 or feature_depth > num_hidden_layers)
   - not is_alone and not get(whole_config, "vision_config")
   - in_llava and model_type not in [None, "clip_vision_model"]
   - older and get(older, "hidden_act", "quick_gelu") != hidden_act
@@ -56,4 +59,10 @@ flow:
           - take: mean
           - {affine: "{outer}classifier", needs_bias: true, final: true}
         else:
-          - {affine: "{outer}visual_projection", optional: =is_alone, from: pooled, final: true}
+          - affine: "{outer}visual_projection"
+            outputs: =get(whole_config, "projection_dim", 512)
+            optional: =is_alone
+            from: pooled
+            final: true
+            as: image_embedding
+          - {squared_length: image_embedding, held_by: "{outer}visual_projection", when: =not is_alone}

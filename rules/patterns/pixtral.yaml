@@ -29,7 +29,7 @@ unsupported_if:
   - num_channels != 3
   - not get(whole_config, "vision_config")
   - in_llava and drops_first_row
-  - not feature_depth
+  - feature_depth < 1 or feature_depth > num_hidden_layers
 
 blocks:
   rotated:

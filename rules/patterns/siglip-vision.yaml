@@ -42,6 +42,9 @@ unsupported_if:
   - not is_alone and not get(whole_config, "vision_config")
   - projector == "mlp" and (model_type != "siglip_vision_model" or drops_first_row)
   - side % pooled_side
+  # transformers cannot run a model with these.
+  - get(get(processor_config, "size"), "height", image_size) // patch_size != side
+  - projector == "mlp" and (feature_depth < 0 or feature_depth > num_hidden_layers)
 
 flow:
   - image: =image_size
@@ -58,7 +61,10 @@ flow:
       # One matrix gives the query of a learnt probe, and the keys and values of the patches.
       - {stored_row: "{prefix}head.probe", as: probe}
       - prepend: [probe, last_hidden_state]
-      - {affine: "{prefix}head.attention.in_proj_weight", bias: "{prefix}head.attention.in_proj_bias", outputs: =3 * hidden_size}
+      - affine: "{prefix}head.attention.in_proj_weight"
+        bias: "{prefix}head.attention.in_proj_bias"
+        needs_bias: true
+        outputs: =3 * hidden_size
       - split: [q, k, v]
       - {take: first, from: q, as: q}
       - {take: patches, from: k, as: k}

@@ -16,6 +16,10 @@ defaults:
 settings:
   # A model for grey images, or whose sizes are given as pairs, is bounded and not run.
   is_usual: =num_channels == 3 and "[" not in str(image_size) + str(patch_size)
+  crops: =get(processor_config, "do_center_crop", get(processor_config, "crop_size"))
+  given_side: =get(get(processor_config, "crop_size" if crops else "size"), "height", image_size)
+# transformers refuses such an image, unless it is told to interpolate the positions.
+unsupported_if: [is_usual and given_side != image_size]
 
 flow:
   - if: =is_usual

@@ -19,7 +19,14 @@ defaults:
   decoder_start_token_id: 50257
   # The model's code works out a factor from this, and never uses it.
   scale_embedding: false
-unsupported_if: ['get(processor_config, "feature_size", num_mel_bins) != num_mel_bins']
+settings:
+  frames_per_second: =get(processor_config, "sampling_rate", 16000) / get(processor_config, "hop_length", 160)
+# transformers refuses the features that such a processor gives.
+unsupported_if:
+  - get(processor_config, "feature_size", num_mel_bins) != num_mel_bins
+  - >-
+    get(processor_config, "chunk_length")
+    and int(get(processor_config, "chunk_length") * frames_per_second) != 2 * max_source_positions
 
 blocks:
   attention:

@@ -76,6 +76,7 @@ EXAMPLES = [
     [{"upsample": 2}],
     [{"group_norm": "{prefix}grouped", "groups": 4}],
     [{"feed": "a"}],
+    [{"squared_length": "a"}],
     [{"standardize": "{prefix}gain", "times": "{prefix}other_gain"}],
     [{"clamp": "{prefix}low", "high": "{prefix}high"}],
     [{"stored_row": "{prefix}other_gain"}],

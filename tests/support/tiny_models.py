@@ -199,7 +199,8 @@ def save(name, model, folder):
     model.save_pretrained(folder)
     tokens = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<image>"}
     if name == "whisper":
-        tf.WhisperFeatureExtractor(feature_size=24, chunk_length=1).save_pretrained(folder)
+        seconds = model.config.max_source_positions // 50
+        tf.WhisperFeatureExtractor(feature_size=24, chunk_length=seconds).save_pretrained(folder)
     if name == "gemma3-vision":
         images = tf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
         tf.Gemma3Processor(images, byte_tokenizer(**tokens), image_seq_length=4).save_pretrained(folder)

@@ -19,25 +19,28 @@ COLOURS = {
     "black": (0, 0, 0),
 }
 _LEVELS = 255
-# No usual normalization takes a pixel further from zero: ImageNet's reaches 2.64.
-_ANY_NORMALIZATION = 3.0
+# No usual normalization takes a pixel further from zero: ImageNet's reaches 2.64. Its spread is the smallest too.
+_ANY_NORMALIZATION, _LEAST_SPREAD = 3.0, 0.2
 
 
 def processor_pixels(component: Component, *, colour_innermost: bool = False) -> Pixels:
     settings = component.processor_settings("image_processor")
+    white = 1.0
     try:
-        mean, spread = (np.array(settings[key], float).ravel() for key in ("image_mean", "image_std"))
-        if settings.get("do_normalize") is False:
-            mean, spread = np.zeros(1), np.ones(1)
-        white = 255.0 if settings.get("do_rescale") is False else 255 * settings.get("rescale_factor", 1 / 255)
+        white = 255.0 if settings.get("do_rescale") is False else 255 * float(settings.get("rescale_factor", 1 / 255))
+        normalization = {"image_mean": 0, "image_std": 1} if settings.get("do_normalize") is False else settings
+        mean, spread = (np.array(normalization[key], float).ravel() for key in ("image_mean", "image_std"))
         with np.errstate(all="ignore"):
             pixels = Pixels(tuple(-mean / spread), tuple((white - mean) / spread), colour_innermost=colour_innermost)
         if mean.size and np.isfinite([pixels.low, pixels.high]).all():
             return pixels
+        if not spread.all():
+            return Pixels(outer=math.inf, colour_innermost=colour_innermost)
     except (KeyError, TypeError, ValueError):
         pass
     # Every usual normalization still produces all of [0, 1], so those patches stay valid inputs.
-    return Pixels(outer=_ANY_NORMALIZATION, colour_innermost=colour_innermost)
+    outer = _ANY_NORMALIZATION + (white - 1) / _LEAST_SPREAD if white > 1 else _ANY_NORMALIZATION
+    return Pixels(outer=outer, colour_innermost=colour_innermost)
 
 
 def ordinary_images(height: int, width: int) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from dtype_lint.flow.ops.experts import Mix, Route
 from dtype_lint.flow.ops.linear import Affine
 from dtype_lint.flow.ops.maps import Convolution
 from dtype_lint.flow.ops.media import Features, Feed, Image, MediaInput
-from dtype_lint.flow.ops.norms import Norm, RmsNorm, Standardize
+from dtype_lint.flow.ops.norms import Norm, RmsNorm, SquaredLength, Standardize
 from dtype_lint.flow.ops.rearrange import Join, Split
 from dtype_lint.flow.ops.rope import Rope
 from dtype_lint.flow.ops.sound import Sound
@@ -68,6 +68,7 @@ __all__ = [
     "ScaleBy",
     "Sound",
     "Split",
+    "SquaredLength",
     "Standardize",
     "is_output",
     "module_outputs",

@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from dtype_lint.flow.bounds.value import MAX_VECTOR, UNKNOWN, Normalized, Pixels, Value, unbounded
+from dtype_lint.flow.bounds.value import MAX_VECTOR, SUM_ROUNDING, UNKNOWN, Normalized, Pixels, Value, unbounded
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.base import Absorbs, BoundContext, NeededShapes, Op, RunContext, ScalingRule, Undoes, Width
-from dtype_lint.flow.pattern.step import Count, Positive, TensorName, listed
+from dtype_lint.flow.pattern.step import Count, Positive, TensorName, ValueName, listed
 from dtype_lint.flow.rows import Rows, require
 from dtype_lint.numerics.formats import Array
 
@@ -190,6 +190,28 @@ class GroupNorm(_CentredNorm):
         """For each channel, the mean of its group. float32 would lose too much in a sum over a whole image."""
         by_group = values.mean(axis=0, dtype=np.float64).reshape(self.groups, -1)
         return np.repeat(by_group.mean(axis=1), by_group.shape[1])
+
+
+class SquaredLength(Op):
+    """The sum of the squares of a named value's channels, as CLIP takes it to give an embedding a length of 1."""
+
+    noun = "sum of squares"
+
+    squared_length: ValueName
+
+    def operands(self) -> list[str]:
+        return [self.squared_length]
+
+    def width(self, node: Node, given: list[Width | None]) -> Width | None:
+        return Width(1)
+
+    def bound(self, node: Node, given: list[Value], context: BoundContext) -> Value:
+        """The sum of the squares of the input's bounds."""
+        peak = given[0].peak
+        return unbounded(1) if peak is None else Value(np.square(peak * SUM_ROUNDING).sum(keepdims=True))
+
+    def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
+        return given[0].holding(np.square(given[0].values).sum(axis=1, keepdims=True))
 
 
 class Standardize(Op):

@@ -28,7 +28,10 @@ def samples(request: MediaRequest) -> Iterator[Sample]:
     assert isinstance(op, ops.Image)
     pixels = op.pixels(instance)
     if pixels.outer:
-        request.remark("No image processor's config says how pixels are normalized, so they were scaled to [-1, 1].")
+        request.remark(
+            "No image processor's config says how pixels are normalized. They were scaled to [-1, 1], which can find "
+            "an overflow, and cannot rule one out."
+        )
         pixels = Pixels((-1.0,), (1.0,), colour_innermost=op.colour_innermost)
     side, count = _side_and_count(op, request)
     is_whole = op.accepts_smaller or side == _own_side(op)

@@ -99,6 +99,8 @@ def pieces_of(path: Path) -> dict[str, AudioPiece]:
 def _check_size(length: int, rate: int, channels: int) -> None:
     if not length:
         raise ValueError("it is empty")
+    if length == np.iinfo(np.int64).max:
+        raise ValueError("its header gives no length, as when it was written to a pipe; encode it again to a file")
     if length > _MAX_MINUTES * 60 * rate:
         raise ValueError(f"it is longer than {_MAX_MINUTES} minutes; give a part of it")
     if rate * channels > _MAX_SAMPLES_PER_SECOND:

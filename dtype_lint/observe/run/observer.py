@@ -73,12 +73,13 @@ class RunObserver:
         self._media_input = next((node.op for node in instance.nodes if isinstance(node.op, ops.MediaInput)), None)
         # The labels of the inputs that were smaller than any real one.
         self._partial: set[str] = set()
+        guesses_pixels = isinstance(self._media_input, ops.Image) and self._media_input.pixels(instance).outer
         self._module_outputs = ops.module_outputs(instance)
         self._seen = Observation(
             remarks=list(samples.remarks),
             why_no_predictions=samples.text_test_gap,
             has_text=samples.are_text,
-            can_settle=samples.are_text or not samples.built_in,
+            can_settle=(samples.are_text or not samples.built_in) and not guesses_pixels,
             # What it writes depends on the sound or the image, so no text shows whether it works.
             writes_no_text=bool(self._media_input and samples.built_in),
             makes_images=isinstance(self._media_input, ops.Picture | ops.Latents),

@@ -7,6 +7,7 @@ from dtype_lint.judge.files.structure.fault import HeaderFacts, StructureFault, 
 from dtype_lint.judge.files.structure.layer_counts import Count, positive_int
 from dtype_lint.judge.files.structure.outline import LayerStack, known_shape
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
+from dtype_lint.weights.ends import text_config
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -22,14 +23,14 @@ def check(facts: HeaderFacts, counts: Mapping[LayerStack, Count]) -> Iterator[St
 
 def tables(facts: HeaderFacts, model: Model) -> Iterator[StructureFault]:
     """The rows of the tables of positions, segments and relative distances."""
-    config, known = model.component.config, anatomy()
-    if config.get("model_type") not in known.exact_table_model_types:
+    config, model_type, known = text_config(model.component), model.component.config.get("model_type"), anatomy()
+    if model_type not in known.exact_table_model_types:
         return
     for table, keys in known.table_rows.items():
         key = next((key for key in keys if positive_int(config.get(key))), None)
         if key is None:
             continue
-        rows = config[key] + known.extra_table_rows.get(config["model_type"], 0)
+        rows = config[key] + known.extra_table_rows.get(str(model_type), 0)
         for weight in model.weights:
             is_table = ends_in(weight.module, [table]) and len(known_shape(weight) or ()) == 2
             if is_table and weight.shape[0] != rows:

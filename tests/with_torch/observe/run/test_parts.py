@@ -10,7 +10,8 @@ import dtype_lint
 from dtype_lint.observe.media import request
 from tests.support import tiny_towers
 from tests.support.planting import multiply, with_live_values
-from tests.support.running import cli
+from tests.support.repairing import edit_json
+from tests.support.running import cli, only, serious
 
 TOWER_MLP = r"vision.*layers\.0\.mlp\.fc2\.weight"
 
@@ -127,3 +128,59 @@ def test_an_image_that_cannot_be_fitted_does_not_hide_what_the_others_show(tmp_p
     report = dtype_lint.check(source, "fp16", image=tiny_towers.picture(tmp_path / "image.png"))
     assert len(overflowing(report)) == 1
     assert ["processor's config" in skipped.reason for skipped in report.coverage.skipped] == [True]
+
+
+@pytest.mark.parametrize("projection", ["visual_projection", "text_projection"])
+def test_clip_adds_up_the_squares_of_an_embedding_in_fp16(projection, tmp_path):
+    model = with_live_values(tiny_towers.build("clip"))
+    model.get_submodule(projection).weight.data *= 1000
+    report = dtype_lint.check(tiny_towers.save("clip", model, tmp_path), "fp16")
+    found = only(serious(report))
+    assert (found.module, "sum of squares" in found.how) == (projection, True)
+    assert report.run.module_peaks[projection] < 65_504
+
+
+def test_pixels_that_are_not_normalized_need_no_mean(tmp_path):
+    model = with_live_values(tiny_towers.build("vit"))
+    model.vit.embeddings.patch_embeddings.projection.weight.data[3] = 10
+    source = tiny_towers.save("vit", model, tmp_path)
+    assert not serious(dtype_lint.check(source, "fp16"))
+    (source / "preprocessor_config.json").write_text('{"do_rescale": false, "do_normalize": false}')
+    assert dtype_lint.check(source, "fp16").verdict == "fail"
+
+
+def test_a_guess_at_the_pixels_settles_nothing(tmp_path):
+    source = saved("vit", tmp_path, r"layers?\.0\.layernorm_after\.weight", factor=30_000)
+    assert dtype_lint.check(source, "fp16", deep=True).coverage.sites.probed > 0
+    (source / "preprocessor_config.json").unlink()
+    assert dtype_lint.check(source, "fp16", deep=True).coverage.sites.probed == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "change"),
+    [
+        ("vit", "preprocessor_config.json", lambda config: config.update(size={"height": 48, "width": 48})),
+        ("vit", "preprocessor_config.json", lambda config: config.update(image_std=[0, 0, 0])),
+        ("siglip", "preprocessor_config.json", lambda config: config.update(size={"height": 48, "width": 48})),
+        ("clip", "preprocessor_config.json", lambda config: config.update(crop_size={"height": 32, "width": 32})),
+        ("clip", "config.json", lambda config: config.update(projection_dim=64)),
+        ("clip", "config.json", lambda config: config["text_config"].update(max_position_embeddings=248)),
+        ("llava", "config.json", lambda config: config.update(vision_feature_layer=-9)),
+    ],
+)
+def test_a_setting_with_which_transformers_fails_does_not_pass(name, file, change, tmp_path):
+    def settled():
+        questions = dtype_lint.check(source, "fp16").questions
+        return sum(questions[each].state == "closed" and not questions[each].faults for each in ("files", "overflow"))
+
+    source = saved(name, tmp_path)
+    before = settled()
+    edit_json(source / file, change)
+    assert settled() < before
+
+
+@pytest.mark.parametrize(("name", "ending"), [("vit", "projection.bias"), ("siglip", "in_proj_bias")])
+def test_a_lost_bias_outside_the_layers_is_named(name, ending, tmp_path):
+    source = saved(name, tmp_path)
+    rewrite(source, lambda tensors: {key: tensor for key, tensor in tensors.items() if not key.endswith(ending)})
+    assert only(serious(dtype_lint.check(source, "bf16"))).rule == "missing-weight"
