@@ -202,7 +202,7 @@ def main(arguments):
         model_types, arguments = arguments, []
     totals = Counter()
     with tempfile.TemporaryDirectory() as root:
-        for result in sweep(model_types, int(arguments[0]) if arguments else 120, Path(root)):
+        for result in sweep(model_types, int(arguments[0]) if arguments else 110, Path(root)):
             totals.update({"models": 1, "with a pattern": result.has_pattern, "false alarms": bool(result.alarms)})
             print(result.model_type, *result.alarms[:3], sep="\n  false alarm: ", flush=True)
             for copy in result.copies:

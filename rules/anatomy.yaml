@@ -100,8 +100,8 @@ fused_attention: ['\w*qkv\w*', 'kv(_b)?_proj', to_kv, query_key_value, c_attn, W
 quantization_parts:
   ['\w*(weight|input|output|quant|act|activation)_\w*(scale|zero_point|shape|g_idx|format)\w*', 'scale_(weight|input|inv)',
    scales, qzeros, g_idx, SCB, comfy_quant, '\w*amax', '(k|v|q|kv|prob)_(scale|zero_point)']
-# Tensors that are empty on purpose.
-markers: [scaled_fp8, _extra_state, '\w*g_idx\w*', '_*(dummy|device)\w*', v_pred, ztsnr, '__\w+__']
+# Tensors that are empty on purpose. The last is MobileBERT's, where its embedding is as wide as its layers.
+markers: [scaled_fp8, _extra_state, '\w*g_idx\w*', '_*(dummy|device)\w*', v_pred, ztsnr, '__\w+__', 'predictions\.dense\.weight']
 
 token_embeddings:
   [embed_tokens, embed_in, wte, shared, '(word|tok|token)_embeddings?', 'backbone\.embeddings?', '^embed']
@@ -201,8 +201,8 @@ padding_index_model_types:
   [bart, bert, cohere, deepseek_v3, distilbert, gemma, gemma2, gemma3_text, glm4, glm4_moe, gpt_oss, granite, llama, mistral,
    mixtral, modernbert, olmo2, phi, phi3, qwen2, qwen2_moe, qwen3, qwen3_moe, qwen3_next, roberta, smollm3, stablelm,
    xlm-roberta]
-# Model types that never tie their head, although their config class always writes that it does.
-never_tied: [pop2piano]
+# Model types that transformers 5.27.1 loads with a head of their own, even where the config ties it.
+never_tied: [luke, pop2piano]
 # Language models whose head is not tied when the config omits tie_word_embeddings. From transformers 5.27.1.
 untied_by_default:
   [afmoe, apertus, apertus1p5, apertus1p5_text, arcee, aria, aria_text, axk1, axk2, bailing_hybrid, bamba, beam, bitnet,

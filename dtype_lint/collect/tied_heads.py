@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.storage.store import Store
 from dtype_lint.weights.ends import is_tied
 from dtype_lint.weights.reader import TensorReader
@@ -25,7 +26,7 @@ class TiedHead(NamedTuple):
 
 def compare_tied_head(store: Store, model: Model, chosen: Sequence[Weight]) -> TiedHead | None:
     """None unless the config ties the two, and both are stored and chosen for reading."""
-    if not is_tied(model.component):
+    if not is_tied(model.component) or model.component.config.get("model_type") in anatomy().never_tied:
         return None
     embeddings, heads = model.ends
     if len(heads) != 1 or not (heads[0].has_values and heads[0].rows_are_contiguous):

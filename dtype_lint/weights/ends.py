@@ -49,8 +49,6 @@ def text_config(component: Component) -> Config:
 
 def is_tied(component: Component) -> bool | None:
     """None if the config says both, or if it says nothing and its class may tie them."""
-    if component.config.get("model_type") in anatomy().never_tied:
-        return False
     configs = (component.config, text_config(component))
     answers = {answer for config in configs if isinstance(answer := config.get("tie_word_embeddings"), bool)}
     # A wrapper may take the setting from its text model, so both must be untied by default.

@@ -37,7 +37,7 @@ def _empty_matrices(model: Model, without_values: list[Tensor]) -> Iterator[str]
     """A block that was pruned to width 0 has both a matrix with no rows and one with no columns, and is no fault."""
     layers: dict[str | None, list[Tensor]] = defaultdict(list)
     for tensor in without_values:
-        if len(tensor.shape) == 2:
+        if len(tensor.shape) == 2 and not ends_in(tensor.name, anatomy().markers):
             layers[place_of(tensor.name).layer_name].append(tensor)
     for matrices in layers.values():
         if len({tensor.shape.index(0) for tensor in matrices}) == 1:

@@ -64,6 +64,7 @@ def _unmet_needs(lazy: LazyModel, model: Model, read: Collection[str]) -> Iterat
     read_layers = {place_of(name).layer_name for name in read}
     stored_stacks = {place_of(name).stack for name in lazy.sources}
     is_class_sure = bool(model.component.config.get("architectures")) and not own_code(model.component)
+    is_class_sure &= not any(weight.skip_reason for weight in model.weights)
     for name, tensor in lazy.module.state_dict(keep_vars=True).items():
         shape, source, place = tuple(tensor.shape), lazy.sources.get(name), place_of(name)
         if name in lazy.made or (name in tied and (source is None or source.name != name)):
@@ -97,7 +98,9 @@ def _as_saved(lazy: LazyModel, shapes: Shapes) -> Shapes:
 def _compare(wanted: dict[str, Need], lazy: LazyModel, model: Model) -> Iterator[Misfit]:
     strays = _Strays(lazy, model)
     # Engines take some quantized models, and those with code of their own, under names that transformers does not.
-    may_have_own_names = bool(model.quantization.method or own_code(model.component))
+    may_have_own_names = (
+        own_code(model.component) or model.quantization.method or any(weight.scheme for weight in model.weights)
+    )
     for name, (shape, doubt) in wanted.items():
         weight, missing = model.by_name.get(name), Misfit(name, None, shape, doubt=doubt)
         if weight is not None:

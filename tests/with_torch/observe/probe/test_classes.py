@@ -131,6 +131,14 @@ def test_a_tensor_under_another_name(rows, config, expected, tmp_path):
     assert result.skipped
 
 
+def test_a_layout_that_is_not_known_may_have_its_own_names(tmp_path):
+    def pack(tensors):
+        codes = {"model.layers.1.mlp.up_proj.weight._data": noise(48, 128).astype("uint8")}
+        return without("1.mlp.up_proj.weight")(tensors) | codes
+
+    assert probe_result(changed("llama", tmp_path, pack)).misfits == []
+
+
 def test_a_model_that_cannot_be_run_is_still_held_against_the_loader(monkeypatch, tmp_path):
     monkeypatch.setattr("dtype_lint.observe.probe.probe_model.InputEncoder", None)
     result = probe_result(changed("gemma3-vision", tmp_path, without("mlp.fc1.weight")))
