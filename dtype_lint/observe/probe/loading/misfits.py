@@ -72,6 +72,8 @@ def _unmet_needs(lazy: LazyModel, model: Model, read: Collection[str]) -> Iterat
         if source is not None:
             if not source.can_be_loaded and (name in read or is_class_sure):
                 yield name, Need(shape, None)
+        elif name.startswith("encoder.pooler."):
+            continue  # An encoder-decoder computes it and drops the result, so TrOCR is published without it.
         elif name in read:
             yield name, Need(shape, None)
         elif not (is_class_sure and tensor.is_floating_point()) or names().is_buffer(name, len(shape)):
