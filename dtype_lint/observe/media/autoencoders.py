@@ -26,7 +26,7 @@ class _Size(NamedTuple):
 # SDXL's shapes just fit each. Its decoder overflows on most hard edges from the middle size on, and on few below that.
 _SMALL, _MIDDLE, _LARGE = _Size(8, 64, 9e9), _Size(16, 128, 36e9), _Size(32, 256, 144e9)
 _SHORT = {"test card": _MIDDLE, "fine checkerboard": _MIDDLE, "white image": _SMALL, "noise image": _SMALL}
-_DEEP = dict.fromkeys(("test card", "fine checkerboard", "colour bars", "noise image", "page"), _LARGE)
+_DEEP = dict.fromkeys(("test card", "fine checkerboard", "noise image"), _LARGE)
 _FEWEST_LATENTS = 2
 
 
