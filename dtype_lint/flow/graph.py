@@ -50,6 +50,11 @@ class Node:
         return self.op.noun or self.op.description
 
     @property
+    def smoothed_weights(self) -> list[Weight]:
+        """Those of a linear layer that first multiply its input by a factor for each channel."""
+        return [weight for weight in self.weights if weight.scale("smoothing")]
+
+    @property
     def is_site(self) -> bool:
         """Whether the node holds a value that can be larger than those it was made from, in the model's dtype."""
         return self.op.can_grow and not (self.op.in_fp32 or self.is_unused)

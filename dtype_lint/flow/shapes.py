@@ -26,7 +26,10 @@ def fit_shapes(instance: Instance) -> tuple[list[Misfit], str | None]:
         for weight, needed in node.op.needed_shapes(node, given[0] if given else None, widths[node]):
             stored = weight.shape[-len(needed) :] if weight.experts else weight.shape
             wrong = [width for width, size in zip(needed, stored, strict=False) if width.size != size]
-            if wrong and len(stored) == len(needed):
+            if len(stored) != len(needed) and stored and not node.op.streams_weights:
+                sizes = [width.size for width in needed]
+                mismatch = mismatch or f"{weight.name} is {list(weight.shape)}, where {sizes} is needed"
+            elif wrong and len(stored) == len(needed):
                 shape = (*weight.shape[: -len(needed)], *(width.size for width in needed))
                 mismatch = mismatch or f"{weight.name} is {list(weight.shape)}, where {list(shape)} is needed"
                 keys = tuple(dict.fromkeys(key for width in wrong for key in width.keys))

@@ -26,7 +26,13 @@ def assess(instance: Instance, *, is_configured: bool) -> tuple[Trust, list[Misf
     trust = Trust(
         doubt=other_arithmetic or unresolved or code,
         obstacle=(
-            other_arithmetic or _lack(instance) or unresolved or wrong_shape or _stray_weight(instance) or code_in_use
+            other_arithmetic
+            or _lack(instance)
+            or unresolved
+            or wrong_shape
+            or _stray_weight(instance)
+            or _unwanted_bias(instance)
+            or code_in_use
         ),
     )
     if wrong_family or unresolved or not (pattern.exact and component.complete) or _has_foreign_names(instance.model):
@@ -81,6 +87,15 @@ def _stray_weight(instance: Instance) -> str | None:
     known = {weight.place.kind for weight in used} if others else set()
     stray = next((weight for weight in others if weight.place.kind not in known), None)
     return f"it has no step for {stray.name}" if stray else None
+
+
+def _unwanted_bias(instance: Instance) -> str | None:
+    """transformers drops such a bias, and vLLM refuses it. Quantizers add biases of zeros, which engines expect."""
+    for node in instance.nodes:
+        is_off = node.biases and "needs_bias" in node.op.formulas and not node.op.requires_bias
+        if is_off and not any(weight.scheme for weight in node.weights):
+            return f"the config gives {node.module} no bias, and one is stored"
+    return None
 
 
 def _letters(name: str) -> str:

@@ -1,15 +1,18 @@
 """Filling in the ledger: how far each weight and each site was checked."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
+from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.trust import unusual_storage
 from dtype_lint.judge.files.structure.experts import gaps_without_config
 from dtype_lint.judge.output import kl_limit
 from dtype_lint.judge.overflow.sites import BoundedSite
 from dtype_lint.knowledge.names import names
+from dtype_lint.numerics.formats import FP16
 from dtype_lint.observe.observation import Observation
 from dtype_lint.results.findings import Skipped
 from dtype_lint.results.ledger import Gap, Ledger, SiteEntry, SiteId, WeightEntry, WeightId
@@ -100,6 +103,9 @@ def _site_entries(
         yield site.id, entry
     for instance in instances:
         yield from _runtime_sites(facts, instance, reached)
+    for evaluation in facts.bounds:
+        if evaluation.instance.model == model and any(node.smoothed_weights for node in evaluation.instance.nodes):
+            yield from _smoothed_sites(facts, evaluation, reached)
     known = {name for site in bounded for name in (site.node.module, *(weight.module for weight in site.node.weights))}
     flagged = {excess.peak.module for excess in probe.overflows or probe.near_misses}
     for module in sorted({weight.module for weight in probe.used - probe.partly_used} - known | flagged):
@@ -157,6 +163,27 @@ def _runtime_sites(facts: Facts, instance: Instance, reached: set[Node]) -> Iter
             entry = SiteEntry("unproven", label, f"{reason}, and only --deep or --probe measures that")
         site = SiteId(*instance.key, node.index)
         yield site._replace(where=f"{site.where} ({value})"), entry
+
+
+def _smoothed_sites(facts: Facts, evaluation: Evaluation, reached: set[Node]) -> Iterator[tuple[SiteId, SiteEntry]]:
+    """The run has the smoothing factors in the weights, and an engine holds the input times them in fp16."""
+    instance = evaluation.instance
+    run, bounds = facts.trusted_runs.get(instance), dict[Node | None, float]()
+    for node, value in evaluation.values():
+        bounds[node] = math.inf if value.peak is None else float(value.peak.max())
+        if not node.smoothed_weights or node.is_unused:
+            continue
+        tallies = (facts.scans[weight].tally("smoothing") for weight in node.smoothed_weights)
+        # Half of the range is left for rounding, and for inputs that were not tried.
+        limit = FP16.max / 2 / (max((tally.high for tally in tallies if tally), default=0) or 1)
+        label, site = f"{node.module} (smoothed input)", SiteId(*instance.key, node.index)
+        if bounds.get(node.inputs[0], math.inf) < limit and instance.trust.can_prove:
+            entry = SiteEntry("proved", label, "its input's bound, times its largest factor, fits")
+        elif node in reached and run and run.smoothed_inputs.get(node.index, math.inf) < limit:
+            entry = SiteEntry("probed", label, _MEASURED)
+        else:
+            entry = SiteEntry("unproven", label, "its input, times its largest smoothing factor, may not fit")
+        yield site._replace(where=f"{site.where} (smoothed input)"), entry
 
 
 def _flagged_by_runs(facts: Facts, sites: dict[SiteId, SiteEntry]) -> Iterator[tuple[SiteId, SiteEntry]]:

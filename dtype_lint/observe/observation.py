@@ -144,6 +144,8 @@ class Observation:
     can_settle: bool = False
     # Only the run knows a pattern's nodes, and gives these by their index.
     node_peaks: dict[int, Peak] = field(default_factory=dict)
+    # The largest input of each layer that has smoothing factors, before those multiply it.
+    smoothed_inputs: dict[int, float] = field(default_factory=dict)
     # For each norm: the smallest mean square of a token's input.
     smallest_mean_squares: dict[int, float] = field(default_factory=dict)
     # Only under a target that quantizes.

@@ -17,6 +17,12 @@ outcomes:
     message: *missing
     effect: Expect zeros or NaN whenever this module runs.
     fix: Calibrate again with data that reaches this module.
+  smoothing:
+    severity: warning
+    message: *missing
+    how: The same module of other layers has these smoothing factors.
+    effect: If its weights were smoothed too, each channel of its input now counts by a wrong factor.
+    fix: Export the checkpoint again.
   unused:
     severity: note
     message: "{short} has no {role}, but this GPU does not use it"

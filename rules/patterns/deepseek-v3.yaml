@@ -30,6 +30,8 @@ families:
       - =norm_topk_prob
       - =topk_method == "greedy" and (topk_group or 1) < (n_group or 1)
       - =not rope_interleave
+      # Only transformers reads this.
+      - =mlp_bias
   deepseek_v3: {}
   deepseek_v32: {is_indexed: true}
   kimi_k2: {}
@@ -51,7 +53,7 @@ families:
 config_keys:
   [hidden_size, num_hidden_layers, intermediate_size, rope_scaling, rope_parameters, partial_rotary_factor,
    n_routed_experts, moe_intermediate_size, mlp_layer_types, moe_layer_freq, scoring_func, index_n_heads,
-   indexer_types, index_topk_pattern, vision_config]
+   indexer_types, index_topk_pattern, vision_config, attention_bias, mlp_bias]
 defaults:
   num_attention_heads: 128
   q_lora_rank: 1536
@@ -137,12 +139,15 @@ blocks:
     flow:
       - if: =q_lora_rank
         flow:
-          - {affine: "{layer}self_attn.q_a_proj", outputs: =q_lora_rank}
+          - {affine: "{layer}self_attn.q_a_proj", outputs: =q_lora_rank, needs_bias: =attention_bias}
           - {use: inner_norm, module: "{layer}self_attn.q_a_layernorm", as: short_q}
           - {affine: "{layer}self_attn.q_b_proj", outputs: =query_size, as: q}
         else:
           - {affine: "{layer}self_attn.q_proj", outputs: =query_size, as: q}
-      - {affine: "{layer}self_attn.kv_a_proj_with_mqa", outputs: =kv_lora_rank + qk_rope_head_dim, from: normed}
+      - affine: "{layer}self_attn.kv_a_proj_with_mqa"
+        outputs: =kv_lora_rank + qk_rope_head_dim
+        needs_bias: =attention_bias
+        from: normed
       - {split: [short_kv, shared_k], sizes: "=[kv_lora_rank, qk_rope_head_dim]"}
       - {use: inner_norm, module: "{layer}self_attn.kv_a_layernorm", from: short_kv}
       - {affine: "{layer}self_attn.kv_b_proj", outputs: =num_attention_heads * (qk_nope_head_dim + v_head_dim)}
@@ -164,7 +169,7 @@ blocks:
         head_size: =head_size
         score_scale: =mscale * mscale / sqrt(head_size)
         held_by: "{layer}self_attn"
-      - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
+      - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, needs_bias: =attention_bias, as: branch}
 
   layer:
     options: {has_indexer: =has_indexer, is_sparse: =is_sparse}

@@ -230,3 +230,15 @@ def test_no_run_is_a_flag_and_a_config_key(tmp_path, monkeypatch):
     assert (ran(), ran("--no-run")) == (True, False)
     (tmp_path / "dtype-lint.toml").write_text("run = false")
     assert (ran(), ran("--run")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"model.layers.0.self_attn.q_proj.bias": np.ones(small.WIDTH, np.float32)}, "no bias, and one is stored"),
+        ({"model.norm.weight": np.ones((1, small.WIDTH), np.float32)}, "is [1, 64], where [64] is needed"),
+    ],
+)
+def test_a_tensor_that_a_loader_would_drop_or_refuse_stops_the_run(change, reason, tmp_path):
+    report = dtype_lint.check(small.write(tmp_path, small.tensors() | change), "bf16")
+    assert (report.verdict != "pass", reason in only(report.run.not_run)) == (True, True)

@@ -13,11 +13,12 @@ from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import resolve
 from dtype_lint.weights.scheme import PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding
-from tests.support.checkpoints import BF16, E4M3, FIXTURES, load, noise, save, save_file
+from tests.support.checkpoints import BF16, E4M3, FIXTURES, edited, load, noise, save, save_file
 from tests.support.repairing import distance
 from tests.support.running import decoded, is_read_whole_and_quiet, only, serious
 
 SCHEMES = FIXTURES / "schemes"
+SMOOTHED = SCHEMES / "modelopt-int8-smoothquant"
 CONFIGS = json.loads((SCHEMES / "configs.json").read_text())
 EXPECTED = np.load(SCHEMES / "expected.npz")
 # The tools dequantize in bf16. The folder's README says why these two differ by more.
@@ -88,6 +89,7 @@ def test_a_module_decodes_to_the_tools_own_weights_and_declares_its_inputs(name,
         ("torchao-fp8wo", "_weight_scale"),
         ("torchao-nvfp4-dyn", "_weight_per_tensor_scale"),
         ("torchao-int8-smooth-static", "_weight_act_quant_scale"),
+        ("modelopt-w4a8-awq", "weight_scale_2"),
     ],
 )
 def test_a_lost_scale_is_named_as_its_tool_names_it(name, ending, tmp_path):
@@ -111,6 +113,35 @@ def test_an_unusable_scale_is_named(name, ending, value, tmp_path):
     folder = export(name, tmp_path, lambda tensors: tensors[ending_in(tensors, ending)].put(1, value))
     found = only(serious(dtype_lint.check(folder, "bf16")))
     assert (found.rule, found.severity, found.tensor.endswith(ending)) == ("scale-unusable", "error", True)
+
+
+@pytest.mark.parametrize("factor", [0, -1])
+def test_the_fp8_scale_of_w4a8_is_audited(factor, tmp_path):
+    def change(tensors):
+        tensors[ending_in(tensors, "weight_scale_2")] *= factor
+
+    assert only(serious(dtype_lint.check(export("modelopt-w4a8-awq", tmp_path, change), "bf16"))).severity == "error"
+
+
+def test_smoothing_factors_that_one_layer_lost(tmp_path):
+    module = "model.layers.1.mlp.down_proj"
+    copy = edited(SMOOTHED, tmp_path, lambda tensors: tensors.pop(f"{module}.pre_quant_scale"))
+    found = only(serious(dtype_lint.check(copy, "bf16", run=False)))
+    assert (found.rule, found.module) == ("scale-missing", module)
+
+
+def test_an_input_that_its_smoothing_factors_may_take_past_fp16_is_not_proved(tmp_path):
+    module = "model.layers.1.mlp.down_proj"
+
+    def enlarge(tensors):
+        tensors[f"{module}.pre_quant_scale"] *= 2**14
+        tensors[f"{module}.weight_scale"] /= 2**14
+
+    def open_sites(source):
+        return str(dtype_lint.check(source, "fp16", run=False).coverage.unproven_sites)
+
+    assert f"{module} (smoothed input)" not in open_sites(SMOOTHED)
+    assert f"{module} (smoothed input)" in open_sites(edited(SMOOTHED, tmp_path, enlarge))
 
 
 def test_smoothing_factors_for_another_width(tmp_path):

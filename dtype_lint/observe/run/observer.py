@@ -223,6 +223,9 @@ class RunObserver:
             for number, weight in enumerate(node.weights):
                 values = computed.inputs[0].values
                 self.meter.see_input(weight, values[experts[number]] if len(node.weights) > 1 else values)
+        if node.smoothed_weights:
+            largest = float(np.abs(computed.inputs[0].values).max())
+            seen.smoothed_inputs[node.index] = max(largest, seen.smoothed_inputs.get(node.index, 0))
         if node.is_site:
             highest, lowest = output.values.max(axis=0), output.values.min(axis=0)
             if not np.isfinite([highest, lowest]).all():

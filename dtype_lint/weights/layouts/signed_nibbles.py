@@ -65,8 +65,11 @@ class RowPairsWeight(GridWeight):
         module.add_input_scale(E4M3.max)
         stored = module.require("weight_scale")
         scale = module.add_scale(stored, "weight", _LARGEST_CODE, integer=True)
-        if fp8_scale := module.find("weight_scale_2"):
-            module.add_scale(fp8_scale, "unknown", 1.0)
+        inputs = module.declared.inputs
+        if fp8_scale := (module.require if inputs and inputs.format is Format.FP8 else module.find)("weight_scale_2"):
+            module.add_scale(fp8_scale, "global", E4M3.max)
+            if fp8_scale.size != 1:
+                raise shape_fault(fp8_scale, "a global scale is one number for each matrix")
         shape = (2 * pairs, cols)
         grid = fit_grid(stored, shape, module.declared.weights.block)
         layout = _RowPairsThroughFp8Weight if fp8_scale else cls
