@@ -142,9 +142,9 @@ def test_a_probe_that_stops_late_keeps_its_overflows(tmp_path, monkeypatch):
 
 
 def test_the_suggested_command_closes_what_no_pattern_could(tmp_path):
-    """Arcee's MLP has no gate."""
-    weights = {name: values for name, values in small.tensors().items() if "gate_proj" not in name}
-    folder = small.write(tmp_path, weights, {"model_type": "arcee", "architectures": ["ArceeForCausalLM"]})
+    """Without its extra norms, HyperCLOVA X has Llama's tensors."""
+    config = {"model_type": "hyperclovax", "architectures": ["HyperCLOVAXForCausalLM"], "use_post_norm": False}
+    folder = small.write(tmp_path, small.tensors(), config)
     report = dtype_lint.check(folder, "bf16")
     [command] = {question.command for question in report.questions.values() if question.state == "open"}
     assert cli(*shlex.split(command)[1:], "--fail-on", "unproven").exit_code == 0
