@@ -29,7 +29,11 @@
   fires: {module: model.layers.1.mlp.experts.2.down_proj}
 - name: every expert of a layer starved
   base: quantized/modelopt-nvfp4-moe
-  tensors: {"model.layers.1.mlp.experts.*.down_proj.input_scale": {times: 0.0333}}
+  tensors:
+    model.layers.1.mlp.experts.0.down_proj.input_scale: {times: 0.0333}
+    model.layers.1.mlp.experts.1.down_proj.input_scale: {times: 0.0333}
+    model.layers.1.mlp.experts.2.down_proj.input_scale: {times: 0.0333}
+    model.layers.1.mlp.experts.3.down_proj.input_scale: {times: 0.0333}
   fires: {outcome: clips}
 - name: one starved FP8 sibling, which takes the widest range of the three
   base: quantized/ct-fp8-static-kv

@@ -63,7 +63,7 @@ outcomes:
   bare: &bare
     severity: warning
     message: "{short} has no scale for its {what}, and an FP8 cache changes them by {error}"
-    how: "With no scale, FP8 covers values up to {covered}, real ones reach {peak}, and {damage}."
+    how: "With no scale, FP8 covers values up to {covered}. Real ones reach {peak}, and {damage}."
     fix: |
       Calibrate KV-cache scales.
       Or serve with --kv-cache-dtype bfloat16 (float16 for a model in fp16).

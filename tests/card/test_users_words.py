@@ -108,7 +108,7 @@ def test_check_ignores_no_option(talker, tmp_path):
     cli("card", talker)
     assert cli("card", talker, "--check", "--no-probe", "--attention", "fused", "--norms", "FP32").exit_code == 0
     assert cli("card", talker, "--check", "--probe").exit_code != 0
-    assert "add --probe" in cli("card", talker, "--check", "--image", prompts).stderr
+    assert "cannot read the image" in cli("card", talker, "--check", "--image", prompts).stderr
     for flag, value in [("--prompt", "one day"), ("--prompts", prompts), ("--rules", rules), ("--attention", "eager")]:
         result = cli("card", talker, "--check", flag, value)
         assert (result.exit_code, f"made without the {flag} " in result.stderr) == (1, True)

@@ -20,7 +20,8 @@ MODEL = FIXTURES / "gemma4-standardize"
 CONFIG_FLAGS = ["--rules rules.yaml", "--config config.toml", "--isolated"]
 # --no-probe lets the probe's inputs be given without torch.
 SHARED_FLAGS = ["--revision main", "--no-probe", "--jobs 2", "-j 2"]
-SHARED_FLAGS += [f"--no-probe {flag} a {flag} b" for flag in ("--prompt", "--prompts", "--image")]
+SHARED_FLAGS += [f"--no-probe {flag} a {flag} b" for flag in ("--prompt", "--prompts")]
+SHARED_FLAGS += ["--no-probe --image a.ppm --image b.ppm"]
 # Every flag of commit 5d4e961.
 FIRST_RELEASE = {
     ("check", MODEL): [
@@ -62,6 +63,7 @@ def test_every_flag_of_the_first_release_is_accepted(command, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     for name in "ab":
         (tmp_path / name).write_text("A prompt.")
+        (tmp_path / f"{name}.ppm").write_text("P3 1 1 255 0 0 0\n")
     (tmp_path / "rules.yaml").write_text("id: mine\nflow:\n  - rms_norm: a\n")
     (tmp_path / "config.toml").write_text("jobs = 1")
     (tmp_path / "baseline.json").write_text('{"baseline_version": 1, "sources": {}}')

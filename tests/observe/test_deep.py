@@ -127,6 +127,7 @@ def test_max_kl_is_a_flag_a_config_key_and_a_keyword(model, tmp_path, monkeypatc
         (["--max-kl", "1", "--deep", "-t", "fp16"], "needs --reference"),
         (["--max-kl", "nan", "--deep", "-t", "fp8"], "takes a number"),
         (["--max-kl", "-1", "--deep", "-t", "fp8"], "takes a number"),
+        (["--max-kl", "1", "--max-kl", "2"], "more than once"),
         (["--deep", "--no-run"], "leave one of them out"),
         (["--max-kl", "1", "--deep", "-t", "nvfp4", "--exit-zero"], "quantized already"),
         (["--max-kl", "1", "--no-run", "--reference", QUANTIZED / "llama-bf16"], "--no-run turns that off"),

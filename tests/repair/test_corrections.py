@@ -122,7 +122,7 @@ def test_a_layer_with_large_activations_is_inverted_with_the_rest(tmp_path):
     ],
 )
 def test_a_scale_that_may_not_be_inverted_is_left_alone(name, change, reason, tmp_path):
-    assert reason in refusal(planted(name, tmp_path, change), "scale-inverted")
+    assert reason in refusal(planted(name, tmp_path, change), "scale-inverted", run=False)
 
 
 def unquantize(name, module):

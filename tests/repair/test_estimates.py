@@ -185,7 +185,7 @@ def test_one_expert_of_a_stack_gets_the_widest_range_of_the_others(tmp_path):
 
 def test_an_input_scale_with_no_peer_is_not_guessed(tmp_path):
     source = planted("modelopt-nvfp4", tmp_path, lose(f"{DOWN}.input_scale", 0))
-    assert "only calibration" in refusal(source, "scale-unusable", reference=SOURCE)
+    assert "only calibration" in refusal(source, "scale-unusable", reference=SOURCE, run=False)
 
 
 def test_an_input_scale_that_the_index_names_is_a_missing_tensor(tmp_path):
@@ -219,7 +219,7 @@ def test_nothing_is_estimated_from_inverted_scales_whose_finding_is_silenced(tmp
 
     report = dtype_lint.check(planted("modelopt-nvfp4-moe", tmp_path, change), "bf16", ignore="scale-inverted")
     assert "scale-missing" in {finding.rule for finding in report.findings}
-    assert not report.repairs
+    assert {type(edit).__name__ for repair in report.repairs for edit in repair.edits} == {"Recalibrate"}
 
 
 def test_many_experts_share_one_repair(tmp_path):

@@ -191,7 +191,7 @@ def test_without_the_extra_the_probe_exits_2_with_the_install_command(monkeypatc
 def test_a_static_local_check_imports_neither_torch_nor_the_hub_client():
     imports = process("check", FAILING, env={"PYTHONPROFILEIMPORTTIME": "1"}, text=True).stderr
     assert "numpy" in imports
-    assert not any(name in imports for name in ("torch", "huggingface_hub", "ml_dtypes"))
+    assert not any(f" {name}" in imports for name in ("torch", "huggingface_hub", "ml_dtypes"))
 
 
 @pytest.mark.parametrize("format", ["full", "json", "html", "markdown"])

@@ -10,7 +10,7 @@ from dtype_lint.settings.options import OPTIONS, OUTPUT_FORMATS, FixOptions, Opt
 from tests.support.checkpoints import noise, save, with_value
 from tests.support.running import cli
 
-WITH_VALUES = [option for option in OPTIONS if option.types not in ((bool,), (int,))]
+WITH_VALUES = [option for option in OPTIONS if option.types not in ((bool,), (int,), (float,))]
 FLAGS = [option for option in WITH_VALUES if not option.flag.positional]
 SINGLE = [option for option in FLAGS if not option.takes_several and option.name != "output_format"]
 

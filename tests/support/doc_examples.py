@@ -67,6 +67,7 @@ def enter_stand_ins(folder, monkeypatch):
     shutil.copytree(folder / "my-model", folder / "my-small-model")
     for name in ("large-fp8", "small-fp8"):
         shutil.copytree(folder / "my-export", folder / "exports" / name)
+    (folder / "my-vae").symlink_to(FIXTURES / "tiny-vae")
     (folder / "prompts.txt").write_text("Once upon a time\n")
     (folder / "fixtures").symlink_to(FIXTURES)
     monkeypatch.chdir(folder)
