@@ -16,42 +16,47 @@ _SAMPLE_BYTES = 128
 _BYTES = np.arange(256)
 # A set of codes has a bit for each.
 _ALL_CODES = 0xFFFF
-_CODES_IN_BYTE = (1 << (_BYTES & 15) | 1 << (_BYTES >> 4)).astype(np.uint16)
+_CODES_IN_BYTE: Array = (1 << (_BYTES & 15) | 1 << (_BYTES >> 4)).astype(np.uint16)
+_CODE_OF_SIGNED_BYTE: Array = (1 << np.clip(_BYTES.astype(np.int8).astype(int) + 8, 0, 15)).astype(np.uint16)
 
 
-def _packs_nibbles(weight: Weight) -> bool:
-    if weight.scheme is None or weight.scheme.weights.bits != 4:
-        return False
-    return _FEWEST_VALUES <= 2 * weight.tensor.nbytes == math.prod(weight.shape)
+def _codes_by_byte(weight: Weight) -> Array | None:
+    """None unless it has 4-bit codes, and enough of them to judge."""
+    values = math.prod(weight.shape)
+    if weight.scheme is None or weight.scheme.weights.bits != 4 or values < _FEWEST_VALUES:
+        return None
+    if weight.tensor.dtype == "I8" and weight.tensor.nbytes == values:
+        return _CODE_OF_SIGNED_BYTE
+    return _CODES_IN_BYTE if 2 * weight.tensor.nbytes == values else None
 
 
-def _codes_in(raw: Array) -> Array:
+def _codes_in(raw: Array, table: Array) -> Array:
     """The set of codes in each row of bytes."""
-    codes: Array = np.bitwise_or.reduce(_CODES_IN_BYTE[raw], axis=-1)
+    codes: Array = np.bitwise_or.reduce(table[raw], axis=-1)
     return codes
 
 
 def may_lack_codes(weight: Weight, raw: Array) -> bool:
     """`raw` has a row of bytes for each of several weights that are stored like this one."""
-    if not _packs_nibbles(weight):
+    if (table := _codes_by_byte(weight)) is None:
         return False
-    unsure = raw[np.bitwise_count(_codes_in(raw[:, :_SAMPLE_BYTES])) < _SUSPECT_COUNTS.stop]
-    return bool(len(unsure)) and any(codes.bit_count() in _SUSPECT_COUNTS for codes in _codes_in(unsure).tolist())
+    unsure = raw[np.bitwise_count(_codes_in(raw[:, :_SAMPLE_BYTES], table)) < _SUSPECT_COUNTS.stop]
+    return bool(len(unsure)) and any(each.bit_count() in _SUSPECT_COUNTS for each in _codes_in(unsure, table).tolist())
 
 
 class CodeTally:
     def __init__(self, weight: Weight) -> None:
-        self._tensor = weight.tensor.name if _packs_nibbles(weight) else None
+        self._tensor, self._table = weight.tensor.name, _codes_by_byte(weight)
         self._seen = 0
 
     def add(self, tensor: Tensor, raw: Array) -> None:
-        if tensor.name != self._tensor:
+        if self._table is None or tensor.name != self._tensor:
             return
-        # A hexadecimal digit is a code, and this is far quicker than numpy on so few bytes.
-        is_healthy = len(set(raw[:_SAMPLE_BYTES].tobytes().hex())) >= _SUSPECT_COUNTS.stop
-        self._seen |= _ALL_CODES if is_healthy else int(_codes_in(raw))
+        # A hexadecimal digit is a packed code, and this is far quicker than numpy on so few bytes.
+        digits = set(raw[:_SAMPLE_BYTES].tobytes().hex()) if self._table is _CODES_IN_BYTE else ()
+        self._seen |= _ALL_CODES if len(digits) >= _SUSPECT_COUNTS.stop else int(_codes_in(raw, self._table))
         if self._seen.bit_count() >= _SUSPECT_COUNTS.stop:
-            self._tensor = None
+            self._table = None
 
     def merge(self, other: "CodeTally") -> None:
         self._seen |= other._seen

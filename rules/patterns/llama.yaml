@@ -108,6 +108,7 @@ families:
     branch_factor: =residual_multiplier
     logit_factor: =1 / logits_scaling
     has_qkv_biases: =attention_bias
+    has_output_bias: =attention_bias
     has_mlp_biases: =mlp_bias
     # vLLM then adds windows and sinks.
     unsupported_if: [=layer_types]
@@ -121,6 +122,7 @@ families:
     rms_norm_eps: 1e-5
     rope_theta: 5e5
     has_qkv_biases: =use_bias
+    has_output_bias: =use_bias
     has_mlp_biases: =use_bias
     interleaves_rope: true
   hunyuan_v1_dense:
@@ -136,6 +138,7 @@ families:
     head_dim: 128
     attention_bias: true
     has_qkv_biases: =attention_bias
+    has_output_bias: =attention_out_bias
     has_mlp_biases: =mlp_bias
   helium:
     hidden_size: 2560
@@ -183,7 +186,7 @@ config_keys:
   [num_hidden_layers, intermediate_size, attention_bias, mlp_bias, is_causal, vision_config, audio_config,
    rope_scaling, rope_parameters, partial_rotary_factor, no_rope_layers, use_sliding_window, layer_types,
    num_experts, num_local_experts, moe_intermediate_size, shared_expert_intermediate_size, norm_topk_prob,
-   mlp_only_layers, decoder_sparse_step, shared_intermediate_size, use_bias, use_qk_norm, use_cla,
+   mlp_only_layers, decoder_sparse_step, shared_intermediate_size, use_bias, use_qk_norm, use_cla, attention_out_bias,
    embedding_multiplier, attention_multiplier, residual_multiplier, logits_scaling]
 defaults:
   hidden_size: 4096
@@ -206,6 +209,7 @@ settings:
   norms_after_rope: false
   # attention_bias gives o_proj a bias too. Qwen models that were converted to Llama lack it, and work with zeros there.
   has_qkv_biases: false
+  has_output_bias: false
   has_mlp_biases: false
   # Whether it ignores partial_rotary_factor.
   rotates_whole_head: true
@@ -356,7 +360,9 @@ flow:
       - if: =norms_after_rope
         flow: [{use: attention_with_norms_after_rope}]
         else: [{use: attention}]
-      - {affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}
+      - if: =has_output_bias
+        flow: [{affine: "{layer}self_attn.o_proj", outputs: =hidden_size, needs_bias: true, as: branch}]
+        else: [{affine: "{layer}self_attn.o_proj", outputs: =hidden_size, as: branch}]
       - {scale: =branch_factor, when: =branch_factor != 1, as: scaled_attention}
       - {add: [residual, scaled_attention], as: residual_after_attention}
 

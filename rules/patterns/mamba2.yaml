@@ -12,6 +12,7 @@ config_keys: [hidden_size, num_hidden_layers, time_step_limit]
 defaults:
   num_heads: 128
   head_dim: 64
+  expand: 2
   n_groups: 8
   state_size: 128
   conv_kernel: 4
@@ -26,6 +27,8 @@ settings:
     (time_step_limit[0] > 0 or get(time_step_limit[1], "__float__") != "Infinity" and time_step_limit[1] < 1e38)
 unsupported_if:
   - =limits_time_step
+  # transformers refuses such a config.
+  - =hidden_size and hidden_size * expand != num_heads * head_dim
 
 flow:
   - {embedding: "{prefix}embeddings", outputs: =hidden_size, as: residual}

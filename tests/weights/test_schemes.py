@@ -123,6 +123,14 @@ def test_the_fp8_scale_of_w4a8_is_audited(factor, tmp_path):
     assert only(serious(dtype_lint.check(export("modelopt-w4a8-awq", tmp_path, change), "bf16"))).severity == "error"
 
 
+@pytest.mark.parametrize("mask", [7, 15])
+def test_codes_that_lost_their_sign_in_a_byte_each(mask, tmp_path):
+    def change(tensors):
+        tensors[ending_in(tensors, ".weight")] &= mask
+
+    assert only(serious(dtype_lint.check(export("ct-w4a8", tmp_path, change), "bf16"))).rule == "broken-packing"
+
+
 def test_smoothing_factors_that_one_layer_lost(tmp_path):
     module = "model.layers.1.mlp.down_proj"
     copy = edited(SMOOTHED, tmp_path, lambda tensors: tensors.pop(f"{module}.pre_quant_scale"))

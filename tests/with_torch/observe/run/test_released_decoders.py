@@ -5,7 +5,7 @@ import torch
 
 import dtype_lint
 from tests.support import tiny_models
-from tests.support.checkpoints import config_of
+from tests.support.checkpoints import config_of, edited
 from tests.support.planting import FIRST_MLP_END, load, plant, with_live_values
 from tests.with_torch.observe.run.test_released_forms import assert_same_logits, rewrite, saved
 
@@ -107,3 +107,15 @@ def test_a_rescale_changes_the_epsilon_under_both_of_its_keys(tmp_path):
     dtype_lint.fix(tiny_models.save("mimo-v2", model, tmp_path / "source"), tmp_path / "fixed", "fp16")
     config = config_of(tmp_path / "fixed")
     assert config["layernorm_epsilon"] == config["rms_norm_eps"] < 1e-5
+
+
+@pytest.mark.parametrize("name", ["granite", "ernie4.5"])
+def test_a_bias_that_the_output_of_attention_lost_is_named(name, tmp_path):
+    source = tiny_models.save(name, tiny_models.build(name), tmp_path / "source")
+
+    def lose(tensors):
+        for key in [key for key in tensors if key.endswith("o_proj.bias")]:
+            del tensors[key]
+
+    report = dtype_lint.check(edited(source, tmp_path / "copy", lose), "bf16", run=False)
+    assert {finding.rule for finding in report.findings} == {"missing-weight"}
