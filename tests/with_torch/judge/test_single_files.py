@@ -21,6 +21,7 @@ def advisories(report):
 EXPECTED = {
     "flux": [("fp16-diffusion-transformer", "warning")],
     "z-image": [("fp16-diffusion-transformer", "warning")],
+    "qwen-image": [("fp16-qwen-image", "warning")],
     "vae": [("fp16-sdxl-vae", "note")],
     **{name: [("fp16-t5", "warning")] for name in ("t5", "t5-gated", "mt5")},
     **{name: [("fp16-gemma3", "warning")] for name in ("gemma3", "gemma3-bidirectional")},

@@ -95,7 +95,7 @@ def test_a_layer_norm_in_fp16(values, rule, tmp_path):
 def test_the_modules_kept_for_t5_are_those_that_from_pretrained_runs_in_fp32(tmp_path):
     folder = tiny_models.save("t5", tiny_models.build("t5"), tmp_path)
     model = transformers.T5ForConditionalGeneration.from_pretrained(folder, dtype=torch.float16)
-    [kept] = hardware().engines["transformers"].keeps_fp32
+    [kept] = [kept for kept in hardware().engines["transformers"].keeps_fp32 if "t5" in kept.model_types]
     matches, in_fp32 = KeptInFp32([], kept.modules).match, set()
     # Every other module only hands values on.
     kinds = (torch.nn.Linear, *(type(part) for part in (*model.decoder.block[0].layer, model.decoder.block[0])))

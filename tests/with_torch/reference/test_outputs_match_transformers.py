@@ -9,6 +9,7 @@ import transformers as tf
 
 import dtype_lint
 from dtype_lint.observe.inputs import PARAGRAPH
+from dtype_lint.observe.media.waves import built_in_sounds
 from dtype_lint.observe.probe.inputs import built_in
 from tests.support import small_language_model as small
 from tests.support import tiny_models
@@ -104,7 +105,7 @@ def test_an_audio_model_is_compared_on_the_probes_sounds(tmp_path):
     broken.save_pretrained(tmp_path / "out")
     original.save_pretrained(tmp_path / "source")
     outputs = outputs_of(tmp_path / "out", tmp_path / "source")
-    waves = torch.tensor(np.stack([built_in.sounds(16_000)[label] for label in outputs.inputs]))
+    waves = torch.tensor(np.stack([built_in_sounds(16_000)[label] for label in outputs.inputs]))
     with torch.no_grad():
         assert_matches_logits(outputs, broken(waves).logits, original(waves).logits)
     assert outputs.parts_at == "wav2vec2.encoder.layers.1"
@@ -170,7 +171,7 @@ def test_a_model_of_two_towers_is_compared_by_its_embeddings(tmp_path):
 
 
 def test_a_long_prompt_is_run_whole_and_compared_at_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr("dtype_lint.reference.outputs.from_probe.MAX_LOGITS", 100 * len(small.WORDS))
+    monkeypatch.setattr("dtype_lint.observe.probe.outputs.MAX_LOGITS", 100 * len(small.WORDS))
     weights = small.tensors()
     source = small.write(tmp_path / "source", weights)
     weights["model.embed_tokens.weight"][small.WORDS.index("word7")] *= -1

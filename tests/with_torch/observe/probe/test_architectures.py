@@ -94,11 +94,11 @@ def test_an_overflow_in_stacked_experts_names_its_input_and_token(tmp_path):
 
 @pytest.mark.parametrize(("bias", "harmful"), [(-60_000, False), (60_000, True)])
 def test_relu_absorbs_only_a_negative_overflow(bias, harmful, tmp_path):
-    model = tiny_models.build("mbart")
+    model = tiny_models.build("bart")
     model.config.activation_function = "relu"
     plant(model, "model.encoder.layers.0.fc1.weight", 3, size=1000)
     model.model.encoder.layers[0].fc1.bias.data[3] = bias
-    folder = tiny_models.save("mbart", model, tmp_path)
+    folder = tiny_models.save("bart", model, tmp_path)
     assert verdict_but_for_text(probe(folder)) == ("fail" if harmful else "pass")
     assert breaks_in_fp16(folder) == harmful
 

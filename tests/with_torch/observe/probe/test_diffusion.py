@@ -296,21 +296,21 @@ def test_older_names_of_attention_weights(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "reason"),
+    ("changes", "verdict", "reason"),
     [
-        ({"_class_name": "OwnAutoencoder"}, "no inputs for the class 'OwnAutoencoder'"),
-        ({"auto_map": {"AutoModel": "own.Model"}}, "own code is never run"),
-        ({"layers_per_block": 2}, "the checkpoint lacks it"),
-        ({"layers_per_block": 10**9}, "far more than"),
-        ({"latent_channels": 10**6}, "larger than the whole checkpoint"),
+        ({"_class_name": "OwnAutoencoder"}, "unproven", "no inputs for the class 'OwnAutoencoder'"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "unproven", "own code is never run"),
+        ({"layers_per_block": 2}, "fail", "the checkpoint lacks it"),
+        ({"layers_per_block": 10**9}, "warn", "far more than"),
+        ({"latent_channels": 10**6}, "fail", "larger than the whole checkpoint"),
     ],
 )
-def test_what_cannot_be_run_does_not_pass(changes, reason, tmp_path):
+def test_what_cannot_be_run_does_not_pass(changes, verdict, reason, tmp_path):
     config = saved(tiny.build("vae"), tmp_path) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | changes))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     report = check(tmp_path)
-    assert report.verdict == "unproven"
+    assert report.verdict == verdict
     assert reason in report.coverage.skipped[0].reason
     assert not (tmp_path / "ran").exists()
 

@@ -26,7 +26,7 @@ def rewrite(folder, edit_config=lambda _: None, edit_tensors=lambda _: None):
 
 def assert_same_logits(folder, model, monkeypatch):
     facts, computed = pattern_run(folder, IDS, monkeypatch)
-    [instance] = facts.instances
+    [instance] = [instance for instance in facts.instances if not instance.pattern.part]
     assert (instance.trust.obstacle, instance.trust.doubt, instance.misfits) == (None, None, [])
     with torch.no_grad():
         assert is_close(compared_rows(computed[-1].output), model(input_ids=torch.tensor([IDS])).logits)
