@@ -88,7 +88,8 @@ def pool(kind):
         "group_scale": (0.006 + 0.002 * np.abs(normal), np.float16),
         "exponent": (120 + (normal > 0), np.uint8),
         "bytes": (rng.integers(0, 256, _POOL), np.uint8),
-        "input_scale": (np.full(_POOL, 0.03), np.float32),
+        # It covers every input of these models, as a calibrated one does.
+        "input_scale": (np.full(_POOL, 0.25), np.float32),
         # With this scale, the block FP8 checkpoint is the bf16 one, quantized.
         "scale": (np.full(_POOL, 2e-4), np.float32),
         "wide_gain": (0.4 + 0.05 * normal, np.float32),
