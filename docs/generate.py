@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dtype_lint.flow.ops import OPS, Embedding, Image, Sound
+from dtype_lint.flow.ops import OPS, Embedding, Image, Latents, Picture, Sound
 from dtype_lint.flow.pattern.blocks import shipped_block, shipped_block_names
 from dtype_lint.flow.pattern.step import walk
 from dtype_lint.knowledge.names import names
@@ -15,7 +15,7 @@ from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.weights.tools import TOOLS
 
 ROOT = Path(__file__).parent.parent
-INPUTS = {Image: "Images", Sound: "Sounds", Embedding: "Text"}
+INPUTS = {Image: "Images", Picture: "Images", Latents: "The encoder's latents", Sound: "Sounds", Embedding: "Text"}
 INTRODUCTION = """\
 # Rules
 
