@@ -103,7 +103,7 @@ class WeightStream:
         running: deque[Future[ScanResult]] = deque()
         for task in tasks:
             download = self._downloads.popleft() if self._is_downloaded(task.pieces) else None
-            if len(tasks) == 1:
+            if len(tasks) == 1 and task.pieces[0].weight.rows_are_contiguous:
                 self._download_ahead()
                 yield self._run(task, download)
                 continue

@@ -95,7 +95,8 @@ class WeightTally:
             scale: range(ceil_div(scale.tensor.size * start, rows), ceil_div(scale.tensor.size * stop, rows))
             for scale in weight.scales
         }
-        decodes = bool(products or self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
+        decodes = bool(self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
+        decodes |= any(product.decodes for product in products)
         read = TensorReader(reader, on_bytes, self._add_scales, shares, self._add_raw, decodes)
         try:
             if weight.has_values:

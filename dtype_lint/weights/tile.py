@@ -8,6 +8,7 @@ import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.columns import ColumnCodes, column_statistics, decode_columns
+from dtype_lint.numerics.kernels.multiply import Matrix
 from dtype_lint.numerics.kernels.rows import RowCodes, RowStatistics, decode_rows, row_statistics, statistics_of
 from dtype_lint.numerics.kernels.searches import magnitude_range
 
@@ -58,11 +59,15 @@ class Tile:
             self._values = self._decode().reshape(self.shape)
         return self._values
 
-    def by_expert(self, height: int) -> Iterator[tuple[int, int, Array]]:
-        """For each expert of this height in the tile: its number, the first of its rows that is here, and those."""
+    def stored(self) -> Matrix:
+        """Its codes, if the kernels can decode them, and otherwise its values."""
+        return self.values()
+
+    def by_expert(self, height: int) -> Iterator[tuple[int, int, slice]]:
+        """For each expert of this height: its number, its first row that is here, and its rows within the tile."""
         for expert in range(self.row // height, (self.rows.stop - 1) // height + 1):
             first, last = max(self.row, expert * height), min(self.rows.stop, (expert + 1) * height)
-            yield expert, first - expert * height, self.values()[first - self.row : last - self.row]
+            yield expert, first - expert * height, slice(first - self.row, last - self.row)
 
     def energy(self, gain: Gain | None = None) -> Array:
         """Each row's sum of squares, after multiplying its columns by `gain`."""
@@ -101,6 +106,9 @@ class RowTile(Tile):
     def __init__(self, row: int, col: int, codes: RowCodes) -> None:
         super().__init__(row, col, (len(codes.raw), codes.cols), partial(decode_rows, codes))
         self.codes = codes
+
+    def stored(self) -> Matrix:
+        return self.codes
 
     def wiped(self) -> bool:
         codes = self.codes
@@ -146,6 +154,9 @@ class ColumnTile(Tile):
     def __init__(self, col: int, codes: ColumnCodes) -> None:
         super().__init__(0, col, codes.shape, partial(decode_columns, codes))
         self.codes = codes
+
+    def stored(self) -> Matrix:
+        return self.codes
 
     def wiped(self) -> bool:
         scales = self.codes.scales

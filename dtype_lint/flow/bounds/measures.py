@@ -8,8 +8,9 @@ import numpy as np
 from dtype_lint.flow.bounds.images import aimed_patches, input_range, ordinary_patches, run_patches
 from dtype_lint.flow.bounds.value import Normalized, Pixels
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.kernels.rows import RowCodes, column_peaks
 from dtype_lint.scan.measure import Measure
-from dtype_lint.weights.tile import Tile
+from dtype_lint.weights.tile import RowTile, Tile
 from dtype_lint.weights.weight import Weight
 
 
@@ -60,7 +61,8 @@ class _OfRows(Measure):
         if self.is_by_rows:
             self._add_rows(total[:, tile.rows], tile)
             return
-        for expert, first, values in tile.by_expert(self._inputs):
+        for expert, first, rows in tile.by_expert(self._inputs):
+            values = tile.values()[rows]
             turned = Tile(expert * self.shape[1] + tile.col, first, values.T.shape, values.T.copy)
             self._add_rows(total[:, turned.rows], turned)
 
@@ -130,6 +132,8 @@ class ImageResponse(_OfRows):
 class ColumnPeaks(Measure):
     """Each column's largest magnitude over a table's rows, and the row that holds it."""
 
+    decodes = False
+
     def __init__(self, weights: Sequence[Weight]) -> None:
         super().__init__(weights, 2, weights[0].shape[-1])
 
@@ -138,15 +142,16 @@ class ColumnPeaks(Measure):
 
     def add(self, total: Array, tile: Tile) -> None:
         width = total.shape[1]
-        values, first = tile.values(), tile.col % width
+        first = tile.col % width
         if first + tile.shape[1] > width:
             # Tables of three axes have several vectors to a row, and a tile can start within one.
-            values = np.pad(values, ((0, 0), (first, -(first + tile.shape[1]) % width))).reshape(-1, width)
-            first = 0
-        known, rows = total[:, first : first + values.shape[1]]
-        peaks = np.maximum(values.max(axis=0), -values.min(axis=0))
-        higher = np.flatnonzero(peaks > known)
-        rows[higher] = tile.row + np.abs(values[:, higher]).argmax(axis=0)
+            padded = np.pad(tile.values(), ((0, 0), (first, -(first + tile.shape[1]) % width)))
+            codes, first = RowCodes.of(padded.reshape(-1, width)), 0
+        else:
+            codes = tile.codes if isinstance(tile, RowTile) else RowCodes.of(tile.values())
+        known, rows = total[:, first : first + codes.cols]
+        peaks, owners = column_peaks(codes)
+        np.copyto(rows, tile.row + owners, where=peaks > known)
         np.maximum(known, peaks, out=known)
 
     def merge(self, total: Array, other: Array) -> None:

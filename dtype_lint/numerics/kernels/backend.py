@@ -1,4 +1,4 @@
-"""Which form of the kernels runs: C with AVX2, portable C, or numpy."""
+"""Which form of the kernels runs: C with AVX-512 or AVX2, portable C, or numpy."""
 
 import os
 import sys
@@ -12,7 +12,9 @@ import numpy as np
 from dtype_lint.numerics.formats import Array
 
 VARIABLE = "DTYPE_LINT_KERNELS"
-_DESCRIPTIONS = {"avx2": "C with AVX2", "portable": "portable C", "numpy": "numpy"}
+# In the order of the levels in `c/module.c`.
+_C_FORMS = ("portable", "avx2", "avx512")
+_DESCRIPTIONS = {"avx512": "C with AVX-512", "avx2": "C with AVX2", "portable": "portable C", "numpy": "numpy"}
 
 
 def _load() -> tuple[ModuleType | None, str]:
@@ -41,7 +43,7 @@ def available() -> list[str]:
     """The forms that can run here, fastest first."""
     if _extension is None:
         return ["numpy"]
-    return ["avx2", "portable", "numpy"] if _extension.has_avx2() else ["portable", "numpy"]
+    return [*_C_FORMS[_extension.highest_level() :: -1], "numpy"]
 
 
 def use(wanted: str) -> None:
@@ -50,7 +52,7 @@ def use(wanted: str) -> None:
     name = wanted if wanted in available() else available()[0]
     native = None if name == "numpy" else _extension
     if native:
-        native.set_avx2(name == "avx2")
+        native.set_level(_C_FORMS.index(name))
 
 
 def describe() -> str:

@@ -30,12 +30,16 @@ class ColumnCodes(NamedTuple):
     def shape(self) -> tuple[int, int]:
         return self.scales.shape[1], len(self.groups)
 
+    def for_c(self) -> tuple[object, ...]:
+        arrays = backend.floats(self.scales), np.ascontiguousarray(self.zeros, np.uint8), self.groups.astype(np.int32)
+        return self.raw, self.is_awq, self.bits, *self.shape, len(self.scales), *arrays
+
 
 def decode_columns(codes: ColumnCodes) -> Array:
     """A new float32 array of [outputs, inputs], in column-major order."""
     if backend.native:
         values = np.empty(codes.shape[::-1], np.float32)
-        backend.native.decode_columns(_for_c(codes), values)
+        backend.native.decode_columns(codes.for_c(), values)
     else:
         values = np.subtract(_fields(codes), codes.zeros[codes.groups], dtype=np.float32) * codes.scales[codes.groups]
     return values.T
@@ -46,12 +50,7 @@ def column_statistics(codes: ColumnCodes, gain: Array | None = None) -> RowStati
     if not backend.native:
         return statistics_of(decode_columns(codes), gain)
     energies = np.empty(codes.shape[0], np.float32)
-    return RowStatistics(energies, *backend.native.column_statistics(_for_c(codes), backend.optional(gain), energies))
-
-
-def _for_c(codes: ColumnCodes) -> tuple[object, ...]:
-    arrays = backend.floats(codes.scales), np.ascontiguousarray(codes.zeros, np.uint8), codes.groups.astype(np.int32)
-    return codes.raw, codes.is_awq, codes.bits, *codes.shape, len(codes.scales), *arrays
+    return RowStatistics(energies, *backend.native.column_statistics(codes.for_c(), backend.optional(gain), energies))
 
 
 def _fields(codes: ColumnCodes) -> Array:

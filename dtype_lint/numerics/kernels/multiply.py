@@ -1,17 +1,22 @@
 """Multiplying tiles with the same few tokens.
 
-BLAS rearranges both matrices in every call, which for a few dozen tokens takes longer than the arithmetic. Here the
-tokens are rearranged once, and a tile is used as it is.
+BLAS needs a tile decoded, and rearranges both matrices in every call. For a few dozen tokens that takes longer than the
+arithmetic. Here the tokens are rearranged once, and a tile is decoded a strip at a time as it is multiplied.
 """
 
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels import backend
+from dtype_lint.numerics.kernels.columns import ColumnCodes, decode_columns
+from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
+
+# A matrix as it is stored, or its values.
+Matrix = RowCodes | ColumnCodes | Array
 
 _PANEL = 16
-# With fewer or more tokens than these, BLAS is as fast.
-_TOKENS_FOR_C = range(7, 257)
+# With more tokens, BLAS is as fast, and needs no second copy of them.
+_MOST_TOKENS_FOR_C = 256
 _CACHE_LINE = 64
 
 
@@ -23,17 +28,29 @@ class PackedTokens:
         self._values = values
         self._panels: Array | None = None
 
-    def add_product(self, outputs: Array, weights: Array, cols: slice) -> None:
-        """Adds `weights @ values[:, cols].T` to `outputs`, which is contiguous float32."""
-        # A tile that is stored by column has few columns, so BLAS rearranges little of the tokens for it.
-        suits_c = weights.flags.c_contiguous and len(self._values) in _TOKENS_FOR_C
-        if backend.native and backend.name == "avx2" and suits_c:
-            if self._panels is None:
-                self._panels = _panels(self._values)
-            sizes = (*weights.shape, *self._values.shape, cols.start)
-            backend.native.add_product(outputs, backend.floats(weights), self._panels, *sizes)
-        else:
-            outputs += weights @ self._values[:, cols].T
+    @property
+    def takes_codes(self) -> bool:
+        """Whether it multiplies codes as they are stored. If not, values that are decoded already save it work."""
+        return backend.name in ("avx2", "avx512") and len(self._values) <= _MOST_TOKENS_FOR_C
+
+    def add_product(self, outputs: Array, weights: Matrix, first_row: int = 0, first_input: int = 0) -> None:
+        """Adds to `outputs`, which is contiguous float32 of [rows, tokens], for so many rows from `first_row` on."""
+        if not (backend.native and self.takes_codes):
+            values = _values_of(weights)[first_row:][: len(outputs)]
+            outputs += values @ self._values[:, first_input:][:, : values.shape[1]].T
+            return
+        if self._panels is None:
+            self._panels = _panels(self._values)
+        if isinstance(weights, np.ndarray):
+            weights = RowCodes.of(weights)
+        sizes = (first_row, len(outputs), first_input, *self._values.shape)
+        backend.native.add_product(outputs, weights.for_c(), isinstance(weights, ColumnCodes), self._panels, *sizes)
+
+
+def _values_of(weights: Matrix) -> Array:
+    if isinstance(weights, np.ndarray):
+        return weights
+    return decode_rows(weights) if isinstance(weights, RowCodes) else decode_columns(weights)
 
 
 def _panels(values: Array) -> Array:

@@ -43,6 +43,16 @@ class RowCodes(NamedTuple):
     zeros: Array | None = None
     block: int = 1
 
+    @classmethod
+    def of(cls, values: Array) -> "RowCodes":
+        """A matrix that is decoded already."""
+        return cls(backend.floats(values).view(np.uint8), values.shape[1], Coding.F32)
+
+    def for_c(self) -> tuple[object, ...]:
+        raw, cols, coding, table, scales, zeros, block = self
+        table = E4M3.code_values if coding == Coding.E4M3 else table
+        return raw, *raw.shape, cols, coding, optional(table), optional(scales), optional(zeros), block
+
 
 class RowStatistics(NamedTuple):
     # Each row's sum of squares, after multiplying its columns by a gain.
@@ -59,7 +69,7 @@ def decode_rows(codes: RowCodes) -> Array:
     """A new float32 array of [rows, cols]."""
     if backend.native:
         values: Array = np.empty((len(codes.raw), codes.cols), np.float32)
-        backend.native.decode_rows(_for_c(codes), values)
+        backend.native.decode_rows(codes.for_c(), values)
         return values
     values = _numbers(codes)[:, : codes.cols].astype(np.float32)
     if codes.zeros is not None:
@@ -78,7 +88,7 @@ def decode_flat(coding: Coding, table: Array | None, raw: Array) -> Array:
 def row_statistics(codes: RowCodes, gain: Array | None = None) -> RowStatistics:
     if backend.native:
         energies = np.empty(len(codes.raw), np.float32)
-        return RowStatistics(energies, *backend.native.row_statistics(_for_c(codes), optional(gain), energies))
+        return RowStatistics(energies, *backend.native.row_statistics(codes.for_c(), optional(gain), energies))
     values = decode_rows(codes)
     statistics = statistics_of(values, gain)
     if codes.coding > Coding.F16 or codes.scales is not None or codes.cols % GROUP:
@@ -88,17 +98,21 @@ def row_statistics(codes: RowCodes, gain: Array | None = None) -> RowStatistics:
     return statistics._replace(group_floor=float(firsts.min(initial=np.inf, where=firsts > 0)))
 
 
+def column_peaks(codes: RowCodes) -> tuple[Array, Array]:
+    """Each column's largest magnitude, and the first row that has it. With a NaN, it is NaN and one of those rows."""
+    if backend.native:
+        peaks, rows = np.zeros(codes.cols, np.float32), np.zeros(codes.cols, np.int32)
+        backend.native.column_peaks(codes.for_c(), peaks, rows)
+        return peaks, rows
+    magnitudes = np.abs(decode_rows(codes))
+    return magnitudes.max(axis=0), magnitudes.argmax(axis=0)
+
+
 def statistics_of(values: Array, gain: Array | None) -> RowStatistics:
     """The statistics of a matrix that is decoded already."""
     weighted = values if gain is None else values * gain
     energies = np.vecdot(weighted, weighted)
     return RowStatistics(energies, float(energies.min()), float(energies.max()))
-
-
-def _for_c(codes: RowCodes) -> tuple[object, ...]:
-    raw, cols, coding, table, scales, zeros, block = codes
-    table = E4M3.code_values if coding == Coding.E4M3 else table
-    return raw, *raw.shape, cols, coding, optional(table), optional(scales), optional(zeros), block
 
 
 def _numbers(codes: RowCodes) -> Array:

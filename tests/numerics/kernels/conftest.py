@@ -3,7 +3,7 @@ import pytest
 from dtype_lint.numerics.kernels import backend
 
 
-@pytest.fixture(params=["avx2", "portable"])
+@pytest.fixture(params=["avx512", "avx2", "portable"])
 def both(request):
     """`both(function, *args)` returns its result with one form of the C kernels, and then with numpy."""
     if request.param not in backend.available():

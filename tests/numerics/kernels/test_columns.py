@@ -3,19 +3,17 @@
 import numpy as np
 import pytest
 
-from dtype_lint.numerics.kernels.columns import ColumnCodes, column_statistics, decode_columns
-from tests.support.kernels import SPECIALS, assert_same_statistics, assert_same_values, gains, unaligned
+from dtype_lint.numerics.kernels.columns import column_statistics, decode_columns
+from tests.support.kernels import (
+    SPECIALS,
+    assert_same_statistics,
+    assert_same_values,
+    each_layout,
+    gains,
+    random_codes,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-each_layout = pytest.mark.parametrize(("is_awq", "bits"), [(True, 4), (False, 2), (False, 3), (False, 4), (False, 8)])
-
-
-def random_codes(rng, is_awq, bits, outputs, groups):
-    raw = unaligned(rng.integers(0, 256, outputs * len(groups) * bits // 8, np.uint8))
-    shape = groups.max() + 1, outputs
-    scales, zeros = rng.standard_normal(shape, np.float32), rng.integers(0, 1 << bits, shape, np.uint8)
-    return ColumnCodes(raw, is_awq, bits, scales, zeros, groups)
 
 
 def compare(both, codes, rng):
@@ -27,7 +25,7 @@ def compare(both, codes, rng):
 @each_layout
 def test_ragged_shapes_and_reordered_groups(both, is_awq, bits):
     rng = np.random.default_rng(0)
-    for outputs in (8, 64, 72, 192) if is_awq else (1, 8, 13, 192):
+    for outputs in (8, 48, 64, 72, 192) if is_awq else (1, 8, 13, 48, 192):
         for inputs, group in ((37 if is_awq else 32, 12), (96, 32), (320, 128), (320, 320)):
             groups = np.arange(inputs) // group
             for order in (groups, rng.permutation(groups)):

@@ -1,42 +1,39 @@
 """The C kernels for row-major layouts against numpy. ../test_formats.py tests decoding against ml_dtypes."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dtype_lint.numerics.formats import E2M1, E5M2
-from dtype_lint.numerics.kernels.rows import GROUP, Coding, RowCodes, decode_flat, decode_rows, row_statistics
-from tests.support.kernels import SPECIALS, assert_same_statistics, assert_same_values, gains, unaligned
+from dtype_lint.numerics.formats import E2M1
+from dtype_lint.numerics.kernels.rows import (
+    GROUP,
+    Coding,
+    RowCodes,
+    column_peaks,
+    decode_flat,
+    decode_rows,
+    row_statistics,
+)
+from tests.support.kernels import (
+    FLOATS,
+    INTEGERS,
+    SPECIALS,
+    assert_same_statistics,
+    assert_same_values,
+    each_coding,
+    gains,
+    random_rows,
+    unaligned,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-FLOATS = {Coding.F32: np.float32, Coding.BF16: ml_dtypes.bfloat16, Coding.F16: np.float16}
-INTEGERS = np.arange(-8, 8, dtype=np.float32)
-CURVED = np.sinh(np.linspace(-1, 1.1, 16, dtype=np.float32))
-CODINGS = {
-    **{coding.name: (coding, None) for coding in (*FLOATS, Coding.E4M3, Coding.I8)},
-    "e5m2": (Coding.BYTES, E5M2.code_values),
-    "e2m1": (Coding.NIBBLES_LOW_FIRST, E2M1.code_values),
-    "int4": (Coding.NIBBLES_LOW_FIRST, INTEGERS),
-    "curved": (Coding.NIBBLES_HIGH_FIRST, CURVED),
-    "broken table": (Coding.NIBBLES_HIGH_FIRST, np.resize(SPECIALS, 16)),
-}
-each_coding = pytest.mark.parametrize(("coding", "table"), CODINGS.values(), ids=CODINGS)
-
-
-def random_rows(rng, coding, table, rows, cols):
-    """Bytes of finite codes."""
-    if coding in FLOATS:
-        return unaligned(rng.standard_normal((rows, cols)).astype(FLOATS[coding]).view(np.uint8))
-    if coding >= Coding.NIBBLES_LOW_FIRST:
-        return unaligned(rng.integers(0, 256, (rows, (cols + 1) // 2), np.uint8))
-    codes = np.arange(256, dtype=np.uint8)
-    return unaligned(rng.choice(codes[np.isfinite(decode_flat(coding, table, codes))], (rows, cols)))
 
 
 def compare(both, codes, rng):
     assert_same_values(*both(decode_rows, codes))
+    (peaks, rows), (expected_peaks, expected_rows) = both(column_peaks, codes)
+    assert_array_equal(peaks, expected_peaks)
+    assert_array_equal(rows[~np.isnan(peaks)], expected_rows[~np.isnan(peaks)])
     for gain in gains(rng, codes.cols):
         assert_same_statistics(*both(row_statistics, codes, gain))
 
@@ -61,7 +58,7 @@ def test_every_code(both, coding, table, scaled):
 @each_coding
 def test_ragged_and_unaligned_shapes(both, coding, table):
     rng = np.random.default_rng(0)
-    for cols in (1, 7, 33, 64, 191, 192, 256):
+    for cols in (1, 7, 33, 64, 191, 192, 256, 2100):
         codes = RowCodes(random_rows(rng, coding, table, 3, cols), cols, coding, table)
         compare(both, codes, rng)
         for block in (1, 3, 16, 32, 64, 128, 1000):
@@ -118,7 +115,7 @@ GOOD = RowCodes(np.zeros((2, 32), np.uint8), 64, Coding.NIBBLES_LOW_FIRST, INTEG
         {"raw": np.zeros((2, 32), np.uint16)},
     ],
 )
-@pytest.mark.parametrize("kernel", [decode_rows, row_statistics])
+@pytest.mark.parametrize("kernel", [decode_rows, row_statistics, column_peaks])
 def test_buffers_of_the_wrong_size_are_refused(both, kernel, change):
     with pytest.raises(ValueError, match=r"bytes|range"):
         both(kernel, GOOD._replace(**change))

@@ -1,31 +1,62 @@
 /* Decoding a matrix that is stored column by column, and the statistics of its outputs. */
 #include "columns.h"
 
-INLINE void gptq_column(const Columns *codes, Py_ssize_t input, float *restrict values) {
+/* Each of these decodes some outputs of one input of AWQ. */
+typedef void AwqColumn(const uint8_t *words, const float *scales, const uint8_t *zeros, size_t count, float *values);
+
+INLINE void gptq_column(const Columns *codes, size_t input, Py_ssize_t first, const float *restrict scales,
+                        const uint8_t *restrict zeros, Py_ssize_t count, float *restrict values) {
     const Py_ssize_t outputs = codes->outputs;
-    const float *scales = scales_of(codes, input);
-    const uint8_t *zeros = zeros_of(codes, input);
     const int bits = codes->bits, shift = input * bits % 32, mask = (1 << bits) - 1;
-    const uint8_t *words = (const uint8_t *)codes->raw.buf + input * bits / 32 * outputs * 4;
+    const uint8_t *restrict words = (const uint8_t *)codes->raw.buf + (input * bits / 32 * outputs + first) * 4;
     const bool is_split = shift + bits > 32;
-    for (Py_ssize_t output = 0; output < outputs; output++) {
+    for (Py_ssize_t output = 0; output < count; output++) {
         uint32_t field = load_u32(words + 4 * output) >> shift;
         if (is_split) field |= load_u32(words + 4 * (outputs + output)) << (32 - shift);
         values[output] = (float)((int)(field & mask) - zeros[output]) * scales[output];
     }
 }
 
-static void column_portable(const Columns *codes, Py_ssize_t input, float *restrict values) {
-    if (!codes->is_awq) return gptq_column(codes, input, values);
-    const float *scales = scales_of(codes, input);
-    const uint8_t *zeros = zeros_of(codes, input);
-    const uint8_t *words = (const uint8_t *)codes->raw.buf + input * codes->outputs / 2;
-    for (Py_ssize_t word = 0; word < codes->outputs / 8; word++)
-        for (int i = 0; i < 8; i++) {
-            int code = load_u32(words + 4 * word) >> 4 * awq_nibble(i) & 15;
-            values[8 * word + i] = (float)(code - zeros[8 * word + i]) * scales[8 * word + i];
+INLINE void patch_of_width(AwqColumn awq_column, const Columns *codes, ColumnPatch patch, Py_ssize_t count) {
+    const Py_ssize_t first = patch.first_output;
+    for (Py_ssize_t input = patch.first_input; input < patch.first_input + patch.inputs; input++) {
+        const float *scales = scales_of(codes, input) + first;
+        const uint8_t *zeros = zeros_of(codes, input) + first;
+        const uint8_t *words = (const uint8_t *)codes->raw.buf + (size_t)(input * codes->outputs + first) / 2;
+        if (codes->is_awq) awq_column(words, scales, zeros, count, patch.values);
+        else gptq_column(codes, input, first, scales, zeros, count, patch.values);
+        patch.values += count;
+    }
+}
+
+INLINE void patch_loop(AwqColumn awq_column, const Columns *shared, ColumnPatch patch) {
+    /* The compiler knows that no store changes a copy, and so keeps its fields in registers. */
+    const Columns codes = *shared;
+    if (patch.outputs == USUAL_OUTPUTS) patch_of_width(awq_column, &codes, patch, USUAL_OUTPUTS);
+    else patch_of_width(awq_column, &codes, patch, patch.outputs);
+}
+
+/* Not every CPU can shift each lane by its own amount. So a field is masked in place, and scaled down as a float. */
+INLINE Four fields_of(uint32_t word, FourInts masks, Four units) {
+    return __builtin_convertvector((int32_t)word & masks, Four) * units;
+}
+
+INLINE void awq_portable(const uint8_t *words, const float *scales, const uint8_t *zeros, size_t count,
+                         float *values) {
+    const FourInts nibbles = {0xF, 0xF0000, 0xF0, 0xF00000}, bytes = {0xF, 0xF00, 0xF0000, 0xF000000};
+    const Four nibble_units = {1, 0x1p-16f, 0x1p-4f, 0x1p-20f}, byte_units = {1, 0x1p-8f, 0x1p-16f, 0x1p-24f};
+    for (size_t output = 0; output < count; output += 8)
+        for (int half = 0; half < 2; half++) {
+            const size_t first = output + 4 * half;
+            Four four, centred = fields_of(load_u32(words + output / 2) >> 8 * half, nibbles, nibble_units) -
+                                 fields_of(load_u32(zeros + first), bytes, byte_units);
+            memcpy(&four, scales + first, sizeof four);
+            four *= centred;
+            memcpy(values + first, &four, sizeof four);
         }
 }
+
+static void patch_portable(const Columns *codes, ColumnPatch patch) { patch_loop(awq_portable, codes, patch); }
 
 INLINE void add_squares_loop(const float *restrict values, float gain, float *restrict energies, Py_ssize_t count) {
     for (Py_ssize_t i = 0; i < count; i++) energies[i] += (values[i] * gain) * (values[i] * gain);
@@ -36,13 +67,10 @@ static void add_squares_portable(const float *values, float gain, float *energie
 }
 
 #if HAS_AVX2
-AVX2 static void column_avx2(const Columns *codes, Py_ssize_t input, float *restrict values) {
-    if (!codes->is_awq) return gptq_column(codes, input, values);
-    const Py_ssize_t outputs = codes->outputs;
-    const float *scales = scales_of(codes, input);
-    const uint8_t *zeros = zeros_of(codes, input), *words = (const uint8_t *)codes->raw.buf + input * outputs / 2;
+AVX2 INLINE void awq_avx2(const uint8_t *words, const float *scales, const uint8_t *zeros, size_t count,
+                          float *values) {
     const __m256i shifts = _mm256_setr_epi32(0, 16, 4, 20, 8, 24, 12, 28);
-    for (size_t output = 0; output < (size_t)outputs; output += 8) {
+    for (size_t output = 0; output < count; output += 8) {
         __m256i fields = _mm256_srlv_epi32(_mm256_set1_epi32(load_u32(words + output / 2)), shifts);
         __m256i zero = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(zeros + output)));
         __m256i centred = _mm256_sub_epi32(_mm256_and_si256(fields, _mm256_set1_epi32(15)), zero);
@@ -50,10 +78,31 @@ AVX2 static void column_avx2(const Columns *codes, Py_ssize_t input, float *rest
     }
 }
 
+AVX2 static void patch_avx2(const Columns *codes, ColumnPatch patch) { patch_loop(awq_avx2, codes, patch); }
+
+AVX512 INLINE void awq_avx512(const uint8_t *words, const float *scales, const uint8_t *zeros, size_t count,
+                              float *values) {
+    const __m512i shifts = _mm512_setr_epi32(0, 16, 4, 20, 8, 24, 12, 28, 0, 16, 4, 20, 8, 24, 12, 28);
+    size_t output = 0;
+    for (; output + 16 <= count; output += 16) {
+        __m512i both = _mm512_mask_set1_epi32(_mm512_set1_epi32(load_u32(words + output / 2)), 0xFF00,
+                                              load_u32(words + output / 2 + 4));
+        __m512i fields = _mm512_and_si512(_mm512_srlv_epi32(both, shifts), _mm512_set1_epi32(15));
+        __m512i zero = _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(zeros + output)));
+        __m512i centred = _mm512_sub_epi32(fields, zero);
+        _mm512_storeu_ps(values + output, _mm512_cvtepi32_ps(centred) * _mm512_loadu_ps(scales + output));
+    }
+    awq_avx2(words + output / 2, scales + output, zeros + output, count - output, values + output);
+}
+
+AVX512 static void patch_avx512(const Columns *codes, ColumnPatch patch) { patch_loop(awq_avx512, codes, patch); }
+
 AVX2 static void add_squares_avx2(const float *values, float gain, float *energies, Py_ssize_t count) {
     add_squares_loop(values, gain, energies, count);
 }
 #endif
+
+void decode_column_patch(const Columns *codes, ColumnPatch patch) { WIDEST_FOR_THIS_CPU(patch)(codes, patch); }
 
 static void all_energies(const Columns *codes, const float *gain, float *scratch, float *energies) {
     memset(energies, 0, codes->outputs * sizeof(float));
@@ -61,7 +110,7 @@ static void all_energies(const Columns *codes, const float *gain, float *scratch
     if (use_avx2 && add_nibble_columns(codes, gain, energies)) return;
 #endif
     for (Py_ssize_t input = 0; input < codes->inputs; input++) {
-        FOR_THIS_CPU(column)(codes, input, scratch);
+        decode_column_patch(codes, (ColumnPatch){input, 1, 0, codes->outputs, scratch});
         FOR_THIS_CPU(add_squares)(scratch, gain ? gain[input] : 1, energies, codes->outputs);
     }
 }
@@ -84,10 +133,7 @@ static bool fits_together(const Columns *codes) {
                          : holds(&codes->raw, inputs * codes->bits / 8, outputs, 1, "raw");
 }
 
-#define COLUMNS_BUFFERS(codes) &(codes).raw, &(codes).scales, &(codes).zeros, &(codes).groups
-
-/* On success, the caller releases COLUMNS_BUFFERS. */
-static bool parse_columns(PyObject *tuple, Columns *codes) {
+bool parse_columns(PyObject *tuple, Columns *codes) {
     if (!PyArg_ParseTuple(tuple, "y*pinnny*y*y*", &codes->raw, &codes->is_awq, &codes->bits, &codes->outputs,
                           &codes->inputs, &codes->group_count, &codes->scales, &codes->zeros, &codes->groups))
         return false;
@@ -102,8 +148,7 @@ static PyObject *decode_columns(PyObject *module, PyObject *args) {
     if (!parse_columns(tuple, &codes)) return FINISH(&values);
     if (holds(&values, codes.inputs, codes.outputs, sizeof(float), "values")) {
         PyThreadState *state = release_gil(values.len);
-        for (Py_ssize_t input = 0; input < codes.inputs; input++)
-            FOR_THIS_CPU(column)(&codes, input, (float *)values.buf + input * codes.outputs);
+        decode_column_patch(&codes, (ColumnPatch){0, codes.inputs, 0, codes.outputs, values.buf});
         take_gil(state);
     }
     return FINISH(&values, COLUMNS_BUFFERS(codes));

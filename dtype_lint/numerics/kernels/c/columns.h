@@ -9,6 +9,21 @@ typedef struct {
     Py_ssize_t outputs, inputs, group_count;
 } Columns;
 
+/* On success, the caller releases COLUMNS_BUFFERS. */
+bool parse_columns(PyObject *tuple, Columns *codes);
+#define COLUMNS_BUFFERS(codes) &(codes).raw, &(codes).scales, &(codes).zeros, &(codes).groups
+
+/* A patch of this many outputs is decoded fastest. */
+enum { USUAL_OUTPUTS = 48 };
+
+/* Some inputs and outputs of a matrix, and their values as [inputs, outputs]. AWQ's outputs come in whole words. */
+typedef struct {
+    Py_ssize_t first_input, inputs, first_output, outputs;
+    float *values;
+} ColumnPatch;
+
+void decode_column_patch(const Columns *codes, ColumnPatch patch);
+
 /* Which nibble of an AWQ word holds one of its eight outputs. */
 INLINE int awq_nibble(int output) { return output / 2 + output % 2 * 4; }
 

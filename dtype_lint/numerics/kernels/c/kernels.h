@@ -16,18 +16,26 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* AVX2 marks a function that may use AVX2, FMA and F16C. One that uses intrinsics goes inside `#if HAS_AVX2`.
-   FOR_THIS_CPU(name) is `name_avx2` or `name_portable`. */
+   FOR_THIS_CPU(name) is `name_avx2` or `name_portable`. Only decoding and multiplying gain from AVX-512, so only they
+   have a `name_avx512`, which WIDEST_FOR_THIS_CPU also chooses from. */
 #ifdef __x86_64__
 #include <immintrin.h>
 #define HAS_AVX2 1
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define AVX512 __attribute__((target("avx512f,avx2,fma,f16c")))
 #define FOR_THIS_CPU(name) (use_avx2 ? name##_avx2 : name##_portable)
+#define WIDEST_FOR_THIS_CPU(name) (use_avx512 ? name##_avx512 : FOR_THIS_CPU(name))
 #else
 #define HAS_AVX2 0
 #define FOR_THIS_CPU(name) name##_portable
+#define WIDEST_FOR_THIS_CPU(name) name##_portable
 #endif
 
-extern bool use_avx2;
+extern bool use_avx2, use_avx512;
+
+/* Vectors that every 64-bit CPU has, for portable loops that the compiler would not vectorize by itself. */
+typedef float Four __attribute__((vector_size(16)));
+typedef int32_t FourInts __attribute__((vector_size(16)));
 
 /* Whether a buffer is exactly rows x cols items of `size` bytes, aligned to that size. If not, sets a ValueError. */
 bool holds(const Py_buffer *buffer, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size, const char *name);

@@ -22,7 +22,7 @@ static PyMethodDef *const tables[] = {
     statistics_methods,
 };
 
-bool use_avx2;
+bool use_avx2, use_avx512;
 
 bool holds(const Py_buffer *buffer, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size, const char *name) {
     Py_ssize_t items, bytes;
@@ -43,25 +43,29 @@ PyObject *finish(Py_buffer **buffers) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static bool cpu_has_avx2(void) {
+/* 0 for a CPU that runs only the portable loops, 1 with AVX2, and 2 with AVX-512 too. */
+static int level_of_cpu(void) {
 #if HAS_AVX2
     unsigned a, b, c, d;
-    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_FMA) && (c & bit_F16C);
-#else
-    return false;
+    if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_FMA) && (c & bit_F16C))
+        return __builtin_cpu_supports("avx512f") ? 2 : 1;
 #endif
+    return 0;
 }
 
-static PyObject *has_avx2(PyObject *module, PyObject *unused) { return PyBool_FromLong(cpu_has_avx2()); }
+static PyObject *highest_level(PyObject *module, PyObject *unused) { return PyLong_FromLong(level_of_cpu()); }
 
-static PyObject *set_avx2(PyObject *module, PyObject *wanted) {
-    use_avx2 = wanted == Py_True && cpu_has_avx2();
+static PyObject *set_level(PyObject *module, PyObject *args) {
+    int level;
+    if (!PyArg_ParseTuple(args, "i", &level)) return NULL;
+    level = Py_MIN(level, level_of_cpu());
+    use_avx2 = level >= 1, use_avx512 = level >= 2;
     return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {
-    {"has_avx2", has_avx2, METH_NOARGS, NULL},
-    {"set_avx2", set_avx2, METH_O, NULL},
+    {"highest_level", highest_level, METH_NOARGS, NULL},
+    {"set_level", set_level, METH_VARARGS, NULL},
     {0},
 };
 

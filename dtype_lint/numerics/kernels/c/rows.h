@@ -17,7 +17,19 @@ typedef struct {
 bool parse_rows(PyObject *tuple, Rows *codes);
 #define ROWS_BUFFERS(codes) &(codes).raw, &(codes).table, &(codes).scales, &(codes).zeros
 
-void decode_row(const Rows *codes, Py_ssize_t row, float *values);
+/* Some rows and columns of a matrix, and where their values go. `first_col` is a multiple of 16. */
+typedef struct {
+    Py_ssize_t first_row, rows, first_col, cols;
+    float *values;
+    /* The distance between the starts of two rows in `values`. */
+    Py_ssize_t stride;
+} RowPatch;
+
+void decode_row_patch(const Rows *codes, RowPatch patch);
+
+INLINE void decode_row(const Rows *codes, Py_ssize_t row, float *values) {
+    decode_row_patch(codes, (RowPatch){row, 1, 0, codes->cols, values, 0});
+}
 
 INLINE int bits_of(Coding coding) { return coding == F32 ? 32 : coding <= F16 ? 16 : coding <= BYTES ? 8 : 4; }
 

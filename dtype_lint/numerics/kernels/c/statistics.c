@@ -1,7 +1,7 @@
-/* Row statistics of a matrix that is stored row by row. */
+/* The statistics of a matrix that is stored row by row. */
 #include "nibbles.h"
 
-enum { GROUP = 128, LANES = 32 };
+enum { GROUP = 128, LANES = 32, PEAK_COLUMNS = 2048 };
 
 /* Separate sums let the compiler vectorize the loop without reordering any addition. */
 INLINE float squares_loop(Coding coding, const uint8_t *raw, const float *gain, Py_ssize_t cols) {
@@ -150,7 +150,47 @@ static PyObject *row_statistics(PyObject *module, PyObject *args) {
     return result;
 }
 
+/* Magnitudes are compared by their bits, under which NaN is largest. Columns are taken a few at a time, so that their
+   peaks stay in the nearest cache. */
+INLINE void peaks_loop(const Rows *codes, int32_t *restrict peaks, int32_t *restrict owners) {
+    _Alignas(64) float values[PEAK_COLUMNS];
+    for (Py_ssize_t first = 0; first < codes->cols; first += PEAK_COLUMNS) {
+        const Py_ssize_t count = Py_MIN(PEAK_COLUMNS, codes->cols - first);
+        for (Py_ssize_t row = 0; row < codes->rows; row++) {
+            decode_row_patch(codes, (RowPatch){row, 1, first, count, values, 0});
+            for (Py_ssize_t i = 0; i < count; i++) {
+                const int32_t magnitude = bits_of_float(values[i]) & 0x7FFFFFFF;
+                const int32_t is_higher = -(magnitude > peaks[first + i]);
+                owners[first + i] = ((int32_t)row & is_higher) | (owners[first + i] & ~is_higher);
+                peaks[first + i] = Py_MAX(peaks[first + i], magnitude);
+            }
+        }
+    }
+}
+
+static void peaks_portable(const Rows *codes, int32_t *peaks, int32_t *owners) { peaks_loop(codes, peaks, owners); }
+
+#if HAS_AVX2
+AVX2 static void peaks_avx2(const Rows *codes, int32_t *peaks, int32_t *owners) { peaks_loop(codes, peaks, owners); }
+#endif
+
+static PyObject *column_peaks(PyObject *module, PyObject *args) {
+    PyObject *tuple;
+    Py_buffer peaks, owners;
+    Rows codes;
+    if (!PyArg_ParseTuple(args, "O!w*w*", &PyTuple_Type, &tuple, &peaks, &owners)) return NULL;
+    if (!parse_rows(tuple, &codes)) return FINISH(&peaks, &owners);
+    if (holds(&peaks, 1, codes.cols, sizeof(float), "peaks") &&
+        holds(&owners, 1, codes.cols, sizeof(int32_t), "rows")) {
+        PyThreadState *state = release_gil(codes.raw.len);
+        FOR_THIS_CPU(peaks)(&codes, peaks.buf, owners.buf);
+        take_gil(state);
+    }
+    return FINISH(&peaks, &owners, ROWS_BUFFERS(codes));
+}
+
 PyMethodDef statistics_methods[] = {
+    {"column_peaks", column_peaks, METH_VARARGS, NULL},
     {"row_statistics", row_statistics, METH_VARARGS, NULL},
     {0},
 };
