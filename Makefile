@@ -41,7 +41,7 @@ test-vision: .venv-vision/ready
 	$(call PYTEST,.venv-vision) tests/with_torch -k vision
 
 benchmark: kernels .venv-probe/ready
-	.venv-probe/bin/pip install -q weightlens==0.3.0
+	.venv-probe/bin/pip install -q weightlens==0.3.0 gguf
 	.venv-probe/bin/python -m benchmarks.run $(ONLY)
 
 docs: .venv/ready

@@ -203,9 +203,9 @@ def layer(number, sizes, quantization, experts):
     return tensors
 
 
-def with_dead_rows(folder, layers):
+def with_dead_rows(folder):
     """The first row of each linear layer has decayed so far that every scaled format rounds it to zero."""
-    decoder(folder, layers)
+    _chat(folder)
     for path in folder.glob("*.safetensors"):
         with path.open("r+b") as file:
             size = int.from_bytes(file.read(8), "little")
@@ -322,21 +322,19 @@ _moe = partial(
 )
 _chat = partial(decoder, layers=8, vocabulary=55_296, tokenizer="HuggingFaceTB/SmolLM2-135M-Instruct")
 DATA = {
-    "bf16": partial(decoder, layers=10),
+    "bf16": _chat,
     "bf16-two-layers": partial(decoder, layers=2),
-    "bf16-chat": _chat,
-    "bf16-chat-tower": with_tower,
-    "bf16-dead-rows": partial(with_dead_rows, layers=10),
+    "bf16-tower": with_tower,
+    "bf16-dead-rows": with_dead_rows,
     "bf16-overflow": partial(_chat, large="model.layers.1.mlp.down_proj.weight"),
-    "static-fp8-chat": partial(_chat, quantization=STATIC_FP8),
-    "nvfp4-chat": partial(_chat, quantization=NVFP4),
-    "nvfp4": partial(decoder, layers=17, quantization=NVFP4),
-    "block-fp8": partial(decoder, layers=10, quantization=BLOCK_FP8),
-    "mxfp4": partial(decoder, layers=17, quantization=MXFP4),
-    "awq": partial(decoder, layers=17, quantization=AWQ),
-    "gptq": partial(decoder, layers=17, quantization=GPTQ),
-    "w4a16": partial(decoder, layers=17, quantization=W4A16),
-    "nf4": partial(decoder, layers=17, quantization=NF4),
+    "static-fp8": partial(_chat, quantization=STATIC_FP8),
+    "block-fp8": partial(_chat, quantization=BLOCK_FP8),
+    "nvfp4": partial(_chat, quantization=NVFP4),
+    "mxfp4": partial(_chat, quantization=MXFP4),
+    "awq": partial(_chat, quantization=AWQ),
+    "gptq": partial(_chat, quantization=GPTQ),
+    "w4a16": partial(_chat, quantization=W4A16),
+    "nf4": partial(_chat, quantization=NF4),
     "one-tensor": lambda folder: write(folder, [[("lm_head.weight", "weight", [262_144, 8192])]], {}),
     "moe": partial(_moe, layers=60),
     "moe-large": partial(_moe, layers=6, sizes=QWEN3_30B, experts=128),

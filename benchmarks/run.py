@@ -1,12 +1,13 @@
 """Time whole commands side by side, and print the tables of docs/measurements.md.
 
-python -m benchmarks.run [GROUP...] [--data FOLDER]
+python -m benchmarks.run [GROUP...] [--data FOLDER] [--llama-bench PROGRAM]...
 
 This script imports no large library, because a child process's peak memory includes its parent's at the fork.
 """
 
 import argparse
 import compileall
+import json
 import os
 import random
 import shutil
@@ -21,21 +22,24 @@ from typing import NamedTuple
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "fixtures/quantized/llama-bf16"
+# Each input with its name in the tables, and the type of the file that llama.cpp is given beside it.
 SCANNED = {
-    "bf16-chat": "bf16, with a chat template",
-    "bf16": "bf16",
-    "block-fp8": "block FP8",
-    "nvfp4": "NVFP4",
-    "mxfp4": "MXFP4",
-    "awq": "AWQ",
-    "gptq": "GPTQ",
-    "w4a16": "compressed-tensors W4A16",
-    "nf4": "bitsandbytes NF4",
-    "moe-large": "NVFP4 in 128 experts a layer",
+    "bf16": ("bf16", "BF16"),
+    "static-fp8": ("static FP8", None),
+    "block-fp8": ("block FP8", None),
+    "nvfp4": ("NVFP4", "Q4_0"),
+    "mxfp4": ("MXFP4", "Q4_0"),
+    "awq": ("AWQ", "Q4_0"),
+    "gptq": ("GPTQ", "Q4_0"),
+    "w4a16": ("compressed-tensors W4A16", "Q4_0"),
+    "nf4": ("bitsandbytes NF4", None),
+    "moe-large": ("NVFP4 in 128 experts a layer", None),
 }
+# The run has 78 tokens with this tokenizer and its chat template.
+PROMPT_TOKENS = 80
 
 WORDS = ["the", "a", "river", "model", "opens", "slowly", "and", "why", "seven", "letters", "of", "bread", "is"]
-WITH_OWN_TABLE = ("scan", "quantizing")
+WITH_OWN_TABLE = ("scan", "kernels", "quantizing", "growth")
 
 
 class Timing(NamedTuple):
@@ -56,9 +60,13 @@ def run_once(command):
     return Timing(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-def measure(commands, rounds):
+def measure(commands, rounds, afterwards=lambda: None):
     """Each command's shortest time and highest memory. They take turns, so that other load affects all alike."""
-    runs = zip(*([run_once(command) for command in commands] for _ in range(rounds)), strict=True)
+    runs = [[] for _ in commands]
+    for _ in range(rounds):
+        for command, own in zip(commands, runs, strict=True):
+            own.append(run_once(command))
+            afterwards()
     return [Timing(min(run.seconds for run in own), max(run.megabytes for run in own)) for own in runs]
 
 
@@ -116,9 +124,20 @@ def short_prompts(count):
 
 
 class Suite:
-    def __init__(self, root, keep):
+    def __init__(self, root, keep, llama_benches):
         self._root = root
         self._keep = keep
+        self._llama_benches = llama_benches
+        self._ratios = []
+
+    def ratio(self, work, ours, *others):
+        self._ratios.append((work, "; ".join(f"{ours.seconds / other.seconds:.2f}x" for other in others)))
+
+    def print_ratios(self):
+        if self._ratios:
+            heading("Work", "Ratio of times")
+        for ratio in self._ratios:
+            cells(*ratio)
 
     @contextmanager
     def data(self, *names):
@@ -135,13 +154,49 @@ class Suite:
 
     def scan(self):
         heading("Input", "`cat`", "With `--no-run`", "With the run", "Peak memory")
-        for name, kind in SCANNED.items():
+        llama, runs = {}, {}
+        for name, (kind, twin) in SCANNED.items():
             with self.data(name) as [folder]:
                 checks = [dtype_lint(source, "--no-run") for source in (TINY, folder)]
                 reading, startup, scanned = measure([cat(folder), *checks], rounds=5)
-                [ran] = measure([dtype_lint(folder)], rounds=2)
-                times = (against_cat(timing, reading, startup) for timing in (scanned, ran))
-                cells(f"{gigabytes(folder):.1f} GB of {kind}", seconds(reading), *times, memory(scanned, ran))
+                [runs[name]] = measure([dtype_lint(folder)], rounds=3)
+                if twin and twin not in llama:
+                    llama[twin] = self._llama(twin, folder)
+                work, timings = f"{gigabytes(folder):.1f} GB of {kind}", (scanned, runs[name])
+            cells(work, seconds(reading), *(against_cat(each, reading, startup) for each in timings), memory(*timings))
+            if twin and llama[twin]:
+                self.ratio(f"Default check of {kind}, over llama.cpp on {twin}", runs[name], *llama[twin])
+            if name == "bf16":
+                self.ratio(f"`--no-run` on {work}, with start-up, over `cat`", scanned, reading)
+        self.ratio("Default check of static FP8, over that of bf16", runs["static-fp8"], runs["bf16"])
+        for twin, timings in llama.items():
+            if timings:
+                cells(f"llama.cpp on {twin}", "", "", "; ".join(map(seconds, timings)), "")
+
+    def _llama(self, kind, folder):
+        """How long each llama-bench takes to read a prompt, with its loading left out."""
+        if not self._llama_benches:
+            return []
+        path, timings = self._root / "twin.gguf", []
+        subprocess.run([sys.executable, "-m", "benchmarks.gguf_twin", kind, folder, path], check=True)
+        os.sync()
+        for program in self._llama_benches:
+            options = ["-p", str(PROMPT_TOKENS), "-n", "0", "-t", str(os.cpu_count()), "-r", "3", "-o", "json"]
+            printed = subprocess.run([program, "-m", path, *options], check=True, capture_output=True).stdout
+            timings.append(Timing(min(json.loads(printed)[0]["samples_ns"]) / 1e9, 0))
+        path.unlink()
+        return timings
+
+    def kernels(self):
+        """A form that this CPU lacks gives way to the fastest one that it has."""
+        forms = ("avx512", "avx2", "portable", "numpy")
+        heading("Input", *(f"`{form}`" for form in forms))
+        for name in ("bf16", "block-fp8", "nvfp4", "awq"):
+            with self.data(name) as [folder]:
+                for options, label in (((), ""), (("--no-run",), ", with `--no-run`")):
+                    commands = [["env", f"DTYPE_LINT_KERNELS={form}", *dtype_lint(folder, *options)] for form in forms]
+                    timings = [*measure(commands[:-1], rounds=2), run_once(commands[-1])]
+                    cells(SCANNED[name][0] + label, *map(seconds, timings))
 
     def quantizing(self):
         targets = ("fp8", "nvfp4", "mxfp4")
@@ -166,21 +221,14 @@ class Suite:
         with self.data("block-fp8", "bf16") as [export, original]:
             compare = dtype_lint(export, "--reference", original)
             timings = measure([dtype_lint(export), dtype_lint(original), compare], rounds=3)
-            row(f"{gigabytes(export):.1f} GB of block FP8", "dtype-lint", timings[0])
-            row(f"Its source, {gigabytes(original):.1f} GB of bf16", "dtype-lint", timings[1])
-            row("The two together", "dtype-lint with `--reference`", timings[2])
-
-    def rounding(self):
-        for name, kind in {"static-fp8-chat": "static FP8", "nvfp4-chat": "NVFP4"}.items():
-            with self.data(name) as [folder]:
-                # An A100 has neither format, so it runs the weights alone.
-                served, alone = measure([dtype_lint(folder, "--gpu", gpu) for gpu in ("b200", "a100")], rounds=3)
-                work = f"{gigabytes(folder):.1f} GB of {kind}, with a chat template"
-                row(work, "dtype-lint with its weights alone", alone)
-                row(work, f"dtype-lint with its inputs rounded, {served.seconds / alone.seconds:.2f}x that", served)
+            work = f"{gigabytes(export):.1f} GB of block FP8, and its source of {gigabytes(original):.1f} GB"
+        separately = Timing(timings[0].seconds + timings[1].seconds, max(timings[0].megabytes, timings[1].megabytes))
+        row(work, "dtype-lint on each", separately)
+        row(work, "dtype-lint with `--reference`", timings[2])
+        self.ratio("`--reference`, over checking the two separately", timings[2], separately)
 
     def deep(self):
-        with self.data("bf16-chat") as [folder]:
+        with self.data("bf16") as [folder]:
             row(
                 f"{gigabytes(folder):.1f} GB of bf16",
                 "dtype-lint with `--deep`",
@@ -193,19 +241,23 @@ class Suite:
         with self.data("bf16-overflow") as [folder], tempfile.TemporaryDirectory(dir=self._root) as scratch:
             work, output = f"{gigabytes(folder):.1f} GB of bf16 that overflows fp16", Path(scratch) / "output"
             # Like `fix`, the copy waits until its data is on the disk.
-            row(work, "`cp` and `sync`", run_once(["sh", "-c", 'cp -R "$0" "$1" && sync', folder, output]))
-            shutil.rmtree(output)
-            timing = run_once(
-                [BIN / "dtype-lint", "fix", folder, "--output-dir", output, "--target", "fp16", "--isolated"]
-            )
-            if not output.exists():
-                sys.exit(f"dtype-lint fix found nothing to repair in {folder}")
-            row(work, "`dtype-lint fix`", timing)
+            copy = ["sh", "-c", 'cp -R "$0" "$1" && sync', folder, output]
+            fix = [BIN / "dtype-lint", "fix", folder, "--output-dir", output, "--target", "fp16", "--isolated"]
+
+            def remove_output():
+                # This fails if `fix` found nothing to repair.
+                shutil.rmtree(output)
+                os.sync()
+
+            copied, fixed = measure([copy, fix], rounds=3, afterwards=remove_output)
+        row(work, "`cp` and `sync`", copied)
+        row(work, "`dtype-lint fix`", fixed)
+        self.ratio("`fix`, over `cp` and `sync`", fixed, copied)
 
     def tower(self):
-        with self.data("bf16-chat", "bf16-chat-tower") as [text, both]:
+        with self.data("bf16", "bf16-tower") as [text, both]:
             alone, together = measure([dtype_lint(text), dtype_lint(both)], rounds=3)
-            row(f"{gigabytes(text):.1f} GB of bf16, with a chat template", "dtype-lint", alone)
+            row(f"{gigabytes(text):.1f} GB of bf16", "dtype-lint", alone)
             row(f"The same with a vision tower of {gigabytes(both) - gigabytes(text):.1f} GB", "dtype-lint", together)
 
     def tensor(self):
@@ -229,9 +281,10 @@ class Suite:
 
     def startup(self):
         imports = [sys.executable, "-c", "import numpy, typer, rich, yaml"]
-        check, importing = measure([dtype_lint(TINY), imports], rounds=9)
+        check, importing = measure([dtype_lint(TINY), imports], rounds=15)
         row("A tiny checkpoint", "dtype-lint", check)
         row("None", "Importing numpy, typer, rich and yaml", importing)
+        self.ratio("Start-up, over importing numpy, typer, rich and yaml", check, importing)
 
     def probe(self):
         options = ("--probe", "--fail-on", "unproven")
@@ -269,10 +322,10 @@ class Suite:
 def main():
     groups = [
         "scan",
+        "kernels",
         "quantizing",
         "alternatives",
         "reference",
-        "rounding",
         "deep",
         "fix",
         "tower",
@@ -288,19 +341,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(groups)}; default: all")
     parser.add_argument("--data", type=Path, help="keep the generated checkpoints here, for the next run")
+    parser.add_argument(
+        "--llama-bench", action="append", metavar="PROGRAM", help="each build to compare with; default: that on PATH"
+    )
     options = parser.parse_args()
+    llama_benches = options.llama_bench or list(filter(None, [shutil.which("llama-bench")]))
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
     # pip compiles a package as it installs it. An editable checkout may have no bytecode yet.
     compileall.compile_dir(ROOT / "dtype_lint", quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
-        suite = Suite(options.data or Path(scratch), keep=bool(options.data))
+        suite = Suite(options.data or Path(scratch), bool(options.data), llama_benches)
         chosen = [group for group in groups if group in (options.groups or groups)]
         others = [group for group in chosen if group not in WITH_OWN_TABLE]
         for group in chosen:
             if [group] == others[:1]:
                 heading("Input", "Command", "Time", "Peak memory")
             getattr(suite, group)()
+        suite.print_ratios()
 
 
 if __name__ == "__main__":
