@@ -13,6 +13,7 @@ from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.kernels.rows import RowCodes
 from dtype_lint.results.repairs import Edit, Multiply, Stripes
 from dtype_lint.storage.store import Span
 from dtype_lint.weights.place import Place, place_of
@@ -301,6 +302,10 @@ class Weight:
     def tiles(self, read: "TensorReader", start: int, stop: int) -> Iterator[Tile]:
         """Tiles that cover exactly rows [start, stop) of `matrix`."""
         return iter(())
+
+    def turned_codes(self, read: "TensorReader", start: int, stop: int) -> Iterator[RowCodes] | None:
+        """For a layout that is stored by column: rows [start, stop) in bands, if that needs no decoding."""
+        return None
 
     def flattened(self, read: "TensorReader") -> Array:
         """All values of an unquantized weight."""

@@ -101,7 +101,7 @@ def taken_apart(stacked, folder, **rows):
 @pytest.mark.parametrize("step", [1, -1])
 def test_interleaved_experts_that_were_taken_apart_are_the_same_model(rows, step, stacked, monkeypatch, tmp_path):
     monkeypatch.setattr("dtype_lint.weights.weight.TILE_VALUES", 128 * 21)
-    monkeypatch.setattr("dtype_lint.reference.weights.parts.TILE_VALUES", 128 * 21)
+    monkeypatch.setattr("dtype_lint.reference.weights.blocks.TILE_VALUES", 128 * 21)
     ours, theirs = (taken_apart(stacked, tmp_path, **rows), stacked)[::step]
     report = dtype_lint.check(ours, "bf16", reference=theirs)
     assert (serious(report), report.coverage.skipped) == ([], [])

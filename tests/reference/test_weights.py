@@ -7,12 +7,13 @@ import pytest
 
 import dtype_lint
 from dtype_lint.card.build import staleness, update_card
-from dtype_lint.reference.weights import parts
+from dtype_lint.reference.weights import blocks, parts
 from dtype_lint.repair.plan.planners import with_repairs
 from dtype_lint.report import html
 from dtype_lint.report.style import Style
 from dtype_lint.settings.config import load_config
 from dtype_lint.weights import weight
+from dtype_lint.weights.layouts import awq_gptq
 from tests.support.checkpoints import BF16, QUANTIZED, config_of, edited, load, noise, save
 from tests.support.running import serious, verdict_but_for_text
 
@@ -61,7 +62,9 @@ def test_errors_do_not_depend_on_how_the_rows_are_cut(export, monkeypatch):
         return [each.error_as_stored for each in report.reference.weights.modules]
 
     whole = errors()
+    monkeypatch.setattr(blocks, "TILE_VALUES", 3000)
     monkeypatch.setattr(parts, "TILE_VALUES", 3000)
+    monkeypatch.setattr(awq_gptq, "_BAND_VALUES", 6000)
     monkeypatch.setattr(parts, "_BAND_VALUES", 6000)
     monkeypatch.setattr(weight, "TILE_VALUES", 5000)
     assert errors() == pytest.approx(whole, rel=1e-4)

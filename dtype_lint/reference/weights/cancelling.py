@@ -12,9 +12,10 @@ import numpy as np
 
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.kernels.pairs import quotient
 from dtype_lint.reference.weights.limits import ErrorLimits
 from dtype_lint.reference.weights.links import Links
-from dtype_lint.reference.weights.measure import PairMeasurement, quotient, relative
+from dtype_lint.reference.weights.measure import PairMeasurement, relative
 from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.weight import Weight
 

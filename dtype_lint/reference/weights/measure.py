@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.kernels.pairs import PairEnergies, fit_rows, pair_energies, quotient
+from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
+from dtype_lint.reference.weights.blocks import as_codes
 from dtype_lint.reference.weights.damage import Damage, find_damage, sketch
 from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.weights.reader import TensorReader
@@ -61,32 +64,18 @@ def measure(pair: PartPair, our_reader: TensorReader, their_reader: TensorReader
     if pair.ours.is_vector:
         return _measure_vectors(pair, pair.ours.vector(our_reader), pair.theirs.vector(their_reader))
     width = pair.theirs.shape[1]
-    fit = _Fit(width)
-    blocks: Iterator[tuple[Array, Array]]
-    blocks = zip(pair.ours.blocks(our_reader, width), pair.theirs.blocks(their_reader, width), strict=True)
+    blocks: Iterator[tuple[RowCodes, RowCodes]]
+    blocks = zip(pair.ours.coded_blocks(our_reader, width), pair.theirs.coded_blocks(their_reader, width), strict=True)
     if smoothing := pair.ours.weight.scale("smoothing"):
         # The error counts where the weight was rounded. Its factors make the channels matter about equally there.
         undone = quotient(np.ones(width, np.float32), our_reader.scale(smoothing)[:width])
-        blocks = ((ours * undone, theirs * undone) for ours, theirs in blocks)
-    ours, theirs = next(blocks)
-    fit.add(ours, theirs)
-    sketches = sketch(ours), sketch(theirs)
-    damage = find_damage(pair, ours, theirs, fit.factors())
+        blocks = (
+            (as_codes(decode_rows(ours) * undone), as_codes(decode_rows(theirs) * undone)) for ours, theirs in blocks
+        )
+    fit = MatrixFit(pair, *next(blocks))
     for ours, theirs in blocks:
         fit.add(ours, theirs)
-    shared = (fit.our_energy + fit.their_energy - fit.difference) / 2
-    return PairMeasurement(
-        pair=pair,
-        error=relative(fit.difference, fit.their_energy),
-        residual=relative(fit.residual(), fit.our_energy) if fit.our_energy else float(fit.their_energy > 0),
-        worst_row=math.sqrt(fit.worst_row),
-        factor=shared / fit.their_energy if fit.their_energy else 1.0,
-        growth=relative(fit.our_energy, fit.their_energy),
-        damage=damage,
-        our_sketch=sketches[0],
-        their_sketch=sketches[1],
-        factors=fit.result(),
-    )
+    return fit.measurement()
 
 
 def _measure_vectors(pair: PartPair, ours: Array, theirs: Array) -> PairMeasurement:
@@ -106,75 +95,98 @@ def _measure_vectors(pair: PartPair, ours: Array, theirs: Array) -> PairMeasurem
     )
 
 
-def quotient(top: Array, bottom: Array) -> Array:
-    """`top / bottom`, and 1 where `bottom` is zero."""
-    result: Array = np.divide(top, bottom, out=np.ones_like(top), where=bottom != 0)
-    return result
-
-
-class _Fit:
+class MatrixFit:
     """Each block's rows are fitted with the column factors known so far, and then refine those."""
 
-    def __init__(self, width: int) -> None:
-        self.our_energy = self.their_energy = self.difference = self.worst_row = 0.0
-        self._cols: Array = np.ones(width, np.float32)
-        self._products, self._squares = np.zeros(width), np.zeros(width)
+    def __init__(self, pair: PartPair, ours: RowCodes, theirs: RowCodes) -> None:
+        """It starts with the first block."""
+        self._pair = pair
+        self._our_energy = self._their_energy = self._difference = self._worst_row = 0.0
+        self._cols: Array = np.ones(ours.cols, np.float32)
+        self._products, self._squares = np.zeros(ours.cols), np.zeros(ours.cols)
         self._rows: list[Array] = []
         self._row_energies: list[Array] = []
         self._fitted_energy = self._unfitted_difference = 0.0
-        # While no block has shown factors, one with at most this squared error is not fitted, which halves the work.
+        # While no block has shown factors, one with at most this squared error is not fitted.
         self._plain_below = 0.0
-        self._has_factors = False
+        self.has_factors = False
+        self.add(ours, theirs)
+        values = decode_rows(ours), decode_rows(theirs)
+        self._sketches = sketch(values[0]), sketch(values[1])
+        self._damage = find_damage(pair, *values, (self._rows[0], self._cols) if self.has_factors else None)
 
-    def add(self, ours: Array, theirs: Array) -> None:
-        delta = ours - theirs
-        differences, their_rows = np.vecdot(delta, delta), np.vecdot(theirs, theirs)
-        difference, their_energy = float(differences.sum()), float(their_rows.sum())
-        our_rows = np.vecdot(ours, ours) if difference else their_rows
-        our_energy, is_first = float(our_rows.sum()), not self._rows
-        self.our_energy += our_energy
-        self.their_energy += their_energy
-        self.difference += difference
-        self._row_energies.append(our_rows)
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self._rows))
+
+    def add(self, ours: RowCodes, theirs: RowCodes) -> None:
+        energies = pair_energies(ours, theirs)
+        if not self.add_unfitted(energies):
+            self._fit(ours, theirs, *self._add_energies(energies))
+
+    def add_unfitted(self, energies: PairEnergies) -> bool:
+        """Adds a block only if it needs no fit, and says whether it did."""
+        difference = float(energies.differences.sum())
+        if self.has_factors or not difference <= self._plain_below * float(energies.theirs.sum()):
+            return False
+        self._add_energies(energies)
+        self._rows.append(np.ones(len(energies.ours), np.float32))
+        self._unfitted_difference += difference
+        return True
+
+    def _add_energies(self, energies: PairEnergies) -> tuple[float, float, float]:
+        our_energy, their_energy, difference = (float(rows.sum()) for rows in energies)
+        self._our_energy += our_energy
+        self._their_energy += their_energy
+        self._difference += difference
+        self._row_energies.append(energies.ours)
         if their_energy:
             # The floor keeps the rounding of a row that is all but zero from counting.
-            floor = 0.01 * their_energy / len(theirs)
-            self.worst_row = max(self.worst_row, float((differences / np.maximum(their_rows, floor)).max()))
-        if not self._has_factors and difference <= self._plain_below * their_energy:
-            self._rows.append(np.ones(len(ours), np.float32))
-            self._unfitted_difference += difference
-            return
-        products, squares = np.multiply(ours, theirs, out=delta), np.square(theirs)
+            floors = np.maximum(energies.theirs, 0.01 * their_energy / len(energies.theirs))
+            self._worst_row = max(self._worst_row, float((energies.differences / floors).max()))
+        return our_energy, their_energy, difference
+
+    def _fit(self, ours: RowCodes, theirs: RowCodes, our_energy: float, their_energy: float, difference: float) -> None:
+        is_first = not self._rows
         if is_first:
-            self._cols = quotient(products.sum(axis=0), squares.sum(axis=0))
+            values = decode_rows(theirs)
+            self._cols = quotient(*(np.einsum("ij,ij->j", side, values) for side in (decode_rows(ours), values)))
         for _ in range(_MOST_ROUNDS if is_first else 1):
-            rows = quotient(products @ self._cols, squares @ np.square(self._cols))
-            sums = self._products + rows @ products, self._squares + np.square(rows) @ squares
+            rows, products, squares = fit_rows(ours, theirs, self._cols)
+            sums = self._products + products, self._squares + squares
             previous, self._cols = self._cols, quotient(*sums).astype(np.float32)
-            if sums[1] @ np.square(self._cols - previous) <= _SETTLED**2 * our_energy:
+            if not is_first or sums[1] @ np.square(self._cols - previous) <= _SETTLED**2 * our_energy:
                 break
-        before = self._fitted_residual()
+        before = 0.0 if self.has_factors else self._fitted_residual()
         self._products, self._squares = sums
         self._rows.append(rows)
         self._fitted_energy += our_energy
-        chance = 1 / ours.shape[1] + (1 / len(ours) if is_first else 0)
-        gain = difference - (self._fitted_residual() - before) - _RESOLUTION * our_energy
-        self._has_factors |= gain > (_WORTHWHILE_GAIN + chance) * difference
+        if not self.has_factors:
+            chance = 1 / ours.cols + (1 / len(rows) if is_first else 0)
+            gain = difference - (self._fitted_residual() - before) - _RESOLUTION * our_energy
+            self.has_factors = gain > (_WORTHWHILE_GAIN + chance) * difference
         if is_first and their_energy:
             self._plain_below = _WORSE_BLOCK * difference / their_energy
 
     def _fitted_residual(self) -> float:
         return self._fitted_energy - float(self._products @ quotient(self._products, self._squares))
 
-    def residual(self) -> float:
-        return self._fitted_residual() + self._unfitted_difference if self._has_factors else self.difference
-
-    def factors(self) -> tuple[Array, Array] | None:
-        return (np.concatenate(self._rows), self._cols) if self._has_factors else None
-
-    def result(self) -> Factors | None:
-        factors = self.factors()
-        if factors is None or not self.our_energy:
-            return None
-        weights = self._squares / self.our_energy
-        return Factors(*factors, np.concatenate(self._row_energies) / self.our_energy, weights)
+    def measurement(self) -> PairMeasurement:
+        ours, theirs, difference = self._our_energy, self._their_energy, self._difference
+        residual = self._fitted_residual() + self._unfitted_difference if self.has_factors else difference
+        factors = None
+        if self.has_factors and ours:
+            shares = np.concatenate(self._row_energies) / ours
+            factors = Factors(np.concatenate(self._rows), self._cols, shares, self._squares / ours)
+        return PairMeasurement(
+            pair=self._pair,
+            error=relative(difference, theirs),
+            residual=relative(residual, ours) if ours else float(theirs > 0),
+            worst_row=math.sqrt(self._worst_row),
+            factor=(ours + theirs - difference) / 2 / theirs if theirs else 1.0,
+            growth=relative(ours, theirs),
+            damage=self._damage,
+            our_sketch=self._sketches[0],
+            their_sketch=self._sketches[1],
+            factors=factors,
+        )

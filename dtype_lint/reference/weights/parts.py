@@ -7,6 +7,8 @@ import numpy as np
 
 from dtype_lint.flow.rescale import Factor
 from dtype_lint.numerics.formats import Array
+from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
+from dtype_lint.reference.weights.blocks import as_codes, in_blocks, tiles_in_blocks
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.storage.store import Span
 from dtype_lint.weights.reader import TensorReader
@@ -66,6 +68,15 @@ class Part:
         return self.turned or not self.weight.rows_are_contiguous
 
     @property
+    def _is_as_stored(self) -> bool:
+        return self.parity is None and not (self.turned or self.undone)
+
+    @property
+    def is_as_tiled(self) -> bool:
+        """Whether the tiles of its weight are its whole rows, in order."""
+        return self._is_as_stored and self.weight.rows_are_contiguous and self.shape[1] <= TILE_VALUES
+
+    @property
     def _stored_rows(self) -> tuple[int, int]:
         if self.is_vector:
             return self.expert or 0, (self.expert or 0) + 1
@@ -94,20 +105,17 @@ class Part:
         return values + self.offset
 
     def blocks(self, read: TensorReader, width: int) -> Iterator[Array]:
+        return map(decode_rows, self.coded_blocks(read, width))
+
+    def coded_blocks(self, read: TensorReader, width: int) -> Iterator[RowCodes]:
         """Its rows, in blocks whose height depends only on `width`, so that any two layouts go in step."""
-        height = max(TILE_VALUES // width, 1)
-        left: Array = np.empty((0, width), np.float32)
-        bands = self._bands(read) if self.parity is None else _every_other_row(self._bands(read), self.parity)
-        for band in self._without_rescale(bands) if self.undone else bands:
-            rows = band[:, :width].astype(np.float32, copy=False)
-            if len(left):
-                rows = np.concatenate((left, rows))
-            whole = len(rows) // height * height
-            for first in range(0, whole, height):
-                yield rows[first : first + height]
-            left = rows[whole:]
-        if len(left):
-            yield left
+        if self.is_as_tiled:
+            return tiles_in_blocks(self.weight.tiles(read, *self._stored_rows), width)
+        codes = self.weight.turned_codes(read, *self._stored_rows) if self._is_as_stored else None
+        if codes is None:
+            values = self._bands(read) if self.parity is None else _every_other_row(self._bands(read), self.parity)
+            codes = (as_codes(band[:, :width]) for band in (self._without_rescale(values) if self.undone else values))
+        return in_blocks(codes, width)
 
     def _without_rescale(self, bands: Iterator[Array]) -> Iterator[Array]:
         stripes, first = [(factor.value, *self.in_stripes(factor.stripes)) for factor in self.undone], 0

@@ -11,6 +11,8 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import unpack_bits
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.columns import ColumnCodes, decode_columns
+from dtype_lint.numerics.kernels.rows import Coding, RowCodes
+from dtype_lint.numerics.kernels.turning import turn_nibbles
 from dtype_lint.weights.layouts.integer import WORD_BITS, read_column_groups
 from dtype_lint.weights.layouts.quantized import QuantizedWeight
 from dtype_lint.weights.layouts.stored_module import StoredModule
@@ -31,6 +33,11 @@ from dtype_lint.weights.weight import (
 _DEAD_SCALE = 0.02
 _FEWEST_SPILLED = 4
 _SPILLED_SHARE = 0.9
+# The weight is read once for each band of this many values, whose codes take 32 MB.
+_BAND_VALUES = 1 << 26
+# So many codes fill a cache line of a row.
+_TURNED_INPUTS = 128
+_NIBBLES = np.arange(16, dtype=np.float32)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -113,7 +120,8 @@ class _ColumnPackedWeight(QuantizedWeight):
     def scale_axis(self, axis: int) -> int | None:
         return 1 if axis == 0 else None
 
-    def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
+    def _read_groups(self, read: TensorReader) -> tuple[Array, Array, Array]:
+        """The scales and the zero points, as [groups, outputs], and the group of each input."""
         outputs, inputs = self.shape
         scales = read.scale(self.scales[0]).reshape(-1, outputs)
         groups = np.arange(inputs) // self.group_size
@@ -124,6 +132,11 @@ class _ColumnPackedWeight(QuantizedWeight):
             zeros = self._symmetric_zero_points(read, zeros)
         elif self.zero_offset and not zeros.all() and (spilled := _spilled_zero_points(zeros, scales, self.bits)):
             read.fault = LayoutFault("spilled-zeros", self.zeros.name, str((1 << self.bits) - 1), spilled)
+        return scales, zeros, groups
+
+    def tiles(self, read: TensorReader, start: int, stop: int) -> Iterator[Tile]:
+        outputs, inputs = self.shape
+        scales, zeros, groups = self._read_groups(read)
         input_bytes = outputs * self.bits // 8
         # Thirty-two inputs fill whole words at every width.
         for first, last in row_chunks(0, inputs, read.row_size(outputs, input_bytes), multiple=WORD_BITS):
@@ -135,6 +148,25 @@ class _ColumnPackedWeight(QuantizedWeight):
                 yield ColumnTile(first, codes)
             else:
                 yield Tile(start, first, (stop - start, last - first), partial(_some_outputs, codes, start, stop))
+
+    def turned_codes(self, read: TensorReader, start: int, stop: int) -> Iterator[RowCodes] | None:
+        outputs, inputs = self.shape
+        if self.bits != 4 or inputs % 8:
+            return None
+        scales, zeros, groups = self._read_groups(read)
+        if (groups != np.arange(inputs) // self.group_size).any():
+            return None
+
+        def band(top: int, bottom: int) -> RowCodes:
+            rows = np.empty((bottom - top, inputs // 2), np.uint8)
+            for first, last in row_chunks(0, inputs, outputs // 8, multiple=_TURNED_INPUTS):
+                raw = self._in_usual_form(read.raw(self.tensor, first * outputs // 2, last * outputs // 2))
+                turn_nibbles(raw, outputs, rows, top, first, is_awq=self.packs_outputs)
+            by_row = [np.ascontiguousarray(each[:, top:bottom].T, np.float32) for each in (scales, zeros)]
+            return RowCodes(rows, inputs, Coding.NIBBLES_LOW_FIRST, _NIBBLES, by_row[0], by_row[1], self.group_size)
+
+        step = max(_BAND_VALUES // inputs, 1)
+        return (band(first, min(first + step, stop)) for first in range(start, stop, step))
 
     def _in_usual_form(self, raw: Array) -> Array:
         """Stored words of codes or zero points, as AWQ or GPTQ would have written them."""

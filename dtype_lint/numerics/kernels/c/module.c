@@ -9,17 +9,21 @@
 extern PyMethodDef columns_methods[];
 extern PyMethodDef decode_methods[];
 extern PyMethodDef multiply_methods[];
+extern PyMethodDef pairs_methods[];
 extern PyMethodDef quantize_methods[];
 extern PyMethodDef searches_methods[];
 extern PyMethodDef statistics_methods[];
+extern PyMethodDef turning_methods[];
 
 static PyMethodDef *const tables[] = {
     columns_methods,
     decode_methods,
     multiply_methods,
+    pairs_methods,
     quantize_methods,
     searches_methods,
     statistics_methods,
+    turning_methods,
 };
 
 bool use_avx2, use_avx512;
