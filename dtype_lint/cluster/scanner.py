@@ -58,7 +58,7 @@ class ClusterScanner(Scanner):
         super().__exit__()
 
     def stream(self, stages: Sequence[Sequence[Weight]]) -> WeightStream:
-        return _ClusterStream(self, stages)
+        return _ClusterStream(self, [self.batches(weights) for weights in stages])
 
     def scan(self, weights: Sequence[Weight]) -> None:
         left = [weight for weight in weights if weight not in self.done]
@@ -77,7 +77,7 @@ class ClusterScanner(Scanner):
 class _ClusterStream(WeightStream):
     """A layer needs the outputs of the one before, so all the workers share each layer's rows."""
 
-    def __init__(self, scanner: ClusterScanner, stages: Sequence[Sequence[Weight]]) -> None:
+    def __init__(self, scanner: ClusterScanner, stages: Sequence[Sequence[Batch]]) -> None:
         self._cluster = scanner
         super().__init__(scanner, stages)
 

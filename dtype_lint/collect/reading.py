@@ -27,10 +27,11 @@ from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion.pipeline import Pipelines, in_feeding_order
+from dtype_lint.observe.run.passes import MakePasses, Passes
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.scanner import Scanner
-from dtype_lint.scan.tally import ScanPlan, WeightScan
+from dtype_lint.scan.tally import ONLY_MULTIPLYING, ScanPlan, WeightScan
 from dtype_lint.scan.task import ScanResult
 from dtype_lint.scan.values import ValueLimits
 from dtype_lint.settings.deployment import Deployment
@@ -146,7 +147,7 @@ class _Reading:
         ):
             self._scanned = scanner.result
             for model, runner in self._runners.items():
-                runner.run(self._vectors, scanner, self._servings[model].values())
+                runner.run(self._vectors, scanner, self._servings[model].values(), self._passes_for(model))
             scanner.scan(self._weights)
         for model, runner in self._runners.items():
             if not runner.has_tokenized:
@@ -154,9 +155,14 @@ class _Reading:
             if setup.deep and runner.has_run:
                 self._run_deep(model, executor)
         if reference:
-            for model, weights in chosen.items():
-                instances = [instance for instance in self._instances[model] if not instance.drafts_for]
-                reference.compare(model, weights, instances, scanner, self._deployments(model))
+            for model in chosen:
+                reference.compare(model, scanner)
+
+    def _passes_for(self, model: Model) -> MakePasses:
+        if not (reference := self._unscanned.reference):
+            return Passes
+        instances = [instance for instance in self._instances[model] if not instance.drafts_for]
+        return reference.prepare(model, self._chosen[model], instances, self._deployments(model))
 
     def _run_deep(self, model: Model, executor: Executor) -> None:
         scans, left_out = self._scans(), set(usually_left_out(model))
@@ -165,7 +171,7 @@ class _Reading:
             for weight in self._chosen[model]
             if weight not in left_out and not self._setup.keep_fp32.match(weight.name)
         ]
-        new_scanner = partial(self._make_scanner, self._store, ScanPlan(), {}, executor, self._threads)
+        new_scanner = partial(self._make_scanner, self._store, ONLY_MULTIPLYING, {}, executor, self._threads)
         for habits, serving in self._servings[model].items():
             predicted = predicted_servings(serving, habits, quantized, scans)
             self._runners[model].run_deep(

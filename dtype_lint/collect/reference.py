@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.serving import Serving
+from dtype_lint.observe.run.passes import MakePasses
 from dtype_lint.results.findings import Finding, ReferenceSummary, Skipped
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.scan.scanner import Scanner
@@ -21,17 +22,22 @@ if TYPE_CHECKING:
 
 
 class OpenReference(Protocol):
-    """The first two methods read files, and are for collecting. The others give what `compare` found."""
+    """The first three methods read files, and are for collecting. The others give what `compare` found."""
 
-    def compare(
+    def prepare(
         self,
         model: Model,
         chosen: Sequence[Weight],
         instances: Sequence[Instance],
-        scanner: Scanner,
         servings: Mapping[Serving, Deployment],
-    ) -> None:
-        """`chosen` are the weights that --include and --exclude leave. Outputs are compared for each serving."""
+    ) -> MakePasses:
+        """Returns the passes for the model's short run, which do as much of the comparison as they can on the way.
+
+        `chosen` are the weights that --include and --exclude leave. Outputs are compared for each serving.
+        """
+
+    def compare(self, model: Model, scanner: Scanner) -> None:
+        """Does the rest."""
 
     def confirm_unchanged(self) -> None: ...
 

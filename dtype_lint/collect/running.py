@@ -25,7 +25,7 @@ from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
 from dtype_lint.observe.run.draft import DraftRun, apart_from_the_model
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
 from dtype_lint.observe.run.parts import run_part
-from dtype_lint.observe.run.passes import MAX_TOKENS, Passes, RunPlan, bytes_of, passes_over, waves
+from dtype_lint.observe.run.passes import MAX_TOKENS, MakePasses, Passes, RunPlan, bytes_of, passes_over, waves
 from dtype_lint.observe.run.runner import run
 from dtype_lint.observe.scale_fits import FitLimits
 from dtype_lint.observe.texts import deep_texts
@@ -200,17 +200,25 @@ class ModelRunner:
         feeds = any(plan.instance in other.instance.fed_by for other in (*self.parts, *self._plans))
         self._features[plan.instance] = run_part(plan, samples, passes, observers, keeps_features=feeds)
 
-    def run(self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving]) -> None:
-        self._run_short(vectors, scanner, servings, "short")
+    def run(
+        self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving], make_passes: MakePasses
+    ) -> None:
+        self._run_short(vectors, scanner, servings, "short", make_passes)
         if any(observer.needs_whole_inputs for observer in self._observers.values()):
-            self._run_short(vectors, scanner, servings, "whole")
+            self._run_short(vectors, scanner, servings, "whole", Passes)
 
     def _run_short(
-        self, vectors: Mapping[Weight, Array], scanner: Scanner, servings: Collection[Serving], purpose: Purpose
+        self,
+        vectors: Mapping[Weight, Array],
+        scanner: Scanner,
+        servings: Collection[Serving],
+        purpose: Purpose,
+        make_passes: MakePasses,
     ) -> None:
         """With --deep, the user's prompts wait for the long run."""
         for plan in (*self.parts, *self._plans):
-            observers, passes = [self._observer(plan, serving) for serving in servings], Passes(plan, vectors, scanner)
+            observers = [self._observer(plan, serving) for serving in servings]
+            passes = make_passes(plan, vectors, scanner)
             self._observers |= {(observer.serving, plan.instance): observer for observer in observers}
             if plan.media_input:
                 self._run_part(plan, purpose, passes, observers)

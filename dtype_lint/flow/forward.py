@@ -34,6 +34,9 @@ class Copy:
     live: dict[Node | None, Rows] = field(default_factory=dict)
     # For each route, the experts that are given some tokens whether or not the router chooses them.
     experts_to_try: Mapping[Node, Sequence[int]] = field(default_factory=dict)
+    # For a copy that only shares the reading of the weights: its own tokens, and the step after which it leaves.
+    tokens: Tokens | None = None
+    last: Node | None = None
 
     @property
     def is_as_served(self) -> bool:
@@ -103,7 +106,7 @@ class Forward:
     ) -> None:
         """Logits are kept whole for the first `whole_logits` tokens. With no `copies`, there is one, unrounded."""
         self.instance = instance
-        self.tokens = tokens
+        self._tokens = tokens
         self.input_rows = input_rows
         self._nodes = nodes
         self._vectors = vectors
@@ -118,6 +121,10 @@ class Forward:
         self._current = self._copies[0]
         # Layers that share keys and values read them from the cache of the first.
         self._cache_of = {node.inputs[1]: node.module for node in reversed(nodes) if isinstance(node.op, ops.Attention)}
+
+    @property
+    def tokens(self) -> Tokens:
+        return self._current.tokens or self._tokens
 
     def __iter__(self) -> Iterator[Computed]:
         last_use = {source: node for node in self._nodes for source in node.inputs}
@@ -134,6 +141,7 @@ class Forward:
                 if last_use[source] == node:
                     for copy in self._copies:
                         copy.live.pop(source, None)
+            self._copies = [copy for copy in self._copies if copy.last is not node]
 
     def _compute(self, node: Node, given: list[Rows]) -> Rows:
         try:

@@ -82,6 +82,11 @@ class Rounder:
             return self._integer_codes[1]
         return NVFP4_MAX if format is Format.NVFP4 else self._element.max
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether its scale is worked out from all the tokens of a batch."""
+        return self.multipliers is None and bool(self.rounding.static or self.rounding.block == PER_TENSOR)
+
     def limits(self, width: int) -> tuple[Array, Array]:
         """The lowest and the highest value that a stored scale allows, for all channels or for each."""
         scale = self._stored_scale(width)
@@ -105,8 +110,7 @@ class Rounder:
         rounded = np.empty(values.shape, np.float32)
         if not values.size:
             return rounded
-        is_shared = self.multipliers is None and (self.rounding.static or self.rounding.block == PER_TENSOR)
-        ends = (values.min(keepdims=True), values.max(keepdims=True)) if is_shared else None
+        ends = (values.min(keepdims=True), values.max(keepdims=True)) if self.is_shared else None
         for rows in row_pieces(values):
             rounded[rows] = self._round_rows(values[rows], ends)
         return rounded

@@ -40,6 +40,11 @@ class Serving:
         """Whether a format has so narrow a range that one large channel can round all the others to zero."""
         return any(rounder.rounding.format in (Format.INT, Format.MXFP4) for rounder in self.inputs.values())
 
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether an input's outputs depend on which others are run with it."""
+        return any(rounder.is_shared for rounder in (*self.inputs.values(), *self.attention.values()))
+
     def before_linear(self, weight: Weight) -> list[Rounder]:
         cache = self.in_attention(self.latent[weight], "k") if weight in self.latent else None
         return list(filter(None, (cache, self.inputs.get(weight))))

@@ -1,7 +1,8 @@
 """Comparing a checkpoint with the model that it was made from (`--reference`).
 
 pairing.py finds each model's partner in the reference, and compare.py leads the comparison. weights/, outputs/ and
-files/ measure the differences, which result.py gathers. checks/ turns them into findings.
+files/ measure the differences, which result.py gathers. checks/ turns them into findings. shared_pass.py and
+in_step.py do most of the measuring during the check's own run.
 """
 
 from concurrent.futures import Executor

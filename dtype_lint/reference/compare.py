@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.collect.facts import Facts
@@ -11,6 +12,9 @@ from dtype_lint.collect.serving import habits_of, serving_of
 from dtype_lint.flow.bind import bind
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.serving import Serving, Side
+from dtype_lint.flow.trust import unusual_storage
+from dtype_lint.numerics.formats import Array
+from dtype_lint.observe.run.passes import MakePasses, Passes, RunPlan
 from dtype_lint.reference.checks import outputs as output_checks
 from dtype_lint.reference.checks import weights as weight_checks
 from dtype_lint.reference.checks.summary import reference_summary
@@ -18,9 +22,12 @@ from dtype_lint.reference.files.config import Flows
 from dtype_lint.reference.files.folder_pair import FileComparison, FolderPair
 from dtype_lint.reference.files.model_folder import compare_files, compare_pipeline_files
 from dtype_lint.reference.outputs.run_both import compared_outputs
+from dtype_lint.reference.outputs.run_pair import RunPair
 from dtype_lint.reference.result import Reference, ReferenceComparison
+from dtype_lint.reference.shared_pass import SharedPasses, Sharing
 from dtype_lint.reference.weights.conventions import allow_for_conventions
 from dtype_lint.reference.weights.differences import WeightComparison
+from dtype_lint.reference.weights.in_pieces import PieceMeasurer
 from dtype_lint.reference.weights.limits import ErrorLimits
 from dtype_lint.reference.weights.matching import match
 from dtype_lint.reference.weights.whole_model import WeightReading, compare_weights, pairs_to_read
@@ -39,33 +46,32 @@ class Comparer(OpenReference):
         self.reference = reference
         self._setup = setup
         self._outputs: dict[Serving, OutputSummary] = {}
+        self._work: dict[Model, _ModelWork] = {}
 
-    def compare(
+    def prepare(
         self,
         model: Model,
         chosen: Sequence[Weight],
         instances: Sequence[Instance],
-        scanner: Scanner,
         servings: Mapping[Serving, Deployment],
-    ) -> None:
-        reference, setup = self.reference, self._setup
-        if model not in reference.models or not chosen:
+    ) -> MakePasses:
+        if model not in self.reference.models or not chosen:
+            return Passes
+        self._work[model] = _ModelWork(model, chosen, instances, servings, self.reference, self._setup)
+        return self._work[model].passes
+
+    def compare(self, model: Model, scanner: Scanner) -> None:
+        if not (work := self._work.pop(model, None)):
             return
-        other = reference.models[model]
-        flows = instances, bind(setup.rules.patterns_for(other.component), other, other.weights)
-        weights = _compared_weights(model, chosen, flows, reference, scanner, setup)
-        for serving, deployment in servings.items():
-            if len(chosen) < len(model.weights):
-                outputs = OutputSummary(
-                    not_compared="the model needs the tensors that --include or --exclude leave out"
-                )
-            else:
-                ours, theirs = Side(model, scanner.store, serving), _as_served(other, reference, deployment, setup)
-                outputs = compared_outputs(ours, theirs, weights, setup, scanner.executor)
-            self._outputs[serving] = outputs
-        files = _compared_files(model, flows, weights, reference, scanner.store)
-        first = self._outputs[next(iter(servings))]
-        reference.comparisons[model] = ReferenceComparison(reference=other, weights=weights, outputs=first, files=files)
+        weights = work.weights(scanner)
+        outputs = work.outputs(weights, scanner)
+        self._outputs |= outputs
+        self.reference.comparisons[model] = ReferenceComparison(
+            reference=self.reference.models[model],
+            weights=weights,
+            outputs=next(iter(outputs.values())),
+            files=_compared_files(model, work.flows, weights, self.reference, scanner.store),
+        )
 
     def as_served(self, servings: Mapping[Model, Serving]) -> "Comparer":
         comparisons = {
@@ -110,13 +116,70 @@ def comparisons_behind(opened: OpenReference | None) -> Mapping[Model, Reference
     return reference.comparisons if reference else {}
 
 
-def _as_served(model: Model, reference: Reference, deployment: Deployment, setup: Setup) -> Side:
-    """A reference that is quantized itself is rounded too, but an FP8 cache that the user asks for is not its own."""
-    store = reference.checkpoint.store
-    if not (setup.run or setup.probe):
-        return Side(model, store)
-    own = replace(deployment, cache_dtype="auto") if deployment.fp8_cache else deployment
-    return Side(model, store, serving_of(model, store, habits_of(model, own)))
+class _ModelWork:
+    """The comparison of one model's weights and outputs. The model's own run does a part of it."""
+
+    def __init__(
+        self,
+        model: Model,
+        chosen: Sequence[Weight],
+        instances: Sequence[Instance],
+        servings: Mapping[Serving, Deployment],
+        reference: Reference,
+        setup: Setup,
+    ) -> None:
+        self._model, self._other = model, reference.models[model]
+        self._checkpoint, self._setup, self._servings = reference.checkpoint, setup, servings
+        self._is_whole = len(chosen) == len(model.weights)
+        other = self._other
+        self.flows = instances, bind(setup.rules.patterns_for(other.component), other, other.weights)
+        nodes = (node for instance in self.flows[1] for node in instance.nodes)
+        self._matching = match(model, other, {weight for node in nodes if node.transposed for weight in node.weights})
+        allow_for_conventions(self._matching, model, other)
+        self._pairs = pairs_to_read(self._matching, set(chosen))
+        self._measurer = PieceMeasurer(self._pairs)
+        self._runs = RunPair((model, other), setup, self.flows)
+
+    @cached_property
+    def _theirs(self) -> dict[Serving, Side]:
+        """By our serving. A reference that is quantized itself is rounded too."""
+        other, store = self._other, self._checkpoint.store
+        if not (self._setup.run or self._setup.probe):
+            return dict.fromkeys(self._servings, Side(other, store))
+        # An FP8 cache that the user asks for is not the reference's own.
+        habits = {
+            serving: habits_of(other, replace(deployment, cache_dtype="auto") if deployment.fp8_cache else deployment)
+            for serving, deployment in self._servings.items()
+        }
+        sides = {each: Side(other, store, serving_of(other, store, each)) for each in set(habits.values())}
+        return {serving: sides[each] for serving, each in habits.items()}
+
+    def passes(self, plan: RunPlan, vectors: Mapping[Weight, Array], scanner: Scanner) -> Passes:
+        is_unusual = any(unusual_storage(model.component) for model in (self._model, self._other))
+        text = self._runs.text if self._is_whole and not (self._setup.probe or is_unusual) else None
+        if not (text and text.jobs[0].plan.instance is plan.instance and all(job.last for job in text.jobs)):
+            return Passes(plan, vectors, scanner)
+        # A cluster's workers read only the source.
+        theirs = [] if self._setup.cluster else list({side.serving: side for side in self._theirs.values()}.values())
+        return SharedPasses(plan, vectors, scanner, Sharing(self._runs, text, self._measurer, theirs))
+
+    def weights(self, scanner: Scanner) -> WeightComparison:
+        progress = partial(self._setup.progress, f"Comparing with {self._checkpoint.source}")
+        stores = scanner.store, self._checkpoint.store
+        reading = WeightReading(*stores, scanner.executor, progress, self._measurer.measured)
+        limits = ErrorLimits(self._setup.rules.check("weight-differs").threshold)
+        return compare_weights(self._model, self.flows[0], self._matching, self._pairs, limits, reading)
+
+    def outputs(self, weights: WeightComparison, scanner: Scanner) -> dict[Serving, OutputSummary]:
+        if not self._is_whole:
+            reason = "the model needs the tensors that --include or --exclude leave out"
+            return dict.fromkeys(self._servings, OutputSummary(not_compared=reason))
+        return {
+            serving: compared_outputs(
+                Side(self._model, scanner.store, serving), theirs, self._runs, weights, self._setup, scanner.executor
+            )
+            for serving, theirs in self._theirs.items()
+        }
 
 
 def _compared_files(
@@ -136,20 +199,3 @@ def _compared_files(
         if len(beside) > 1 and model is beside[0]:
             compare_pipeline_files(folders)
     return folders.result
-
-
-def _compared_weights(
-    model: Model, chosen: Sequence[Weight], flows: Flows, reference: Reference, scanner: Scanner, setup: Setup
-) -> WeightComparison:
-    other = reference.models[model]
-    transposed = {
-        weight for instance in flows[1] for node in instance.nodes if node.transposed for weight in node.weights
-    }
-    matching = match(model, other, transposed)
-    allow_for_conventions(matching, model, other)
-    pairs = pairs_to_read(matching, set(chosen))
-    size = sum(span.end - span.begin for pair in pairs for part in (pair.ours, pair.theirs) for span in part.spans())
-    limits = ErrorLimits(setup.rules.check("weight-differs").threshold)
-    with setup.progress(f"Comparing with {reference.checkpoint.source}", size) as advance:
-        reading = WeightReading(scanner.store, reference.checkpoint.store, scanner.executor, advance)
-        return compare_weights(model, flows[0], matching, pairs, limits, reading)

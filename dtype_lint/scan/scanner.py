@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from dtype_lint.scan.batches import is_interpreter_bound, scan_batches
+from dtype_lint.scan.batches import Batch, is_interpreter_bound, scan_batches, stage_batches
 from dtype_lint.scan.measure import Wanted
 from dtype_lint.scan.stream import WeightStream
 from dtype_lint.scan.tally import ScanPlan
@@ -53,7 +53,10 @@ class Scanner:
         self._stopped.set()
 
     def stream(self, stages: Sequence[Sequence[Weight]]) -> WeightStream:
-        return WeightStream(self, stages)
+        return WeightStream(self, [self.batches(weights) for weights in stages])
+
+    def batches(self, stage: Sequence[Weight]) -> list[Batch]:
+        return stage_batches(stage, self.wanted, self.store)
 
     def scan(self, weights: Sequence[Weight]) -> None:
         left = [weight for weight in weights if weight not in self.done]

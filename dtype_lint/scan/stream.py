@@ -3,20 +3,18 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from dtype_lint.numerics.formats import Array
-from dtype_lint.scan.batches import (
-    Batch,
-    can_be_prefetched,
-    stage_batches,
-)
+from dtype_lint.scan.batches import Batch, can_be_prefetched
 from dtype_lint.scan.product import Product
-from dtype_lint.scan.tally import ScanPlan
+from dtype_lint.scan.tally import ONLY_MULTIPLYING
 from dtype_lint.scan.task import ScanResult, ScanTask
 from dtype_lint.storage.memory import MemoryReader, prefetch
+from dtype_lint.storage.store import Reader
 from dtype_lint.util.threads import ThreadPool
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.weight import Undecodable, Weight
@@ -29,10 +27,10 @@ Item = TypeVar("Item")
 
 
 class WeightStream:
-    def __init__(self, scanner: "Scanner", stages: Sequence[Sequence[Weight]]) -> None:
+    def __init__(self, scanner: "Scanner", stages: Sequence[Sequence[Batch]]) -> None:
         """Each call of `multiply` takes the weights of the next stage."""
         self._scanner = scanner
-        self._stages = deque(stage_batches(weights, scanner.wanted, scanner.store) for weights in stages)
+        self._stages = deque(stages)
         self._to_download = deque(batch for stage in self._stages for batch in stage if self._is_downloaded(batch))
         self._downloads: deque[Future[MemoryReader]] = deque()
         self._downloader = ThreadPool(_DOWNLOADS_AHEAD, "dtype-lint-download")
@@ -96,29 +94,41 @@ class WeightStream:
             piece._replace(products=tuple(copy[piece.weight] for copy in copies), wanted=piece.wanted if is_new else ())
             for piece in batch
         )
-        return ScanTask(self._scanner.plan if is_new else ScanPlan(), pieces)
+        return ScanTask(self._scanner.plan if is_new else ONLY_MULTIPLYING, pieces)
 
     def _results(self, tasks: Sequence[ScanTask], *, is_new: bool) -> Iterator[ScanResult]:
-        scanner = self._scanner
         running: deque[Future[ScanResult]] = deque()
         for task in tasks:
-            download = self._downloads.popleft() if self._is_downloaded(task.pieces) else None
+            most, work = self._most_running(task), self._work(task)
             if len(tasks) == 1 and task.pieces[0].weight.rows_are_contiguous:
-                self._download_ahead()
-                yield self._run(task, download)
+                yield work()
                 continue
-            running.append(scanner.executor.submit(self._run, task, download))
-            if len(running) > (_DOWNLOADS_AHEAD // 2 if download else 2 * scanner.threads):
+            running.append(self._scanner.executor.submit(work))
+            if len(running) > most:
                 yield running.popleft().result()
-            self._download_ahead()
         while running:
             yield running.popleft().result()
 
-    def _run(self, task: ScanTask, download: Future[MemoryReader] | None) -> ScanResult:
-        if download is None:
-            return task.run(self._scanner.store, self._scanner.on_bytes)
-        with download.result() as reader:
-            return task.run_on(reader, self._scanner.on_bytes)
+    def _most_running(self, task: ScanTask) -> int:
+        """A task holds its download in memory."""
+        return _DOWNLOADS_AHEAD // 2 if self._is_downloaded(task.pieces) else 2 * self._scanner.threads
+
+    def _work(self, task: ScanTask) -> Callable[[], ScanResult]:
+        open_reader = self._opener(task)
+
+        def work() -> ScanResult:
+            with open_reader() as reader:
+                return task.run_on(reader, self._scanner.on_bytes)
+
+        return work
+
+    def _opener(self, task: ScanTask) -> Callable[[], Reader]:
+        """Tasks must ask in their order. Another thread can then open the reader."""
+        if not self._is_downloaded(task.pieces):
+            return partial(self._scanner.store.reader, [span for piece in task.pieces for span in piece.spans()])
+        download = self._downloads.popleft()
+        self._download_ahead()
+        return download.result
 
     def _download_ahead(self) -> None:
         while self._to_download and len(self._downloads) < _DOWNLOADS_AHEAD:

@@ -1,6 +1,6 @@
 """Everything that the scan gathers about one weight, from all of its rows or from some."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,7 @@ from dtype_lint.scan.values import ValueFaults, ValueLimits, ValueTally
 from dtype_lint.scan.zero_runs import ZeroRuns, ZeroRunTally
 from dtype_lint.storage.store import Reader
 from dtype_lint.weights.reader import TensorReader
+from dtype_lint.weights.tile import Tile
 from dtype_lint.weights.weight import LayoutFault, Scale, Undecodable, Weight, ceil_div
 
 _MAX_KEPT_VECTOR = 1 << 16
@@ -32,10 +33,15 @@ class ScanPlan:
     max_error: float = 0.0
     tiny_scale: float = 0.0
     limits: ValueLimits = field(default_factory=ValueLimits)
+    # For a weight that was scanned before, or that is not the one being checked.
+    only_multiplies: bool = False
 
     def formats_of(self, scale: Scale) -> tuple[FloatFormat, ...]:
         """A global scale stays in float32."""
         return self.formats if scale.role != "global" else ()
+
+
+ONLY_MULTIPLYING = ScanPlan(only_multiplies=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,26 +87,34 @@ class WeightTally:
         self._skip_reason = weight.skip_reason
         self._fault: LayoutFault | None = None
 
-    def read(
+    def tiles(
         self,
         reader: Reader,
         start: int,
         stop: int,
         on_bytes: Callable[[int], None],
         products: Sequence[ProductTally] = (),
-    ) -> None:
-        """Tally rows [start, stop), and the same share of each scale tensor."""
+        *,
+        are_kept: bool = False,
+    ) -> Iterator[Tile]:
+        """Tallies rows [start, stop), and the same share of each scale tensor. Each tile is handed on afterwards.
+
+        Unless they `are_kept`, the next tile may overwrite its bytes.
+        """
         weight, rows = self.weight, self.weight.matrix[0]
         shares = {
             scale: range(ceil_div(scale.tensor.size * start, rows), ceil_div(scale.tensor.size * stop, rows))
             for scale in weight.scales
         }
-        decodes = bool(self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
+        decodes = are_kept or bool(self._quantizations) or any(wanted.measure.decodes for wanted, _ in self._totals)
         decodes |= any(product.decodes for product in products)
-        read = TensorReader(reader, on_bytes, self._add_scales, shares, self._add_raw, decodes)
+        on_raw = (lambda *_: None) if self._plan.only_multiplies else self._add_raw
+        read = TensorReader(reader, on_bytes, self._add_scales, shares, on_raw, decodes)
         try:
             if weight.has_values:
-                self._add_tiles(read, start, stop, products)
+                for tile in weight.tiles(read, start, stop):
+                    self._add_tile(tile, products)
+                    yield tile
                 self._fault = self._fault or read.fault
         except Undecodable as problem:
             self._skip_reason, self._fault = str(problem), problem.fault
@@ -113,20 +127,20 @@ class WeightTally:
     def _add_scales(self, scale: Scale, offset: int, values: Array) -> None:
         self._scales[scale.tensor.name].add(offset, values, self._plan.formats_of(scale), self._plan.tiny_scale)
 
-    def _add_tiles(self, read: TensorReader, start: int, stop: int, products: Sequence[ProductTally]) -> None:
-        is_float = self.weight.is_float
-        for tile in self.weight.tiles(read, start, stop):
-            for product in products:
-                product.add(tile)
-            for wanted, total in self._totals:
-                wanted.measure.add(total, tile)
-            if is_float:
-                self._values.add(tile)
-            for quantization in self._quantizations:
-                quantization.add(tile)
-            if self._vector is not None:
-                self._vector[tile.cols] = tile.values()[0]
-            self._wiped = self._wiped or tile.wiped()
+    def _add_tile(self, tile: Tile, products: Sequence[ProductTally]) -> None:
+        for product in products:
+            product.add(tile)
+        if self._plan.only_multiplies:
+            return
+        for wanted, total in self._totals:
+            wanted.measure.add(total, tile)
+        if self.weight.is_float:
+            self._values.add(tile)
+        for quantization in self._quantizations:
+            quantization.add(tile)
+        if self._vector is not None:
+            self._vector[tile.cols] = tile.values()[0]
+        self._wiped = self._wiped or tile.wiped()
 
     def merge(self, other: "WeightTally") -> None:
         """Take in the tally of the rows that come next."""

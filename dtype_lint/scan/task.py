@@ -14,6 +14,7 @@ from dtype_lint.scan.small_weights import runs_of_small, scan_together, stackabl
 from dtype_lint.scan.tally import ScanPlan, WeightScan, WeightTally
 from dtype_lint.storage.memory import MemoryReader, read_stretches
 from dtype_lint.storage.store import Reader, Store
+from dtype_lint.weights.tile import Tile
 
 OnBytes = Callable[[int], None]
 
@@ -115,12 +116,19 @@ class ScanTask:
 
     def _scan_singly(self, pieces: list[WeightPiece], reader: Reader, on_bytes: OnBytes, result: ScanResult) -> None:
         for piece in pieces:
-            weight, tally = piece.weight, WeightTally(piece.weight, self.plan, piece.wanted)
-            products = [ProductTally(product, weight, piece.start, piece.stop) for product in piece.products]
-            tally.read(reader, piece.start, piece.stop, on_bytes, products)
-            for copy, product in enumerate(products):
-                result.products += [(copy, weight.key, share) for share in product.finish()]
-            if piece.is_whole:
-                result.add(tally)
-            else:
-                result.pieces.setdefault(weight.key, {})[range(piece.start, piece.stop)] = tally
+            for _ in self.tiles(piece, reader, on_bytes, result):
+                pass
+
+    def tiles(
+        self, piece: WeightPiece, reader: Reader, on_bytes: OnBytes, result: ScanResult, *, are_kept: bool = False
+    ) -> Iterator[Tile]:
+        """Scans one of its pieces as the tiles are taken. After the last of them, the piece is in `result`."""
+        weight, tally = piece.weight, WeightTally(piece.weight, self.plan, piece.wanted)
+        products = [ProductTally(product, weight, piece.start, piece.stop) for product in piece.products]
+        yield from tally.tiles(reader, piece.start, piece.stop, on_bytes, products, are_kept=are_kept)
+        for copy, product in enumerate(products):
+            result.products += [(copy, weight.key, share) for share in product.finish()]
+        if piece.is_whole:
+            result.add(tally)
+        else:
+            result.pieces.setdefault(weight.key, {})[range(piece.start, piece.stop)] = tally

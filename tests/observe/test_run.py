@@ -69,7 +69,7 @@ def test_a_clean_run_settles_nothing_and_a_prompt_can_find_what_it_missed(tmp_pa
 
     (tmp_path / "prompts.txt").write_text("one quiet kettle\n" * 40 + "bell\n")
     whole = dtype_lint.check(folder, "fp16", prompts=tmp_path / "prompts.txt")
-    monkeypatch.setattr(passes, "_WAVE_TOKENS", 50)
+    monkeypatch.setattr(passes, "WAVE_TOKENS", 50)
     waves = dtype_lint.check(folder, "fp16", prompts=tmp_path / "prompts.txt")
     assert (only(serious(waves)).how, waves.coverage) == (only(serious(whole)).how, whole.coverage)
     assert waves.run.module_peaks == pytest.approx(whole.run.module_peaks, rel=1e-4)

@@ -107,4 +107,4 @@ def test_with_no_usable_disk_it_says_so_and_downloads_again(trouble, hub, tmp_pa
     hub.sent = 0
     result = cli("check", REPO, "--reference", ORIGINAL)
     assert (result.exit_code, result.stdout, expected.stderr) == (expected.exit_code, expected.stdout, "")
-    assert (result.stderr.count("downloaded more than once"), hub.sent > 2 * hub.size()) == (1, True)
+    assert (result.stderr.count("downloaded more than once"), hub.sent > 1.2 * hub.size()) == (1, True)

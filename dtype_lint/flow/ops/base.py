@@ -82,9 +82,11 @@ class RunContext(Protocol):
     """What `Op.run` can use. All arrays are float32."""
 
     instance: Instance
-    tokens: Tokens
     # What an `input` or `hidden_state` step gives, if the flow starts at one.
     input_rows: Array | None
+
+    @property
+    def tokens(self) -> Tokens: ...
 
     def vector(self, weight: Weight, width: int | None = None) -> Array:
         """A small tensor, flattened. With `width`, it has a value for each of so many channels, or one for all."""

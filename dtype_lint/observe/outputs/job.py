@@ -77,29 +77,35 @@ class Job:
         in_chat = np.repeat([sample.is_chat for sample in tokens.samples], [len(each.ids) for each in tokens.samples])
         return Trace(values, self.kind, in_chat=in_chat[: len(values)])
 
+    @property
+    def body(self) -> list[Node]:
+        return [node for node in self.plan.nodes if node not in self.head]
+
     def traces(
         self, passes: Passes, tokens: Tokens, copy: Copy, rows: int, see: Callable[[Computed], None] = ignore
     ) -> Iterator[Trace]:
-        """The language head takes `rows` tokens at a time, since all the logits of a long input take gigabytes."""
         if self.last is None:
             raise NotComparable("its pattern has neither a language head nor a hidden state")
-        body = [node for node in self.plan.nodes if node not in self.head]
-        wanted = self.head[0].inputs[0] if self.head else self.last
-        sums, layers = residual_sums(body), {}
-        for computed in passes.forward(body, tokens, [copy]):
+        body = BodyTrace(self)
+        for computed in passes.forward(self.body, tokens, [copy]):
             see(computed)
-            if computed.node in sums and computed.node.layer:
-                layers[computed.node.layer] = likeness(computed.output.values)
-            if computed.node is wanted:
-                hidden = computed.output
+            body.see(computed.node, computed.output)
         del computed
+        yield from self.traces_after(body, passes, copy, rows, see)
+
+    def traces_after(
+        self, body: "BodyTrace", passes: Passes, copy: Copy, rows: int, see: Callable[[Computed], None] = ignore
+    ) -> Iterator[Trace]:
+        """The language head takes `rows` tokens at a time, since all the logits of a long input take gigabytes."""
+        hidden = body.hidden
+        assert hidden is not None
         if not self.head:
-            yield replace(self.trace(hidden, len(tokens.samples)), likeness=layers)
+            yield replace(self.trace(hidden, len(hidden.tokens.samples)), likeness=body.layers)
             return
         for start in range(0, len(hidden.values), rows):
             part = slice(start, start + rows)
-            copy.live = {wanted: Rows(hidden.values[part], hidden.tokens.part(part))}
-            yield self._logits(passes, copy, hidden.tokens, part, see, {} if start else layers)
+            copy.live = {body.end: Rows(hidden.values[part], hidden.tokens.part(part))}
+            yield self._logits(passes, copy, hidden.tokens, part, see, {} if start else body.layers)
 
     def _logits(
         self,
@@ -125,7 +131,26 @@ class Job:
 
     def bytes_read(self, tokens: Tokens) -> int:
         """For a progress bar: what `traces` reads."""
-        return bytes_of(self.plan.nodes) + (ceil_div(tokens.ids.size, self.logit_rows) - 1) * bytes_of(self.head)
+        return bytes_of(self.body) + ceil_div(tokens.ids.size, self.logit_rows) * bytes_of(self.head)
+
+
+class BodyTrace:
+    """What a job keeps of the steps before its head."""
+
+    def __init__(self, job: Job) -> None:
+        self.end = job.head[0].inputs[0] if job.head else job.last
+        self.hidden: Rows | None = None
+        self.layers: dict[str, Array] = {}
+        self._layer_of = {node: node.layer for node in residual_sums(job.body) if node.layer}
+
+    def wants(self, node: Node) -> bool:
+        return node is self.end or node in self._layer_of
+
+    def see(self, node: Node, output: Rows) -> None:
+        if node in self._layer_of:
+            self.layers[self._layer_of[node]] = likeness(output.values)
+        if node is self.end:
+            self.hidden = output
 
 
 def _head_nodes(nodes: Sequence[Node]) -> list[Node]:

@@ -76,8 +76,7 @@ def _try_idle_experts(job: Job, samples: Sequence[Sample], passes: Passes, obser
     if not (idle := observer.idle_experts()):
         return
     wave = next(waves([], [sample.cut(START_TOKENS) for sample in samples]))
-    body = [node for node in job.plan.nodes if node not in job.head]
-    for computed in passes.forward(body, Tokens(wave), [Copy(observer.serving, rounds=False, experts_to_try=idle)]):
+    for computed in passes.forward(job.body, Tokens(wave), [Copy(observer.serving, rounds=False, experts_to_try=idle)]):
         observer.see_trial(computed)
 
 

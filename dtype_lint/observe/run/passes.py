@@ -1,7 +1,7 @@
 """Which steps of a flow are run, and passing over its weights for each wave of inputs."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from dtype_lint.flow.rows import Sample, Tokens
 from dtype_lint.numerics.formats import Array
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.scanner import Scanner
-from dtype_lint.scan.tally import ScanPlan
+from dtype_lint.scan.stream import WeightStream
+from dtype_lint.scan.tally import ONLY_MULTIPLYING
 from dtype_lint.storage.store import Store
 from dtype_lint.util.progress import Advance
 from dtype_lint.util.threads import PROCESS_SETTINGS
@@ -25,7 +26,7 @@ from dtype_lint.weights.weight import Weight
 
 MAX_TOKENS = 4096
 # A wave is the inputs of one pass over the weights. Its size, and not the number of prompts, sets the memory used.
-_WAVE_TOKENS = 512
+WAVE_TOKENS = 512
 _MAX_VECTOR = 1 << 22
 
 
@@ -111,17 +112,21 @@ class Passes:
         *,
         whole_logits: int | None = None,
         input_rows: Array | None = None,
+        stream: WeightStream | None = None,
     ) -> Generator[Computed, None, None]:
         """See `Forward`. By default all logits are kept."""
         kept = tokens.ids.size if whole_logits is None else whole_logits
-        with self._scanner.stream(reading_order(nodes)) as stream:
-            yield from Forward(self._instance, nodes, self._vectors, stream, tokens, kept, input_rows, copies)
+        with stream or self._scanner.stream(reading_order(nodes)) as weights:
+            yield from Forward(self._instance, nodes, self._vectors, weights, tokens, kept, input_rows, copies)
+
+
+MakePasses = Callable[[RunPlan, Mapping[Weight, Array], Scanner], Passes]
 
 
 @contextmanager
 def passes_over(plan: RunPlan, store: Store, executor: Executor, threads: int, advance: Advance) -> Iterator[Passes]:
     """For passes that scan nothing."""
-    with Scanner(store, ScanPlan(), {}, executor, threads, advance) as scanner:
+    with Scanner(store, ONLY_MULTIPLYING, {}, executor, threads, advance) as scanner:
         yield Passes(plan, read_vectors(store, plan.small_weights()), scanner)
 
 
@@ -134,7 +139,7 @@ def waves(first: Sequence[Sample], further: Iterable[Sample]) -> Iterator[list[S
     """The inputs of each pass over the weights. All of `first` go into the first."""
     wave = list(first)
     for sample in further:
-        if wave and sum(map(_rows, (*wave, sample))) > _WAVE_TOKENS:
+        if wave and sum(map(_rows, (*wave, sample))) > WAVE_TOKENS:
             yield wave
             wave = []
         wave.append(sample)

@@ -10,14 +10,12 @@ from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
 from dtype_lint.flow import ops
-from dtype_lint.flow.bind import bind
 from dtype_lint.flow.forward import Copy
 from dtype_lint.flow.graph import Instance
 from dtype_lint.flow.ops.rope import UnknownRope
 from dtype_lint.flow.rows import CannotRun, Sample, Tokens
 from dtype_lint.flow.serving import Serving, Side
 from dtype_lint.flow.trust import unusual_storage
-from dtype_lint.observe.inputs import Prompt, make_samples
 from dtype_lint.observe.media import in_prompts
 from dtype_lint.observe.media.makers import media_samples
 from dtype_lint.observe.media.request import Purpose
@@ -34,22 +32,22 @@ from dtype_lint.observe.outputs.job import Job, stated_job
 from dtype_lint.observe.probe.request import make_request
 from dtype_lint.observe.run.input_rows import InputFlow
 from dtype_lint.observe.run.parts import FedFeatures
-from dtype_lint.observe.run.passes import Passes, RunPlan, one_blas_thread, passes_over, waves
-from dtype_lint.observe.texts import compared_texts, deep_texts
+from dtype_lint.observe.run.passes import Passes, RunPlan, bytes_of, one_blas_thread, passes_over, waves
+from dtype_lint.reference.outputs.run_pair import RunPair, TextWork
 from dtype_lint.reference.weights.differences import WeightComparison
 from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.settings.options import Setup
-from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Undecodable
 
 
 def compared_outputs(
-    ours: Side, theirs: Side, weights: WeightComparison, setup: Setup, executor: Executor
+    ours: Side, theirs: Side, pair: RunPair, weights: WeightComparison, setup: Setup, executor: Executor
 ) -> OutputSummary:
     """The probe goes first, since it also runs towers."""
-    outputs = outputs_apart(ours, theirs, setup, executor, by_probe=bool(setup.probe))
+    comparison = _Comparison((ours, theirs), setup, executor, pair)
+    outputs = comparison.summary(by_probe=bool(setup.probe))
     if outputs.not_compared and not outputs.compared_by and setup.probe and setup.run:
-        by_run = outputs_apart(ours, theirs, setup, executor, by_probe=False)
+        by_run = comparison.summary(by_probe=False)
         if by_run.not_compared:
             by_run = replace(
                 by_run,
@@ -67,20 +65,8 @@ def outputs_apart(
 
     `by_hidden_states` is stricter for an embedder or a classifier than its own outputs are.
     """
-    if not (by_probe or setup.run):
-        return OutputSummary(not_compared="--no-run turns that off")
-    for name, side in (("this checkpoint", ours), ("the reference", theirs)):
-        if reason := unusual_storage(side.model.component):
-            return OutputSummary(not_compared=f"{name} cannot be run as it is served: {reason}")
-    comparison = _Comparison((ours, theirs), setup, executor, by_hidden_states)
-    try:
-        with np.errstate(all="ignore"):
-            outputs = comparison.by_probe() if by_probe else comparison.by_run()
-    except FailsToRun as problem:
-        outputs = OutputSummary(not_compared=str(problem), only_reference_runs=True)
-    except NotComparable as problem:
-        return OutputSummary(not_compared=str(problem), only_reference_runs=isinstance(problem, CannotStart))
-    return replace(outputs, compared_by="probe" if by_probe else "run", rounded=ours.serving.in_words())
+    pair = RunPair((ours.model, theirs.model), setup, by_hidden_states=by_hidden_states)
+    return _Comparison((ours, theirs), setup, executor, pair).summary(by_probe=by_probe)
 
 
 @dataclass(frozen=True)
@@ -88,26 +74,40 @@ class _Comparison:
     sides: tuple[Side, Side]
     setup: Setup
     executor: Executor
-    by_hidden_states: bool
+    pair: RunPair
 
     @property
     def _parting(self) -> float:
         return self.setup.rules.check("outputs-differ").threshold("parting")
 
-    def by_probe(self) -> OutputSummary:
+    def summary(self, *, by_probe: bool) -> OutputSummary:
+        if not (by_probe or self.setup.run):
+            return OutputSummary(not_compared="--no-run turns that off")
+        for name, side in zip(("this checkpoint", "the reference"), self.sides, strict=True):
+            if reason := unusual_storage(side.model.component):
+                return OutputSummary(not_compared=f"{name} cannot be run as it is served: {reason}")
+        try:
+            with np.errstate(all="ignore"):
+                outputs = self._by_probe() if by_probe else self._by_run()
+        except FailsToRun as problem:
+            outputs = OutputSummary(not_compared=str(problem), only_reference_runs=True)
+        except NotComparable as problem:
+            return OutputSummary(not_compared=str(problem), only_reference_runs=isinstance(problem, CannotStart))
+        return replace(outputs, compared_by="probe" if by_probe else "run", rounded=self.sides[0].serving.in_words())
+
+    def _by_probe(self) -> OutputSummary:
         request = self.setup.probe or make_request(self.setup.prompts, [], [])
         # This loads torch, so it waits until the line above has checked that torch is installed.
         from dtype_lint.reference.outputs.from_probe import compare_by_probe
 
-        pools = not self.by_hidden_states and all(
+        pools = not self.pair.by_hidden_states and all(
             stated_job(side.model.component) == "embeddings" for side in self.sides
         )
-        return compare_by_probe(self.sides, request, self._samples, self._parting, self.setup.progress, pools=pools)
+        return compare_by_probe(self.sides, request, self.pair.samples, self._parting, self.setup.progress, pools=pools)
 
-    def by_run(self) -> OutputSummary:
+    def _by_run(self) -> OutputSummary:
         """The model on text, its other parts, and each flow that starts at an input, such as a patch embedder."""
-        our_instances, ours, our_flows = _runnable(self.sides[0].model, self.setup)
-        _, theirs, their_flows = _runnable(self.sides[1].model, self.setup)
+        (our_instances, ours, our_flows), (_, theirs, their_flows) = self.pair.runnables
         our_plan, their_plan = ours.main_plan, theirs.main_plan
         we_run, they_run = bool(our_flows or ours.parts), bool(their_flows or theirs.parts)
         if not our_plan and (their_plan or (they_run and not we_run)):
@@ -115,7 +115,7 @@ class _Comparison:
             raise CannotStart(f"no pattern can run this checkpoint{next(obstacles, '')}")
         if not their_plan and (our_plan or not they_run):
             raise NotComparable(f"no pattern can run {'the reference' if our_plan or we_run else 'this checkpoint'}")
-        summaries = [self._on_text((our_plan, their_plan))] if our_plan and their_plan else []
+        summaries = [self._on_text(self.pair.text)] if self.pair.text else []
         # An export may leave out a tower, which the comparison of the weights reports.
         if len(our_flows) == len(their_flows):
             summaries += map(self._on_input, our_flows, their_flows)
@@ -195,42 +195,32 @@ class _Comparison:
         distance = self._distance([Job.of(flow.plan) for flow in (ours, theirs)], traces, [tokens])
         return replace(distance.summary([ours.description], self._parting), compared_at=ours.plan.nodes[-1].label)
 
-    def _on_text(self, plans: Sequence[RunPlan]) -> OutputSummary:
-        samples = self._samples(min(plan.vocabulary for plan in plans), min(plan.longest_input for plan in plans))
-        jobs = [Job.of(plan, by_hidden_states=self.by_hidden_states) for plan in plans]
-        if jobs[0].kind != jobs[1].kind:
-            # A head or a pooling was lost, which the comparison of the weights or of the files reports.
-            jobs = [Job.of(plan, by_hidden_states=True) for plan in plans]
-        inputs, rows = [Tokens(wave) for wave in waves([], samples)], min(job.logit_rows for job in jobs)
+    def _on_text(self, text: TextWork) -> OutputSummary:
+        rows, bodies = min(job.logit_rows for job in text.jobs), self.pair.bodies
 
         def traces(job: Job, passes: Passes, serving: Serving) -> Iterator[Trace]:
-            for tokens in inputs:
-                yield from job.traces(passes, tokens, Copy(serving), rows)
+            for tokens in text.inputs:
+                if tokens is text.inputs[0] and (body := bodies.get((job.plan.instance, serving))):
+                    yield from job.traces_after(body, passes, Copy(serving), rows)
+                else:
+                    yield from job.traces(passes, tokens, Copy(serving), rows)
 
-        labels = dict.fromkeys(sample.label for sample in samples)
-        summary = self._distance(jobs, traces, inputs).summary(list(labels), self._parting)
+        sides = zip(text.jobs, self.sides, strict=True)
+        spared = sum(bytes_of(job.body) for job, side in sides if (job.plan.instance, side.serving) in bodies)
+        labels = dict.fromkeys(sample.label for tokens in text.inputs for sample in tokens.samples)
+        summary = self._distance(text.jobs, traces, text.inputs, spared).summary(list(labels), self._parting)
         return replace(summary, left_out=[label for label in self.setup.prompts if label not in labels])
 
-    def _samples(self, rows: int, longest: int, tokenize: Callable[[Prompt], list[int]] | None = None) -> list[Sample]:
-        """`tokenize` is used if neither model has a tokenizer that the run can read."""
-        prompts, component = self.setup.prompts, self.sides[1].model.component
-        texts = deep_texts(component) if self.setup.deep else compared_texts(component)
-        for side in self.sides:
-            made = make_samples(side.model.vocabulary, rows, longest, prompts, further=texts)
-            if made.are_text:
-                chats = [] if self.setup.deep else [sample for sample in made.built_in if sample.is_chat]
-                return [*made.prompts, *made.further, *chats]
-        if tokenize:
-            return [
-                Sample(label, tuple(ids)) for label, text in {**prompts, **texts}.items() if (ids := tokenize(text))
-            ]
-        return made.further if len(made.further) > 1 else made.built_in[:1]
-
     def _distance(
-        self, jobs: Sequence[Job], traces: Callable[[Job, Passes, Serving], Iterator[Trace]], inputs: Sequence[Tokens]
+        self,
+        jobs: Sequence[Job],
+        traces: Callable[[Job, Passes, Serving], Iterator[Trace]],
+        inputs: Sequence[Tokens],
+        spared_bytes: int = 0,
     ) -> OutputDistance:
         """The reference runs first on each piece, so that a failure of the checkpoint alone can be told apart."""
-        size, distance = sum(job.bytes_read(tokens) for job in jobs for tokens in inputs), OutputDistance()
+        size = sum(job.bytes_read(tokens) for job in jobs for tokens in inputs) - spared_bytes
+        distance = OutputDistance()
         with one_blas_thread(), self.setup.progress("Comparing outputs", size) as advance, ExitStack() as cleanup:
             our_traces, their_traces = (
                 traces(
@@ -247,13 +237,6 @@ class _Comparison:
                 distance.add(ours, theirs)
                 del ours, theirs  # or they would still be held while the next logits are made
         return distance
-
-
-def _runnable(model: Model, setup: Setup) -> tuple[Sequence[Instance], ModelRunner, list[InputFlow]]:
-    """The patterns that match a model, their plans, and the flows that start at an `input`."""
-    instances = bind(setup.rules.patterns_for(model.component), model, model.weights)
-    flows = [flow for instance in instances if (flow := InputFlow.of(instance))]
-    return instances, ModelRunner(model, instances, setup), flows
 
 
 def _next(traces: Iterator[Trace], failure: type[NotComparable], words: str) -> Trace | None:

@@ -3,9 +3,9 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from statistics import median
@@ -24,6 +24,7 @@ from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.reference.weights.rescaling import RescaleFit
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import Advance
 from dtype_lint.util.text import counted, natural_key, some
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
@@ -45,7 +46,10 @@ class WeightReading:
     ours: Store
     theirs: Store
     executor: Executor
-    on_bytes: Callable[[int], None]
+    # It is given the bytes that a reading will take.
+    progress: Callable[[int], AbstractContextManager[Advance]]
+    # The pairs that were measured while the models ran.
+    measured: Mapping[PartPair, PairMeasurement]
 
 
 def pairs_to_read(matching: Matching, chosen: Collection[Weight]) -> list[PartPair]:
@@ -160,27 +164,29 @@ def _measure_all(pairs: Sequence[PartPair], reading: WeightReading, gaps: list[S
             np.errstate(all="ignore"),
         ):
             return [
-                _measure_or_skip(pair, TensorReader(ours, reading.on_bytes), TensorReader(theirs, reading.on_bytes))
-                for pair in batch
+                _measure_or_skip(pair, TensorReader(ours, advance), TensorReader(theirs, advance)) for pair in batch
             ]
 
-    for result in chain.from_iterable(reading.executor.map(measure_batch, _batches(pairs))):
-        if isinstance(result, Skipped):
-            gaps.append(result)
-        else:
-            yield result
+    unread = [pair for pair in pairs if pair not in reading.measured]
+    size = sum(span.end - span.begin for pair in unread for part in (pair.ours, pair.theirs) for span in part.spans())
+    with reading.progress(size) as advance:
+        fresh = chain.from_iterable(reading.executor.map(measure_batch, _batches(unread)))
+        for pair in pairs:
+            result = reading.measured.get(pair) or next(fresh)
+            if isinstance(result, Skipped):
+                gaps.append(result)
+            elif math.isfinite(result.error + result.residual + result.factor):
+                yield result
+            else:
+                reason = "it was not compared with the reference: one of them holds NaN, Inf or a huge value"
+                gaps.append(Skipped(pair.ours.label, reason))
 
 
 def _measure_or_skip(pair: PartPair, ours: TensorReader, theirs: TensorReader) -> PairMeasurement | Skipped:
     try:
-        measured = measure(pair, ours, theirs)
+        return measure(pair, ours, theirs)
     except Undecodable as problem:
         return Skipped(pair.ours.label, f"it was not compared with the reference: {problem}")
-    if math.isfinite(measured.error + measured.residual + measured.factor):
-        return measured
-    return Skipped(
-        pair.ours.label, "it was not compared with the reference: one of them holds NaN, Inf or a huge value"
-    )
 
 
 def _batches(pairs: Sequence[PartPair]) -> Iterator[list[PartPair]]:
