@@ -1,18 +1,16 @@
 """Running a part on images, sounds or another part's features, and keeping the features that it gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed
-from dtype_lint.flow.rows import CannotRun, Media, Rows, Sample, Tokens
+from dtype_lint.flow.rows import CannotRun, Media, Sample, Tokens
 from dtype_lint.flow.serving import Serving
-from dtype_lint.observe.observation import Damage
-from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance, Trace
+from dtype_lint.observe.outputs.distance import Trace
 from dtype_lint.observe.run.observer import RunObserver
 from dtype_lint.observe.run.passes import Passes, RunPlan, waves
-from dtype_lint.observe.run.runner import stopping
+from dtype_lint.observe.run.runner import damage_between, observed, stopping
 
 
 class FedFeatures:
@@ -53,19 +51,20 @@ def run_part(
                 # The scales of a text model are judged by what they do to text.
                 copies = [replace(copy, meter=None) for copy in copies if copy.rounds]
             whole_logits = None if any(sample.scored for sample in wave) else 0
-            served: dict[Serving, Rows] = {}
-            with closing(passes.forward(plan.nodes, Tokens(wave), copies, whole_logits=whole_logits)) as steps:
-                for computed in steps:
-                    by_serving[computed.copy.serving].see(computed)
-                    if all(observer.saw_non_finite for observer in observers):
-                        return []
-                    if keeps_features and computed.copy is copies[0]:
-                        features.see(computed, wave)
-                    if computed.node is last and computed.output.whole_rows is None:
-                        if computed.copy.rounds:
-                            served[computed.copy.serving] = computed.output
-                        elif damage := _damage(served[computed.copy.serving], computed.output, wave):
-                            by_serving[computed.copy.serving].keep_worst_damage(damage)
+            served: dict[Serving, Trace] = {}
+            steps = passes.forward(plan.nodes, Tokens(wave), copies, whole_logits=whole_logits)
+            for computed in observed(steps, observers):
+                copy = computed.copy
+                if keeps_features and copy is copies[0]:
+                    features.see(computed, wave)
+                if computed.node is last and computed.output.whole_rows is None:
+                    trace = Trace(computed.output.values, "vectors")
+                    if copy.rounds:
+                        served[copy.serving] = trace
+                    elif damage := damage_between(served[copy.serving], trace, samples=wave, are_all=True):
+                        by_serving[copy.serving].keep_worst_damage(damage)
+            if all(observer.saw_non_finite for observer in observers):
+                return []
     return features.samples()
 
 
@@ -76,13 +75,3 @@ def _while_they_can_be_made(samples: Iterable[Sample], observers: Sequence[RunOb
     except CannotRun as problem:
         for observer in observers:
             observer.stop(str(problem))
-
-
-def _damage(served: Rows, unrounded: Rows, samples: Sequence[Sample]) -> Damage | None:
-    """There is an unrounded copy only once a scale is a suspect."""
-    distance = OutputDistance()
-    try:
-        distance.add(Trace(served.values, "vectors"), Trace(unrounded.values, "vectors"))
-    except NotComparable:
-        return None
-    return Damage.of(distance, samples, covers_every_input=True)

@@ -1,17 +1,18 @@
 """The short run of one flow, which reads the weights once however many ways of serving it are tried."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import numpy as np
 
+from dtype_lint.flow.forward import Computed
 from dtype_lint.flow.ops.rope import UnknownRope
-from dtype_lint.flow.rows import CannotRun, Rows, Tokens
+from dtype_lint.flow.rows import CannotRun, Rows, Sample, Tokens
 from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.targets import Target
 from dtype_lint.observe.inputs import Samples
 from dtype_lint.observe.observation import Damage
-from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance
+from dtype_lint.observe.outputs.distance import NotComparable, OutputDistance, Trace
 from dtype_lint.observe.outputs.job import Job
 from dtype_lint.observe.run.exposure import ExposureMeter
 from dtype_lint.observe.run.observer import RunObserver
@@ -38,33 +39,44 @@ def run(
             whole_logits = tokens.spans[built_in - 1].stop if built_in else 0
             copies = [copy for observer in observers for copy in observer.start(wave)]
             served: dict[Serving, Rows] = {}
-            with closing(passes.forward(plan.nodes, tokens, copies, whole_logits=whole_logits)) as steps:
-                for computed in steps:
-                    copy = computed.copy
-                    observer = by_serving[copy.serving]
-                    observer.see(computed)
-                    if observer.saw_non_finite and all(other.saw_non_finite for other in observers):
-                        return
-                    if copy.rounds and copy.serving in meters:
-                        meters[copy.serving].see(computed)
-                    if computed.node is job.last and built_in:
-                        if copy.rounds:
-                            served[copy.serving] = computed.output
-                        else:
-                            observer.keep_damage(_damage(job, served[copy.serving], computed.output, samples))
+            for computed in observed(passes.forward(plan.nodes, tokens, copies, whole_logits=whole_logits), observers):
+                copy = computed.copy
+                if copy.rounds and copy.serving in meters:
+                    meters[copy.serving].see(computed)
+                if computed.node is job.last and built_in:
+                    if copy.rounds:
+                        served[copy.serving] = computed.output
+                    else:
+                        traces = (job.trace(rows, built_in) for rows in (served[copy.serving], computed.output))
+                        damage = damage_between(*traces, samples=samples.built_in, are_all=not samples.prompts)
+                        by_serving[copy.serving].keep_damage(damage)
+            if all(observer.saw_non_finite for observer in observers):
+                return
             # The first wave is enough for a ranking.
             while meters:
                 serving, meter = meters.popitem()
                 by_serving[serving].keep_exposures(meter.exposures)
 
 
-def _damage(job: Job, served: Rows, unrounded: Rows, samples: Samples) -> Damage | None:
-    distance, count = OutputDistance(), len(samples.built_in)
+def observed(steps: Generator[Computed, None, None], observers: Sequence[RunObserver]) -> Iterator[Computed]:
+    """Each step is shown to its serving's observer first. They end once every observer has seen NaN or Inf."""
+    by_serving = {observer.serving: observer for observer in observers}
+    with closing(steps):
+        for computed in steps:
+            by_serving[computed.copy.serving].see(computed)
+            if all(observer.saw_non_finite for observer in observers):
+                return
+            yield computed
+
+
+def damage_between(served: Trace, unrounded: Trace, *, samples: Sequence[Sample], are_all: bool) -> Damage | None:
+    """There is an unrounded copy only once a scale is a suspect."""
+    distance = OutputDistance()
     try:
-        distance.add(job.trace(served, count), job.trace(unrounded, count))
+        distance.add(served, unrounded)
     except NotComparable:
         return None
-    return Damage.of(distance, samples.built_in, covers_every_input=not samples.prompts)
+    return Damage.of(distance, samples, covers_every_input=are_all)
 
 
 @contextmanager
