@@ -6,7 +6,7 @@ those. Each task then takes the same rows of both.
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress, count
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class LeadingStream(WeightStream):
     ) -> None:
         paired = paired_stages(*stages, measurer)
         ours, theirs = (list(map(scanner.batches, own)) for scanner, own in zip(scanners, stages, strict=True))
-        for number in np.flatnonzero(paired):
+        for number in compress(count(), paired):
             partners = dict(zip(stages[1][number], stages[0][number], strict=True))
             theirs[number] = [batch for batch in map(_in_whole_blocks, theirs[number]) if batch]
             ours[number] = [

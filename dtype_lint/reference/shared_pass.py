@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed, Copy, reading_order
 from dtype_lint.flow.graph import Node
 from dtype_lint.flow.ops.rope import UnknownRope
@@ -22,6 +23,9 @@ from dtype_lint.scan.stream import WeightStream
 from dtype_lint.scan.tally import ONLY_MULTIPLYING
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.weight import Undecodable, Weight
+
+# Each value in the widest step takes about 32 bytes on its way. What would go past this gets a pass of its own.
+_MOST_VALUES = 5 << 20
 
 
 class Sharing(NamedTuple):
@@ -56,8 +60,7 @@ class SharedPasses(Passes):
         reusable = tokens.samples if pair.is_quantized_otherwise else ()
         riders = {copy.serving: _Rider(job, wave, reusable, copy.serving) for copy in copies if self._is_first}
         self._is_first = False
-        # No more rows are on their way at once than a wave has, so this takes no more memory.
-        room = WAVE_TOKENS - len(copies) * tokens.ids.size - sum(rider.added_rows for rider in riders.values())
+        room = _most_tokens(job) - len(copies) * tokens.ids.size - sum(rider.added_rows for rider in riders.values())
         riders = riders if room >= 0 else {}
         added = [rider.copy for rider in riders.values() if rider.copy]
         with ExitStack() as cleanup:
@@ -105,6 +108,14 @@ class SharedPasses(Passes):
                 bodies[computed.copy.serving].see(computed.node, computed.output)
                 yield
             pair.bodies |= {(job.plan.instance, serving): body for serving, body in bodies.items()}
+
+
+def _most_tokens(job: Job) -> int:
+    """How many can be on their way at once, in both models together."""
+    chosen = max((node.op.top for node in job.body if isinstance(node.op, ops.Route)), default=1)
+    weights = (weight for stage in reading_order(job.body) for weight in stage)
+    widths = (max(weight.shape[-2:]) * (chosen if weight.place.is_routed else 1) for weight in weights)
+    return min(WAVE_TOKENS, _MOST_VALUES // max(widths, default=1))
 
 
 class _Rider:

@@ -44,7 +44,7 @@ def assert_same_as_apart(monkeypatch, source, **options):
         return flattened(json.loads(dtype_lint.render(dtype_lint.check_all(source, "fp16", **options), "json")))
 
     shared = reports()
-    monkeypatch.setattr(shared_pass, "WAVE_TOKENS", 0)
+    monkeypatch.setattr(shared_pass, "_MOST_VALUES", 0)
     assert shared == {
         path: pytest.approx(value, rel=1e-3, abs=1e-9) if isinstance(value, float) else value
         for path, value in reports().items()
@@ -112,6 +112,19 @@ def test_so_it_is_with_a_damaged_matrix_on_either_side(tmp_path, monkeypatch, ch
     sides[damaged][DOWN] = change(sides[damaged][DOWN])
     out, source = (small.write(tmp_path / name, side) for name, side in zip(("out", "source"), sides, strict=True))
     assert_same_as_apart(monkeypatch, out, reference=source)
+
+
+def test_so_it_is_where_only_the_models_own_inputs_fit_together(pair, monkeypatch):
+    def counting(forward):
+        carried.append(len(forward._copies))
+        return iterate(forward)
+
+    carried, iterate = [], Forward.__iter__
+    monkeypatch.setattr(Forward, "__iter__", counting)
+    monkeypatch.setattr(shared_pass, "_MOST_VALUES", 160 * 96)
+    monkeypatch.delattr(shared_pass, "LeadingStream")
+    assert_same_as_apart(monkeypatch, pair[0], reference=pair[1])
+    assert carried[0] == 2
 
 
 def test_the_comparisons_tokens_do_not_reach_the_check(pair):
