@@ -13,7 +13,7 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import Array
 from dtype_lint.scan.batches import WeightPiece
-from dtype_lint.scan.codes import may_lack_codes
+from dtype_lint.scan.codes import may_be_packed_wrongly
 from dtype_lint.scan.measure import Measured
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.scan.tally import ScanPlan, WeightScan
@@ -94,7 +94,7 @@ def scan_together(pieces: Sequence[WeightPiece], plan: ScanPlan, held: MemoryRea
         tallies.append(list(map(ScaleTally, siblings, lows.tolist(), highs.tolist())))
 
     codes = _stacked(held, [weight.tensor for weight in weights])
-    if may_lack_codes(first, codes):
+    if may_be_packed_wrongly(first, codes):
         return None
     tall, reader = _as_one(first, codes, values)
     checked = ValueTally(tall, plan.formats, plan.casts, plan.limits)

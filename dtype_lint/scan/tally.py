@@ -8,7 +8,7 @@ import numpy as np
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.formats import Array, FloatFormat
 from dtype_lint.numerics.targets import Target
-from dtype_lint.scan.codes import CodeTally
+from dtype_lint.scan.codes import CodeTally, PackingFault
 from dtype_lint.scan.measure import Measured, Wanted
 from dtype_lint.scan.product import ProductTally
 from dtype_lint.scan.quantization import QuantizationLoss, QuantizationTally
@@ -51,8 +51,7 @@ class WeightScan:
     scales: tuple[ScaleTally, ...] = ()
     # Whether a zero scale erases codes that are not zero.
     wiped: bool = False
-    # The 4-bit codes in use, if they are only about half of all.
-    few_codes: tuple[int, ...] = ()
+    packing: PackingFault | None = None
     losses: dict[Target, QuantizationLoss] | None = None
     # The values of a norm's gain or statistics, which checks compare with other weights, or of a router's bias.
     vector: Array | None = None
@@ -122,7 +121,7 @@ class WeightTally:
 
     def _add_raw(self, tensor: Tensor, offset: int, raw: Array) -> None:
         self._zeros.add(tensor, offset, raw)
-        self._codes.add(tensor, raw)
+        self._codes.add(tensor, offset, raw)
 
     def _add_scales(self, scale: Scale, offset: int, values: Array) -> None:
         self._scales[scale.tensor.name].add(offset, values, self._plan.formats_of(scale), self._plan.tiny_scale)
@@ -165,7 +164,7 @@ class WeightTally:
             zeros=self._zero_runs(values) if decoded else None,
             scales=tuple(self._scales.values()),
             wiped=self._wiped,
-            few_codes=self._codes.finish() if decoded else (),
+            packing=self._codes.finish() if decoded else None,
             losses=losses or None,
             vector=self._vector,
             skip_reason=self._skip_reason,

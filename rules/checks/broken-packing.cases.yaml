@@ -6,6 +6,10 @@
   base: quantized/gptq
   tensors: {model.layers.1.mlp.down_proj.qweight: {fill: 38177486}}  # 0x02468ACE
   fires: {severity: warning, outcome: few-codes, module: model.layers.1.mlp.down_proj}
+- name: MXFP4 codes with nothing in the high half of any byte
+  base: quantized/ct-mxfp4
+  tensors: {model.layers.1.mlp.down_proj.weight_packed: {fill: 2, set: {"0,0": 9, "0,1": 9, "0,2": 9, "0,3": 9}}}
+  fires: {severity: error, outcome: lost-places, module: model.layers.1.mlp.down_proj, count: 4}
 - name: a ternary weight
   base: quantized/gptq
   tensors: {model.layers.1.mlp.down_proj.qweight: {fill: 2022283416}}  # 0x78899898

@@ -7,6 +7,9 @@ explanation: |
   GLM-5.2 has 238 different ones between 6.82 and 7.06. bf16 leaves 8, and 98% of tokens then get other experts
   (sglang#37133). Some trainers save the bias in bf16 (Automodel#2553). Nothing overflows, and no dtype restores it.
 
+  A bias that is the same for every expert has lost all of its differences, whatever its dtype. One of zeros is reported
+  only if another layer has a trained one, since biases start at zero and some models never train them.
+
   For a bias that still has its digits, the target's format is tried. That is a warning if the engine casts the bias,
   or if the file is no model that an engine loads. vLLM and SGLang keep it in fp32, as transformers does in most families.
 thresholds:
@@ -25,6 +28,11 @@ outcomes:
     severity: warning
     message: "{tensor} was rounded to {format}, which left {count} distinct biases for {experts} experts"
     fix: Copy this tensor from the original model, or save it again, in fp32.
+  collapsed:
+    severity: warning
+    message: "{tensor} has the same bias for all {experts} experts"
+    how: Every value is {value}, so it no longer steers the choice of experts.
+    fix: Copy this tensor from the original model, in fp32.
   cast:
     severity: warning
     message: &cast "in {format}, {tensor} would have {count} distinct biases for {experts} experts"

@@ -43,11 +43,29 @@ def test_a_rounded_bias_is_reported_where_it_reroutes_many_tokens(offset, is_rep
         (CLOSE, []),
         (CLOSE.astype(np.float16), []),
         (np.zeros(256, BF16), []),
+        (np.zeros(256, np.float32), []),
+        ((CLOSE + 27).astype(np.float16).astype(np.float32), [("warning", "stored")]),
+        *(
+            (np.full(256, value, dtype), [("warning", "collapsed")])
+            for value in (7, 6.93, 0.5, -34)
+            for dtype in (np.float32, np.float16, BF16)
+        ),
         (np.linspace(2, 8, 256).astype(BF16), []),
     ],
 )
 def test_how_the_bias_is_stored(bias, expected, tmp_path):
     assert router(tmp_path, bias, "fp32", name="expert_bias") == expected
+
+
+@pytest.mark.parametrize(("zeroed", "reported"), [([], []), ([1], [1]), ([0, 1, 2], [])])
+def test_a_bias_of_zeros_is_reported_only_among_trained_ones(zeroed, reported, tmp_path):
+    gates = [f"model.layers.{layer}.mlp.gate" for layer in range(3)]
+    tensors = {f"{gate}.weight": noise(256, 64) for gate in gates}
+    tensors |= {f"{gate}.expert_bias": CLOSE * (layer not in zeroed) for layer, gate in enumerate(gates)}
+    findings = of_rule("router-bias-precision", save(tmp_path, tensors), "fp32")
+    assert [(each.outcome, each.tensor) for each in findings] == [
+        ("collapsed", f"{gates[layer]}.expert_bias") for layer in reported
+    ]
 
 
 @pytest.mark.parametrize(
@@ -85,16 +103,72 @@ def test_codes_that_lost_a_bit(name, role, mask, outcome, tmp_path):
     assert (finding.module, finding.outcome, finding.count) == (DOWN, outcome, 8)
 
 
-def test_few_codes_at_the_start_of_a_weight_are_no_fault(tmp_path):
+PACKED = [
+    ("ct-mxfp4", "weight_packed"),
+    ("ct-nvfp4", "weight_packed"),
+    ("modelopt-nvfp4", "weight"),
+    ("ct-w4a16-asym", "weight_packed"),
+    ("gptq", "qweight"),
+    ("awq", "qweight"),
+    ("bnb-nf4", "weight"),
+]
+
+
+@pytest.mark.parametrize(("name", "role"), PACKED)
+@pytest.mark.parametrize(
+    ("lost", "becomes", "expected"),
+    [
+        (0xF0F0F0F0, 0, ("error", "lost-places", 4)),
+        (0x0F0F0F0F, 0, ("error", "lost-places", 4)),
+        (0xFFFF0000, 0xFFFF0000, ("error", "lost-places", 4)),
+        (0xF0000000, 0x80000000, ("error", "lost-places", 1)),
+        (0x80808080, 0, ("warning", "stuck-bits", 4)),
+        (0x80000000, 0, ("warning", "stuck-bits", 1)),
+    ],
+)
+def test_codes_that_were_lost_in_some_places_of_each_word(name, role, lost, becomes, expected, tmp_path):
+    def lose(tensors):
+        words = tensors[f"{DOWN}.{role}"].reshape(-1).view(np.uint32)
+        words[...] = words & ~np.uint32(lost) | np.uint32(becomes)
+
+    finding = only(of_rule("broken-packing", edited(QUANTIZED / name, tmp_path, lose)))
+    assert (finding.module, finding.severity, finding.outcome, finding.count) == (DOWN, *expected)
+
+
+@pytest.mark.parametrize(
+    ("codes", "mask", "expected"),
+    [([7, 8, 9], 0xFF, []), ([0, 1, 2, 3], 0xFF, []), ([0, 15], 0xFF, []), ([7, 8, 9], 0x0F, ["lost-places"])],
+)
+def test_weights_of_fewer_bits_in_a_4_bit_layout(codes, mask, expected, tmp_path):
     def narrow(tensors):
-        tensors[f"{DOWN}.qweight"][:-1] &= 0x77777777
+        raw = tensors[f"{DOWN}.qweight"].view(np.uint8)
+        low, high = np.random.default_rng(0).choice(codes, (2, *raw.shape))
+        raw[...] = (low | high << 4) & mask
+
+    findings = of_rule("broken-packing", edited(QUANTIZED / "gptq", tmp_path, narrow))
+    assert [each.outcome for each in findings] == expected
+
+
+def test_a_lost_place_is_found_in_rows_that_are_no_whole_words(small_tiles, tmp_path):
+    raw = np.random.default_rng(0).integers(256, size=(512, 9), dtype=np.uint8)
+    raw.reshape(-1)[3::4] &= 0x0F
+    tensors = {"m.weight_packed": raw, "m.weight_scale": np.full((512, 1), 120, np.uint8)}
+    finding = only(of_rule("broken-packing", save(tmp_path, tensors, config_of(QUANTIZED / "ct-mxfp4"))))
+    assert "0xF0000000" in finding.how
+
+
+@pytest.mark.parametrize("mask", [0x77777777, 0x0F0F0F0F])
+def test_few_codes_at_the_start_of_a_weight_are_no_fault(mask, tmp_path):
+    def narrow(tensors):
+        tensors[f"{DOWN}.qweight"][:-1] &= mask
 
     assert of_rule("broken-packing", edited(QUANTIZED / "gptq", tmp_path, narrow)) == []
 
 
-def test_one_among_many_small_experts(tmp_path):
+@pytest.mark.parametrize("mask", [0x77, 0x0F, 0x7F])
+def test_one_among_many_small_experts(mask, tmp_path):
     tensors, config = nvfp4_moe(1, 16)
-    tensors["model.layers.0.mlp.experts.11.up_proj.weight"] &= 0x77
+    tensors["model.layers.0.mlp.experts.11.up_proj.weight"] &= mask
     assert only(of_rule("broken-packing", save(tmp_path, tensors, config))).module.endswith("experts.11.up_proj")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.results.findings import Finding
+from dtype_lint.scan.codes import PackingFault
 from dtype_lint.weights.scheme import Format
 from dtype_lint.weights.weight import LayoutFault, Weight
 
@@ -12,8 +13,10 @@ _MIDDLE_CODE = 8
 
 def check(facts: Facts) -> Iterator[Finding]:
     for weight, scan in facts.scans.items():
-        if scan.few_codes:
-            yield _few_codes(facts, weight, scan.few_codes)
+        if scan.packing and scan.packing.few_codes:
+            yield _few_codes(facts, weight, scan.packing.few_codes)
+        elif scan.packing:
+            yield _stuck_bits(facts, weight, scan.packing)
         if scan.fault and scan.fault.kind == "spilled-zeros":
             yield _spilled_zeros(facts, weight, scan.fault)
 
@@ -29,6 +32,16 @@ def _few_codes(facts: Facts, weight: Weight, codes: tuple[int, ...]) -> Finding:
         tensor=weight.key,
         count=len(codes),
         codes=", ".join(map(str, codes)),
+    )
+
+
+def _stuck_bits(facts: Facts, weight: Weight, fault: PackingFault) -> Finding:
+    return facts.rule("broken-packing").finding(
+        "lost-places" if fault.lost_places else "stuck-bits",
+        weight.module,
+        tensor=weight.key,
+        count=fault.lost_places or fault.stuck_bits.bit_count(),
+        mask=f"0x{fault.stuck_bits:08X}",
     )
 
 

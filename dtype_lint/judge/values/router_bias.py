@@ -1,4 +1,4 @@
-"""Biases of routers whose differences are too small for the format that holds them."""
+"""Biases of routers whose differences are lost, or too small for the format that holds them."""
 
 from collections.abc import Iterator
 
@@ -12,22 +12,30 @@ from dtype_lint.rulebook.writer import Writer
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
-_STORED_FORMATS = {"BF16": BF16, "F16": FP16, "F8_E4M3": E4M3}
-
 
 def check(facts: Facts) -> Iterator[Finding]:
     for model in facts.models:
-        for weight, scan in facts.scanned(model):
-            if scan.vector is not None and weight.is_router_bias and np.isfinite(scan.vector).all():
-                yield from _judged(facts, model, weight, scan.vector)
+        biases = {
+            weight: scan.vector
+            for weight, scan in facts.scanned(model)
+            if scan.vector is not None and weight.is_router_bias and np.isfinite(scan.vector).all()
+        }
+        trained = {weight.place.kind for weight, bias in biases.items() if np.ptp(bias)}
+        for weight, bias in biases.items():
+            if np.ptp(bias):
+                yield from _judged(facts, model, weight, bias)
+            # Biases start at zero, and stay there in a model or a draft layer that was trained without them.
+            elif bias.size > 1 and (bias.any() or (weight.place.kind in trained and not model.is_draft(weight))):
+                yield facts.rule("router-bias-precision").finding(
+                    "collapsed", weight.module, tensor=weight.key, count=1, value=float(bias[0]), experts=bias.size
+                )
 
 
 def _judged(facts: Facts, model: Model, weight: Weight, bias: Array) -> Iterator[Finding]:
     rule, cast = facts.rule("router-bias-precision"), (facts.target.compute_dtype or facts.target).cast
-    stored = _STORED_FORMATS.get(weight.tensor.dtype)
-    # Casting it back to fp32 restores nothing.
-    if np.ptp(bias) and stored is not E4M3 and np.array_equal(BF16.round(bias), bias):
-        stored = BF16
+    # Its values tell what it was rounded to, since casting it back to fp32 restores nothing.
+    formats = (E4M3,) if weight.tensor.dtype == "F8_E4M3" else (BF16, FP16)
+    stored = next((format for format in formats if np.array_equal(format.round(bias), bias)), None)
     format, outcome = (stored, "stored") if stored else (None, None)
     if not (format and _is_too_coarse(rule, bias, format)):
         format, outcome = cast, _outcome_of_cast(facts, model, weight)
