@@ -54,11 +54,11 @@ def _codes_in(raw: Array, table: Array) -> Array:
     return codes
 
 
-def _every_bit_changes(sample: Array) -> Array:
+def _changing_bits(sample: Array) -> Array:
     """For each row of bytes, which must be whole words."""
     words = sample.view("<u4")
-    changes: Array = np.bitwise_or.reduce(words ^ words[..., :1], axis=-1) == _ALL_BITS
-    return changes
+    bits: Array = np.bitwise_or.reduce(words, axis=-1) ^ np.bitwise_and.reduce(words, axis=-1)
+    return bits
 
 
 def _set_bits(offset: int, raw: Array) -> int:
@@ -74,7 +74,7 @@ def may_be_packed_wrongly(weight: Weight, raw: Array) -> bool:
     sample = raw[:, :_SAMPLE_BYTES]
     is_healthy = np.bitwise_count(_codes_in(sample, table)) >= _SUSPECT_COUNTS.stop
     if table is _CODES_IN_BYTE:
-        is_healthy &= _every_bit_changes(sample)
+        is_healthy &= _changing_bits(sample) == _ALL_BITS
     for row in raw[~is_healthy]:
         tally = CodeTally(weight)
         tally.add(weight.tensor, 0, row)
@@ -94,13 +94,13 @@ class CodeTally:
         if self._table is None or tensor.name != self._tensor:
             return
         sample = raw[:_SAMPLE_BYTES]
-        if self._seen.bit_count() < _SUSPECT_COUNTS.stop:
-            # A hexadecimal digit is a packed code, and this is far quicker than numpy on so few bytes.
-            digits = set(sample.tobytes().hex()) if self._table is _CODES_IN_BYTE else ()
-            self._seen |= _ALL_CODES if len(digits) >= _SUSPECT_COUNTS.stop else int(_codes_in(raw, self._table))
-        if self._stuck_bits and sample.size == _SAMPLE_BYTES and _every_bit_changes(sample):
-            self._ones = self._zeros = _ALL_BITS
-        elif self._stuck_bits:
+        # A hexadecimal digit is a packed code, and this is far quicker than numpy on so few bytes.
+        has_many_codes = self._table is _CODES_IN_BYTE and len(set(sample.tobytes().hex())) >= _SUSPECT_COUNTS.stop
+        if has_many_codes and sample.size == _SAMPLE_BYTES and int(_changing_bits(sample)) == _ALL_BITS:
+            self._seen, self._ones, self._zeros, self._table = _ALL_CODES, _ALL_BITS, _ALL_BITS, None
+            return
+        self._seen |= int(_codes_in(raw, self._table))
+        if self._stuck_bits:
             self._ones |= _set_bits(offset, raw)
             self._zeros |= _set_bits(offset, ~raw)
         if self._seen.bit_count() >= _SUSPECT_COUNTS.stop and not self._stuck_bits:
