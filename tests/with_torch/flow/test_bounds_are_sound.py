@@ -8,6 +8,7 @@ from itertools import cycle
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from dtype_lint.collect.reading import survey
 from dtype_lint.flow import ops
@@ -17,6 +18,25 @@ from dtype_lint.reference import open_reference
 from dtype_lint.settings.options import Setup
 from tests.support import tiny_models
 from tests.support.reference_run import Reference, first_tensor
+
+# Attention and the MLP of these share one sum, and their MLP has no gate, so a layer has one such value and not three.
+PARALLEL_LAYERS = {"phi": 2, "falcon": 2, "falcon-grouped": 3}
+# Their norms follow their branches, so only the head reads a norm's output.
+NORMS_AFTER_BRANCHES = ("olmo2", "olmo3", "exaone4")
+
+
+class MatrixInputs(TorchFunctionMode):
+    """Stacked experts are no modules, so their inputs are seen where torch multiplies them."""
+
+    def __init__(self, see_by_matrix):
+        super().__init__()
+        self._see = {matrix.untyped_storage().data_ptr(): see for matrix, see in see_by_matrix.items()}
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        is_product = function.__name__ in ("linear", "matmul", "bmm")
+        if is_product and (see := self._see.get(arguments[1].untyped_storage().data_ptr())):
+            see(arguments[0])
+        return function(*arguments, **options or {})
 
 
 def with_outliers(model):
@@ -92,25 +112,28 @@ def test_no_measured_value_exceeds_its_bound(family):
 
 def test_gated_products_and_sums_within_a_layer_stay_within_their_bound(family):
     """They are no module's output, so they are measured where the next module takes them."""
-    _, reference, sites = family
+    name, reference, sites = family
     bounds = {node: value.peak for node, value in sites if isinstance(node.op, ops.Add | ops.ElementwiseProduct)}
-    taken = {
-        node.module: bounds[node.inputs[0]]
-        for node, _ in sites
-        if node.weights and node.inputs and node.inputs[0] in bounds
-    }
-    measured = []
+    takers = [node for node, _ in sites if node.weights and node.inputs and node.inputs[0] in bounds]
+    taken = {node.module: bounds[node.inputs[0]] for node in takers}
+    measured = {}
+
+    def see(taker, values):
+        measured[taker] = np.maximum(values.detach().abs().flatten(0, -2).amax(0).numpy(), measured.get(taker, 0))
+
     for path, module in reference.model.named_modules():
-        bound = taken.get(reference.names[path])
-        if bound is not None and not any(module.children()) and hasattr(module, "weight"):
-            module.register_forward_pre_hook(
-                lambda _, inputs, bound=bound: measured.append(
-                    (inputs[0].detach().abs().flatten(0, -2).amax(0).numpy(), bound)
-                )
-            )
-    reference.outputs()
-    assert len(measured) >= 2
-    assert all(np.all(peaks <= bound * (1 + 1e-5)) for peaks, bound in measured)
+        taker = reference.names[path]
+        if taker in taken and not any(module.children()) and hasattr(module, "weight"):
+            module.register_forward_pre_hook(lambda _, inputs, taker=taker: see(taker, inputs[0]))
+    routed = [node.module for node in takers if len(node.weights) > 1 or node.weights[0].experts]
+    stacked = [matrix for path, matrix in reference.model.named_parameters() if path.endswith(".experts.down_proj")]
+    with MatrixInputs({matrix: partial(see, taker) for taker, matrix in zip(routed, stacked, strict=False)}):
+        reference.outputs()
+    seen = {node.inputs[0] for node in takers if node.module in measured}
+    assert seen >= {node.inputs[0] for node in takers if isinstance(node.op, ops.Affine | ops.Norm)}
+    assert len(measured) >= PARALLEL_LAYERS.get(name, 4)
+    for taker, peaks in measured.items():
+        assert np.all(peaks <= taken[taker] * (1 + 1e-5)), taker
 
 
 def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
@@ -134,7 +157,7 @@ def test_rotated_queries_and_keys_stay_within_their_bound(family, monkeypatch):
 
 def test_tight_bounds_are_nearly_attained(family):
     """Gradient ascent through transformers' own norm and linear modules finds the input."""
-    _, reference, sites = family
+    name, reference, sites = family
     pairs = [
         (node, value)
         for node, value in sites
@@ -160,4 +183,4 @@ def test_tight_bounds_are_nearly_attained(family):
             direction = direction + slope * 1e4 / value.attained[channel]
         assert float(outputs.detach().abs().max()) == pytest.approx(value.attained[channel], rel=0.01), node.module
         tried += 1
-    assert tried >= 1
+    assert tried >= (1 if name in NORMS_AFTER_BRANCHES else 2)
