@@ -23,7 +23,12 @@ HAS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 setup(
     packages=[*find_packages(include=["dtype_lint", "dtype_lint.*"]), "dtype_lint.rules"],
     package_dir={"dtype_lint.rules": "rules"},
-    package_data={"dtype_lint": ["py.typed"], "dtype_lint.report": ["templates/*"], "dtype_lint.rules": ["**/*"]},
+    package_data={
+        "dtype_lint": ["py.typed"],
+        "dtype_lint.observe.media": ["speech.flac"],
+        "dtype_lint.report": ["templates/*"],
+        "dtype_lint.rules": ["**/*"],
+    },
     include_package_data=False,
     ext_modules=[KERNELS] if HAS_STABLE_ABI else [],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if HAS_STABLE_ABI else {},

@@ -21,7 +21,15 @@ from dtype_lint.judge.overflow.sites import BoundedSite, bounded_sites
 from dtype_lint.judge.quantization_advice import advice_for
 from dtype_lint.judge.questions import probe_can_help, questions_of
 from dtype_lint.judge.values import marlin, packing, quantization_cost, router_bias, stored_values, token_rows, zeros
-from dtype_lint.judge.values.scales import fused, input_clipping, inversion, layout_faults, outliers, unusable
+from dtype_lint.judge.values.scales import (
+    fused,
+    input_clipping,
+    inversion,
+    layout_faults,
+    outliers,
+    smoothing,
+    unusable,
+)
 from dtype_lint.numerics import targets
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.numerics.targets import Target
@@ -51,6 +59,7 @@ CHECKS: Mapping[QuestionName | None, Sequence[Check]] = {
         fused.check,
         input_clipping.check,
         layout_faults.check,
+        smoothing.check,
         marlin.check_scales,
         packing.check,
         quantization_cost.check,

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
-from dtype_lint.flow.graph import Instance
+from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.trust import needs_own_code, unusual_storage
 from dtype_lint.judge.files.single_files import recognised
+from dtype_lint.judge.output.garbled import is_damaged, is_deafened_by_rounding
+from dtype_lint.judge.values.scales.smoothing import may_have_lost_factors
 from dtype_lint.knowledge.anatomy import anatomy
 from dtype_lint.knowledge.loaders import loaders
 from dtype_lint.knowledge.names import names
 from dtype_lint.observe.observation import Observation
+from dtype_lint.observe.prediction import Prediction
 from dtype_lint.observe.probe.diffusion.pipeline import can_be_probed
 from dtype_lint.results.ledger import Ledger
 from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
@@ -103,6 +106,8 @@ def _files(facts: Facts, model: Model) -> Answer:
         return Open("the model reads text, and there is no tokenizer beside it")
     if shortage := _shortage_of_tokens(facts, model):
         return Open(shortage)
+    if not facts.reference and may_have_lost_factors(facts, model):
+        return Open("it is labelled AWQ and has no smoothing factors. Only --reference shows whether it lost them")
     return Closed("the model is whole")
 
 
@@ -285,7 +290,12 @@ def _output_where_run(facts: Facts, model: Model) -> Answer:
     rounds = bool(
         facts.scales_in_use(model, "input") or facts.scales_in_use(model, "kv") or (serving and serving.inputs)
     )
-    if seen and (seen.predictions or seen.non_finite):
+    heard = next((text for text in seen.predictions if text.cue_rank is not None), None) if seen else None
+    if heard and heard.rank <= facts.rule("garbled-output").threshold("damaged-rank"):
+        return Closed("it transcribes a few words of English")
+    if seen and heard and (is_damaged(facts, model, [heard]) or is_deafened_by_rounding(facts, seen)):
+        return Closed("it runs, but does not transcribe")
+    if seen and (seen.non_finite or (seen.predictions and not heard)):
         if model.vocabulary.chat_template and not (seen.non_finite or any(text.is_chat for text in seen.predictions)):
             return Open(f"only plain text was tested: {seen.why_no_predictions or 'the chat could not be scored'}")
         limit = facts.rule("garbled-output").threshold("rank")
@@ -298,6 +308,8 @@ def _output_where_run(facts: Facts, model: Model) -> Answer:
         return Closed("its outputs were compared with the reference's")
     if not writes_text and seen and seen.inputs:
         return Closed("it runs, and its outputs are finite")
+    if seen and any(isinstance(node.op, ops.Sound) for node in _nodes(facts, model)):
+        return Open(f"{_why_not_heard(seen, heard)}. Compare it with its original, with --reference")
     vocabulary, can_probe = model.vocabulary, _can_probe(facts, model)
     if seen and seen.why_no_predictions:
         # Only transformers reads a tokenizer's older files.
@@ -308,14 +320,28 @@ def _output_where_run(facts: Facts, model: Model) -> Answer:
     return Open(f"the model's output was not tested: {reason}", (vocabulary.has_files or not writes_text) and can_probe)
 
 
+def _why_not_heard(seen: Observation, heard: Prediction | None) -> str:
+    if heard:
+        return "it does not transcribe English well, so it is either damaged or made for another language"
+    stopped = next((skipped.reason for skipped in seen.skipped), None)
+    reason = stopped or seen.why_no_predictions or "its tokenizer or its window does not suit the built-in speech"
+    return f"whether it still transcribes was not tested: {reason}"
+
+
+def _nodes(facts: Facts, model: Model) -> Iterator[Node]:
+    return (node for instance in facts.instances if instance.model is model for node in instance.nodes)
+
+
 def may_predict_text(facts: Facts, model: Model) -> bool:
     component = model.component
     if component.is_for_embeddings or component.is_adapter or _is_in_pipeline(facts, model):
         return False
     if classes := component.config.get("architectures"):
-        return re.search(names().language_model_classes, str(classes)) is not None
-    nodes = (node for instance in facts.instances if instance.model is model for node in instance.nodes)
-    has_head = any(isinstance(node.op, ops.Affine) and node.op.predicts and node.weights for node in nodes)
+        # transformers' classes that join any encoder to a language model, as TrOCR's does, are named for no task.
+        return re.search(f"{names().language_model_classes}|EncoderDecoderModel", str(classes)) is not None
+    has_head = any(
+        isinstance(node.op, ops.Affine) and node.op.predicts and node.weights for node in _nodes(facts, model)
+    )
     return has_head or (bool(model.ends.heads) and _is_a_model(facts, model))
 
 

@@ -19,6 +19,12 @@ from dtype_lint.util.text import some
 _SENTENCE = "Once upon a time there was a little girl who loved playing outside every day."
 _PHRASE = "purple lantern quiet harbor copper kettle"
 _QUESTION = f"Repeat these words: {_PHRASE}"
+# What the built-in speech says. No word follows from those before it, so only a model that hears can predict them.
+SPOKEN_WORDS = " Purple window quiet garden copper table"
+# Whisper's decoder reads these before the words. A model that knows only English reads just the last, and has so many
+# tokens: see is_multilingual in openai-whisper's model.py.
+_TRANSCRIPT_CUES = ("<|en|>", "<|transcribe|>", "<|notimestamps|>")
+_ENGLISH_ONLY_ROWS = 51_864
 # A decoder's largest values are at its first token, and depend on which that is.
 _FIRST_TOKENS = ("The", "def", "\n", "1")
 
@@ -140,6 +146,8 @@ class Samples:
     prompts: list[Sample] = field(default_factory=list)
     # Further built-in texts, for --deep or for a comparison.
     further: list[Sample] = field(default_factory=list)
+    # What a working speech model writes of the built-in speech. None if the tokenizer is not for one.
+    transcript: Sample | None = None
     # The text of each token in the samples. Empty if the samples are random ids.
     spellings: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
@@ -182,6 +190,8 @@ def make_samples(
         try:
             with Tokenizer(vocabulary, older_files) as tokenizer:
                 built_in = _built_in(tokenizer, template if vocabulary.chat_template else None, rows, longest)
+                transcript = None if built_in.text_test_gap else _transcript(tokenizer, vocabulary, rows, longest)
+                spoken = tokenizer.spellings(transcript.ids) if transcript else {}
                 users = encode_prompts(prompts, tokenizer, template, rows, longest)
                 ours = _further(further or {}, tokenizer, template, rows, min(longest, _MAX_FURTHER_TOKENS))
         except NoTokenizer as problem:
@@ -198,10 +208,20 @@ def make_samples(
         users,
         built_in=built_in.built_in,
         further=ours.prompts,
-        spellings=built_in.spellings | users.spellings | ours.spellings,
+        transcript=transcript,
+        spellings=built_in.spellings | spoken | users.spellings | ours.spellings,
         remarks=built_in.remarks + users.remarks,
         text_test_gap=built_in.text_test_gap,
     )
+
+
+def _transcript(tokenizer: Tokenizer, vocabulary: Vocabulary, rows: int, longest: int) -> Sample | None:
+    cues = _TRANSCRIPT_CUES[-1:] if rows == _ENGLISH_ONLY_ROWS else _TRANSCRIPT_CUES
+    if not all(cue in vocabulary.added for cue in cues):
+        return None
+    ids = tuple(tokenizer.encode("".join(cues) + SPOKEN_WORDS, framed=False))
+    fits = len(cues) < len(ids) <= longest and max(ids) < rows
+    return Sample("the built-in speech", ids, range(len(cues), len(ids))) if fits else None
 
 
 def _further(

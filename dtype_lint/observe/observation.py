@@ -164,7 +164,7 @@ class Observation:
     unused: list[Weight] = field(default_factory=list)
     # The unused weights that no runtime computes with, such as the second copy of a tied table.
     inert: set[Weight] = field(default_factory=set)
-    # True if the class that ran was never meant to continue a text, as a speech model is not.
+    # True if the class that ran has no head or reads no tokens, whatever its name suggests.
     writes_no_text: bool = False
     # For each module that is just one linear layer or norm, by "input" and "output": its largest value.
     step_peaks: dict[tuple[str, Side], float] = field(default_factory=dict)

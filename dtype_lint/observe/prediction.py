@@ -23,17 +23,22 @@ class Prediction:
     predicted: int
     # That mistake in words, for a prediction that was poor.
     mistake: str = ""
+    # Only for a transcript: the best rank of the tokens that start it, whatever its language and its words.
+    cue_rank: int | None = None
 
 
-def judge_prediction(sample: Sample, logits: Array, *, predicts_next: bool) -> Prediction:
+def judge_prediction(sample: Sample, logits: Array, *, predicts_next: bool, is_transcript: bool = False) -> Prediction:
     """`logits` is [tokens of the sample, vocabulary]."""
     positions = list(sample.scored)
     shift = 1 if predicts_next else 0
     rows = [logits[position - shift] for position in positions]
-    # Ties count against the token, so that logits of all zeros predict nothing.
-    ranks = [
-        int(np.count_nonzero(row >= row[sample.ids[position]])) for row, position in zip(rows, positions, strict=True)
-    ]
+
+    def rank_at(position: int) -> int:
+        # Ties count against the token, so that logits of all zeros predict nothing.
+        row = logits[position - shift]
+        return int(np.count_nonzero(row >= row[sample.ids[position]]))
+
+    ranks = list(map(rank_at, positions))
     typical = int(np.argsort(ranks, kind="stable")[len(ranks) // 2])
     return Prediction(
         label=sample.label,
@@ -44,4 +49,5 @@ def judge_prediction(sample: Sample, logits: Array, *, predicts_next: bool) -> P
         context=sample.ids[: positions[typical]],
         expected=sample.ids[positions[typical]],
         predicted=int(rows[typical].argmax()),
+        cue_rank=min(map(rank_at, range(positions[0]))) if is_transcript else None,
     )

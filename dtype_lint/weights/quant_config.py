@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,20 @@ if TYPE_CHECKING:
 _DECLARED_FORMATS = frozenset(Format) - {Format.FP8_E5M2, Format.TABLE}
 
 
+class Smoothing(Enum):
+    """Which of the modules that a declaration covers must have smoothing factors."""
+
+    ALL = auto()
+    # The last of attention and of the MLP. The factors of others may have been folded into a norm.
+    BRANCH_ENDS = auto()
+    # Those, if it was smoothed at all, which the config does not say.
+    PERHAPS_BRANCH_ENDS = auto()
+    # Only o_proj where heads share their values. Other factors may have been folded into the linear layer before them.
+    GROUPED_HEADS = auto()
+    # All or none. The algorithm has one name for both.
+    UNSTATED = auto()
+
+
 class Declared(Struct, frozen=True):
     """How the config says that a module is quantized."""
 
@@ -34,6 +49,7 @@ class Declared(Struct, frozen=True):
     scale_order: ScaleOrder = "rows"
     # Whether integer codes count from 0. Only Quark writes them both ways.
     is_unsigned: bool = False
+    smoothing: Smoothing | None = None
 
     @classmethod
     def by_name(

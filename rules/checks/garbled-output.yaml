@@ -13,6 +13,9 @@ explanation: |
 
   Activations and the cache are rounded as the engine rounds them. The test is not made for a model that has no
   language head, or whose tokenizer is not for English words. One wrong layer among many is not enough to fail it.
+
+  Whisper is given a few spoken English words instead. Missing them is a finding only if it also misses all the special
+  tokens that start a transcript, because a model that was tuned for another language may have lost its English.
 thresholds:
   rank:
     value: 200
@@ -40,6 +43,13 @@ outcomes:
     fix: >-
       Check the unquantized model, and then export again. Look for codes packed in another order than the config
       says, for zero points that are off by one, for swapped matrices, and for norms saved without their smoothing factors.
+  speech:
+    severity: error
+    message: the model no longer transcribes speech
+    how: >-
+      In {text}, the spoken words have a median rank of {rank} among {vocabulary}. It does not predict the tokens
+      that start a transcript either. A working model has both among the first few.
+    fix: Convert or export it again, and check it against its original with --reference, which names a wrong module.
   rounded:
     severity: error
     message: the model no longer predicts text once its activations are rounded

@@ -1,7 +1,7 @@
 id: scale-clips
 summary: An input scale does not match the size of its activations
 evidence: implied
-effect_of: [absurd-value, scale-unusable, scale-inverted, scale-convention, scale-outlier, non-finite-value]
+effect_of: [absurd-value, scale-unusable, scale-inverted, scale-convention, scale-outlier, non-finite-value, scale-missing]
 explanation: |
   A scale is meant for values up to some size, and larger activations are clipped to that size.
   The file shows their size only where a module reads an RMSNorm directly, and --activation-amax can state it.

@@ -25,3 +25,9 @@
   config: {quantization_config: {quant_algo: W4A16_NVFP4}}
   tensors: {"*input_scale": null}
   verdict: unproven
+- name: SmoothQuant with none of its factors
+  base: schemes/modelopt-int8-smoothquant
+  tensors: {"*pre_quant_scale": null}
+  options: {run: false}
+  fires: {severity: warning, outcome: unit-range, module: model.layers.0.mlp.down_proj}
+  alone: false

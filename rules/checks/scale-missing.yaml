@@ -5,6 +5,9 @@ explanation: |
   Engines do not always complain: vLLM leaves a missing NVFP4 scale as uninitialized memory. The usual
   cause is an expert that no calibration sample reached. An input scale is expected where the config
   asks for static activations, or where the layer's other experts have one.
+
+  Smoothing factors are expected where the same module of another layer has them, where the config promises them, or
+  where the input scales still show the range of a smoothed input.
 how: The checkpoint has no {tensor}.
 outcomes:
   weight:
@@ -22,6 +25,18 @@ outcomes:
     message: *missing
     how: The same module of other layers has these smoothing factors.
     effect: If its weights were smoothed too, each channel of its input now counts by a wrong factor.
+    fix: Export the checkpoint again.
+  promised-smoothing:
+    severity: error
+    message: *missing
+    how: The config says that this module was smoothed, and its quantizer folds these factors into no other tensor.
+    effect: &unsmoothed Each channel of its input now counts by a wrong factor.
+    fix: Export the checkpoint again.
+  unit-range:
+    severity: warning
+    message: *missing
+    how: In every layer, its input scale covers a range of exactly 1, which is what SmoothQuant's factors leave.
+    effect: *unsmoothed
     fix: Export the checkpoint again.
   unused:
     severity: note

@@ -138,6 +138,12 @@ def test_smoothing_factors_that_one_layer_lost(tmp_path):
     assert (found.rule, found.module) == ("scale-missing", module)
 
 
+def test_smoothing_factors_that_torchao_lists_and_does_not_store(tmp_path):
+    folder = export("torchao-int8-smooth-static", tmp_path, lambda each: each.pop(ending_in(each, "act_pre_scale")))
+    found = only(serious(dtype_lint.check(folder, "bf16")))
+    assert (found.rule, found.severity) == ("scale-missing", "error")
+
+
 def test_an_input_that_its_smoothing_factors_may_take_past_fp16_is_not_proved(tmp_path):
     module = "model.layers.1.mlp.down_proj"
 

@@ -60,6 +60,8 @@ class Value:
     peak: Array | None = None
     # Some vector gets this close. None when the bound is loose.
     attained: Array | None = None
+    # The middle of the range that `attained` is the far end of. Without it, both signs count as attained.
+    middle: Array | None = None
     # A bound on the vector's length, where one tighter than that of `peak` is known.
     length: float | None = None
     norm: Normalized | None = None
@@ -69,6 +71,13 @@ class Value:
     rows: Array | None = None
     # For a standardization, the stored mean and spread of its input.
     statistics: tuple[Array, Array] | None = None
+
+    def attained_ends(self) -> Array:
+        """The lowest and the highest value that some vector gets to, as [2, channels]."""
+        assert self.attained is not None
+        middle = 0 if self.middle is None else self.middle
+        radius = self.attained - np.abs(middle)
+        return np.stack([middle - radius, middle + radius])
 
 
 UNKNOWN = Value()

@@ -140,6 +140,8 @@ class Activation(Op):
         return values + self.plus if self.plus else values
 
     def absorbs_infinity(self, sign: int) -> bool:
+        if self._function is None:
+            return False
         with np.errstate(all="ignore"):
             large, infinite = self._apply(sign * np.array([FP16.max, np.inf], np.float32))
         return bool(np.isfinite(infinite) and large == infinite)

@@ -56,7 +56,8 @@ class ScaleBy(Op):
         if norm is not None:
             norm = replace(norm, gain=norm.gain * factor, offset=None if norm.offset is None else norm.offset * factor)
         attained = None if source.attained is None else source.attained * np.abs(factor)
-        return Value(source.peak * np.abs(factor), attained, norm=norm, rows=source.rows)
+        middle = None if source.middle is None else source.middle * factor
+        return Value(source.peak * np.abs(factor), attained, middle, norm=norm, rows=source.rows)
 
     def run(self, node: Node, given: list[Rows], context: RunContext) -> Rows:
         (source,) = given

@@ -128,7 +128,7 @@ class Affine(Op):
         )
         if source.norm is None:
             peak = np.abs(responses.centre + bias) + responses.radius
-            value = Value(peak + _TERM_ROUNDING * np.abs(bias), None if pixels.outer else peak)
+            value = Value(peak + _TERM_ROUNDING * np.abs(bias), None if pixels.outer else peak, responses.centre + bias)
         highest, lowest = responses.highest + bias, responses.lowest + bias
         constructed = np.where(np.abs(highest) >= np.abs(lowest), highest, lowest)
         labels = list(ordinary_patches(pixels, inputs))
@@ -201,9 +201,10 @@ def _after_norm(statistics: Array, inputs: int, bias: Array, signed: bool) -> Va
     if len(statistics) == 1:
         spread = math.sqrt(inputs) * statistics[0]
         peak = spread + np.abs(bias)
-        return Value(peak, peak if signed else spread)
+        return Value(peak, peak, bias) if signed else Value(peak, spread)
     lengths = Lengths(*statistics)
     spread = math.sqrt(inputs) * lengths.centred
     centre = np.abs(lengths.shift + bias) if signed else np.abs(lengths.shift) + np.abs(bias)
     rounding = _TERM_ROUNDING * (math.sqrt(inputs) * lengths.plain + lengths.shift_terms)
-    return Value(spread + centre + rounding, spread + centre if signed else spread)
+    peak = spread + centre + rounding
+    return Value(peak, spread + centre, lengths.shift + bias) if signed else Value(peak, spread)

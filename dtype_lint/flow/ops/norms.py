@@ -61,7 +61,7 @@ class Norm(Op, kw_only=True):
         pixels = None
         if source.pixels is not None and source.pixels.norm is None:
             pixels = Pixels(source.pixels.low, source.pixels.high, None, source.pixels.colour_innermost, norm)
-        return Value(peak, peak, norm=norm, pixels=pixels)
+        return Value(peak, peak, bias, norm=norm, pixels=pixels)
 
     def gain(self, node: Node, source: Value, context: BoundContext) -> Array | None:
         if self.has_weight:

@@ -29,8 +29,19 @@ def is_garbled(facts: Facts, model: Model, predictions: Sequence[Prediction]) ->
     return is_damaged(facts, model, predictions) and _outcome(facts, model, predictions) != "damaged"
 
 
+def is_deafened_by_rounding(facts: Facts, seen: Observation) -> bool:
+    """A speech model that transcribes with nothing rounded has not lost its English."""
+    rule = facts.rule("garbled-output")
+    return any(text.cue_rank and text.rank > rule.threshold("rank") for text in seen.predictions) and any(
+        text.rank <= rule.threshold("damaged-rank") for text in seen.unrounded_predictions
+    )
+
+
 def _outcome(facts: Facts, model: Model, predictions: Sequence[Prediction]) -> str | None:
     rule, rank = facts.rule("garbled-output"), min(prediction.rank for prediction in predictions)
+    if (cue_rank := predictions[0].cue_rank) is not None:
+        # A model that was tuned for another language may have lost its English, but not how a transcript starts.
+        return "speech" if min(rank, cue_rank) > rule.threshold("rank") else None
     is_flat = max(prediction.spread for prediction in predictions) < rule.threshold("flat-logits")
     lacks_chat = model.vocabulary.chat_template and not any(prediction.is_chat for prediction in predictions)
     if rank <= rule.threshold("rank"):
@@ -48,7 +59,11 @@ def _judge(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
     # Rounding that happens to improve a damaged model does not mend it.
     is_only_unrounded = seen.unrounded_predictions and not _outcome(facts, model, seen.predictions)
     predictions = seen.unrounded_predictions if is_only_unrounded else seen.predictions
-    if (outcome := _outcome(facts, model, predictions)) is None:
+    if is_deafened_by_rounding(facts, seen):
+        predictions, outcome = seen.predictions, "rounded"
+    elif (found := _outcome(facts, model, predictions)) is not None:
+        outcome = found
+    else:
         return
     if outcome != "damaged" and seen.unrounded_predictions and not _outcome(facts, model, seen.unrounded_predictions):
         outcome = "rounded"

@@ -10,6 +10,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.evaluation import Evaluation
 from dtype_lint.flow.bounds.value import Value
 from dtype_lint.flow.graph import Node
+from dtype_lint.flow.infinities import harmful_channels
 from dtype_lint.judge.values.stored_values import decoded_with
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.results.findings import Finding
@@ -22,7 +23,18 @@ class Site:
     evaluation: Evaluation
     node: Node
     value: Value
-    consumers: list[Node]
+    all_consumers: dict[Node | None, list[Node]]
+
+    @property
+    def consumers(self) -> list[Node]:
+        return self.all_consumers[self.node]
+
+    def harmful(self, values: Array) -> Array:
+        """Zero in place of those values whose overflow the next step would absorb."""
+        upwards, downwards = (
+            harmful_channels(self.node, self.all_consumers, values.shape[-1], sign) for sign in (1, -1)
+        )
+        return np.where(np.where(values > 0, upwards, downwards), values, 0)
 
     @property
     def feeds_norms(self) -> bool:
@@ -37,12 +49,15 @@ def overflow_finding(facts: Facts, site: Site) -> Finding | None:
         return finding
     if value.attained is None or not _overflows(value.attained).any():
         return None
+    attained = _finite(site.harmful(value.attained_ends())).max(axis=0)
+    if not _overflows(attained).any():
+        return None
     if value.rows is not None:
-        row = int(value.rows[_finite(value.attained).argmax()])
-        return _finding(facts, site, "embedding-overflow", "token", value.attained, row=str(row))
+        row = int(value.rows[attained.argmax()])
+        return _finding(facts, site, "embedding-overflow", "token", attained, row=str(row))
     if isinstance(site.node.op, ops.Affine):
-        return _finding(facts, site, "affine-overflow", "reachable", value.attained)
-    return _finding(facts, site, "norm-overflow", "reachable", value.attained)
+        return _finding(facts, site, "affine-overflow", "reachable", attained)
+    return _finding(facts, site, "norm-overflow", "reachable", attained)
 
 
 def _finite(values: Array) -> Array:
@@ -58,14 +73,14 @@ def _overflows(values: Array) -> Array:
 def _reproduced(facts: Facts, site: Site) -> Finding | None:
     witnesses = site.value.witnesses
     assert witnesses is not None
-    ordinary = _finite(witnesses.ordinary)
-    only_built = _overflows(witnesses.constructed) & ~_overflows(ordinary).any(axis=0)
+    ordinary, constructed = _finite(site.harmful(witnesses.ordinary)), site.harmful(witnesses.constructed)
+    only_built = _overflows(constructed) & ~_overflows(ordinary).any(axis=0)
     if _overflows(ordinary).any():
         image = witnesses.labels[int(ordinary.max(axis=1).argmax())]
         others = f"; {int(only_built.sum()):,} more only on an image built for each" if only_built.any() else ""
         return _finding(facts, site, "affine-overflow", "ordinary", ordinary.max(axis=0), image=image, others=others)
     if only_built.any():
-        return _finding(facts, site, "affine-overflow", "constructed", witnesses.constructed)
+        return _finding(facts, site, "affine-overflow", "constructed", constructed)
     return None
 
 

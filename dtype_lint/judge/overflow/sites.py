@@ -60,7 +60,7 @@ def _judge(facts: Facts, evaluation: Evaluation) -> Iterator[BoundedSite]:
         fits, finding = peak * slack <= FP16.max, None
         if not fits and node.is_site:
             with np.errstate(all="ignore"):
-                finding = overflow_finding(facts, Site(evaluation, node, value, consumers[node]))
+                finding = overflow_finding(facts, Site(evaluation, node, value, consumers))
         bounds[node] = _Bound(peak, fits, value.statistics is not None, finding)
 
     in_fp32 = stay_in_fp32(facts.keep_fp32, instance, lambda node: bounds[node].fits)

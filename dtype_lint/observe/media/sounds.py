@@ -11,26 +11,38 @@ from dtype_lint.flow.graph import Node
 from dtype_lint.flow.rows import Media, Sample
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.media.request import MediaRequest
-from dtype_lint.observe.media.waves import SILENCE, built_in_sounds, vowels
+from dtype_lint.observe.media.waves import SILENCE, built_in_sounds, speech, vowels
 
-_FEWEST_FRAMES, _FEWEST_DEEP = 200, 3
+# The fewest frames hold the built-in speech, and a little of each other sound.
+_FEWEST_FRAMES, _FEWEST_DEEP = 300, 3
+_NO_SOUND: Array = np.empty(0, np.float32)
 
 
 def samples(request: MediaRequest) -> Iterator[Sample]:
     op = request.op
     assert isinstance(op, ops.Sound)
     frames, count = _frames_and_count(op, request)
-    built_in = islice(_built_in(op.rate, frames * op.hop), count)
+    transcript = request.text().transcript if request.plan.reads_tokens else None
+    spoken = speech(op.rate) if transcript else _NO_SOUND
+    if spoken.size > frames * op.hop:
+        transcript, spoken = None, _NO_SOUND
+    built_in = islice(_built_in(spoken, op.rate, frames * op.hop), count)
     cut = "" if frames == op.sound else f", cut to {frames * op.hop / op.rate:.1f} s"
     sounds = chain(((label + cut, wave, frames) for label, wave in built_in), _users(op, request))
     for (label, wave, length), ids in zip(sounds, cycle(_texts(request, count))):
-        yield Sample(label, ids, media=Media(op.log_mel.of(wave, length), (length,), is_whole=length == op.sound))
+        media = Media(op.log_mel.of(wave, length), (length,), is_whole=length == op.sound)
+        if transcript and request.purpose != "deep":
+            yield Sample(label, (*transcript.ids, *ids)[: request.plan.longest_input], transcript.scored, media=media)
+            transcript = None  # Only the first sound has the speech.
+        else:
+            yield Sample(label, ids, media=media)
 
 
-def _built_in(rate: int, length: int) -> Iterator[tuple[str, Array]]:
+def _built_in(spoken: Array, rate: int, length: int) -> Iterator[tuple[str, Array]]:
     """The first has some of each, and ends in silence as a short recording does. The others fill the whole length."""
     waves = {"the built-in vowels": vowels(rate), **built_in_sounds(rate)}
-    yield "the built-in mix of sounds", np.concatenate([wave[: length // len(waves)] for wave in waves.values()])
+    share = (length - spoken.size) // len(waves)
+    yield "the built-in mix of sounds", np.concatenate([spoken, *(wave[:share] for wave in waves.values())])
     yield SILENCE, waves.pop(SILENCE)
     yield from ((label, np.resize(wave, length)) for label, wave in waves.items())
 

@@ -11,6 +11,8 @@ from dtype_lint.numerics.formats import Array
 
 SILENCE = "the built-in silent audio"
 
+# It says `SPOKEN_WORDS`. Made with piper-tts 1.8.0, in the voice en_US-ljspeech-medium.
+_SPEECH = Path(__file__).with_name("speech.flac")
 _BUILT_IN_SECONDS = 2
 # Whisper drops whatever comes after this, and the attention of other models grows with the square of the length.
 _PIECE_SECONDS = 30
@@ -44,11 +46,15 @@ def vowels(rate: int) -> Array:
     return np.asarray(0.7 * wave / np.abs(wave).max(), np.float32)
 
 
+def speech(rate: int) -> Array:
+    return AudioPiece(_SPEECH, 0, None).wave(rate)
+
+
 class AudioPiece(NamedTuple):
     path: Path
-    # Counted in samples, at the rate of the file.
+    # Counted in samples, at the rate of the file. None is its end.
     start: int
-    stop: int
+    stop: int | None
 
     def wave(self, rate: int) -> Array:
         """One channel at `rate`, within [-1, 1]."""

@@ -9,6 +9,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed, Copy
 from dtype_lint.flow.fp32_modules import holders, stay_in_fp32
 from dtype_lint.flow.graph import Instance, Node
+from dtype_lint.flow.infinities import harmful_channels
 from dtype_lint.flow.rows import Rows, Sample
 from dtype_lint.flow.serving import Serving
 from dtype_lint.numerics.formats import FP16, Array
@@ -23,6 +24,8 @@ from dtype_lint.util.globs import ModuleGlobs
 
 # Only a peak of this size or more can end up in a finding, which shows a chart of the channels.
 _MIN_PROFILED_PEAK = FP16.max / 16
+# A model that ranks the words of a shortened sound worse than this may only be missing the rest of its window.
+_CLEARLY_HEARD = 10
 _SMALL_IMAGES = "The run gives a VAE only small images. Larger ones can give larger peaks."
 
 
@@ -80,8 +83,6 @@ class RunObserver:
             why_no_predictions=samples.text_test_gap,
             has_text=samples.are_text,
             can_settle=(samples.are_text or not samples.built_in) and not guesses_pixels,
-            # What it writes depends on the sound or the image, so no text shows whether it works.
-            writes_no_text=bool(self._media_input and samples.built_in),
             makes_images=isinstance(self._media_input, ops.Picture | ops.Latents),
             fits=self.meter.fits,
             scaled_peaks=self.meter.peaks,
@@ -105,6 +106,8 @@ class RunObserver:
         if not self._partial:
             return False
         seen = self.observation()
+        if any(text.rank > _CLEARLY_HEARD and text.label in self._partial for text in seen.predictions):
+            return True
         peaks = [*(excess.peak for excess in (*seen.overflows, *seen.near_misses)), *seen.score_overflows.values()]
         return any(label in peak.input for peak in filter(None, [*peaks, seen.non_finite]) for label in self._partial)
 
@@ -232,7 +235,7 @@ class RunObserver:
                 row, channel = np.argwhere(~np.isfinite(output.values))[0].tolist()
                 seen.non_finite = self._peak(node, output, row, channel, node.operation)
                 return
-            upwards, downwards = (self._is_harmful(node, highest.size, sign) for sign in (1, -1))
+            upwards, downwards = (harmful_channels(node, self._consumers, highest.size, sign) for sign in (1, -1))
             self._keep(self._measured["value"], node, output, highest * upwards, lowest * downwards, node.operation)
         if output.scores is not None:
             self._keep_magnitudes(self._measured["scores"], node, output.holding(output.scores), "attention scores")
@@ -247,7 +250,10 @@ class RunObserver:
             predicts_next = node.op.predicts == "next_token" and output.tokens.decoder_start is None
             for sample, span in zip(output.tokens.samples, output.tokens.spans, strict=True):
                 if sample.scored and max(sample.ids) < output.values.shape[1]:
-                    predictions.append(judge_prediction(sample, output.values[span], predicts_next=predicts_next))
+                    logits, hears = output.values[span], isinstance(self._media_input, ops.Sound)
+                    predictions.append(
+                        judge_prediction(sample, logits, predicts_next=predicts_next, is_transcript=hears)
+                    )
         if self._sketches and computed.copy.is_unrounded and output.tokens.samples[0] == self._samples.built_in[0]:
             self._sketch(computed)
         if self.follower:
@@ -260,21 +266,6 @@ class RunObserver:
         first = computed.output.tokens.spans[0]
         sketches.setdefault((node.module, "input"), sketch(computed.inputs[0].values[first]))
         sketches.setdefault((node.module, "output"), sketch(computed.output.values[first]))
-
-    def _is_harmful(self, node: Node, width: int, sign: int) -> Array:
-        """For each channel, whether an Inf of this sign would reach anything. tanh, ReLU and clamps absorb some."""
-        consumers = self._consumers[node]
-        harmful = np.full(width, not consumers)
-        for consumer in consumers:
-            sizes = consumer.op.part_sizes(width) if isinstance(consumer.op, ops.Split) else None
-            if sizes:
-                start = sum(sizes[: consumer.part])
-                part = harmful.reshape(-1, sum(sizes))[:, start : start + sizes[consumer.part]]
-                if part.size and self._consumers[consumer]:
-                    part |= self._is_harmful(consumer, part.size, sign).reshape(part.shape)
-            elif not consumer.op.absorbs_infinity(sign):
-                harmful[:] = True
-        return harmful
 
     def _keep_magnitudes(self, peaks: dict[int, _ProfiledPeak], node: Node, rows: Rows, op: str) -> None:
         highest = rows.values.max(axis=0)

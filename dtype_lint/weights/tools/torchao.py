@@ -18,7 +18,7 @@ from dtype_lint.weights.layouts.fp8 import Fp8Weight
 from dtype_lint.weights.layouts.integer import IntegerWeight
 from dtype_lint.weights.layouts.signed_nibbles import OffsetNibblesWeight
 from dtype_lint.weights.layouts.stored_module import StoredModule
-from dtype_lint.weights.quant_config import Declared, QuantConfig
+from dtype_lint.weights.quant_config import Declared, QuantConfig, Smoothing
 from dtype_lint.weights.scheme import PER_ROW, PER_TENSOR, UNROUNDED, Block, Format, Rounding
 from dtype_lint.weights.tools.sizes import BlockSide, block_of
 from dtype_lint.weights.tools.tool import SettingsSection, Tool
@@ -143,6 +143,7 @@ def _declared(subclass: _Subclass) -> Declared:
         _inputs(subclass),
         needs_global_scale="per_tensor_scale" in subclass.parts,
         scale_order="columns" if subclass.type == "Int4Tensor" else "tiles" if is_swizzled else "rows",
+        smoothing=Smoothing.ALL if "act_pre_scale" in subclass.parts else None,
     )
 
 

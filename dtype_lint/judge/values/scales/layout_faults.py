@@ -39,7 +39,6 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield from _misshapen_cache_scales(facts, model)
         if model.component.complete:
             yield from _missing_among_experts(facts, model)
-            yield from _missing_smoothing(facts, model)
             if not facts.partial:
                 yield from _missing_cache_scales(facts, model)
 
@@ -87,18 +86,6 @@ def _missing_among_experts(facts: Facts, model: Model) -> Iterator[Finding]:
             for weight in experts:
                 if weight.scale("input") is None:
                     yield _describe(facts, weight, LayoutFault("missing-input-scale", weight.module + suffix))
-
-
-def _missing_smoothing(facts: Facts, model: Model) -> Iterator[Finding]:
-    """Some kinds of module have their factors folded into a norm, and an expert that no token reached has none."""
-    role = model.quantization.tool.smoothing_role
-    if role is None:
-        return
-    weights = [weight for weight, _ in facts.scanned(model) if weight.has_values and not weight.place.is_routed]
-    smoothed = {(weight.place.kind, weight.scheme) for weight in weights if weight.scale("smoothing")}
-    for weight in weights:
-        if smoothed and (weight.place.kind, weight.scheme) in smoothed and not weight.scale("smoothing"):
-            yield facts.rule("scale-missing").finding("smoothing", weight.module, role=role)
 
 
 def _misshapen_cache_scales(facts: Facts, model: Model) -> Iterator[Finding]:

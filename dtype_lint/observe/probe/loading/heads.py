@@ -17,21 +17,20 @@ _TRANSLATORS = ("marian", "fsmt")
 
 
 def writes_no_text(lazy: LazyModel) -> bool:
-    """Whether it has no head, or writes only about an image or a sound, whatever the name of its class suggests."""
+    """Whether it has no head or reads no tokens, whatever the name of its class suggests."""
     parameters = inspect.signature(lazy.module.forward).parameters
-    takes_media = not parameters.keys().isdisjoint(("pixel_values", "input_features", "input_values"))
-    is_encoder_decoder = getattr(lazy.module.config, "is_encoder_decoder", False)
-    return bool(lazy.headless_class) or "input_ids" not in parameters or (is_encoder_decoder and takes_media)
+    return bool(lazy.headless_class) or parameters.keys().isdisjoint(("input_ids", "decoder_input_ids"))
 
 
 def what_it_predicts(lazy: LazyModel, *, has_chat: bool) -> Predicts | None:
     """None wherever a healthy model might predict English text badly."""
     module, config = lazy.module, lazy.module.config
     parameters = inspect.signature(module.forward).parameters
-    if lazy.filled or writes_no_text(lazy):
+    if lazy.filled or writes_no_text(lazy) or "input_ids" not in parameters:
         return None
     if getattr(config, "is_encoder_decoder", False):
-        is_judged = _is_for("SEQ_TO_SEQ_CAUSAL_LM", module)
+        takes_media = not parameters.keys().isdisjoint(("pixel_values", "input_features", "input_values"))
+        is_judged = _is_for("SEQ_TO_SEQ_CAUSAL_LM", module) and not takes_media
         return "own_token" if is_judged and config.model_type not in _TRANSLATORS else None
     if any(_CROSS_ATTENTION.search(path) for path, _ in module.named_modules()):
         return None  # This decoder was trained to read an encoder's output.

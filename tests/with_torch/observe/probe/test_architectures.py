@@ -92,8 +92,10 @@ def test_an_overflow_in_stacked_experts_names_its_input_and_token(tmp_path):
     assert breaks_in_fp16(folder)
 
 
-# BART's pattern warns of either sign, and mBART's output hardly shows a positive overflow.
-@pytest.mark.parametrize(("name", "bias", "harmful"), [("mbart", -60_000, False), ("bart", 60_000, True)])
+# BART has a pattern, whose bounds must agree. mBART's output hardly shows a positive overflow.
+@pytest.mark.parametrize(
+    ("name", "bias", "harmful"), [("mbart", -60_000, False), ("bart", -60_000, False), ("bart", 60_000, True)]
+)
 def test_relu_absorbs_only_a_negative_overflow(name, bias, harmful, tmp_path):
     model = tiny_models.build(name)
     model.config.activation_function = "relu"

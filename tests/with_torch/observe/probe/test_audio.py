@@ -65,3 +65,13 @@ def test_whisper_hears_the_users_audio(tmp_path):
     soundfile.write(tmp_path / "a.wav", 0.3 * tone(300, 3, 8000), 8000)
     report = dtype_lint.check("openai/whisper-tiny", "fp16", probe=True, audio=tmp_path / "a.wav")
     assert (verdict_but_for_text(report), report.probe.inputs[-1]) == ("pass", f"the audio {tmp_path / 'a.wav'}")
+
+
+def test_a_speech_model_that_no_pattern_describes_does_not_pass_untested(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "encoder_num_hidden_layers": 1, "decoder_num_hidden_layers": 1}
+    config = transformers.MoonshineConfig(vocab_size=300, **sizes)
+    transformers.MoonshineForConditionalGeneration(config).save_pretrained(tmp_path)
+    tiny_models.byte_tokenizer().save_pretrained(tmp_path)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    questions = dtype_lint.check(tmp_path, "bf16", probe=True).questions
+    assert (questions["files"].state, questions["output"].state) == ("closed", "open")

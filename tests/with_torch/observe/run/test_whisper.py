@@ -85,9 +85,16 @@ def test_a_size_that_transformers_would_refuse_is_an_error(name, key, tmp_path):
 
 def test_a_feature_extractor_of_another_model_never_passes(tmp_path):
     folder = tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path)
-    assert dtype_lint.check(folder, "fp16").verdict == "pass"
+    assert dtype_lint.check(folder, "fp16", run=False).verdict == "pass"
     tf.WhisperFeatureExtractor(feature_size=32).save_pretrained(folder)
-    assert dtype_lint.check(folder, "fp16").verdict == "unproven"
+    assert dtype_lint.check(folder, "fp16", run=False).verdict == "unproven"
+
+
+@pytest.mark.parametrize("probe", [False, True])
+def test_a_model_whose_transcript_cannot_be_tested_does_not_pass(probe, tmp_path):
+    report = dtype_lint.check(tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path), "bf16", probe=probe)
+    assert (report.verdict, report.questions["output"].command) == ("unproven", None)
+    assert "whether it still transcribes was not tested" in report.questions["output"].reason
 
 
 def planted(module, folder, undone=None):
@@ -139,10 +146,10 @@ def test_the_decoders_stream_is_divided_along_with_its_tied_head(tmp_path):
 
 
 def test_an_overflow_on_a_sound_that_was_cut_is_confirmed_on_a_whole_one(tmp_path, monkeypatch):
-    monkeypatch.setitem(tiny_models.PROBED_MODELS["whisper"][1], "max_source_positions", 150)
+    monkeypatch.setitem(tiny_models.PROBED_MODELS["whisper"][1], "max_source_positions", 200)
     monkeypatch.setattr(request.MediaRequest, "budget", 1)
     healthy = tiny_models.save("whisper", tiny_models.build("whisper"), tmp_path / "healthy")
-    assert dtype_lint.check(healthy, "fp16").run.inputs == ["the built-in mix of sounds, cut to 2.0 s"]
+    assert dtype_lint.check(healthy, "fp16").run.inputs == ["the built-in mix of sounds, cut to 3.0 s"]
     assert "the built-in silent audio" in dtype_lint.check(healthy, "fp16", deep=True).run.inputs
     report = dtype_lint.check(planted("model.encoder.layers.0.fc2", tmp_path / "source"), "fp16")
     assert (report.verdict, report.run.inputs) == ("fail", ["the built-in mix of sounds"])
