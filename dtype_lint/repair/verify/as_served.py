@@ -1,8 +1,10 @@
 """A rescaled model as engines compute it: with tensors rounded to fp16, and with their own epsilons."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from copy import copy, deepcopy
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,8 +16,7 @@ from dtype_lint.flow import ops
 from dtype_lint.flow.pattern.step import walk
 from dtype_lint.knowledge.hardware import hardware
 from dtype_lint.knowledge.repairs import repair_facts
-from dtype_lint.numerics.dtypes import DTYPES
-from dtype_lint.numerics.formats import FP16, Array
+from dtype_lint.numerics.formats import BF16, FP16, Array
 from dtype_lint.rulebook.load import Rulebook
 from dtype_lint.settings.options import Setup
 from dtype_lint.storage.store import Reader, Span, Store
@@ -35,7 +36,7 @@ class RoundedStore(Store):
         self.files, self.revision = store.files, store.revision
         self._store = store
         self._tensors: dict[str, list[Rounded]] = defaultdict(list)
-        for rounded in tensors:
+        for rounded in sorted(tensors, key=lambda rounded: (rounded.tensor.begin, rounded.tensor.end)):
             if rounded.tensor.dtype in ("F32", "BF16"):
                 self._tensors[rounded.tensor.file].append(rounded)
 
@@ -52,20 +53,36 @@ class _RoundingReader(Reader):
         self._tensors = tensors
 
     def read(self, file: str, begin: int, end: int) -> Array:
-        data = self._reader.read(file, begin, end)
-        for tensor, as_reciprocal in self._tensors.get(file, ()):
-            if end <= tensor.begin or tensor.end <= begin:
-                continue
+        return self._round(self._reader.read(file, begin, end), file, begin)
+
+    def borrow(self, file: str, begin: int, end: int) -> Array:
+        return self._round(self._reader.borrow(file, begin, end), file, begin)
+
+    def _round(self, data: Array, file: str, begin: int) -> Array:
+        tensors = self._tensors.get(file, [])
+        first = bisect_right(tensors, begin, key=lambda rounded: rounded.tensor.end)
+        stop = bisect_left(tensors, begin + data.size, key=lambda rounded: rounded.tensor.begin)
+        for tensor, as_reciprocal in tensors[first:stop]:
             raw = data[max(tensor.begin - begin, 0) : tensor.end - begin]
-            values = DTYPES[tensor.dtype].decode(raw)
-            with np.errstate(divide="ignore"):
-                rounded = (1 / FP16.round(1 / values) if as_reciprocal else FP16.round(values)).astype("<f4")
-            # Rounding a bf16 value to fp16 only drops bits, so the result is a bf16 value too.
-            raw[:] = (rounded if tensor.dtype == "F32" else rounded.view("<u2")[1::2].copy()).view(np.uint8)
+            if tensor.dtype == "F32":
+                raw.view("<f4")[:] = _in_fp16(raw.view("<f4"), as_reciprocal)
+            else:
+                raw.view("<u2")[:] = _bf16_codes_in_fp16(as_reciprocal).take(raw.view("<u2"))
         return data
 
     def close(self) -> None:
         self._reader.close()
+
+
+def _in_fp16(values: Array, as_reciprocal: bool) -> Array:
+    with np.errstate(all="ignore"):
+        return (1 / FP16.round(1 / values) if as_reciprocal else FP16.round(values)).astype("<f4")
+
+
+@cache
+def _bf16_codes_in_fp16(as_reciprocal: bool) -> Array:
+    """For each code. Rounding a bf16 value to fp16 only drops bits, so the result is a bf16 value too."""
+    return _in_fp16(BF16.code_values, as_reciprocal).view("<u2")[1::2].copy()
 
 
 class ServingMode(NamedTuple):
