@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
+from dtype_lint.collect.digest import MAX_THREADS
 from dtype_lint.collect.downloads import Downloads
 from dtype_lint.collect.reading import survey
 from dtype_lint.collect.survey import Survey
@@ -27,6 +28,7 @@ from dtype_lint.results.findings import VERDICTS, Finding, Report
 from dtype_lint.results.fix import FixResult
 from dtype_lint.results.repairs import Repair
 from dtype_lint.settings.options import Setup
+from dtype_lint.util.threads import workers
 from dtype_lint.version import __version__
 
 # One repair can uncover the need for another, as when a fused layer overflows in two of its parts.
@@ -85,7 +87,7 @@ def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, 
         if verification.rejection:
             return done(outcome="rejected", rejected_because=verification.rejection, remaining=unrepaired)
         surveyed.checkpoint.store.confirm_unchanged()
-        repairer.drafts[-1].keep()
+        repairer.drafts[-1].keep(surveyed.setup.progress)
         return done(
             outcome="written",
             remaining=_remaining(repairer.current.report),
@@ -111,7 +113,9 @@ class _Repairer:
         self._output = output
         self._downloads = downloads
         self._cleanup = cleanup
-        self._record = RecordBuilder(source.survey, source.target)
+        # One core is left for the writing.
+        hashers = cleanup.enter_context(workers(min(max(self._setup.jobs - 1, 1), MAX_THREADS)))
+        self._record = RecordBuilder(source.survey, source.target, hashers)
 
     def correct(self, plan: _Plan, *, unsafe: bool) -> None:
         if plan:

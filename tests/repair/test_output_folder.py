@@ -158,6 +158,19 @@ def test_space_is_checked_before_writing(source, tmp_path, monkeypatch):
         assert not draft.path.exists()
 
 
+def test_a_failure_to_save_that_is_reported_only_once_leaves_nothing(source, tmp_path, monkeypatch):
+    failures = [OSError(errno.EIO, os.strerror(errno.EIO))]
+
+    def fail_once(_):
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(UsageError, match="out: cannot write: Input/output error"):
+        write(source, tmp_path / "out")
+    assert names_in(tmp_path) == ["source"]
+
+
 def test_a_write_that_the_disk_refuses_leaves_nothing(source, tmp_path):
     writer = start_writer(source, tmp_path / "new/out", "--limit", 50_000)
     assert writer.communicate(timeout=60)[1] == f"error: {tmp_path / 'new/out'}: cannot write: File too large\n"

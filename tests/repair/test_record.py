@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from contextlib import contextmanager
+from hashlib import sha256
 
 import pytest
 
@@ -52,6 +54,24 @@ def test_a_record_does_not_count_for_other_values_under_the_same_names_and_confi
 def test_a_record_still_counts_after_the_weights_are_sharded(fixed, tmp_path):
     shutil.copy(fixed / RECORD, save(tmp_path / "sharded", load(fixed), config_of(fixed), shards=3))
     assert severity_of_advisory(tmp_path / "sharded") == "note"
+
+
+def test_each_step_reaches_its_total_and_the_record_has_the_digest_of_the_source(tmp_path):
+    steps = []
+
+    @contextmanager
+    def progress(label, total):
+        counts = []
+        yield counts.append
+        steps.append((label.split()[0], sum(counts) == total > 0))
+
+    whole = with_large_gain("llama-bf16", tmp_path / "whole")
+    source = save(tmp_path / "in", load(whole), config_of(whole), shards=3)
+    dtype_lint.fix(source, tmp_path / "out", "fp16", progress=progress)
+    assert steps == [(step, True) for step in ("Reading", "Writing", "Hashing", "Reading", "Comparing", "Saving")]
+    shards = [sha256(file.read_bytes()).hexdigest() for file in sorted(source.glob("*.safetensors"))]
+    expected = sha256(json.dumps([shards, [config_of(source)]], sort_keys=True).encode()).hexdigest()
+    assert json.loads((tmp_path / "out" / RECORD).read_text())["source_digest"] == expected
 
 
 def nested(depth):

@@ -5,6 +5,7 @@ import posixpath
 import shutil
 import signal
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -24,8 +25,9 @@ from dtype_lint.results.repairs import Edit
 from dtype_lint.storage.local import LocalStore
 from dtype_lint.storage.store import Span, Store
 from dtype_lint.util.files import cannot_write, real_path, same_file
-from dtype_lint.util.progress import Advance, Progress
+from dtype_lint.util.progress import Advance, Progress, no_progress
 from dtype_lint.util.signals import signals_postponed, signals_raise
+from dtype_lint.util.threads import ThreadPool
 
 _UNFINISHED_FILE = ".unfinished"
 _MAX_README_BYTES = 100_000_000
@@ -51,6 +53,9 @@ class Draft:
         self._is_whole = False
         self._is_kept = False
         self._handlers = ExitStack()
+        # The weights go to the disk while the copy is being verified. Each task is listed with its file's size.
+        self._saver = ThreadPool(1, "dtype-lint-save")
+        self._saving: list[tuple[Future[None], int]] = []
 
     def __enter__(self) -> Self:
         self._handlers.enter_context(signals_raise())
@@ -58,6 +63,8 @@ class Draft:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         with self._handlers, signals_postponed():
+            # Windows cannot remove a file that is open.
+            self._saver.shutdown(wait=os.name == "nt", cancel_futures=True)
             if self._is_kept:
                 return
             shutil.rmtree(self.path, ignore_errors=True)
@@ -94,27 +101,29 @@ class Draft:
         with self._naming_the_output():
             check_space(self._output, self._space_needed(store, sizes))
             self._is_whole = False
+            self._finish_saving(progress)
             with progress("Writing", sum(sizes.values())) as advance:
                 for file, content in contents.items():
                     with self._new_file(names[file]) as output:
                         _write(content, store, output, advance)
                     if file in changes.weight_files:
                         self._check_opens(names[file])
+                        self._saving.append((self._saver.submit(_save, self.path / names[file]), sizes[file]))
         self._has_copy = self._is_whole = True
 
     def add_file(self, name: str, data: bytes) -> None:
         with self._naming_the_output(), self._new_file(name) as output:
             output.write(data)
 
-    def keep(self) -> None:
+    def keep(self, progress: Progress = no_progress) -> None:
         """Give the folder its name."""
         if not self._is_whole:
             raise ValueError("a draft can be kept only after a write that succeeded")
         with self._naming_the_output():
             # Otherwise a power cut could leave a folder that has its name and lacks its data.
+            self._finish_saving(progress)
             for path in filter(Path.is_file, self.path.rglob("*")):
-                with path.open("rb+") as file:
-                    os.fsync(file.fileno())
+                _save(path)
             check_vacant(self._output)
             with signals_postponed():
                 if self._destination.exists():
@@ -124,6 +133,16 @@ class Draft:
                         self._destination.rmdir()
                 self.path.rename(self._destination)
                 self._is_kept = True
+
+    def _finish_saving(self, progress: Progress) -> None:
+        """The system reports a failed write only once, so no task's result may be dropped."""
+        if not self._saving:
+            return
+        with progress("Saving", sum(size for _, size in self._saving)) as advance:
+            for task, size in self._saving:
+                task.result()
+                advance(size)
+        self._saving = []
 
     def _readmes(self, store: Store, names: Mapping[str, str]) -> dict[str, bytes]:
         readmes = {}
@@ -170,6 +189,11 @@ class Draft:
                 pass
         except SafetensorError as cause:
             raise EditError(f"{self._output / name}: the safetensors library cannot open it: {cause}") from cause
+
+
+def _save(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _size(content: EditedShard | bytes | Span) -> int:

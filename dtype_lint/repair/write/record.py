@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from dtype_lint.checkpoint.fix_record import RECORD_FILE, rescales_of, sample_digest
 from dtype_lint.checkpoint.source import local_path, open_checkpoint
-from dtype_lint.collect.digest import digest
+from dtype_lint.collect.digest import Hashing
 from dtype_lint.collect.survey import Survey
 from dtype_lint.numerics.targets import Target
 from dtype_lint.results.repairs import Multiply, Repair
@@ -18,19 +20,25 @@ from dtype_lint.version import __version__
 
 
 class RecordBuilder:
-    def __init__(self, source: Survey, target: Target) -> None:
-        checkpoint = source.checkpoint
+    def __init__(self, source: Survey, target: Target, executor: Executor) -> None:
+        """The executor hashes the source while the copy is being written."""
+        self._source, self._target = source, target
+        self._earlier_rescales = rescales_of(source.checkpoint.components[0])
+        self._hashing = Hashing(source.checkpoint, executor)
+
+    @cached_property
+    def _about(self) -> dict[str, object]:
+        checkpoint = self._source.checkpoint
         path = local_path(checkpoint.source)
         earlier = checkpoint.components[0].side_configs.get(RECORD_FILE)
-        self._earlier_rescales = rescales_of(checkpoint.components[0])
-        self._about = {
+        return {
             "record_version": 1,
             "tool_version": __version__,
             # The folder may be published, and a whole path would tell of the machine that made it.
             "source": real_path(path).name if path else checkpoint.source,
             "revision": checkpoint.store.revision,
-            "source_digest": digest(checkpoint, source.setup.progress),
-            "target": target.name,
+            "source_digest": self._hashing.result(self._source.setup.progress),
+            "target": self._target.name,
         } | ({"record_of_source": earlier} if earlier else {})
 
     def with_repairs(self, repairs: Sequence[Repair], copy: Path) -> bytes:

@@ -96,7 +96,7 @@ def copy_span(
     reader: Reader, span: Span, output: BinaryIO, advance: Advance, editor: ValueEditor | None = None
 ) -> None:
     for begin in range(span.begin, span.end, CHUNK_BYTES):
-        chunk = reader.read(span.file, begin, min(begin + CHUNK_BYTES, span.end))
+        chunk = reader.borrow(span.file, begin, min(begin + CHUNK_BYTES, span.end))
         advance(output.write((editor.apply(chunk, begin - span.begin) if editor else chunk).data))
 
 
