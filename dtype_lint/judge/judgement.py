@@ -150,6 +150,11 @@ def judge(survey: Survey, facts: Facts) -> Report:
     )
 
 
+def silenced_findings(survey: Survey, facts: Facts) -> list[Finding]:
+    """Those that the options or the baseline keep out of the report, which only counts them."""
+    return [finding for cause in _judgement(survey, facts).silenced for finding in cause.with_folded()]
+
+
 def _fp16_command(survey: Survey, facts: Facts) -> str | None:
     """Someone who gets NaN and names no target or GPU may well be serving the model in fp16."""
     is_guessed = facts.target_reason is not None and facts.deployment.gpu is None

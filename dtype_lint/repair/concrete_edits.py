@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
-from dtype_lint.collect.survey import Survey
+from dtype_lint.repair.checked import Checked
 from dtype_lint.repair.estimate import block_scales, global_scales, input_scales, ranges
 from dtype_lint.repair.estimate.sources import Estimated, Sources
 from dtype_lint.results.repairs import (
@@ -25,9 +25,9 @@ from dtype_lint.util.text import printable, some
 _KEY = "quantization_config"
 
 
-def with_concrete_edits(repairs: Mapping[int, Repair], survey: Survey) -> dict[int, Repair]:
+def with_concrete_edits(repairs: Mapping[int, Repair], checked: Checked) -> dict[int, Repair]:
     """The repairs with only concrete edits. An estimate that proves impossible is dropped, and its finding stays."""
-    sources = Sources(survey)
+    sources = Sources(checked)
     completed = {position: _completed(repair, sources) for position, repair in repairs.items()}
     return {position: repair for position, repair in completed.items() if repair.edits}
 

@@ -165,7 +165,7 @@ def _worst_first(checked: Checked) -> tuple[int, bool]:
 def _corrections(checked: Checked, *, unsafe: bool) -> _Plan:
     kinds = ("correction", "estimate") if unsafe else ("correction",)
     plan = {position: repair for position, repair in enumerate(checked.report.repairs) if repair.kind in kinds}
-    return with_concrete_edits(plan, checked.survey)
+    return with_concrete_edits(plan, checked)
 
 
 def _rescales(checked: Checked) -> _Plan:

@@ -30,13 +30,17 @@ class Selection:
                 raise UsageError(f"no rule matches {selector!r}.{hint} `dtype-lint rules` lists them.")
 
     def wants(self, finding: Finding) -> bool:
-        ids = finding.rule, finding.pattern or ""
+        return self.wants_in([finding.module, finding.tensor or finding.module], finding.rule, finding.pattern or "")
+
+    def wants_in(self, places: list[str], rule: str, pattern: str = "") -> bool:
+        """Whether the rule is selected, and ignored in none of these modules and tensors."""
+        ids = rule, pattern
         if ids not in self._decided:
             selected = self._match(self._select, ids) > self._match(self._ignore, ids)
             globs = (glob for glob, selectors in self._per_module.items() if self._match(selectors, ids))
             self._decided[ids] = selected, ModuleGlobs(globs)
         selected, ignored_in = self._decided[ids]
-        return selected and not (ignored_in.match(finding.module) or ignored_in.match(finding.tensor or finding.module))
+        return selected and not any(map(ignored_in.match, places))
 
     def _match(self, selectors: list[str], ids: tuple[str, str]) -> int:
         """The length of the longest selector that matches, where ALL is the shortest; 0 if none does."""

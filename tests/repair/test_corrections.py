@@ -103,6 +103,13 @@ def test_scales_under_the_limit_for_a_finding_are_inverted_with_the_rest(tmp_pat
         assert_allclose(decoded(output)[module], values, rtol=2**-7)
 
 
+def test_a_silenced_scale_is_not_inverted_with_the_rest(tmp_path):
+    source, scale = planted("modelopt-fp8", tmp_path, invert("*.input_scale")), f"{DOWN}.input_scale"
+    result = dtype_lint.fix(source, tmp_path / "out", "bf16", per_module_ignores={DOWN: ["ALL"]})
+    edited_scales = {edit.tensor for repair in result.repairs for edit in repair.edits}
+    assert edited_scales == set(fnmatch.filter(load(source), "*.input_scale")) - {scale}
+
+
 def test_a_layer_with_large_activations_is_inverted_with_the_rest(tmp_path):
     def change(tensors):
         tensors[f"{DOWN}.input_scale"].fill(7.1)  # SmolLM2 has such a layer, and its reciprocal looks healthy

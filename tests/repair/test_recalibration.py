@@ -6,8 +6,8 @@ import pytest
 import dtype_lint
 from tests.support import small_language_model as small
 from tests.support.checkpoints import QUANTIZED, edited, load
-from tests.support.repairing import refusal, repaired
-from tests.support.running import serious
+from tests.support.repairing import edit_json, refusal, repaired
+from tests.support.running import cli, serious
 from tests.support.static_export import with_ranges
 
 DOWN = "model.layers.1.mlp.down_proj"
@@ -60,6 +60,67 @@ def test_a_scale_that_is_lost(name, tensor, lose, tmp_path):
     source = edited(QUANTIZED / name, tmp_path / "in", lambda tensors: lose(tensors, tensor))
     shares = changes(QUANTIZED / name, repaired(source, unsafe_fixes=True)[0])
     assert (list(shares), 1 < shares[tensor] < 8) == ([tensor], True)
+
+
+@pytest.mark.parametrize("way", ["rule", "all", "baseline"])
+@pytest.mark.parametrize("factor", [1 / 5, 1 / 30])
+def test_a_silenced_scale_stays_as_it_is_while_others_like_it_are_set(factor, way, tmp_path):
+    scale, healthy = f"{DOWN}.input_scale", QUANTIZED / "ct-fp8-static-kv"
+    source = with_ranges(healthy, tmp_path / "in", factor, "input_scale")
+    options = {"per_module_ignores": {DOWN: ["ALL" if way == "all" else "calibration-error"]}}
+    if way == "baseline":
+        cli("check", source, "-t", "bf16", "--write-baseline", file := tmp_path / "baseline.json")
+
+        def keep_one(baseline):
+            for entries in baseline["sources"].values():
+                entries[:] = [entry for entry in entries if entry["tensor"] == scale]
+
+        edit_json(file, keep_one)
+        options = {"baseline": file}
+    result = dtype_lint.fix(source, tmp_path / "out", "bf16", unsafe_fixes=True, **options)
+    assert (result.outcome, result.before.silenced) == ("written", 1)
+    assert set(changes(source, tmp_path / "out")) == {name for name in load(source) if "input_scale" in name} - {scale}
+
+
+def test_an_ignored_module_with_no_finding_is_not_set_with_the_others(tmp_path):
+    source = with_ranges(QUANTIZED / "ct-fp8-static-kv", tmp_path / "mild", 1 / 2.5, "input_scale")
+    source = with_ranges(source, tmp_path / "in", 1 / 10, f"{DOWN}.input_scale")
+    ignored = {"*.o_proj": ["calibration-error"]}
+    for folder, options in (("all", {}), ("some", {"per_module_ignores": ignored})):
+        assert not dtype_lint.fix(source, tmp_path / folder, "bf16", unsafe_fixes=True, **options).before.silenced
+    every, rest = (set(changes(source, tmp_path / folder)) for folder in ("all", "some"))
+    assert every > rest == {name for name in every if "o_proj" not in name}
+
+
+def with_idle_experts(folder):
+    """The router scores all four experts alike, so every token goes to experts 0 and 1."""
+
+    def change(tensors):
+        for name in [name for name in tensors if name.endswith("mlp.gate.weight")]:
+            tensors[name][:] = 0
+
+    return edited(QUANTIZED / "modelopt-nvfp4-moe", folder, change)
+
+
+@pytest.mark.parametrize(("factor", "ending"), [(1 / 30, "down_proj"), (3e6, "1.mlp.experts.{}.down_proj")])
+def test_where_no_scales_are_merged_an_unreached_expert_takes_the_widest_of_its_peers(factor, ending, tmp_path):
+    healthy, endings = with_idle_experts(tmp_path / "idle"), [f"{ending.format(n)}.input_scale" for n in range(4)]
+    source = with_ranges(healthy, tmp_path / "in", factor, *endings)
+    result = dtype_lint.fix(source, tmp_path / "out", "bf16", unsafe_fixes=True, engine="transformers")
+    shares = changes(healthy, tmp_path / "out")
+    assert set(shares) == {name for name in load(source) if name.endswith(tuple(endings))}
+    assert 1 < min(shares.values()) <= max(shares.values()) < 8
+    ranges = [shares[f"model.layers.1.mlp.experts.{expert}.down_proj.input_scale"] for expert in range(4)]
+    assert ranges[2] == ranges[3] == max(ranges[:2]) > min(ranges[:2])
+    assert "experts.2.down_proj.input_scale" in result.unverified[0]
+
+
+def test_unreached_experts_with_narrow_ranges_are_no_sign_that_their_kind_misfits(tmp_path):
+    idle = [f"experts.{expert}.down_proj.input_scale" for expert in (2, 3)]
+    healthy = with_ranges(with_idle_experts(tmp_path / "idle"), tmp_path / "narrow", 1 / 4, *idle)
+    source = with_ranges(healthy, tmp_path / "in", 1 / 30, scale := "1.self_attn.o_proj.input_scale")
+    dtype_lint.fix(source, tmp_path / "out", "bf16", unsafe_fixes=True, engine="transformers")
+    assert list(changes(healthy, tmp_path / "out")) == [f"model.layers.{scale}"]
 
 
 def test_it_is_verified_on_other_text_and_the_damage_is_gone(tmp_path):

@@ -1,7 +1,7 @@
 """Setting scales of inputs and of the cache from the largest values that varied texts bring to them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.numerics.formats import Array
 from dtype_lint.observe.scale_fits import FitLimits, ScaleFit
 from dtype_lint.repair.estimate.sources import Estimated, Sources, read_as
-from dtype_lint.results.repairs import AddTensor, Edit, Recalibrate, SetValues
+from dtype_lint.repair.plan.input_peers import unreached_experts
+from dtype_lint.results.repairs import AddTensor, Recalibrate, SetValues
 from dtype_lint.util.text import counted, ratio
 from dtype_lint.weights.layouts.fp4 import names_a_divisor
 from dtype_lint.weights.place import place_of
@@ -41,9 +42,11 @@ def estimate(requests: Sequence[Recalibrate], sources: Sources) -> Estimated:
         fits = (
             {} if seen.skipped or seen.non_finite else {key: fit for key, fit in seen.fits.items() if fit.peaks.all()}
         )
+        unreached = unreached_experts(serving, fits)
+        fits |= unreached
         result.left |= {request.tensor: "no value reached it" for request, key in wanted.items() if key not in fits}
         wanted = {request: rounder for request, rounder in wanted.items() if rounder in fits}
-        edits = list(_edits(model, survey, wanted, fits))
+        edits = list(_edits(model, sources, wanted, fits, unreached))
         if edits:
             texts = "varied text" if seen.has_text else "random ids, since there is no tokenizer to read"
             result.edits += edits
@@ -51,6 +54,9 @@ def estimate(requests: Sequence[Recalibrate], sources: Sources) -> Estimated:
                 f"For {counted(len(edits), 'scale')}, the largest value on {counted(seen.tokens, 'token')} of {texts}. "
                 f"A float format gets a range of {ratio(repair_facts().range_margin)} that value."
             )
+            idle = {scale.tensor.name for rounder in unreached for scale in rounder.scales}
+            if count := sum(edit.tensor in idle for edit in edits):
+                result.basis.append(f"No token reached {count:,} of them, which take the largest of their peers.")
             result.added_error = ["No weight changes. An input that gives still larger values is clipped."]
     return result
 
@@ -63,14 +69,19 @@ def _rounder_of(request: Recalibrate, model: Model, survey: Survey) -> Rounder |
 
 
 def _edits(
-    model: Model, survey: Survey, wanted: Mapping[Recalibrate, Rounder], fits: Mapping[Rounder, ScaleFit]
-) -> Iterator[Edit]:
-    names = {request.tensor for request in wanted}
+    model: Model,
+    sources: Sources,
+    wanted: Mapping[Recalibrate, Rounder],
+    fits: Mapping[Rounder, ScaleFit],
+    unreached: Collection[Rounder],
+) -> Iterator[SetValues | AddTensor]:
+    survey, names = sources.survey, {request.tensor for request in wanted}
     stored = {scale.tensor.name for rounder in fits for scale in rounder.scales}
     # A lost scale is no sign that the others are wrong.
     chosen = {rounder for request, rounder in wanted.items() if request.tensor in stored}
     if any(rounder.multipliers is not None for rounder in chosen):
-        chosen.update(_misfits(fits, fit_limits(survey.setup.rules)))
+        misfits = _misfits(fits, unreached, fit_limits(survey.setup.rules))
+        chosen.update(rounder for rounder in misfits if not _is_silenced(rounder, sources))
     # One scale can serve both keys and values.
     multipliers: dict[Scale, Array] = {}
     for rounder, fit in fits.items():
@@ -79,7 +90,7 @@ def _edits(
     too_wide = {
         scale
         for rounder in chosen
-        if rounder.multipliers is None or not fits[rounder].clips
+        if rounder.multipliers is None or not _is_too_narrow(fits[rounder], is_measured=rounder not in unreached)
         for scale in rounder.scales
     }
     narrow_enough = {
@@ -100,6 +111,18 @@ def _edits(
             yield _added(model, request, float(_multipliers(fits[rounder], survey).max()))
 
 
+def _is_too_narrow(fit: ScaleFit, *, is_measured: bool) -> bool:
+    covered, peak = fit.range_and_peak
+    return fit.clips if is_measured else covered < peak
+
+
+def _is_silenced(rounder: Rounder, sources: Sources) -> bool:
+    """Whether the user has accepted one of these scales, or would not be told if it did harm."""
+    names, selection = [scale.tensor.name for scale in rounder.scales], sources.survey.setup.selection
+    places = [rounder.module, *names, *(name.rpartition(".")[0] for name in names)]
+    return not (sources.silenced.isdisjoint(names) and selection.wants_in(places, "calibration-error"))
+
+
 def _multipliers(fit: ScaleFit, survey: Survey) -> Array:
     """A range also covers what --activation-amax says that inputs reach."""
     rounder = fit.rounder
@@ -113,7 +136,7 @@ def _multipliers(fit: ScaleFit, survey: Survey) -> Array:
     return np.maximum(fit.peaks, max(stated, default=0)) * margin / rounder.largest_code
 
 
-def _misfits(fits: Mapping[Rounder, ScaleFit], limits: FitLimits) -> Iterator[Rounder]:
+def _misfits(fits: Mapping[Rounder, ScaleFit], unreached: Collection[Rounder], limits: FitLimits) -> Iterator[Rounder]:
     """A calibration that went wrong also leaves many scales that each do too little harm for a finding."""
     kinds: dict[Hashable, dict[Rounder, float]] = defaultdict(dict)
     for rounder, fit in fits.items():
@@ -121,7 +144,9 @@ def _misfits(fits: Mapping[Rounder, ScaleFit], limits: FitLimits) -> Iterator[Ro
             covered, peak = fit.range_and_peak
             kinds[place_of(rounder.module).kind, rounder.kind][rounder] = covered / peak
     for shares in kinds.values():
-        low, high = (np.quantile(list(shares.values()), 0.5, method=method) for method in ("lower", "higher"))
+        # A healthy expert often has a narrower range than the widest of its layer, so only measured ones decide.
+        measured = [share for rounder, share in shares.items() if rounder not in unreached] or [1.0]
+        low, high = (np.quantile(measured, 0.5, method=method) for method in ("lower", "higher"))
         for rounder, share in shares.items():
             is_starved = (high < _STARVED_KIND and share < _STARVED) or fits[
                 rounder

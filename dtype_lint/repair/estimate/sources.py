@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dtype_lint.collect.survey import Survey
+from dtype_lint.judge.judgement import silenced_findings
 from dtype_lint.reference.compare import comparisons_behind, reference_behind
 from dtype_lint.reference.weights.parts import PartPair
+from dtype_lint.repair.checked import Checked
 from dtype_lint.results.repairs import Edit
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Scale, Weight
@@ -28,9 +29,15 @@ class Estimated:
 
 
 class Sources:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.reference = reference_behind(survey.reference)
+    def __init__(self, checked: Checked) -> None:
+        self.survey = checked.survey
+        self.reference = reference_behind(self.survey.reference)
+        self._facts = checked.facts
+
+    @cached_property
+    def silenced(self) -> set[str | None]:
+        """The tensors that a silenced finding is about."""
+        return {finding.tensor for finding in silenced_findings(self.survey, self._facts)}
 
     @cached_property
     def owners(self) -> dict[str, tuple[Model, Weight]]:

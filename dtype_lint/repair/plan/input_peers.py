@@ -3,6 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
+from dtype_lint.flow.rounding import Rounder
+from dtype_lint.flow.serving import Serving
+from dtype_lint.observe.scale_fits import ScaleFit
 from dtype_lint.scan.scales import ScaleTally
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.weights.resolve import Model
@@ -14,6 +19,23 @@ ExpertGroup = tuple[int | None, tuple[str, str], str | None]
 def expert_group(weight: Weight) -> ExpertGroup:
     """A key that is equal for the same projection of all the experts in one layer."""
     return weight.place.layer, weight.place.kind, weight.scheme_name
+
+
+def unreached_experts(serving: Serving, fits: Mapping[Rounder, ScaleFit]) -> dict[Rounder, ScaleFit]:
+    """For the static scale of each expert that no token reached, the largest input of its peers.
+
+    There are none if the engine merges the scales of a layer's experts.
+    """
+    groups: dict[ExpertGroup, list[Rounder]] = defaultdict(list)
+    for weight, rounder in serving.inputs.items():
+        if weight.place.is_routed and rounder.rounding.static:
+            groups[expert_group(weight)].append(rounder)
+    unreached: dict[Rounder, ScaleFit] = {}
+    for group in groups.values():
+        if peaks := [fits[rounder].peaks for rounder in group if rounder in fits]:
+            widest = np.max(peaks, axis=0)
+            unreached |= {rounder: ScaleFit(rounder, widest) for rounder in group if rounder not in fits}
+    return unreached
 
 
 def is_usable(tally: ScaleTally, tiny: float) -> bool:

@@ -7,6 +7,7 @@ from dtype_lint.flow.rounding import Rounder
 from dtype_lint.judge.output.garbled import is_damaged
 from dtype_lint.knowledge.repairs import repair_facts
 from dtype_lint.observe.observation import Observation
+from dtype_lint.repair.plan.input_peers import unreached_experts
 from dtype_lint.repair.plan.offer import Answer, NoRepair, Offer
 from dtype_lint.results.findings import Finding
 from dtype_lint.results.repairs import Edit, Recalibrate, Repair
@@ -38,14 +39,11 @@ def plan(facts: Facts, findings: Sequence[Finding]) -> Iterator[Answer]:
         if not run.fits or run.non_finite or _has_wrong_values(facts, model, run, list(serious.values())):
             continue
         edits: dict[str, Edit] = {}
-        positions, by_name = [], {scale.tensor.name: rounder for rounder in run.fits for scale in rounder.scales}
+        known = run.fits | unreached_experts(facts.servings[model], run.fits)
+        positions, by_name = [], {scale.tensor.name: rounder for rounder in known for scale in rounder.scales}
         for position, finding in wanted.items():
             requests = dict(_requests(facts, model, finding, by_name))
-            if (
-                finding.tensor in waiting
-                or not requests
-                or not all(rounder in run.fits for rounder in requests.values())
-            ):
+            if finding.tensor in waiting or not requests or not all(rounder in known for rounder in requests.values()):
                 continue
             if any(rounder.rounding.symmetric is False for rounder in requests.values()):
                 yield NoRepair([position], _ZERO_POINT)

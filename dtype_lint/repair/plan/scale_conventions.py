@@ -162,7 +162,7 @@ class _Inversions:
         for suspect in suspects:
             if doubt := self._why_not_invert(suspect, is_systematic=True, peer_range=None):
                 self._leave(suspect, doubt)
-            else:
+            elif suspect.name in self._reported:
                 self.inverted.add(suspect.name)
         intact = [scale.name for scale in lookalikes if not _damage(scale)]
         self.lookalikes += intact

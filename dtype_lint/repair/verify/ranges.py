@@ -10,7 +10,7 @@ from dtype_lint.repair.checked import Checked
 from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.report.reference import distance_in_words
 from dtype_lint.results.outputs import OutputSummary
-from dtype_lint.util.text import printable
+from dtype_lint.util.text import printable, some
 from dtype_lint.util.threads import workers
 from dtype_lint.weights.resolve import Model
 
@@ -26,9 +26,12 @@ def confirm_ranges(
         if finding.rule == "calibration-error" and finding.tensor in names:
             verification.reject(f"The run contradicts it: in the copy, {printable(finding.message)}.")
             return
-    if not measured_scales(copy.facts, repaired).issuperset(names):
+    unseen = sorted(set(names) - measured_scales(copy.facts, repaired))
+    if len(unseen) == len(names):
         verification.unverified.append("No run shows that the estimated scales fit the values that reach them.")
         return
+    if unseen:
+        verification.unverified.append(f"No value reached {printable(some(unseen))} in the run of the copy.")
     if not copy.facts.observations[repaired].has_text:
         verification.unverified.append("The estimated scales fit random token ids, and no real text could be tried.")
         return
