@@ -1,7 +1,7 @@
 """A source or a draft, once it has been checked."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dtype_lint.collect.facts import Facts
@@ -34,10 +34,12 @@ class Checked:
         findings = (finding for cause in self.report.findings for finding in cause.with_folded())
         return (finding for finding in findings if finding.severity != "note")
 
-    def parts_not_run(self) -> list[str]:
+    def parts_not_run(self, without_files: Collection[str] = ()) -> list[str]:
         """Each stack of layers, or other module, that no input went through. Experts that none reached do not count."""
         used = {weight for seen in self.facts.observations.values() for weight in seen.used}
-        weights = (weight for model in self.facts.models for weight in model.weights if weight not in used)
+        gone = {posixpath.join(root_of(self.survey.checkpoint), file) for file in without_files}
+        models = (model for model in self.facts.models if gone.isdisjoint(model.component.files))
+        weights = (weight for model in models for weight in model.weights if weight not in used)
         left = (weight for weight in weights if weight.is_computed_with and not weight.place.is_routed)
         return sorted({weight.place.stack or weight.module for weight in left})
 

@@ -24,6 +24,7 @@ from dtype_lint.repair.verify.same_outputs import new_fault, verify_outputs
 from dtype_lint.repair.verify.verification import Verification
 from dtype_lint.repair.write.draft import Draft
 from dtype_lint.repair.write.record import RecordBuilder
+from dtype_lint.repair.write.twins import twin_files
 from dtype_lint.results.findings import VERDICTS, Finding, Report
 from dtype_lint.results.fix import FixResult
 from dtype_lint.results.repairs import Repair
@@ -88,11 +89,13 @@ def _fix(surveyed: Survey, output: Path, downloads: Downloads, *, unsafe: bool, 
             return done(outcome="rejected", rejected_because=verification.rejection, remaining=unrepaired)
         surveyed.checkpoint.store.confirm_unchanged()
         repairer.drafts[-1].keep(surveyed.setup.progress)
+        left_out = contents.left_out | repairer.drafts[-1].contents.left_out
         return done(
             outcome="written",
             remaining=_remaining(repairer.current.report),
-            left_out=list(contents.left_out),
-            left_out_because=contents.left_out,
+            not_run=before.parts_not_run(left_out),
+            left_out=list(left_out),
+            left_out_because=left_out,
             unchecked_files=[contents.names[file] for file in contents.unchecked],
             removed_cards=repairer.drafts[0].removed_cards,
             confirmed=verification.confirmed,
@@ -127,12 +130,14 @@ class _Repairer:
     def rescale(self) -> None:
         if plan := _rescales(self.current):
             start = self.current
-            made, _ = self._write(plan, _rescales)
+            made, _ = self._write(plan, _rescales, twin_files(start.survey.checkpoint, list(plan.values())))
             self.verification.reject(broken_dependent(start.survey, made))
             verify_outputs(start, self.current, made, self.verification)
             self.verification.reject(new_fault(start, self.current))
 
-    def _write(self, plan: _Plan, further: Callable[[Checked], _Plan]) -> tuple[list[Repair], set[str]]:
+    def _write(
+        self, plan: _Plan, further: Callable[[Checked], _Plan], twins: Collection[str] = ()
+    ) -> tuple[list[Repair], set[str]]:
         """Write a new draft. Returns the repairs that were made, and the modules of the findings that they remove."""
         made, modules = list[Repair](), set[str]()
         draft = self._cleanup.enter_context(Draft(self._output, self._source))
@@ -141,7 +146,7 @@ class _Repairer:
             made += plan.values()
             modules.update(finding.module for finding in self.current.faults() if finding.repair in plan)
             edits = [edit for repair in plan.values() for edit in repair.edits]
-            draft.write(self.current.survey.checkpoint, edits, self._setup.progress)
+            draft.write(self.current.survey.checkpoint, edits, self._setup.progress, twins)
             draft.add_file(RECORD_FILE, self._record.with_repairs([*self.repairs, *made], draft.path))
             self.current = self._check(draft.path)
             if not (plan := further(self.current)):

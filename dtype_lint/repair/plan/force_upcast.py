@@ -1,4 +1,4 @@
-"""Turning force_upcast off in a VAE that a rescale makes fit. Like the rescale, it is kept only once verified."""
+"""Turning force_upcast off in a VAE that a rescale makes fit in the deep run. It is kept only once verified."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,11 @@ from dtype_lint.observe.force_upcast import asks_for_upcast
 from dtype_lint.repair.plan.divisors import Divisors
 from dtype_lint.results.repairs import Repair, SetJson
 
+_NEEDS_DEEP = (
+    "force_upcast stays on, since only small images were run and values grow with an image's size. "
+    "To have it turned off, run fix on the source with --deep."
+)
+
 
 def without_upcast(repair: Repair, instance: Instance, facts: Facts, planned: Mapping[Instance, Divisors]) -> Repair:
     """`planned` has the divisors of each flow that gets a repair."""
@@ -21,6 +26,8 @@ def without_upcast(repair: Repair, instance: Instance, facts: Facts, planned: Ma
     halves = [other for other in facts.instances if other.model.component.config is component.config]
     if not all(_will_fit(facts, half, planned.get(half)) for half in halves):
         return replace(repair, remarks=[*repair.remarks, "force_upcast stays on, since not every value will fit."])
+    if not all(facts.trusted_runs[half].deep for half in halves):
+        return replace(repair, remarks=[*repair.remarks, _NEEDS_DEEP])
     return replace(
         repair,
         edits=[*repair.edits, SetJson(component.config_file, ["force_upcast"], False)],

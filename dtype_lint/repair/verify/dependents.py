@@ -9,6 +9,7 @@ from dtype_lint.collect.survey import Survey
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.repair.plan.rescale import adapter_obstacle
 from dtype_lint.repair.write.contents import choose_contents
+from dtype_lint.repair.write.twins import twin_files
 from dtype_lint.repair.write.weight_copies import holds_weights, is_pickle
 from dtype_lint.results.repairs import Repair, SetJson
 from dtype_lint.storage.store import Store
@@ -19,7 +20,10 @@ from dtype_lint.weights.resolve import Model
 def broken_dependent(survey: Survey, rescales: Sequence[Repair]) -> str | None:
     """Why the copy would hold a file that no longer works. A check plans the rescale without reading such files."""
     checkpoint = survey.checkpoint
-    files = list(filter(holds_weights, choose_contents(checkpoint, checkpoint.weight_files).names)) if rescales else []
+    if not rescales:
+        return None
+    contents = choose_contents(checkpoint, checkpoint.weight_files, twins=twin_files(checkpoint, rescales))
+    files = list(filter(holds_weights, contents.names))
     for repair in rescales:
         edited = {edit.tensor for edit in repair.edits if not isinstance(edit, SetJson)}
         for model in survey.models:

@@ -47,10 +47,13 @@ def root_of(checkpoint: Checkpoint) -> str:
     return posixpath.dirname(path) if path in checkpoint.store.files else path
 
 
-def choose_contents(checkpoint: Checkpoint, weight_files: Collection[str], edited: Collection[str] = ()) -> Contents:
+def choose_contents(
+    checkpoint: Checkpoint, weight_files: Collection[str], edited: Collection[str] = (), twins: Collection[str] = ()
+) -> Contents:
+    """`twins` are files of the checkpoint that are left out all the same."""
     store, root, is_one_file = checkpoint.store, root_of(checkpoint), checkpoint.path in checkpoint.store.files
     indexes = [index for component in checkpoint.components if (index := component.weight_set.index)]
-    needed = {*weight_files, *edited, *indexes, *checkpoint.config_files}
+    needed = {*weight_files, *edited, *indexes, *checkpoint.config_files}.difference(twins)
     prefix = posixpath.join(root, "")
     for file in needed:
         if not (file.startswith(prefix) and stays_inside(file.removeprefix(prefix))):
@@ -64,7 +67,7 @@ def choose_contents(checkpoint: Checkpoint, weight_files: Collection[str], edite
     left_out: dict[str, LeftOut] = {file: "outside" for file in others if not stays_inside(file.removeprefix(prefix))}
     if isinstance(store, LocalStore):
         left_out |= _bad_links(store, root, needed, others, _main_weights(checkpoint, root, weight_files))
-    left_out |= dict.fromkeys(other_copies(checkpoint, others - left_out.keys()), "copy")
+    left_out |= dict.fromkeys({*twins, *other_copies(checkpoint, others - left_out.keys())}, "copy")
     others -= left_out.keys()
     return Contents(
         {file: file.removeprefix(prefix) for file in sorted(needed | others)},

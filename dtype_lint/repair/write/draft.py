@@ -4,7 +4,7 @@ import os
 import posixpath
 import shutil
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -76,8 +76,10 @@ class Draft:
             cause = "interrupted" if stop is signal.SIGINT else f"stopped by {stop.name}"
             raise Interrupted(f"{cause}, so {self._output} was not written", stop) from error
 
-    def write(self, checkpoint: Checkpoint, edits: Sequence[Edit], progress: Progress) -> None:
-        """The first call copies the source with the edits applied.
+    def write(
+        self, checkpoint: Checkpoint, edits: Sequence[Edit], progress: Progress, twins: Collection[str] = ()
+    ) -> None:
+        """The first call copies the source with the edits applied, and without the files in `twins`.
 
         Later calls take a checkpoint that was opened on `path`, and replace only the files that change.
         """
@@ -88,7 +90,7 @@ class Draft:
         if self._has_copy:
             names = {file: file for file in changes.files}
         else:
-            self.contents = choose_contents(checkpoint, changes.weight_files, changes.files)
+            self.contents = choose_contents(checkpoint, changes.weight_files, changes.files, twins)
             names = self.contents.names
             changes.files |= self._readmes(store, names)
             if isinstance(store, LocalStore):

@@ -158,7 +158,7 @@ def test_a_planted_overflow_is_found_where_true_fp16_has_it_and_is_repaired(modu
     assert (finding.rule, finding.module, [finding.channel]) == ("activation-overflow", first, channels)
 
     assert (result.outcome, serious(result.after)) == ("written", []), result.rejected_because
-    assert config_of(copy)["force_upcast"] is False
+    assert config_of(copy)["force_upcast"] is True
     for image in (pixels, blocks_of_colour(48)):
         theirs = module_outputs(loaded(source), image)
         ours = module_outputs(loaded(copy).half(), image, theirs["latents"])
@@ -191,7 +191,7 @@ def test_both_halves_are_repaired_from_their_last_convolution_and_the_reference_
 def test_force_upcast_stays_on_while_one_half_overflows(tmp_path):
     model = plant(vae(), "encoder.down_blocks.0.downsamplers.0.conv")
     model.decoder.conv_out.weight.data[1] = 60_000
-    result = dtype_lint.fix(saved(model, tmp_path / "source"), tmp_path / "copy", "fp16")
+    result = dtype_lint.fix(saved(model, tmp_path / "source"), tmp_path / "copy", "fp16", deep=True)
     [left] = result.remaining
     assert (result.outcome, left.module) == ("written", "decoder.conv_out")
     assert "an output of the model" in left.not_repairable
@@ -214,7 +214,7 @@ def test_in_a_pipeline_that_upcasts_it_is_a_note_and_fix_reaches_every_variant(t
     model.half().save_pretrained(tmp_path / "source/vae", variant="fp16")
     index = {"_class_name": "StableDiffusionXLPipeline", "vae": ["diffusers", "AutoencoderKL"]}
     (tmp_path / "source/model_index.json").write_text(json.dumps(index))
-    result = dtype_lint.fix(tmp_path / "source", tmp_path / "copy", "fp16")
+    result = dtype_lint.fix(tmp_path / "source", tmp_path / "copy", "fp16", deep=True)
     assert {(each.rule, each.severity) for each in result.before.findings} == {("overflow-unless-upcast", "note")}
     assert (result.outcome, config_of(tmp_path / "copy/vae")["force_upcast"]) == ("written", False)
     for variant in (None, "fp16"):
