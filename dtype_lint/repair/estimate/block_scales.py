@@ -16,6 +16,7 @@ from dtype_lint.reference.weights.parts import Part
 from dtype_lint.repair.estimate.sources import MOST_ADDED_ERROR, Estimated, Sources, percent, read_as
 from dtype_lint.repair.write.values import decode, encode
 from dtype_lint.results.repairs import EstimateBlockScales, SetValues
+from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.storage.store import Reader
 from dtype_lint.util.text import counted
 from dtype_lint.weights.reader import TensorReader
@@ -42,19 +43,22 @@ class _Guess(NamedTuple):
 
 def estimate(requests: Sequence[EstimateBlockScales], sources: Sources) -> Estimated:
     result, guesses = Estimated(), []
-    for request in requests:
-        weight = sources.owners[request.tensor][1]
-        try:
-            with np.errstate(all="ignore"):
-                blocks = _BlockSums(weight, sources)
-                guess = blocks.from_reference() or blocks.from_neighbours()
-        except _CannotEstimate as reason:
-            result.left[request.tensor] = str(reason)
-            continue
-        guesses.append(guess)
-        result.edits.append(
-            SetValues(request.tensor, blocks.lost.tolist(), guess.values.tolist(), read_as(blocks.scale))
-        )
+    weights = [sources.owners[request.tensor][1] for request in requests]
+    with sources.survey.setup.progress("Estimating scales", sum(map(weight_bytes, weights))) as advance:
+        for request, weight in zip(requests, weights, strict=True):
+            try:
+                with np.errstate(all="ignore"):
+                    blocks = _BlockSums(weight, sources)
+                    guess = blocks.from_reference() or blocks.from_neighbours()
+            except _CannotEstimate as reason:
+                result.left[request.tensor] = str(reason)
+                continue
+            finally:
+                advance(weight_bytes(weight))
+            guesses.append(guess)
+            result.edits.append(
+                SetValues(request.tensor, blocks.lost.tolist(), guess.values.tolist(), read_as(blocks.scale))
+            )
     if fitted := [guess for guess in guesses if guess.from_reference]:
         result.basis.append(
             f"For {_count(fitted)}, the value that makes the block's codes match the reference's weights."

@@ -12,6 +12,7 @@ from dtype_lint.numerics.formats import FP32
 from dtype_lint.reference.compare import comparisons_behind
 from dtype_lint.repair.estimate.sources import MOST_ADDED_ERROR, Estimated, Sources, percent, read_as
 from dtype_lint.results.repairs import Edit, Multiply, SetValues, ShareGlobalScale
+from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.storage.store import Store
 from dtype_lint.util.text import counted
 from dtype_lint.weights.reader import TensorReader
@@ -40,17 +41,21 @@ def estimate(requests: Sequence[ShareGlobalScale], sources: Sources) -> Estimate
     }
     errors: list[float] = []
     corrected = 0
-    for request in requests:
-        weights = [sources.owners[name][1] for name in (request.tensor, *request.siblings)]
-        members = [_projection(weight, factors.get(weight), sources) for weight in weights]
-        edits, group_errors = _shared(_snapped(members), survey.checkpoint.store)
-        if max(group_errors, default=0) > MOST_ADDED_ERROR:
-            reason = f"rounding the block scales again would add an error of {percent(max(group_errors))}"
-            result.left[request.tensor] = reason
-            continue
-        result.edits += edits
-        errors += group_errors
-        corrected += sum(member.is_corrected for member in members)
+    groups = [[sources.owners[name][1] for name in (request.tensor, *request.siblings)] for request in requests]
+    with survey.setup.progress(
+        "Merging scales", sum(weight_bytes(each) for group in groups for each in group)
+    ) as advance:
+        for request, weights in zip(requests, groups, strict=True):
+            members = [_projection(weight, factors.get(weight), sources) for weight in weights]
+            edits, group_errors = _shared(_snapped(members), survey.checkpoint.store)
+            advance(sum(map(weight_bytes, weights)))
+            if max(group_errors, default=0) > MOST_ADDED_ERROR:
+                reason = f"rounding the block scales again would add an error of {percent(max(group_errors))}"
+                result.left[request.tensor] = reason
+                continue
+            result.edits += edits
+            errors += group_errors
+            corrected += sum(member.is_corrected for member in members)
     if corrected:
         result.basis.append(
             f"For {counted(corrected, 'projection')}, the reference shows by how much the global scale is wrong."
