@@ -1,10 +1,11 @@
 """`dtype-lint card`."""
 
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
-from dtype_lint.cli.options import with_options
+from dtype_lint.cli.options import source_argument, with_options
 from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors, progress_bar, say
 from dtype_lint.settings.options import Options, check_revision
 from dtype_lint.util.text import counted
@@ -12,13 +13,9 @@ from dtype_lint.util.urls import without_secrets
 
 
 @with_options(lambda option: option.flag.for_card)
-def card(
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="A folder, a .safetensors file, an index file, a Hub repo id, or a URL.")
-    ],
-    check: Annotated[bool, Option("--check", help="Write nothing, and exit 1 if the table is out of date.")] = False,
-    **flags: Any,
-) -> None:
+@source_argument
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the table is out of date.")
+def card(source: str, check: bool, **flags: Any) -> None:
     """Add a table of dtype verdicts to a model card.
 
     For a local folder, the table goes into its README.md. For any other SOURCE it is only printed.

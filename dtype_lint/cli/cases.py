@@ -1,10 +1,12 @@
 """`dtype-lint test`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
 from dtype_lint.cli.options import only_file, with_options
 from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors
@@ -15,20 +17,16 @@ from dtype_lint.util.text import printable
 
 
 @with_options(lambda option: option.name == "rules")
-def run_cases(
-    paths: Annotated[
-        list[str], Argument(metavar="PATH", help="A rule file, its .cases.yaml file, or a folder of them.")
-    ],
-    fixtures: Annotated[
-        list[str] | None,
-        Option(
-            "--fixtures",
-            metavar="FOLDER",
-            help="Look for each case's base and reference in this folder, instead of beside its cases file.",
-        ),
-    ] = None,
-    **flags: Any,
-) -> None:
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, help="A rule file, its .cases.yaml file, or a folder of them."
+)
+@click.option(
+    "--fixtures",
+    metavar="FOLDER",
+    multiple=True,
+    help="Look for each case's base and reference in this folder, instead of beside its cases file.",
+)
+def run_cases(paths: Sequence[str], fixtures: Sequence[str], **flags: Any) -> None:
     """Test rules against their cases: small checkpoints in which a rule must fire, or must not.
 
     Exits 1 if a case fails, 0 if none does, and 2 if a file is not valid or no case could be run. No config is read.

@@ -2,19 +2,20 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Exit
+from click.exceptions import Exit
 
 from dtype_lint import api
 from dtype_lint.cli.invocation import Invocation, SourceSettings, read_invocation, typed_format
 from dtype_lint.cli.options import (
-    ColourFlag,
-    ConfigFlag,
-    IsolatedFlag,
+    colour_flag,
+    config_flag,
     file_option,
+    isolated_flag,
     named_files,
     only_file,
     with_options,
@@ -50,23 +51,24 @@ _MAX_PREVIEW_LINES = 5
 
 
 @with_options(lambda option: option.name not in FixOptions.__annotations__)
+@file_option(
+    "--output-file",
+    "-o",
+    "output_files",
+    help="Write the report to this file. An ending of .json, .sarif, .xml (JUnit), .md or .html chooses the format.",
+)
+@file_option(
+    "--write-baseline", "new_baselines", help="Save the current findings in this file for --baseline, and exit 0."
+)
+@colour_flag
+@config_flag
+@isolated_flag
 def check(
-    output_files: Annotated[
-        list[str] | None,
-        file_option(
-            "--output-file",
-            "-o",
-            help="Write the report to this file. An ending of .json, .sarif, .xml (JUnit), .md or .html "
-            "chooses the format.",
-        ),
-    ] = None,
-    new_baselines: Annotated[
-        list[str] | None,
-        file_option("--write-baseline", help="Save the current findings in this file for --baseline, and exit 0."),
-    ] = None,
-    color: ColourFlag = "auto",
-    config: ConfigFlag = None,
-    isolated: IsolatedFlag = False,
+    output_files: Sequence[str],
+    new_baselines: Sequence[str],
+    color: str,
+    config: Sequence[str],
+    isolated: bool,
     **flags: Any,
 ) -> None:
     """Check checkpoints against the dtypes that they will run in.

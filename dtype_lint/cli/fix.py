@@ -1,12 +1,11 @@
 """`dtype-lint fix`."""
 
-from typing import Annotated, Any
-
-from typer import Argument
+from collections.abc import Sequence
+from typing import Any
 
 from dtype_lint import api
 from dtype_lint.cli.invocation import read_invocation, typed_format
-from dtype_lint.cli.options import ColourFlag, ConfigFlag, IsolatedFlag, with_options
+from dtype_lint.cli.options import colour_flag, config_flag, isolated_flag, source_argument, with_options
 from dtype_lint.cli.terminal import COLOUR_CHOICES, emit, exit_on_errors, text_width, wants_colour
 from dtype_lint.errors import UsageError
 from dtype_lint.report.json import as_json
@@ -26,15 +25,11 @@ from dtype_lint.util.validation import choice
     },
     hidden=("base",),
 )
-def fix(
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="A folder, a .safetensors file, an index file, a Hub repo id, or a URL.")
-    ],
-    color: ColourFlag = "auto",
-    config: ConfigFlag = None,
-    isolated: IsolatedFlag = False,
-    **flags: Any,
-) -> None:
+@source_argument
+@colour_flag
+@config_flag
+@isolated_flag
+def fix(source: str, color: str, config: Sequence[str], isolated: bool, **flags: Any) -> None:
     """Write a repaired copy of a checkpoint, and verify it. The source is never changed.
 
     Exits 0 if the copy has no error or nothing needed repair, 1 if errors remain, and 2 if the work could not be done.

@@ -1,8 +1,6 @@
 """The help of a command that has many options: its examples, and then its options in groups."""
 
-from typing import Any
-
-from typer.core import TyperCommand
+import click
 
 _EXAMPLES = {
     "check": {
@@ -32,21 +30,22 @@ _GROUPS = {
 }
 
 
-class GroupedHelp(TyperCommand):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+class GroupedHelp(click.Command):
+    def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
             for purpose, command in _EXAMPLES[self.name or ""].items():
                 formatter.write(f"  {purpose}\n    {command}\n")
-        arguments, options = [], {}
-        for parameter in self.get_params(ctx):
-            if row := parameter.get_help_record(ctx):
-                if parameter.param_type_name == "argument":
-                    arguments.append(row)
-                else:
-                    options[max(parameter.opts, key=len).removeprefix("--")] = row
-        sections = {"Arguments": arguments}
-        for title, keys in _GROUPS.items():
-            sections[title] = [options.pop(key) for key in keys.split() if key in options]
+        super().format_arguments(ctx, formatter)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = {
+            max(parameter.opts, key=len).removeprefix("--"): row
+            for parameter in self.get_params(ctx)
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx))
+        }
+        sections = {
+            title: [options.pop(key) for key in keys.split() if key in options] for title, keys in _GROUPS.items()
+        }
         sections["Other options"] = list(options.values())
         for title, rows in sections.items():
             if rows:

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, cast, get_args
 
+from click.exceptions import Exit
 from msgspec.structs import replace
-from typer import Exit
 
 from dtype_lint.checkpoint.source import is_on_other_server
 from dtype_lint.cli.options import chosen_config
@@ -76,12 +76,12 @@ class Invocation:
 
 
 def typed_format(flags: Mapping[str, Any]) -> str | None:
-    """The value of --output-format, unless typer took it from the environment."""
+    """The value of --output-format, unless click took it from the environment."""
     format = flags.get("output_format")
     return None if format == os.environ.get("DTYPE_LINT_OUTPUT_FORMAT") else format
 
 
-def read_invocation(flags: Mapping[str, Any], config_flag: list[str] | None, *, isolated: bool) -> Invocation:
+def read_invocation(flags: Mapping[str, Any], config_flag: Sequence[str], *, isolated: bool) -> Invocation:
     path = chosen_config(config_flag, isolated=isolated)
     config = load_config(path) if path else None
     if config and not config_flag:
@@ -112,7 +112,7 @@ def read_invocation(flags: Mapping[str, Any], config_flag: list[str] | None, *, 
 
 
 def _source_settings(merged: Mapping[str, Any], of_invocation: Options) -> SourceSettings:
-    # Each value had its type checked, by typer or as the config was read.
+    # Each value had its type checked, by click or as the config was read.
     options = cast(Options, {name: value for name, value in merged.items() if name in Options.__annotations__})
     return SourceSettings(
         options=options | of_invocation,

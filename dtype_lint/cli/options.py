@@ -1,12 +1,11 @@
-"""Turning the options declared in settings/options.py into typer parameters."""
+"""Turning the options declared in settings/options.py into click's parameters."""
 
-import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from dtype_lint.cli.terminal import exit_on_errors
 from dtype_lint.errors import UsageError
@@ -17,34 +16,36 @@ from dtype_lint.settings.options import OPTIONS, check_values
 Command = Callable[..., None]
 
 
-def file_option(*flags: str, help: str) -> Any:
-    """Declare the parameter as a list of strings, so that `only_file` can refuse a flag that is given twice."""
-    return typer.Option(*flags, metavar="FILE", help=help)
+def file_option(*names: str, help: str) -> Callable[[Command], Command]:
+    """It gives every value, so that `only_file` can refuse a flag that is given twice."""
+    return click.option(*names, metavar="FILE", multiple=True, help=help)
 
 
-def named_files(flag: str, names: list[str] | None) -> list[Path]:
-    if not all(name.strip() for name in names or ()):
+def named_files(flag: str, names: Sequence[str]) -> list[Path]:
+    if not all(name.strip() for name in names):
         raise UsageError(f"the name of the {flag} file is empty")
-    return list(dict.fromkeys(map(Path, names or ())))
+    return list(dict.fromkeys(map(Path, names)))
 
 
-def only_file(flag: str, names: list[str] | None) -> Path | None:
+def only_file(flag: str, names: Sequence[str]) -> Path | None:
     files = named_files(flag, names)
     return Path(_only_value(flag, list(map(str, files)))) if files else None
 
 
-def _only_value(flag: str, values: list[str]) -> str:
+def _only_value(flag: str, values: Sequence[str]) -> str:
     if len(set(values)) > 1:
         raise UsageError(f"{flag} is given more than once, and takes one value; run the command once for each")
     return values[0]
 
 
-ConfigFlag = Annotated[
-    list[str] | None,
-    file_option("--config", help="Read this TOML file, instead of the nearest dtype-lint.toml or pyproject.toml."),
-]
-ColourFlag = Annotated[str, typer.Option("--color", metavar="WHEN", help="auto, always or never.")]
-IsolatedFlag = Annotated[bool, typer.Option("--isolated", help="Read no config file.")]
+config_flag = file_option(
+    "--config", help="Read this TOML file, instead of the nearest dtype-lint.toml or pyproject.toml."
+)
+colour_flag = click.option("--color", metavar="WHEN", default="auto", show_default=True, help="auto, always or never.")
+isolated_flag = click.option("--isolated", is_flag=True, help="Read no config file.")
+source_argument = click.argument(
+    "source", help="A folder, a .safetensors file, an index file, a Hub repo id, or a URL."
+)
 
 
 def with_options(
@@ -63,53 +64,48 @@ def with_options(
             with exit_on_errors():
                 for option in options:
                     value = values.pop(option.name)
-                    if value not in (None, []):
-                        values[option.name] = _only_value(f"--{option.key}", value) if _is_given_once(option) else value
+                    if value in (None, ()):
+                        continue
+                    if _is_given_once(option):
+                        value = _only_value(f"--{option.key}", value)
+                    values[option.name] = list(value) if option.takes_several else value
                 check_values(values)
             command(**values)
 
-        declared = inspect.signature(command).parameters.values()
-        parameters = [
-            *(
-                _parameter(option, (reworded or {}).get(option.name), is_hidden=option.name in hidden)
-                for option in options
-            ),
-            *(
-                parameter.replace(kind=parameter.KEYWORD_ONLY)
-                for parameter in declared
-                if parameter.kind is not parameter.VAR_KEYWORD
-            ),
-        ]
-        # typer reads a command's parameters from these two attributes.
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return run
+        decorated: Command = run
+        for option in reversed(options):
+            help = (reworded or {}).get(option.name, option.flag.help)
+            decorated = _parameter(option, help, is_hidden=option.name in hidden)(decorated)
+        return decorated
 
     return decorate
 
 
-def _parameter(option: Option, help: str | None, *, is_hidden: bool) -> inspect.Parameter:
+def _parameter(option: Option, help: str, *, is_hidden: bool) -> Callable[[Command], Command]:
     flag = option.flag
-    kind: Any = str
-    if option.takes_several or _is_given_once(option):
-        kind = list[float] if option.types == (float,) else list[str]
-    elif option.types in ((bool,), (int,)):
-        [kind] = option.types
+    if flag.positional:
+        return click.argument(option.name, nargs=-1, metavar=f"[{flag.metavar}]...", help=help)
     long = f"--{option.key}/--no-{option.key}" if flag.negatable else f"--{option.key}"
-    declare, names = (typer.Argument, []) if flag.positional else (typer.Option, filter(None, (long, flag.short)))
-    info = declare(
-        *names, metavar=flag.metavar, help=help or flag.help, hidden=is_hidden, envvar=flag.envvar, show_default=False
+    return click.option(
+        *filter(None, (long, flag.short)),
+        type=option.types[0] if option.types in ((bool,), (int,), (float,)) else str,
+        is_flag=option.types == (bool,),
+        multiple=option.takes_several or _is_given_once(option),
+        default=None,
+        metavar=flag.metavar,
+        help=help,
+        hidden=is_hidden,
+        envvar=flag.envvar,
+        show_envvar=True,
     )
-    annotation = Annotated[kind | None, info]
-    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _is_given_once(option: Option) -> bool:
-    """typer keeps the last of several values, so such a flag is declared as a list, to see them all."""
+    """click keeps the last of several values, so such a flag is declared as `multiple`, to see them all."""
     return not (option.takes_several or option.flag.last_wins or option.types == (bool,))
 
 
-def chosen_config(config: list[str] | None, *, isolated: bool) -> Path | None:
+def chosen_config(config: Sequence[str], *, isolated: bool) -> Path | None:
     if isolated and config:
         raise UsageError("--isolated reads no config, so it cannot be combined with --config")
     return None if isolated else only_file("--config", config) or find_config()

@@ -1,11 +1,11 @@
 """`dtype-lint rules`, `explain` and `schema`."""
 
-from enum import StrEnum
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-import typer
+import click
 
-from dtype_lint.cli.options import ConfigFlag, IsolatedFlag, chosen_config, with_options
+from dtype_lint.cli.options import chosen_config, config_flag, isolated_flag, with_options
 from dtype_lint.cli.terminal import emit, exit_on_errors
 from dtype_lint.errors import UsageError
 from dtype_lint.report import rule_text
@@ -16,16 +16,10 @@ from dtype_lint.settings.config import load_config
 from dtype_lint.settings.options import listed_paths
 from dtype_lint.util.text import suggestion
 
-
-class SchemaKind(StrEnum):
-    report = "report"
-    rules = "rules"
-
-
 _with_user_rules = with_options(lambda option: option.name == "rules")
 
 
-def _rulebook(flags: dict[str, Any], config: list[str] | None, *, isolated: bool) -> Rulebook:
+def _rulebook(flags: dict[str, Any], config: Sequence[str], *, isolated: bool) -> Rulebook:
     path = chosen_config(config, isolated=isolated)
     tables = load_config(path).tables if path else []
     # The rules of overrides are listed too. Where two tables tune one check, the top of the config wins.
@@ -34,19 +28,19 @@ def _rulebook(flags: dict[str, Any], config: list[str] | None, *, isolated: bool
 
 
 @_with_user_rules
-def list_rules(config: ConfigFlag = None, isolated: IsolatedFlag = False, **flags: Any) -> None:
+@config_flag
+@isolated_flag
+def list_rules(config: Sequence[str], isolated: bool, **flags: Any) -> None:
     """List every rule, with a one-line summary."""
     with exit_on_errors():
         emit(rule_text.listing(_rulebook(flags, config, isolated=isolated)))
 
 
 @_with_user_rules
-def explain(
-    rule: Annotated[str, typer.Argument(metavar="RULE", help="A name that `dtype-lint rules` lists.")],
-    config: ConfigFlag = None,
-    isolated: IsolatedFlag = False,
-    **flags: Any,
-) -> None:
+@click.argument("rule", help="A name that `dtype-lint rules` lists.")
+@config_flag
+@isolated_flag
+def explain(rule: str, config: Sequence[str], isolated: bool, **flags: Any) -> None:
     """Explain one rule: what it finds, how, and its thresholds."""
     with exit_on_errors():
         known = _rulebook(flags, config, isolated=isolated).all()
@@ -55,6 +49,7 @@ def explain(
         emit(rule_text.explanation(known[rule]))
 
 
-def schema(kind: Annotated[SchemaKind, typer.Argument(help="Which of the two schemas to print.")]) -> None:
+@click.argument("kind", type=click.Choice(["report", "rules"]), help="Which of the two schemas to print.")
+def schema(kind: str) -> None:
     """Print the JSON Schema of the JSON report, or of rule files."""
-    emit(dumps(report_schema() if kind is SchemaKind.report else rules_schema()))
+    emit(dumps(report_schema() if kind == "report" else rules_schema()))

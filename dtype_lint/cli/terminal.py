@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from typer import Exit
+from click.exceptions import Exit
 
 from dtype_lint.errors import DtypeLintError, Interrupted
 from dtype_lint.report.style import safe_for_logs

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from typing import Annotated, TypedDict
 
+import click
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import dtype_lint
 from dtype_lint.cli import options
@@ -101,7 +101,7 @@ def test_ctrl_c_exits_130(monkeypatch):
 
 
 def test_the_library_does_not_import_the_command_lines_packages():
-    script = "from dtype_lint import *; import sys; print('numpy' in sys.modules, 'typer' in sys.modules)"
+    script = "from dtype_lint import *; import sys; print('numpy' in sys.modules, 'click' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
 
 
@@ -110,9 +110,9 @@ def test_one_declaration_gives_a_flag_and_a_config_key(monkeypatch):
         dry_run: Annotated[bool, Flag("Do nothing.", negatable=True)]
         audio: Annotated[Paths, Flag("Sounds.", "FILE", short="-a")]
 
-    declared, seen, app = options_of(More), [], typer.Typer()
+    declared, seen = options_of(More), []
     monkeypatch.setattr(options, "OPTIONS", declared)
-    app.command()(options.with_options(lambda _: True)(lambda **typed: seen.append(typed)))
+    app = click.command("more")(options.with_options(lambda _: True)(lambda **typed: seen.append(typed)))
     for words in ([], ["--no-dry-run", "-a", "x", "--audio", "y"]):
         CliRunner().invoke(app, words, catch_exceptions=False)
     assert seen == [{}, {"dry_run": False, "audio": ["x", "y"]}]

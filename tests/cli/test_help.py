@@ -16,7 +16,7 @@ def flags_by_group(command):
 
 def test_the_main_options_come_first_and_each_check_option_has_its_group():
     groups = flags_by_group("check")
-    assert list(groups)[:3] == ["Examples", "Arguments", "Main options"]
+    assert list(groups)[:3] == ["Examples", "Positional arguments", "Main options"]
     assert groups["Main options"][:2] == ["--target", "--reference"]
     assert set(groups["Other options"]) == {"--jobs", "--scheduler", "--config", "--isolated", "--help"}
 

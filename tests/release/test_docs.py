@@ -13,7 +13,6 @@ from functools import cache
 
 import pytest
 from markdown_it import MarkdownIt
-from typer.main import get_command
 
 import dtype_lint
 from docs.generate import generated_files
@@ -136,8 +135,10 @@ def test_every_command_option_and_python_name_is_documented():
         text = (ROOT / "docs" / page).read_text()
         return [name for name in names if not re.search(rf"[` ]{name}[` (]", text)]
 
-    commands = get_command(app).commands
-    flags = {name: {flag for option in commands[name].params[1:] for flag in option.opts} for name in commands}
+    commands = app.commands
+    flags = {
+        name: {flag for option in commands[name].params for flag in option.opts if flag[0] == "-"} for name in commands
+    }
     assert missing("usage.md", [*(f"dtype-lint {name}" for name in commands), *flags["check"]]) == []
     assert missing("usage.md", set(dtype_lint.__all__) - {"__version__"}) == []
     assert missing("fix.md", (flags["fix"] ^ flags["check"]) - {"-o"}) == []
@@ -145,7 +146,7 @@ def test_every_command_option_and_python_name_is_documented():
 
 
 def test_every_option_of_the_api_is_a_flag():
-    flags = {option.name for option in get_command(app).commands["check"].params}
+    flags = {option.name for option in app.commands["check"].params}
     assert Options.__annotations__.keys() - flags == {"config_name", "digest", "executor", "progress", "preview"}
 
 

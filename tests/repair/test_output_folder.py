@@ -24,17 +24,21 @@ from tests.support.hub_server import REPO
 WRITER = """
 import resource
 from pathlib import Path
-import typer
+import click
 from dtype_lint.cli.terminal import exit_on_errors
 from tests.support.drafts import write
 
-def main(source: str, output: Path, limit: int = 0):
+@click.command()
+@click.argument("source")
+@click.argument("output", type=Path)
+@click.option("--limit", default=0)
+def main(source, output, limit):
     if limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     with exit_on_errors():
         write(source, output)
 
-typer.run(main)
+main()
 """
 
 

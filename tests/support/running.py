@@ -5,7 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from dtype_lint.checkpoint.source import open_checkpoint
 from dtype_lint.cli import app
