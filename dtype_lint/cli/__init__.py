@@ -3,9 +3,12 @@
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
+from click.exceptions import Exit
 
 from dtype_lint.cli import card, cases, check, fix, rules
 from dtype_lint.cli.help import GroupedHelp
@@ -16,14 +19,30 @@ from dtype_lint.util.urls import with_urls_cleaned
 from dtype_lint.version import __version__
 
 
+@contextmanager
+def _never_exiting_1() -> Iterator[None]:
+    """click exits 1 on Ctrl-C and when its help meets a closed pipe, and here 1 means that faults were found."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise Exit(0) from None
+    except KeyboardInterrupt:
+        raise Exit(EXIT_INTERRUPTED) from None
+
+
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _never_exiting_1():
+            return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         """Amend click's own errors. They quote a misplaced argument, which may be a signed URL."""
         try:
-            return super().invoke(ctx)
+            with _never_exiting_1():
+                return super().invoke(ctx)
         except click.ClickException as error:
             vars(error)["message"] = with_urls_cleaned(error.message)
             meant = OTHER_NAMES.get(getattr(error, "option_name", "").lstrip("-").replace("_", "-"))
@@ -66,9 +85,7 @@ def main() -> None:
     try:
         app(prog_name="dtype-lint")
     except SystemExit as stop:
-        # click exits 1 on Ctrl-C and when its help meets a closed pipe, and here 1 means that faults were found.
-        code = 0 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
-        code = EXIT_INTERRUPTED if isinstance(stop.__context__, click.Abort) else code
+        code = int(stop.code or 0)
     except BaseException as error:
         code = report_failure(error)
     flush_streams()

@@ -53,7 +53,7 @@ def habits_of(model: Model, deployment: Deployment, predicted: Iterable[Target] 
     kinds = {(weight.scheme, weight.place.is_routed) for weight in model.weights if weight.scheme}
 
     def holds(facts: list[LayoutFact], layout: Layout) -> bool:
-        return any(map(layout.fits, assumed.current(facts)))
+        return bool(assumed.current(filter(layout.fits, facts)))
 
     def is_rounded(scheme: Scheme, is_routed: bool) -> bool:
         layout = Layout(scheme.name, config.method, mxfp8=scheme.weights.format is Format.MXFP8, traits=traits)

@@ -1,21 +1,14 @@
 """What tensor names mean, from `rules/names.yaml`."""
 
 import re
-from functools import cached_property
+from functools import cache
 
 from msgspec import Struct
 
 from dtype_lint.knowledge.shipped import shipped_data
 
-_NAME_ENDINGS = (
-    *("sentinel_buffers", "mask_buffers", "position_buffers"),
-    *("lookup_tables", "possible_lookup_tables", "stacks_of_experts", "branch_ends", "convolutions"),
-    *("token_tables", "zero_initialised", "fixed_tables", "gates", "norm_gains", "variances", "attention_modules"),
-    "router_biases",
-)
 
-
-class Names(Struct, forbid_unknown_fields=True, dict=True):
+class Names(Struct, forbid_unknown_fields=True):
     sentinel_buffers: list[str]
     mask_buffers: list[str]
     position_buffers: list[str]
@@ -43,10 +36,6 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
     attention_modules: list[str]
     optional_in_chat: list[str]
     fused_groups: list[list[str]]
-
-    @cached_property
-    def _patterns(self) -> dict[str, re.Pattern[str]]:
-        return {field: re.compile(rf"(?:^|[./])(?:{'|'.join(getattr(self, field))})$") for field in _NAME_ENDINGS}
 
     def is_sentinel(self, tensor: str, ndim: int) -> bool:
         """Whether huge and infinite values are this tensor's purpose."""
@@ -99,7 +88,12 @@ class Names(Struct, forbid_unknown_fields=True, dict=True):
         return any(word in text.lower() for word in self.optional_in_chat)
 
     def _is(self, kind: str, name: str) -> bool:
-        return self._patterns[kind].search(name) is not None
+        return _endings(kind).search(name) is not None
+
+
+@cache
+def _endings(kind: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:^|[./])(?:{'|'.join(getattr(names(), kind))})$")
 
 
 def names() -> Names:

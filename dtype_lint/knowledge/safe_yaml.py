@@ -23,6 +23,12 @@ else:
 class _Loader(_BaseLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        # Most values are texts, which need none of the bookkeeping.
+        if isinstance(node, yaml.ScalarNode) and node.tag == "tag:yaml.org,2002:str":
+            return node.value
+        return super().construct_object(node, deep)
+
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         # Flattening adds the keys that `<<` brings in, so only a mapping's first visit sees it as written.
         if node not in self._flattened:

@@ -1,6 +1,7 @@
 """The shipped rules and the user's, as one Rulebook."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -32,7 +33,8 @@ def _shipped(folder: str) -> dict[str, Any]:
 @cache
 def _shipped_rule(path: Path) -> Any:
     document = load_documents(path, trusted=True)[0]
-    return _pattern(document) if "flow" in document else _advisory(document)
+    # The tests load each one as a user's rule too, which checks it further.
+    return parse_pattern(document) if "flow" in document else convert(document, Advisory)
 
 
 def _may_describe(path: Path, component: Component) -> bool:
@@ -43,7 +45,12 @@ def _may_describe(path: Path, component: Component) -> bool:
     if component.diffusers_class and component.diffusers_class in text:
         return True
     model_types = component.model_types()
-    return any(name in text for name in model_types) if model_types else "\nwithout_config:" in text
+    return any(_has_word(text, name) for name in model_types) if model_types else "\nwithout_config:" in text
+
+
+def _has_word(text: str, word: str) -> bool:
+    """As a whole word, so that `llama` is not found in `llama4`."""
+    return word in text and re.search(rf"{re.escape(word)}(?!\w)", text) is not None
 
 
 @cache

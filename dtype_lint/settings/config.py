@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,6 +97,8 @@ def load_config(path: Path) -> ConfigFile:
 
 
 def _parse(path: Path) -> dict[str, Any]:
+    import tomllib  # many checks have no config
+
     try:
         return tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as cause:

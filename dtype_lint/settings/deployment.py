@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
-
-from packaging.version import InvalidVersion, Version
+from typing import TYPE_CHECKING, TypeVar
 
 from dtype_lint.errors import UsageError
 from dtype_lint.knowledge.hardware import Engine, EngineFact, Gpu, find_gpu, hardware
 from dtype_lint.util.text import suggestion
 from dtype_lint.util.validation import choice
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 F = TypeVar("F", bound=EngineFact)
 
@@ -26,7 +27,7 @@ _CACHE_DTYPES = {
 class Deployment:
     gpu: Gpu | None = None
     engine: str | None = None
-    version: Version | None = None
+    version: "Version | None" = None
     cache_dtype: str = "auto"
     # `fused` or `eager`. None if neither the option nor the engine says.
     attention: str | None = None
@@ -151,13 +152,15 @@ def _is_name_of(gpu: Gpu, name: str) -> bool:
         return False
 
 
-def _is_within(version: Version | str, versions: str) -> bool:
+def _is_within(version: "Version | str", versions: str) -> bool:
     from packaging.specifiers import SpecifierSet  # slow to import, and most checks name no engine
 
     return SpecifierSet(versions).contains(version, prereleases=True)
 
 
-def _parse_engine(text: str) -> tuple[str, Version | None]:
+def _parse_engine(text: str) -> tuple[str, "Version | None"]:
+    from packaging.version import InvalidVersion, Version
+
     name, at, version = (part.strip() for part in text.lower().replace("==", "@").partition("@"))
     engines = hardware().engines
     if name not in engines:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import dtype_lint
-from dtype_lint.rulebook.load import Rulebook
+from dtype_lint.knowledge.shipped import SHIPPED
+from dtype_lint.rulebook.load import Rulebook, load_rulebook
 from tests.support.checkpoints import QUANTIZED, noise, save, with_value
 from tests.support.running import cli, only, verdict_but_for_text
 
@@ -109,3 +110,9 @@ def test_rules_lists_and_explain_explains_every_rule(tmp_path):
         assert id in listing
         assert rule.explanation.split()[0] in cli("explain", id).stdout
     assert "Did you mean affine-overflow" in cli("explain", "afine-overflow").stderr
+
+
+def test_the_shipped_patterns_and_advisories_are_valid_as_a_users_rules():
+    shipped = Rulebook()
+    loaded = load_rulebook([SHIPPED / "patterns", SHIPPED / "advisories"]).user
+    assert loaded.keys() == {rule.id for rule in (*shipped.patterns, *shipped.advisories)}

@@ -96,6 +96,7 @@ def field_types(kind: type[Step]) -> dict[str, Any]:
     return get_type_hints(kind, include_extras=True)
 
 
+@cache
 def holds_type(annotation: object, wanted: object) -> bool:
     return annotation == wanted or any(holds_type(part, wanted) for part in get_args(annotation))
 

@@ -111,6 +111,8 @@ def _lifts(model: Model, blocks: dict[Weight, ScaleTally]) -> dict[Weight, float
 
 def _overflows(facts: Facts, model: Model, seen: Observation) -> Iterator[Finding]:
     given = facts.deployment
+    if facts.target != NVFP4 and not any(weight.scheme for weight in model.weights):
+        return
     kernels = [kernel for kernel in _kernels(facts) if kernel.build.rounds_before_global_scale]
     if not kernels:
         return
