@@ -10,6 +10,7 @@ from dtype_lint.checkpoint.weight_sets import WeightSet
 from dtype_lint.errors import SourceError
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import in_steps
 from dtype_lint.util.text import some
 
 
@@ -28,7 +29,8 @@ def read_component(store: Store, weights: WeightSet, prefix: str, index: Index, 
         _follow_index(store, component, weights.index, index.shards, absent)
     elif len(component.files) < (weights.declared_shards or 0) and component.files != [weights.whole_file]:
         mark_as_fragment(component, weights.declared_shards or 0)
-    for header in executor.map(lambda file: read_header(store, file, prefix), component.files):
+    headers = executor.map(lambda file: read_header(store, file, prefix), component.files)
+    for header in in_steps("Reading headers", headers, len(component.files)):
         component.metadata.update(header.metadata)
         for tensor in header.tensors:
             if component.tensors.setdefault(tensor.name, tensor) is not tensor:

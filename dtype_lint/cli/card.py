@@ -6,8 +6,10 @@ import click
 from click.exceptions import Exit
 
 from dtype_lint.cli.options import source_argument, with_options
-from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors, progress_bar, say
+from dtype_lint.cli.progress_line import progress_line
+from dtype_lint.cli.terminal import EXIT_FINDINGS, emit, exit_on_errors, say
 from dtype_lint.settings.options import Options, check_revision
+from dtype_lint.util.progress import shown
 from dtype_lint.util.text import counted
 from dtype_lint.util.urls import without_secrets
 
@@ -24,17 +26,20 @@ def card(source: str, check: bool, **flags: Any) -> None:
     from dtype_lint.card.build import staleness, update_card
     from dtype_lint.repair.plan.planners import with_repairs
 
-    options = cast(Options, flags | {"progress": progress_bar})
+    options = cast(Options, flags | {"progress": shown})
     name = without_secrets(source)
     with exit_on_errors():
         check_revision(options.get("revision"), [source])
         if check:
-            if changes := staleness(source, options):
+            with progress_line():
+                changes = staleness(source, options)
+            if changes:
                 say(f"The card of {name} is out of date: {'; '.join(changes)}. `dtype-lint card` makes a new one.")
                 raise Exit(EXIT_FINDINGS)
             say(f"The card of {name} is up to date.")
             return
-        update = update_card(source, options, with_repairs)
+        with progress_line():
+            update = update_card(source, options, with_repairs)
         emit(update.section)
         if update.path:
             say(f"Updated {update.path}" if update.changed else f"{update.path} is up to date.")

@@ -20,6 +20,7 @@ from dtype_lint.cli.options import (
     only_file,
     with_options,
 )
+from dtype_lint.cli.progress_line import progress_line
 from dtype_lint.cli.terminal import (
     COLOUR_CHOICES,
     EXIT_ERROR,
@@ -90,7 +91,8 @@ def check(
         # Writing a baseline reads none, so the config's own baseline can be renewed in place.
         with invocation.naming_the_config():
             checks = _source_checks(invocation, reads_baseline=not new_baseline, needs_digest=writes_html)
-        run = api.check_with(checks)
+        with progress_line():
+            run = api.check_with(checks)
 
         for failure in run.errors:
             say(f"error: {failure.message}")

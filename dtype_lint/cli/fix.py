@@ -6,6 +6,7 @@ from typing import Any
 from dtype_lint import api
 from dtype_lint.cli.invocation import read_invocation, typed_format
 from dtype_lint.cli.options import colour_flag, config_flag, isolated_flag, source_argument, with_options
+from dtype_lint.cli.progress_line import progress_line
 from dtype_lint.cli.terminal import COLOUR_CHOICES, emit, exit_on_errors, text_width, wants_colour
 from dtype_lint.errors import UsageError
 from dtype_lint.report.json import as_json
@@ -54,14 +55,15 @@ def fix(source: str, color: str, config: Sequence[str], isolated: bool, **flags:
         with invocation.naming_the_config():
             setup = invocation.adjusted(api.setup_for(source, settings.options), settings)
             api.parse_targets(targets)
-        result = api.fix_with(
-            setup,
-            source,
-            settings.output_dir,
-            targets[0] if targets else None,
-            unsafe_fixes=settings.unsafe_fixes,
-            dry_run=settings.dry_run,
-        )
+        with progress_line():
+            result = api.fix_with(
+                setup,
+                source,
+                settings.output_dir,
+                targets[0] if targets else None,
+                unsafe_fixes=settings.unsafe_fixes,
+                dry_run=settings.dry_run,
+            )
 
         style = Style(setup.rules, settings.fail_on, colour, text_width(to_file=False), invocation.verbose)
         emit(as_json(result) if invocation.output_format == "json" else render_fix(result, style))

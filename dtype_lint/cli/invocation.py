@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from dtype_lint.checkpoint.source import is_on_other_server
 from dtype_lint.cli.options import chosen_config
-from dtype_lint.cli.terminal import EXIT_FINDINGS, progress_bar, say
+from dtype_lint.cli.terminal import EXIT_FINDINGS, say
 from dtype_lint.errors import UsageError
 from dtype_lint.results.findings import FailOn
 from dtype_lint.settings.config import ConfigFile, load_config
 from dtype_lint.settings.options import OPTIONS, OUTPUT_FORMATS, Options, Setup, any_on_hub, comma_listed, listed
+from dtype_lint.util.progress import shown
 from dtype_lint.util.urls import without_secrets
 from dtype_lint.util.validation import choice
 
@@ -89,7 +90,7 @@ def read_invocation(flags: Mapping[str, Any], config_flag: Sequence[str], *, iso
     sources = listed(flags.get("sources")) or (config.listed_sources() if config else ["."])
     top, overrides = (config.settings, config.overrides) if config else ({}, [])
     typed = {**flags, "per_module_ignores": _per_module_ignores(flags.get("per_module_ignores", ()))}
-    of_invocation: Options = {"progress": progress_bar, "isolated": isolated or bool(config_flag)}
+    of_invocation: Options = {"progress": shown, "isolated": isolated or bool(config_flag)}
     if path:
         of_invocation["config_name"] = str(path) if config_flag else os.path.relpath(path)
 

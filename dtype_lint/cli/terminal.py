@@ -1,4 +1,4 @@
-"""Output, progress and exit codes."""
+"""Output and exit codes."""
 
 import io
 import logging
@@ -14,7 +14,7 @@ from click.exceptions import Exit
 
 from dtype_lint.errors import DtypeLintError, Interrupted
 from dtype_lint.report.style import safe_for_logs
-from dtype_lint.util.progress import Advance, notices
+from dtype_lint.util.progress import notices
 from dtype_lint.util.text import printable
 from dtype_lint.util.urls import with_urls_cleaned
 
@@ -22,8 +22,6 @@ EXIT_FINDINGS = 1
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
 COLOUR_CHOICES = ("auto", "always", "never")
-# Reading less than this is too quick to need a progress bar.
-_PROGRESS_BYTES = 32 << 20
 
 
 def prepare_streams() -> None:
@@ -123,23 +121,3 @@ def report_failure(error: BaseException) -> int:
             "and says nothing about the checkpoint. DTYPE_LINT_DEBUG=1 shows where."
         )
     return EXIT_ERROR
-
-
-@contextmanager
-def progress_bar(label: str, total: int | None) -> Iterator[Advance]:
-    if not sys.stderr.isatty() or (total is not None and total < _PROGRESS_BYTES):
-        yield lambda _: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=None),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(label)[:32], total=total)
-        yield lambda count: bar.advance(task, count)

@@ -15,6 +15,7 @@ from dtype_lint.results.findings import Skipped
 from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.scan.tally import WeightScan
 from dtype_lint.settings.options import Setup
+from dtype_lint.util.progress import shown
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
@@ -30,8 +31,9 @@ def probe_model(
     *,
     under_fp16: bool,
 ) -> Observation:
-    from dtype_lint.observe.probe.diffusion.probe_model import probe_diffusion
-    from dtype_lint.observe.probe.probe_model import probe
+    with shown("Loading torch", None):
+        from dtype_lint.observe.probe.diffusion.probe_model import probe_diffusion
+        from dtype_lint.observe.probe.probe_model import probe
 
     if not all(weight in scans for weight in model.weights):
         reason = "the model was not run: it needs the tensors that --include or --exclude leave out"

@@ -24,7 +24,7 @@ from dtype_lint.observe.probe.diffusion.pipeline import name_in_reports
 from dtype_lint.observe.run.deep import deep_bytes, measure_scales, run_deep
 from dtype_lint.observe.run.draft import DraftRun, apart_from_the_model
 from dtype_lint.observe.run.observer import OverflowLimits, RunObserver
-from dtype_lint.observe.run.parts import run_part
+from dtype_lint.observe.run.parts import count_waves, run_part
 from dtype_lint.observe.run.passes import MAX_TOKENS, MakePasses, Passes, RunPlan, bytes_of, passes_over, waves
 from dtype_lint.observe.run.runner import run
 from dtype_lint.observe.scale_fits import FitLimits
@@ -197,6 +197,8 @@ class ModelRunner:
 
     def _run_part(self, plan: RunPlan, purpose: Purpose, passes: Passes, observers: Sequence[RunObserver]) -> None:
         samples = media_samples(self.media_request(plan, purpose, self._features, observers))
+        # To count them, the inputs are made twice. All at once could fill the memory.
+        passes.expect(plan.nodes, lambda: count_waves(media_samples(self.media_request(plan, purpose, self._features))))
         feeds = any(plan.instance in other.instance.fed_by for other in (*self.parts, *self._plans))
         self._features[plan.instance] = run_part(plan, samples, passes, observers, keeps_features=feeds)
 

@@ -19,6 +19,7 @@ from dtype_lint.scan.tally import WeightScan
 from dtype_lint.settings.deployment import Deployment
 from dtype_lint.storage.memory import MemoryReader, read_stretches
 from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import in_steps
 from dtype_lint.weights.reader import TensorReader
 from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.scheme import MX_FORMATS, PER_ROW, PER_TENSOR, UNROUNDED, Format, Rounding, Scheme
@@ -93,7 +94,8 @@ def _unknown_cache(model: Model, deployment: Deployment, *, has_cache: bool) -> 
 
 def serving_of(model: Model, store: Store, habits: Habits) -> Serving:
     """It reads the scales of the inputs and of the cache."""
-    roundings = {weight: rounding for weight in model.weights if (rounding := _input_rounding(weight, habits))}
+    weights = in_steps("Finding rounded inputs", model.weights, len(model.weights))
+    roundings = {weight: rounding for weight in weights if (rounding := _input_rounding(weight, habits))}
     unknown = next((weight for weight, rounding in roundings.items() if not can_round(rounding)), None)
     roundings = {weight: rounding for weight, rounding in roundings.items() if can_round(rounding)}
     static = [weight for weight, rounding in roundings.items() if rounding.static]
@@ -102,7 +104,8 @@ def serving_of(model: Model, store: Store, habits: Habits) -> Serving:
     stored = _StoredValues(store, [*dict.fromkeys((*static, *smoothed)), *cache_scales])
     smoothing = {weight: stored.smoothing(weight) for weight in smoothed}
     inputs = {}
-    for members in _sharing_groups(roundings, smoothing, habits):
+    groups = list(_sharing_groups(roundings, smoothing, habits))
+    for members in in_steps("Reading input scales", groups, len(groups)):
         rounding = roundings[members[0]]
         if rounding.static:
             rounder = _merged(members, rounding, stored)

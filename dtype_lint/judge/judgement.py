@@ -48,6 +48,7 @@ from dtype_lint.results.questions import QUESTIONS, Question, QuestionName
 from dtype_lint.settings.baseline import Scope, SourceBaseline
 from dtype_lint.settings.options import Setup
 from dtype_lint.util.globs import ModuleGlobs
+from dtype_lint.util.progress import in_steps
 from dtype_lint.util.text import counted, natural_key, some
 
 Check = Callable[[Facts], Iterable[Finding]]
@@ -195,9 +196,10 @@ def _judgement(survey: Survey, facts: Facts) -> _Judgement:
     target, setup = facts.target, survey.setup
     sites = bounded_sites(facts)
     ledger = ledger_of(facts, sites)
-    by_question = {
-        question: [finding for check in checks for finding in check(facts)] for question, checks in CHECKS.items()
-    }
+    by_question: dict[QuestionName | None, list[Finding]] = {question: [] for question in CHECKS}
+    every_check = [(question, check) for question, checks in CHECKS.items() for check in checks]
+    for question, check in in_steps(f"Judging for {target.name}", every_check, len(every_check)):
+        by_question[question] += check(facts)
     by_question["overflow"] += _site_findings(facts, sites)
     by_question[None] += advisories.check(facts, ledger)
     faults = {name: sum(finding.severity != "note" for finding in by_question[name]) for name in QUESTIONS}

@@ -12,6 +12,7 @@ from dtype_lint.checkpoint.vocabulary import Vocabulary
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.chat import Chat, ChatTemplate, TemplateError
 from dtype_lint.observe.tokenizer import Encoding, NoTokenizer, Tokenizer
+from dtype_lint.util.progress import in_steps
 from dtype_lint.util.text import some
 
 # The run has few texts, because its time grows with their number. This one is easy for the smallest model, and most
@@ -279,7 +280,7 @@ def encode_prompts(
 ) -> Samples:
     """A prompt that cannot be encoded is left out, and the others are still run."""
     samples, problems = Samples(), []
-    for label, prompt in prompts.items():
+    for label, prompt in in_steps("Tokenizing", prompts.items(), len(prompts)):
         try:
             ids, segments, is_cut = encode_prompt(prompt, longest, tokenizer, template)
         except (NoTokenizer, TemplateError) as problem:

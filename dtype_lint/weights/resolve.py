@@ -13,6 +13,7 @@ from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.dtypes import DTYPES
 from dtype_lint.numerics.formats import E4M3
 from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import in_steps
 from dtype_lint.weights.config_names import is_in_draft_stack
 from dtype_lint.weights.ends import Ends, ends_of
 from dtype_lint.weights.layouts.fp4 import GLOBAL_SCALES
@@ -111,7 +112,8 @@ def resolve(component: Component, store: Store) -> Model:
         module, role = resolver.module_and_role(name)
         # Two spellings can claim one role, and neither tensor may be dropped.
         modules[module if role not in modules[module] else f"{name}\0"][role] = tensor
-    weights = [weight for module, roles in modules.items() for weight in resolver.weights(module, roles)]
+    each_module = in_steps("Sorting tensors", modules.items(), len(modules))
+    weights = [weight for module, roles in each_module for weight in resolver.weights(module, roles)]
     return Model(component, config, weights, read_vocabulary(store, component))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 from pathlib import Path
 
@@ -207,18 +206,3 @@ def test_a_closed_pipe_keeps_the_exit_code():
     result = subprocess.run([*COMMAND, "check", FAILING], stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (result.returncode, result.stderr) == (0, b"")
-
-
-def test_progress_shows_on_a_terminal_only(tmp_path):
-    save(tmp_path, {"m.weight": np.ones((3000, 3000), np.float32)})
-    assert process("check", tmp_path).stderr == b""
-    ours, theirs = pty.openpty()
-    result = subprocess.run(
-        [*COMMAND, "check", tmp_path],
-        stdout=subprocess.PIPE,
-        stderr=theirs,
-        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
-        check=True,
-    )
-    assert b"36.0 MB" in os.read(ours, 65536)
-    assert b"\x1b" not in result.stdout

@@ -21,6 +21,7 @@ from dtype_lint.observe.probe.loading.model import LazyModel, build_from
 from dtype_lint.observe.probe.loading.sources import WeightFile
 from dtype_lint.observe.probe.loading.weight_use import loaded_without_running, record_unused_weights
 from dtype_lint.observe.probe.lockstep import WeightRequest
+from dtype_lint.observe.probe.pacing import expect_passes, paced
 from dtype_lint.observe.probe.request import ProbeSettings
 from dtype_lint.observe.probe.watching.observer import SharedState
 from dtype_lint.observe.probe.watching.rounding import ProbeRounding
@@ -28,7 +29,7 @@ from dtype_lint.observe.probe.watching.shadows import OverflowShadows
 from dtype_lint.observe.scale_fits import ScaleMeter
 from dtype_lint.results.findings import Peak, Skipped
 from dtype_lint.storage.store import Store
-from dtype_lint.util.progress import Advance
+from dtype_lint.util.progress import Advance, shown
 from dtype_lint.util.text import some
 from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.resolve import Model
@@ -61,7 +62,8 @@ def _probe(
     settings: ProbeSettings,
     observation: Observation,
 ) -> None:
-    lazy = build_from(model, store, eager_attention=settings.eager_attention)
+    with shown("Building the model", None):
+        lazy = build_from(model, store, eager_attention=settings.eager_attention)
     observation.loaded = loaded_without_running(lazy, model)
     # These stand if the model cannot be run. A run then shows which of the missing tensors it reads.
     observation.misfits = find_misfits(lazy, model)
@@ -95,7 +97,8 @@ def _probe(
             compares=settings.compares,
             text_only=lazy.is_text_only,
         )
-        for wave in encoder.waves():
+        users = settings.request.positions
+        for wave in paced(encoder.waves(), model, len(users), users.__contains__):
             for batch, error in zip(wave, forward.run(wave, read), strict=True):
                 if error is None:
                     observation.inputs += batch.labels
@@ -113,6 +116,7 @@ def _probe(
         observation.has_text = encoder.has_text
 
     if settings.serving.rounds and observation.predictions:
+        expect_passes(model, 1)
         served = SharedState.discarded(settings.serving)
         ProbeForward(lazy, served, settings.keep_fp32, predicts).run(scored, read)
         observation.unrounded_predictions = observation.predictions

@@ -1,6 +1,7 @@
 """Running a part on images, sounds or another part's features, and keeping the features that it gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from dtype_lint.flow import ops
@@ -66,6 +67,14 @@ def run_part(
             if all(observer.saw_non_finite for observer in observers):
                 return []
     return features.samples()
+
+
+def count_waves(samples: Iterable[Sample]) -> int:
+    count = 0
+    with suppress(CannotRun):
+        for _ in filter(None, waves([], samples)):
+            count += 1
+    return count
 
 
 def _while_they_can_be_made(samples: Iterable[Sample], observers: Sequence[RunObserver]) -> Iterator[Sample]:

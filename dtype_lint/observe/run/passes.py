@@ -19,7 +19,7 @@ from dtype_lint.scan.scanner import Scanner
 from dtype_lint.scan.stream import WeightStream
 from dtype_lint.scan.tally import ONLY_MULTIPLYING
 from dtype_lint.storage.store import Store
-from dtype_lint.util.progress import Advance
+from dtype_lint.util.progress import Advance, expect_more
 from dtype_lint.util.threads import PROCESS_SETTINGS
 from dtype_lint.weights.reader import read_vectors
 from dtype_lint.weights.weight import Weight
@@ -103,6 +103,15 @@ class Passes:
             weight: vectors[weight].astype(np.float32) for weight in plan.small_weights() if weight in vectors
         }
         self._scanner = scanner
+
+    def expect(self, nodes: Sequence[Node], count: Callable[[], int]) -> None:
+        """Tell the progress bar of so many passes. It counts the first reading of each weight already."""
+
+        def further_bytes() -> int:
+            unread = {weight for stage in reading_order(nodes) for weight in stage} - self._scanner.done
+            return max(count() * bytes_of(nodes) - sum(map(weight_bytes, unread)), 0)
+
+        expect_more(further_bytes)
 
     def forward(
         self,

@@ -31,8 +31,10 @@ def run(
     job, by_serving = Job.of(plan), {observer.serving: observer for observer in observers}
     is_ranked = quantize_to and not any(weight.scheme for weight in plan.instance.weights)
     meters = {serving: ExposureMeter(plan.nodes, quantize_to) for serving in by_serving if is_ranked}
+    inputs = list(waves(samples.built_in, samples.prompts))
+    passes.expect(plan.nodes, lambda: len(inputs))
     with stopping(observers):
-        for wave in waves(samples.built_in, samples.prompts):
+        for wave in inputs:
             tokens = Tokens(wave)
             # Only the built-in inputs, which come first, need all of their logits.
             built_in = sum(sample in samples.built_in for sample in wave)

@@ -31,6 +31,10 @@ def images(request: ProbeRequest, side: int, channels: int = 3) -> Iterator[tupl
     yield from ((label, pixels(Image.fromarray(array))) for label, array in built_in.images().items())
 
 
+def count_images(request: ProbeRequest) -> int:
+    return len(request.images) + len(built_in.images())
+
+
 def noise(*shape: int, seed: int) -> torch.Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 

@@ -9,12 +9,13 @@ from dataclasses import replace
 import torch
 
 from dtype_lint.observe.force_upcast import honour_force_upcast
+from dtype_lint.observe.inputs import DIFFUSION_PROMPTS
 from dtype_lint.observe.observation import Observation
 from dtype_lint.observe.probe.diffusion import safety_checker
 from dtype_lint.observe.probe.diffusion.autoencoders import Autoencoder, half_of
 from dtype_lint.observe.probe.diffusion.denoiser_batches import DenoiserBatches
 from dtype_lint.observe.probe.diffusion.denoisers import FAMILIES
-from dtype_lint.observe.probe.diffusion.inputs import TIMESTEPS
+from dtype_lint.observe.probe.diffusion.inputs import TIMESTEPS, count_images
 from dtype_lint.observe.probe.diffusion.pipeline import (
     AUTOENCODERS,
     SAFETY_CHECKER,
@@ -29,10 +30,11 @@ from dtype_lint.observe.probe.inputs.batches import Batch
 from dtype_lint.observe.probe.loading.model import LazyModel
 from dtype_lint.observe.probe.loading.sources import WeightFile
 from dtype_lint.observe.probe.loading.weight_use import loaded_without_running, record_unused_weights
+from dtype_lint.observe.probe.pacing import paced
 from dtype_lint.observe.probe.probe_model import keeping_findings, probe_name, quiet, record_stop, shared_state
 from dtype_lint.observe.probe.request import ProbeSettings
 from dtype_lint.results.findings import Skipped
-from dtype_lint.util.progress import Advance
+from dtype_lint.util.progress import Advance, shown
 from dtype_lint.weights.resolve import Model
 
 _CLAMPING_CLASSES = ("FluxTransformer2DModel", "QwenImageTransformer2DModel")
@@ -45,7 +47,7 @@ def probe_diffusion(pipelines: Pipelines, model: Model, settings: ProbeSettings,
     try:
         if not can_be_probed(model.component):
             raise CannotProbe(f"the probe has no inputs for the class {class_name!r}")
-        with quiet():
+        with quiet(), shown("Loading diffusers", None):
             importlib.import_module("diffusers")  # This sets up its logger, which can be silenced only afterwards.
         with quiet(), quiet("diffusers"), torch.inference_mode(), closing(WeightFile(pipelines.store, advance)) as file:
             _probe(file, pipelines, model, class_name, settings, observation)
@@ -73,26 +75,26 @@ def _probe(
     if class_name == SAFETY_CHECKER:
         lazy = replace(safety_checker.build(model, eager_attention=settings.eager_attention), own_code=own_code)
     else:
-        lazy = build(model, class_name, own_code)
+        with shown("Building the model", None):
+            lazy = build(model, class_name, own_code)
     observation.loaded = loaded_without_running(lazy, model)
     shared = shared_state(observation, settings)
     observation.has_text = True
     forward, size = ProbeForward(lazy, shared, settings.keep_fp32), None
     with keeping_findings(observation, shared):
         if class_name == SAFETY_CHECKER:
-            _run(forward, safety_checker.waves(lazy.module, settings.request), file, observation)
+            waves = safety_checker.waves(lazy.module, settings.request)
+            _run(forward, paced(waves, model, count_images(settings.request)), file, observation)
         elif class_name in FAMILIES:
             denoiser = FAMILIES[class_name](lazy.module.config)
-            _run(
-                forward,
-                DenoiserBatches(lazy.module, denoiser, model, pipelines, observation).waves(settings.request),
-                file,
-                observation,
-            )
+            batches = DenoiserBatches(lazy.module, denoiser, model, pipelines, observation)
+            inputs = len(DIFFUSION_PROMPTS | settings.request.prompts) * len(TIMESTEPS)
+            _run(forward, paced(batches.waves(settings.request), model, inputs), file, observation)
             size = f"inputs of {denoiser.shape[-2]}x{denoiser.shape[-1]}, at {len(TIMESTEPS)} timesteps"
         else:
             autoencoder = Autoencoder(lazy.module, class_name)
-            _run(forward, autoencoder.waves(settings.request), file, observation)
+            waves = autoencoder.waves(settings.request)
+            _run(forward, paced(waves, model, count_images(settings.request)), file, observation)
             size = f"images of {autoencoder.side}x{autoencoder.side} pixels"
             if (latents := autoencoder.latents()) is not None:
                 pipelines.latents[model] = latents

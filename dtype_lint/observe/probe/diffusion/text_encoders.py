@@ -21,7 +21,9 @@ from dtype_lint.observe.probe.loading.model import build_from
 from dtype_lint.observe.probe.loading.sources import WeightFile
 from dtype_lint.observe.probe.watching.observer import SharedState
 from dtype_lint.observe.tokenizer import NoTokenizer
+from dtype_lint.scan.batches import weight_bytes
 from dtype_lint.util.globs import KeptInFp32
+from dtype_lint.util.progress import shown
 from dtype_lint.weights.resolve import Model
 
 _CLIP_TOKENS = 77
@@ -110,7 +112,10 @@ class TextEncoders:
             except TemplateError as problem:
                 raise CannotProbe(f"the chat template of {name} cannot be used: {problem}") from None
         # The encoder has a probe of its own, so nothing is watched here.
-        with closing(WeightFile(store, lambda _: None)) as file:
+        with (
+            shown(f"Encoding prompts with {name}", sum(map(weight_bytes, model.weights))) as advance,
+            closing(WeightFile(store, advance)) as file,
+        ):
             errors = ProbeForward(lazy, SharedState.discarded(), KeptInFp32(())).run(
                 [Batch("text", ["a prompt"], {}, str, call=encode) for encode in calls],
                 lambda request: request.source.read(file, request.rows),
