@@ -32,7 +32,9 @@ def read_index(store: Store, index: str | None) -> Index:
         if not stays_inside(shard):
             raise MalformedJson(f"{store.describe(index)}: shard {shard!r} leads outside the model's folder")
         paths[shard] = posixpath.join(posixpath.dirname(index), *PureWindowsPath(shard).parts)
-    return Index({name: paths[shard] for name, shard in weight_map.items()}, isinstance(content.get("metadata"), dict))
+    # In place, because a second table of a large model's names would raise the peak of memory.
+    weight_map.update((name, paths[shard]) for name, shard in weight_map.items())
+    return Index(weight_map, isinstance(content.get("metadata"), dict))
 
 
 def stays_inside(name: str) -> bool:

@@ -83,6 +83,7 @@ def scan_together(pieces: Sequence[WeightPiece], plan: ScanPlan, held: MemoryRea
     assert isinstance(first, GridWeight)
     values: dict[Scale, Array] = {}
     tallies = []
+    shared: dict[float, float] = {}
     for place, scale in enumerate(first.scales):
         siblings = [weight.scales[place] for weight in weights]
         decoded = DTYPES[scale.dtype].decode(_stacked(held, [sibling.tensor for sibling in siblings]).ravel())
@@ -91,7 +92,9 @@ def scan_together(pieces: Sequence[WeightPiece], plan: ScanPlan, held: MemoryRea
         together.add(0, np.append(lows, highs), plan.formats_of(scale), plan.tiny_scale)
         if together.faults is not None or together.subnormals:
             return None
-        tallies.append(list(map(ScaleTally, siblings, lows.tolist(), highs.tolist())))
+        # Equal numbers share one object, which saves much memory where a model has 100,000 scales.
+        numbers = [[shared.setdefault(number, number) for number in ends.tolist()] for ends in (lows, highs)]
+        tallies.append(list(map(ScaleTally, siblings, *numbers)))
 
     codes = _stacked(held, [weight.tensor for weight in weights])
     if may_be_packed_wrongly(first, codes):

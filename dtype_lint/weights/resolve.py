@@ -1,6 +1,7 @@
 """From a component's tensors to its logical weights. Every tensor ends up in exactly one."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -111,9 +112,10 @@ def resolve(component: Component, store: Store) -> Model:
     for name, tensor in component.tensors.items():
         module, role = resolver.module_and_role(name)
         # Two spellings can claim one role, and neither tensor may be dropped.
-        modules[module if role not in modules[module] else f"{name}\0"][role] = tensor
-    each_module = in_steps("Sorting tensors", modules.items(), len(modules))
-    weights = [weight for module, roles in each_module for weight in resolver.weights(module, roles)]
+        modules[module if role not in modules[module] else f"{name}\0"][sys.intern(role)] = tensor
+    # Each module's table is dropped as its weights are made, which then take its memory.
+    each_module = in_steps("Sorting tensors", list(modules), len(modules))
+    weights = [weight for module in each_module for weight in resolver.weights(module, modules.pop(module))]
     return Model(component, config, weights, read_vocabulary(store, component))
 
 
