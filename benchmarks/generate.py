@@ -215,8 +215,10 @@ def with_dead_rows(folder):
                     file.write(np.full(entry["shape"][1], 1e-39, ml_dtypes.bfloat16).tobytes())
 
 
-def decoder(folder, layers, sizes=LLAMA_8B, quantization=None, experts=0, vocabulary=1024, tokenizer=None, large=None):
-    """`large` names a tensor whose values make the model overflow fp16."""
+def decoder(
+    folder, layers, sizes=LLAMA_8B, quantization=None, experts=0, vocabulary=1024, tokenizer=None, large=None, files=0
+):
+    """`large` names a tensor whose values make the model overflow fp16. Without `files`, each layer has a shard."""
     shards = [
         [(name, "large_weight" if name == large else kind, shape) for name, kind, shape in tensors]
         for tensors in (layer(number, sizes, quantization, experts) for number in range(layers))
@@ -226,6 +228,9 @@ def decoder(folder, layers, sizes=LLAMA_8B, quantization=None, experts=0, vocabu
         (f"{table}.weight", "weight", [vocabulary, sizes["hidden_size"]]) for table in ("model.embed_tokens", "lm_head")
     ]
     shards.append([*tables, ("model.norm.weight", "gain", [sizes["hidden_size"]])])
+    if files:
+        tensors = [tensor for shard in shards for tensor in shard]
+        shards = [tensors[len(tensors) * file // files : len(tensors) * (file + 1) // files] for file in range(files)]
     config |= {"vocab_size": vocabulary, "architectures": ["Qwen3MoeForCausalLM" if experts else "LlamaForCausalLM"]}
     if experts:
         config |= {
@@ -339,6 +344,8 @@ DATA = {
     "moe": partial(_moe, layers=60),
     "moe-large": partial(_moe, layers=6, sizes=QWEN3_30B, experts=128),
     "moe-tenth": partial(_moe, layers=6),
+    "shards": partial(_moe, layers=6, files=1000),
+    "shards-tenth": partial(_moe, layers=6, files=100),
     "vae": vae,
     "probe-8gb": partial(decoder, layers=14, vocabulary=128_256),
     "probe-2gb": partial(decoder, layers=4, vocabulary=32_000),

@@ -211,6 +211,25 @@ class Suite:
                 times = (against_cat(timing, reading, startup) for timing in timings)
                 cells(f"{gigabytes(folder):.1f} GB of {kind}", seconds(reading), *times, memory(*timings))
 
+    def growth(self):
+        heading("What grows", "Before", "With ten times as many", "Time", "Memory")
+
+        def grown(what, commands, rounds):
+            small, large = measure(commands, rounds)
+            ratios = f"{large.seconds / small.seconds:.1f}x", f"{large.megabytes / small.megabytes:.1f}x"
+            cells(what, *(f"{seconds(timing)}, {memory(timing)}" for timing in (small, large)), *ratios)
+
+        with self.data("moe-tenth", "moe") as folders:
+            grown("Tensors, from 37,000", [dtype_lint(folder) for folder in folders], rounds=1)
+            grown("The same, with `--no-run`", [dtype_lint(folder, "--no-run") for folder in folders], rounds=2)
+        with self.data("shards-tenth", "shards") as folders:
+            grown("Shards, from 100", [dtype_lint(folder) for folder in folders], rounds=2)
+        model, files = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct"), []
+        for count in (50, 500):
+            files.append(self._root / f"prompts-{count}.txt")
+            files[-1].write_text(short_prompts(count))
+        grown("Prompts, from 50", [dtype_lint(model, "--prompts", file) for file in files], rounds=1)
+
     def alternatives(self):
         with self.data("bf16") as [folder]:
             work = f"{gigabytes(folder):.1f} GB of bf16"
@@ -263,13 +282,6 @@ class Suite:
     def tensor(self):
         with self.data("one-tensor") as [folder]:
             row(f"One {gigabytes(folder):.1f} GB tensor", "dtype-lint", run_once(dtype_lint(folder)))
-
-    def moe(self):
-        with self.data("moe", "moe-tenth") as [full, tenth]:
-            work = "An NVFP4 mixture of experts, 60 layers x 512 experts"
-            row(work, "dtype-lint", run_once(dtype_lint(full)))
-            row(work, "dtype-lint with `--no-run`", *measure([dtype_lint(full, "--no-run")], rounds=3))
-            row("The same with a tenth of the tensors", "dtype-lint", run_once(dtype_lint(tenth)))
 
     def vae(self):
         with self.data("vae") as [folder]:
@@ -324,13 +336,13 @@ def main():
         "scan",
         "kernels",
         "quantizing",
+        "growth",
         "alternatives",
         "reference",
         "deep",
         "fix",
         "tower",
         "tensor",
-        "moe",
         "vae",
         "cluster",
         "startup",
