@@ -28,7 +28,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                     outcome, tensor = "unit-range", input_scale.tensor.name
                 else:
                     continue
-                role = model.quantization.tool.smoothing_role
+                role = model.quantization.tool.smoothing_role or ""
                 yield facts.rule("scale-missing").finding(outcome, weight.module, tensor=tensor, role=role)
 
 
