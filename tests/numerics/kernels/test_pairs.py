@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dtype_lint.numerics.kernels.pairs import fit_rows, pair_energies
 from dtype_lint.numerics.kernels.rows import Coding, RowCodes, decode_rows
-from tests.numerics.kernels.test_rows import CODINGS, random_rows
-from tests.support.kernels import SPECIALS, unaligned
+from tests.support.kernels import CODINGS, SPECIALS, random_rows, unaligned
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
