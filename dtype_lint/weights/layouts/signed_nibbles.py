@@ -113,7 +113,7 @@ class QuarkGroupsWeight(AwqWeight):
 
     @classmethod
     def of(cls, module: StoredModule) -> "QuarkGroupsWeight":
-        weight = super().of(module)
+        weight = super(QuarkGroupsWeight, cls).of(module)
         assert isinstance(weight, QuarkGroupsWeight)
         weight.is_signed, weight.has_awq_order = not module.declared.is_unsigned, module.config.has_awq_order
         return weight
