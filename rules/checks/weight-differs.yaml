@@ -94,6 +94,13 @@ outcomes:
     message: "{name} has factors on its outputs that nothing cancels"
     how: Its rows were rescaled, but the columns of {others} were not.
     fix: Look for wrong scales in this module, or for a smoothed layer that was saved without its neighbour.
+  erased:
+    severity: error
+    message: "{name} has output channels that are zero, where the reference's are not"
+    how: They are zero or next to it, which alone is an error of {error}.
+    fix: |
+      Look for scales of zero, or for a part of the file that was never written, and export it again.
+      If the channels were pruned on purpose, use the pruned model as the reference.
   tied-head:
     severity: error
     message: "{name} does not make up for the rescaled embedding, which is also the head"

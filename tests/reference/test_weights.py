@@ -166,6 +166,40 @@ def test_one_damaged_row(module, tmp_path):
     assert [found for found, _, _ in faults(damaged, LLAMA)] == [module]
 
 
+@pytest.mark.parametrize("module", [UP, DOWN, Q, NORM, f"{LAYER}mlp.gate_proj", f"{LAYER}self_attn.v_proj"])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.45, 0.8])
+@pytest.mark.parametrize(("export", "role"), [("llama-bf16", "weight"), ("ct-w8a8", "weight"), ("awq", "scales")])
+def test_rows_of_zeros_are_not_taken_for_factors_that_cancel(export, role, module, share, tmp_path):
+    def erase(tensors):
+        values = tensors[f"{module}.{'weight' if module == NORM else role}"]
+        by_output = values.T if role == "scales" else values
+        by_output[-round(share * len(by_output) + 1) :] = 0
+
+    report = dtype_lint.check(edited(QUANTIZED / export, tmp_path, erase), reference=LLAMA, run=False)
+    assert {found.module for found in report.findings if found.severity == "error"} == {module}
+
+
+@pytest.mark.parametrize("module", [UP, DOWN, Q])
+@pytest.mark.parametrize("factor", [1e-2, 1e-4, 1e-8, 1e-25])
+def test_rows_that_are_next_to_zero_are_found_too(module, factor, tmp_path):
+    def shrink(tensors):
+        tensors[f"{module}.weight"][-12:] *= BF16(factor)
+
+    assert [found for found, _, _ in faults(edited(LLAMA, tmp_path, shrink), LLAMA)] == [module]
+
+
+def test_rows_that_were_zero_before_or_that_quantizing_flushes_are_quiet(tmp_path):
+    def with_rows_of(size):
+        def change(tensors):
+            for module in (UP, Q):
+                tensors[f"{module}.weight"][-12:] *= BF16(size)
+
+        return edited(LLAMA, tmp_path / str(size), change)
+
+    zeroed = with_rows_of(0)
+    assert faults(zeroed, with_rows_of(1e-6)) == faults(zeroed, shutil.copytree(zeroed, tmp_path / "copy")) == []
+
+
 def test_a_factor_on_both_sides_of_a_link_is_reported_at_each(tmp_path):
     def scale(tensors):
         times(tensors, f"{UP}.weight_scale", 1.5)

@@ -19,6 +19,9 @@ from dtype_lint.reference.weights.measure import PairMeasurement, relative
 from dtype_lint.reference.weights.parts import Part, PartPair
 from dtype_lint.weights.weight import Weight
 
+# A row that is left with less than this of its size is too small a share of our weight to show in any other measure.
+_ERASED = 1e-3
+
 
 @dataclass(eq=False, slots=True)
 class Balance:
@@ -34,6 +37,8 @@ class Balance:
     # The error that comes from factors on its columns, and on its rows, that nothing cancels.
     columns: float = 0.0
     rows: float = 0.0
+    # The error that comes from outputs that are gone. A factor of zero fits them exactly, and nothing can cancel it.
+    erased: float = 0.0
     feeder: "Balance | None" = None
     # Whether its outputs are the inputs of another weight that was compared, which then answers for its factors.
     feeds: bool = False
@@ -109,6 +114,7 @@ class _Layer:
         self._outputs[norm] = quotient(ours, theirs)
         norm.factor = float(ours @ theirs / (theirs @ theirs)) if theirs.any() else 1.0
         norm.residual = relative(float(np.square(ours - norm.factor * theirs).sum()), float(ours @ ours))
+        norm.erased = relative(float(np.square(theirs[ours == 0]).sum()), float(theirs @ theirs))
         norm.is_ones, norm.was_ones = bool((ours == 1).all()), bool((theirs == 1).all())
 
     def _columns(self, matrix: Balance) -> None:
@@ -173,6 +179,11 @@ class _Layer:
         matrix.rows = math.sqrt(
             float(shares @ np.square(1 - quotient(np.full_like(outputs, usual), outputs)).clip(0, 1e6))
         )
+        sizes = np.abs(factors.rows)
+        is_erased = sizes == 0
+        # Smoothing can leave the rows that are passed on as small as it likes.
+        is_erased[:kept] |= sizes[:kept] < _ERASED * _typical(sizes, factors.their_row_shares)
+        matrix.erased = math.sqrt(float(factors.their_row_shares[is_erased].sum()))
 
     def _bias(self, bias: Balance) -> None:
         """A bias must carry the factors of its module's outputs."""

@@ -82,7 +82,7 @@ class Diagnosis:
             return balance.measured.error
         if balance.feeds and balance.part.is_vector:
             return 0.0
-        return min(balance.measured.error, math.hypot(balance.residual, balance.columns, balance.rows))
+        return min(balance.measured.error, math.hypot(balance.residual, balance.columns, balance.rows, balance.erased))
 
     def _stream_factor(self) -> float:
         """The factor that the embedding shares with most of the layers that add to the residual stream, or else 1."""
@@ -111,6 +111,8 @@ class Diagnosis:
         measured, is_vector = balance.measured, balance.part.is_vector
         if measured.damage and measured.error > self._typical.median(balance) / 2:
             self._report(balance, measured.damage)
+        elif self._has_erased_outputs(balance):
+            self._report(balance, "erased", error=balance.erased)
         elif balance.residual > self._typical.limit(balance):
             if original := self._original_of(balance):
                 self._report(balance, "copy", others=[original])
@@ -118,6 +120,11 @@ class Diagnosis:
                 self._report(balance, "unrelated")
             elif not (is_vector and (balance.feeds or balance in self._excused)):
                 self._report(balance, "unexplained" if is_quantized(measured.pair) else "changed")
+
+    def _has_erased_outputs(self, balance: Balance) -> bool:
+        """Quantizing flushes rows that are all but zero, which costs less than rounding the others does."""
+        rounding = 0.0 if balance.part.is_vector else balance.residual
+        return balance.erased > max(rounding, self._limits.threshold("unquantized"))
 
     def _original_of(self, balance: Balance) -> Part | None:
         """The other weight of the reference that this one equals."""

@@ -13,7 +13,7 @@ from dtype_lint.results.findings import Skipped
 Cause = (
     Damage
     | Literal["factor", "copy", "left-behind", "column-factors", "row-factors", "tied-head", "unrelated"]
-    | Literal["changed", "rows", "unpaired-factors", "unexplained"]
+    | Literal["erased", "changed", "rows", "unpaired-factors", "unexplained"]
 )
 # How the model as a whole stands to its reference.
 Relation = Literal["same", "rotated", "retrained", "other-names", "other-values", "other-shapes"]

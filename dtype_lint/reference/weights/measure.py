@@ -30,8 +30,9 @@ UNRELATED = 0.8
 class Factors:
     rows: Array
     cols: Array
-    # The share of our weight's sum of squares that is in each row.
+    # The share of our weight's sum of squares that is in each row, and the same for theirs.
     row_shares: Array
+    their_row_shares: Array
     # The sum of squares in each column of `rows x theirs`, over the sum of squares of our weight.
     col_weights: Array
 
@@ -105,7 +106,7 @@ class MatrixFit:
         self._cols: Array = np.ones(ours.cols, np.float32)
         self._products, self._squares = np.zeros(ours.cols), np.zeros(ours.cols)
         self._rows: list[Array] = []
-        self._row_energies: list[Array] = []
+        self._energies: list[PairEnergies] = []
         self._fitted_energy = self._unfitted_difference = 0.0
         # While no block has shown factors, one with at most this squared error is not fitted.
         self._plain_below = 0.0
@@ -139,7 +140,7 @@ class MatrixFit:
         self._our_energy += our_energy
         self._their_energy += their_energy
         self._difference += difference
-        self._row_energies.append(energies.ours)
+        self._energies.append(energies)
         if their_energy:
             # The floor keeps the rounding of a row that is all but zero from counting.
             floors = np.maximum(energies.theirs, 0.01 * their_energy / len(energies.theirs))
@@ -176,8 +177,9 @@ class MatrixFit:
         residual = self._fitted_residual() + self._unfitted_difference if self.has_factors else difference
         factors = None
         if self.has_factors and ours:
-            shares = np.concatenate(self._row_energies) / ours
-            factors = Factors(np.concatenate(self._rows), self._cols, shares, self._squares / ours)
+            our_rows, their_rows, _ = np.concatenate(self._energies, axis=1)
+            shares = our_rows / ours, their_rows / theirs
+            factors = Factors(np.concatenate(self._rows), self._cols, *shares, self._squares / ours)
         return PairMeasurement(
             pair=self._pair,
             error=relative(difference, theirs),
