@@ -29,6 +29,15 @@ def cast(dtype):
     return lambda tensors: {name: values.astype(dtype) for name, values in tensors.items()}
 
 
+def with_first_value_changed(name):
+    def change(tensors):
+        values = tensors[name].copy()
+        values.flat[0] += 1
+        return tensors | {name: values}
+
+    return change
+
+
 @pytest.mark.parametrize("deep", [False, True])
 def test_only_the_deep_run_turns_force_upcast_off(deep, tmp_path):
     result = dtype_lint.fix(overflowing_vae(tmp_path / "in"), tmp_path / "out", "fp16", deep=deep)
@@ -54,10 +63,12 @@ def test_the_same_weights_under_other_names_are_left_out(dtype, tmp_path):
     "single_file",
     [
         lambda tensors: tensors | {"encoder.conv_in.weight": tensors["encoder.conv_in.weight"] * 1.1},
+        with_first_value_changed("encoder.conv_in.weight"),
+        with_first_value_changed("decoder.conv_out.bias"),
         lambda tensors: tensors | {"head.weight": noise(5, 7)},
         lambda tensors: {name: values for name, values in tensors.items() if name.startswith("decoder")},
     ],
-    ids=["other values", "more", "a part"],
+    ids=["other values", "one other value", "in a small tensor", "more", "a part"],
 )
 def test_other_weights_are_kept(single_file, tmp_path):
     source = overflowing_vae(tmp_path / "in", single_file)

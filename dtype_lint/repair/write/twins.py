@@ -1,7 +1,7 @@
 """Finding files that hold a rescaled model again under other names, as sdxl_vae.safetensors does."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.formats import BF16, FP16, Array
 from dtype_lint.results.repairs import Repair, SetJson
 from dtype_lint.storage.store import Store
+from dtype_lint.util.progress import in_steps
 from dtype_lint.weights.reader import TensorReader
+from dtype_lint.weights.weight import row_chunks
 
-# So many values of each tensor are compared. A smaller tensor, such as a count of training steps, is passed over.
+# So many values of a tensor show which others are worth comparing with it.
 _SAMPLE = 16
 # A file with less of the model than this may be a part that some program loads by itself.
 _LEAST_SHARE = 0.9
@@ -29,23 +31,35 @@ def twin_files(checkpoint: Checkpoint, rescales: Sequence[Repair]) -> set[str]:
 
 def _repeats(store: Store, other: Component, model: Component) -> bool:
     """Whether it holds nearly all of the model and nothing else, perhaps in another dtype. Shapes alone do not tell."""
-    theirs, ours = ([each for each in part.tensors.values() if each.size >= _SAMPLE] for part in (other, model))
+    # A single number, such as a count of training steps, is passed over.
+    theirs, ours = ([each for each in part.tensors.values() if each.size > 1] for part in (other, model))
     if not theirs or sum(each.size for each in theirs) < _LEAST_SHARE * sum(each.size for each in ours):
         return False
-    by_size = defaultdict(list)
-    for size, values in _samples(store, ours):
-        by_size[size].append(values)
-    known = {size: np.array(samples) for size, samples in by_size.items()}
-    tolerance = 2.0**-BF16.mantissa_bits
+    with store.reader() as reader:
+        read = TensorReader(reader)
+        by_size = defaultdict(list)
+        for tensor in ours:
+            by_size[tensor.size].append((tensor, _sample(read, tensor)))
+
+        def is_held(tensor: Tensor) -> bool:
+            sample = _sample(read, tensor)
+            alike = (own for own, own_sample in by_size[tensor.size] if _are_close(own_sample, sample))
+            return any(_have_same_values(read, own, tensor) for own in alike)
+
+        return all(map(is_held, in_steps("Looking for copies", theirs, len(theirs))))
+
+
+def _sample(read: TensorReader, tensor: Tensor) -> Array:
+    """From the middle, since the first row of an embedding is often zero."""
+    return read.values(tensor, tensor.size // 2, min(tensor.size // 2 + _SAMPLE, tensor.size)).copy()
+
+
+def _have_same_values(read: TensorReader, first: Tensor, second: Tensor) -> bool:
     return all(
-        size in known and np.isclose(known[size], values, tolerance, FP16.min_positive).all(axis=1).any()
-        for size, values in _samples(store, theirs)
+        _are_close(read.values(first, start, stop).copy(), read.values(second, start, stop))
+        for start, stop in row_chunks(0, first.size, 1)
     )
 
 
-def _samples(store: Store, tensors: Sequence[Tensor]) -> Iterator[tuple[int, Array]]:
-    """From the middle, since the first row of an embedding is often zero."""
-    with store.reader() as reader:
-        for tensor in tensors:
-            start = (tensor.size - _SAMPLE) // 2
-            yield tensor.size, TensorReader(reader).values(tensor, start, start + _SAMPLE)
+def _are_close(first: Array, second: Array) -> bool:
+    return np.allclose(first, second, 2.0**-BF16.mantissa_bits, FP16.min_positive)
