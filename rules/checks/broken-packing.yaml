@@ -7,6 +7,7 @@ explanation: |
 
   Two codes share a byte, and eight a 32-bit word. A packer that shifts or masks wrongly loses only some of these places,
   such as the high half of every byte, and the others still use every code. So each bit of a word must change somewhere.
+  A weight that was pruned at the same places in every word looks the same, so ignore this rule for such a module.
 
   GPTQ stores each zero point minus one. A packer that does not mask the -1 fills the rest of that word with ones, and
   so overwrites the zero points of the next outputs (AutoGPTQ#354).
