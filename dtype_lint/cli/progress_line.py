@@ -43,8 +43,10 @@ def _draw(ongoing: list[Work], finished: threading.Event) -> None:
     uncounted = label, bar, progress.TimeElapsedColumn()
     idle, shown = Work("Working", None), None
     line = progress.Progress(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
-    task = line.add_task("")
+    task = line.add_task("", visible=False)
     with suppress(OSError), line:
+        # A signal can end the process with no chance to bring it back.
+        line.console.show_cursor()
         while not finished.is_set():
             work = [idle, *ongoing][-1]
             if work is not shown:
@@ -54,5 +56,7 @@ def _draw(ongoing: list[Work], finished: threading.Event) -> None:
                     work,
                     line.add_task(printable(work.label)[:32], total=work.total or None, completed=work.done),
                 )
-            line.update(task, total=work.total or None, completed=work.done, refresh=True)
+            # The probe reads a tied weight more often than was counted.
+            total = max(work.total, work.done) if work.total else None
+            line.update(task, total=total, completed=work.done, refresh=True)
             finished.wait(_FRAME_SECONDS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -155,9 +156,10 @@ class _Repairer:
         return made, modules
 
     def _check(self, folder: Path) -> Checked:
-        target = self.current.target
-        surveyed = survey(str(folder), [target], self._setup, open_reference, downloads=self._downloads)
-        # The report names the output folder, and not the hidden draft that becomes it.
+        """The progress bar and the report name the output folder, and not the hidden draft that becomes it."""
+        target, setup = self.current.target, copy(self._setup)
+        setup.progress = lambda label, total: self._setup.progress(label.replace(str(folder), str(self._output)), total)
+        surveyed = survey(str(folder), [target], setup, open_reference, downloads=self._downloads)
         named = replace(surveyed, checkpoint=replace(surveyed.checkpoint, source=str(self._output)))
         return replace(Checked.of(named, target), survey=surveyed)
 

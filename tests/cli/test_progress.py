@@ -51,6 +51,7 @@ def test_a_small_model_that_is_slow_gets_a_bar_with_the_time_left(command, tmp_p
         report = child.stdout.read()
     os.close(ours)
     assert (child.returncode, b"\x1b" in report) == (0, False)
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l"), "the cursor is hidden while the bar is shown"
 
 
 def test_a_log_gets_no_bar(tmp_path):
