@@ -1,8 +1,9 @@
 """A source's card: what its README says now, and what it should say."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dtype_lint.card import unstamped
 from dtype_lint.card.changes import option_changes, section_changes
@@ -31,8 +32,7 @@ README = "README.md"
 Planner = Callable[[Report, Survey, Facts], Report]
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     section: str
     # None for a source that is not a local folder.
     path: Path | None

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dtype_lint.cases.schema import Case, parse_case
 from dtype_lint.errors import RuleError, UsageError
@@ -15,8 +16,7 @@ from dtype_lint.util.files import real_path
 from dtype_lint.util.validation import Invalid
 
 
-@dataclass(frozen=True, kw_only=True)
-class CasesFile:
+class CasesFile(Struct, frozen=True, kw_only=True):
     path: Path
     cases: list[Case]
     # The rules whose findings the cases are about.

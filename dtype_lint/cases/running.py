@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from dtype_lint import api
 from dtype_lint.cases.building import build_adapter, build_model
@@ -26,8 +26,7 @@ from dtype_lint.util.validation import Invalid
 CaseStatus = Literal["passed", "failed", "not run"]
 
 
-@dataclass(frozen=True)
-class CaseResult:
+class CaseResult(Struct, frozen=True):
     status: CaseStatus
     # What was expected and what was found, or why the case was not run.
     reasons: list[str]

@@ -1,8 +1,10 @@
 """An opened checkpoint: headers and configs, with no tensor data yet."""
 
 import posixpath
-from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.weight_sets import WeightSet
@@ -61,8 +63,7 @@ class FileFault(NamedTuple):
     cause: str
 
 
-@dataclass(eq=False)
-class Component:
+class Component(Struct, eq=False):
     """One model. A diffusers repo has several, and their tensor names start with `prefix`, as in `vae/`."""
 
     prefix: str
@@ -141,8 +142,7 @@ class Component:
         return [name for name in types if isinstance(name, str)]
 
 
-@dataclass
-class Checkpoint:
+class Checkpoint(Struct):
     # Without the secrets of a URL.
     source: str
     store: Store

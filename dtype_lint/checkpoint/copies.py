@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 from concurrent.futures import Executor
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import (
     QUANTIZATION_FILES,

@@ -3,8 +3,9 @@
 import codecs
 import json
 import posixpath
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.checkpoint import FileFault, FileFaultKind
 from dtype_lint.checkpoint.header import LFS_POINTER
@@ -17,8 +18,7 @@ Json = TypeVar("Json", dict[str, Any], list[Any])
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-@dataclass
-class Folder:
+class Folder(Struct):
     """Reading a file that is absent or damaged gives an empty result. Damage is noted in `faults`."""
 
     store: Store

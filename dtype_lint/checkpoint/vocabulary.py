@@ -1,12 +1,13 @@
 """A model's tokenizer files, as data."""
 
 import re
-from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component, Config, FileFault
 from dtype_lint.checkpoint.folder import Folder
@@ -44,8 +45,7 @@ class _Definition(msgspec.Struct):
     added_tokens: list[_AddedToken] = []
 
 
-@dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Struct, frozen=True):
     # The text of tokenizer.json. Empty where there is none.
     definition: bytes = b""
     # One more than the highest id of the tokens that were learnt, or 0 if no file gives them.

@@ -4,7 +4,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 # model.safetensors, model-00001-of-00002.safetensors, model.fp16-00001-of-00002.safetensors,
 # model-00001-of-00002.fp16.safetensors, model.safetensors.index.json, model.safetensors.index.fp16.json
@@ -19,8 +21,7 @@ _STANDARD_STEMS = ("model", "diffusion_pytorch_model")
 _COPY_FOLDER = re.compile(r"(original|metal|checkpoint-\d+)(/|$)")
 
 
-@dataclass
-class WeightSet:
+class WeightSet(Struct):
     """The files that hold one model's weights: a single file, or shards and perhaps their index."""
 
     folder: str

@@ -3,11 +3,11 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from click.exceptions import Exit
+from msgspec.structs import replace
 
 from dtype_lint import api
 from dtype_lint.cli.invocation import Invocation, SourceSettings, read_invocation, typed_format

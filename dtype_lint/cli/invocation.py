@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, cast, get_args
 
 from click.exceptions import Exit
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.source import is_on_other_server
@@ -25,8 +25,7 @@ from dtype_lint.util.validation import choice
 _LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|\[::1\]):\d+")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class SourceSettings:
+class SourceSettings(Struct, frozen=True, kw_only=True, eq=False):
     """What holds for one source. Sources to which the same overrides apply share one."""
 
     # Those that the Python functions take too.
@@ -40,8 +39,7 @@ class SourceSettings:
     dry_run: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Invocation:
+class Invocation(Struct, frozen=True, kw_only=True):
     config: ConfigFile | None
     # The names of the options that came from the command line, and not from the config.
     flag_names: frozenset[str]

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from dtype_lint.errors import SourceError
 from dtype_lint.scan.task import ScanResult, ScanTask
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
 _REMEMBERED_FILES = 1024
 
 
-@dataclass(frozen=True)
-class FolderFiles:
+class FolderFiles(Struct, frozen=True):
     # Absolute, since a worker has its own current folder.
     root: str
     sizes: dict[str, int]
@@ -36,8 +36,7 @@ class FolderFiles:
         return LocalReader(files)
 
 
-@dataclass(frozen=True)
-class RepoFiles:
+class RepoFiles(Struct, frozen=True):
     """The Hub's address is left out, so that a worker sends its token only to the Hub that it was set up for."""
 
     repo: str
@@ -54,8 +53,7 @@ class RepoFiles:
         return RangeReader(remote, plan, LocalReader(cached))
 
 
-@dataclass(frozen=True)
-class RemoteFolderFiles:
+class RemoteFolderFiles(Struct, frozen=True):
     """Files at a URL or in a bucket. The address holds no secret, and a worker finds its own credentials."""
 
     kind: Callable[[str], RemoteFolder]
@@ -68,8 +66,7 @@ class RemoteFolderFiles:
         return RangeReader({file: folder.file(file, version) for file, version in self.versions.items()}, plan)
 
 
-@dataclass(frozen=True)
-class OverlayFiles:
+class OverlayFiles(Struct, frozen=True):
     lower: "WorkerFiles"
     upper: "WorkerFiles"
     in_upper: dict[str, str]
@@ -143,8 +140,7 @@ def _folder(kind: Callable[[str], RemoteFolder], address: str, check_id: str) ->
     return kind(address)
 
 
-@dataclass(frozen=True)
-class WorkerJob:
+class WorkerJob(Struct, frozen=True):
     files: WorkerFiles
     task: ScanTask
 

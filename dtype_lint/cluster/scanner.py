@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from itertools import accumulate, groupby
 
 import numpy as np
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.cluster.in_flight import InFlight, TaskQueue

@@ -1,9 +1,8 @@
 """What an engine does to avoid fp16 overflows: it keeps some modules in fp32, and may divide the residual stream."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
-import msgspec
+from msgspec.structs import replace
 
 from dtype_lint.knowledge.hardware import Engine, KeptModules
 from dtype_lint.numerics.formats import FP16
@@ -68,4 +67,4 @@ def _divided(excess: Excess, divisor: float) -> Excess:
     if not excess.is_residual or excess.kind != "value":
         return excess
     # The profile is dropped, because it shows the channels of the undivided stream.
-    return replace(excess, peak=msgspec.structs.replace(excess.peak, value=excess.peak.value / divisor), profile=None)
+    return replace(excess, peak=replace(excess.peak, value=excess.peak.value / divisor), profile=None)

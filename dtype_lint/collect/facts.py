@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
+
+from msgspec import Struct
 
 from dtype_lint.checkpoint.checkpoint import IndexFault
 from dtype_lint.collect.pattern_comparison import PatternComparison, compare
@@ -26,8 +27,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Scale, ScaleRole, Weight
 
 
-@dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(Struct, frozen=True, kw_only=True, dict=True):
     target: Target
     # Why this target, where the user chose none.
     target_reason: str | None

@@ -1,7 +1,8 @@
 """Starting the probe on one model, with the settings that the options and the run give."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import kept_in_fp32

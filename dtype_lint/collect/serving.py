@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace as replace_fields
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.flow.rounding import Kind, Rounder, can_round
@@ -158,7 +157,7 @@ def _input_rounding(weight: Weight, habits: Habits) -> Rounding | None:
     # Where the config leaves it open, vLLM has a dynamic scale for each token, but only one for all of the experts.
     block = scheme.inputs.block or (PER_TENSOR if weight.place.is_routed or scheme.inputs.static else PER_ROW)
     is_static = scheme.inputs.static and scheme.inputs.format not in MX_FORMATS
-    return replace_fields(scheme.inputs, block=block, static=is_static)
+    return replace(scheme.inputs, block=block, static=is_static)
 
 
 def _sharing_groups(

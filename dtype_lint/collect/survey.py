@@ -1,8 +1,10 @@
 """Everything that is read from a source, once, for all of its targets and GPUs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.collect.engine import as_engine_holds, kept_in_fp32
@@ -40,8 +42,7 @@ class GpuTargets(NamedTuple):
     seen: Seen = Seen()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Survey:
+class Survey(Struct, frozen=True, kw_only=True):
     setup: Setup
     checkpoint: Checkpoint
     models: list[Model]

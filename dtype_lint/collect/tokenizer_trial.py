@@ -1,7 +1,8 @@
 """Finding the damage in a tokenizer or a chat template that only its own library can see."""
 
 import posixpath
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import FileFault
 from dtype_lint.checkpoint.folder import Folder

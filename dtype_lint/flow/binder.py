@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Container, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops import Op

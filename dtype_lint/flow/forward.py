@@ -1,9 +1,11 @@
 """One forward pass of a flow over some inputs, step by step."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
@@ -22,8 +24,7 @@ class Meter(Protocol):
         """Record what a static scale did to these values, and say whether it may have done harm."""
 
 
-@dataclass(eq=False)
-class Copy:
+class Copy(Struct, eq=False):
     """One copy of the tokens, on its way through a flow."""
 
     serving: Serving = UNROUNDED_SERVING

@@ -1,7 +1,8 @@
 """A pattern's steps, bound to one model's weights."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct, field
 
 from dtype_lint.flow.pattern.schema import Pattern
 from dtype_lint.flow.pattern.settings import Basis, Settings
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from dtype_lint.flow.ops.base import Op
 
 
-@dataclass(eq=False)
-class Node:
+class Node(Struct, eq=False):
     # With its formulas worked out.
     op: "Op"
     inputs: list["Node | None"]
@@ -84,8 +84,7 @@ class Trust(NamedTuple):
 _NOT_ASSESSED = Trust("the match was not assessed", "the match was not assessed")
 
 
-@dataclass(eq=False)
-class Instance:
+class Instance(Struct, eq=False):
     """One pattern at one prefix."""
 
     pattern: Pattern

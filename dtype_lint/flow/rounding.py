@@ -5,10 +5,10 @@ Every cast saturates, and ties go to the even code. docs/quantized.md has the fo
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import (
     E2M1,
@@ -55,8 +55,7 @@ def row_pieces(values: Array) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, len(values), step))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Rounder:
+class Rounder(Struct, frozen=True, eq=False, kw_only=True):
     """One rounding step. Modules whose scales the engine merges share one."""
 
     rounding: Rounding

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.numerics.formats import Array
 
@@ -28,8 +29,7 @@ def require(holds: object, otherwise: str) -> None:
 Grid = tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Media:
+class Media(Struct, frozen=True, eq=False):
     """An image, a sound or the features that a part made of one, with a row for each place on its grid."""
 
     values: Array
@@ -40,8 +40,7 @@ class Media:
     later: dict[int, Array] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Struct, frozen=True):
     label: str
     ids: tuple[int, ...] = ()
     # The positions whose token a working language model predicts well.
@@ -75,8 +74,7 @@ class Sample:
         return Sample(self.label, self.ids[:most], segments=self.segments[:most])
 
 
-@dataclass(frozen=True)
-class Tokens:
+class Tokens(Struct, frozen=True, dict=True):
     """Several inputs, one after the other."""
 
     samples: Sequence[Sample]
@@ -119,8 +117,7 @@ class Tokens:
         return next(sample for sample, span in zip(self.samples, self.spans, strict=True) if row < span.stop)
 
 
-@dataclass(frozen=True)
-class Routing:
+class Routing(Struct, frozen=True):
     """The pairs of a token and an expert, sorted by expert."""
 
     token_rows: Array
@@ -128,8 +125,7 @@ class Routing:
     by_expert: list[slice]
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True):
     values: Array
     tokens: Tokens
     routing: Routing | None = None

@@ -6,15 +6,15 @@ Each op says which of these it is, in `Op.scaling`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
 from dtype_lint.flow.ops.base import Absorbs, Blocks, Passes, Undoes
 
 
-@dataclass(eq=False)
-class ScaleGroup:
+class ScaleGroup(Struct, eq=False):
     nodes: list[Node]
     # Why its values must stay as they are.
     fixed_by: str | None = None

@@ -1,10 +1,10 @@
 """All that an engine rounds while it runs one model. `collect/serving.py` works that out."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.flow.rounding import Kind, Rounder
 from dtype_lint.numerics.targets import Target
@@ -16,8 +16,7 @@ from dtype_lint.weights.weight import Weight
 FP8_CACHE = Rounding(Format.FP8, 8, PER_TENSOR)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Serving:
+class Serving(Struct, frozen=True, eq=False, kw_only=True):
     inputs: Mapping[Weight, Rounder] = field(default_factory=dict)
     # What attention rounds. It is nothing unless the cache is FP8.
     cached: tuple[Kind, ...] = ()

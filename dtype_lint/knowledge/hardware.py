@@ -1,7 +1,6 @@
 """GPUs, formats and engines, from `rules/hardware.yaml`."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -213,8 +212,7 @@ def hardware() -> Hardware:
     return shipped_data("hardware.yaml", Hardware)
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(Struct, frozen=True):
     name: str
     arch: str
 

@@ -1,18 +1,17 @@
 """The safetensors dtypes, and decoding their bytes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics import formats
 from dtype_lint.numerics.formats import Array, FloatFormat
 from dtype_lint.numerics.kernels.rows import Coding, decode_flat
 
 
-@dataclass(frozen=True)
-class StoredDtype:
+class StoredDtype(Struct, frozen=True):
     bits: int
     is_float: bool
     # From contiguous uint8 bytes to a flat array, which may be a view of them.

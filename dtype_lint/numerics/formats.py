@@ -1,10 +1,10 @@
 """The one table of number formats, and rounding to them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -12,8 +12,7 @@ Array = NDArray[Any]
 _FLOAT32_EXPONENT = np.uint32(0x7F800000)
 
 
-@dataclass(frozen=True)
-class FloatFormat:
+class FloatFormat(Struct, frozen=True, dict=True):
     name: str
     exponent_bits: int
     mantissa_bits: int

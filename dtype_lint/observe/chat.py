@@ -1,7 +1,8 @@
 """A conversation as a checkpoint's chat template writes it, within limits of time and memory."""
 
-from dataclasses import dataclass
 from typing import Any, Self
+
+from msgspec import Struct
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
 from dtype_lint.observe.confined import Confined, PastLimit, Refused, ResourceLimits
@@ -14,8 +15,7 @@ _ENDING_CHARACTERS = 20
 Message = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Chat:
+class Chat(Struct, frozen=True):
     """As transformers' `apply_chat_template` takes it."""
 
     messages: list[Message]

@@ -3,10 +3,11 @@
 # ruff: noqa: RUF001 - the texts use other scripts on purpose
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.vocabulary import Vocabulary
 from dtype_lint.flow.rows import Sample
@@ -125,8 +126,7 @@ _MIN_CHARACTERS_PER_TOKEN = 2.2
 _UNSCORED_TOKENS = 16
 
 
-@dataclass(frozen=True)
-class TextPair:
+class TextPair(Struct, frozen=True):
     """Two texts that a model reads as one input, as a reranker does."""
 
     query: str
@@ -139,8 +139,7 @@ class TextPair:
 Prompt = str | Chat | TextPair
 
 
-@dataclass
-class Samples:
+class Samples(Struct):
     """The inputs of one model as tokens, and what went wrong in making them."""
 
     built_in: list[Sample] = field(default_factory=list)

@@ -1,9 +1,11 @@
 """What a forward pass saw, whether the run in numpy or the probe made it. Both name a place by its stored module."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.flow.rounding import Rounder
 from dtype_lint.flow.rows import Sample
@@ -22,8 +24,7 @@ from dtype_lint.weights.weight import Weight
 ExcessKind = Literal["value", "scores", "squares"]
 
 
-@dataclass(eq=False)
-class Excess:
+class Excess(Struct, eq=False):
     """An op whose output passed a limit, over all inputs."""
 
     peak: Peak
@@ -43,8 +44,7 @@ class Excess:
     part: str = ""
 
 
-@dataclass
-class Upcast:
+class Upcast(Struct):
     """The first overflow in one half of a VAE whose config asks for fp32 with force_upcast."""
 
     excess: Excess
@@ -52,8 +52,7 @@ class Upcast:
     is_certain: bool
 
 
-@dataclass(frozen=True)
-class Damage:
+class Damage(Struct, frozen=True):
     """How far rounding the activations moves a model's outputs."""
 
     outputs: OutputSummary
@@ -69,8 +68,7 @@ class Damage:
         return cls(outputs, distance.divergence(in_chat=True), distance.divergence(in_chat=False), covers_every_input)
 
 
-@dataclass(frozen=True)
-class DeepRun:
+class DeepRun(Struct, frozen=True):
     """What --deep adds, once it has run to its end."""
 
     # As served, for a model that continues a text.
@@ -81,8 +79,7 @@ class DeepRun:
     settled: frozenset[int] = frozenset()
 
 
-@dataclass(frozen=True)
-class Exposure:
+class Exposure(Struct, frozen=True):
     """How much squared error one linear layer would add to the residual stream, relative to the stream."""
 
     # For each unit of mean squared error in its weights.
@@ -94,8 +91,7 @@ class Exposure:
     input_peak_over_rms: float
 
 
-@dataclass
-class Observation:
+class Observation(Struct, dict=True):
     # The labels of the inputs that were run.
     inputs: list[str] = field(default_factory=list)
     # The weights that an input went through.

@@ -1,15 +1,13 @@
 """How well a model predicted a text whose continuation is easy."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow.rows import Sample
 from dtype_lint.numerics.formats import Array
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Prediction(Struct, frozen=True):
     label: str
     is_chat: bool
     # The median rank of the true token among the model's candidates, where 1 is its first choice.

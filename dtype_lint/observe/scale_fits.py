@@ -1,10 +1,10 @@
 """How well each static scale of an input or of the cache fits the values that reach it."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow.rounding import Rounder, row_pieces
 from dtype_lint.numerics.formats import Array
@@ -23,8 +23,7 @@ class FitLimits(NamedTuple):
     typical_clipping: float
 
 
-@dataclass
-class ScaleFit:
+class ScaleFit(Struct):
     rounder: Rounder
     # The largest magnitude that reached it, or one for each head that has a scale of its own.
     peaks: Array

@@ -1,7 +1,9 @@
 """A reference, and what comparing each model with it found."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint
 from dtype_lint.reference.files.folder_pair import FileComparison
@@ -12,8 +14,7 @@ from dtype_lint.util.text import some
 from dtype_lint.weights.resolve import Model
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReferenceComparison:
+class ReferenceComparison(Struct, frozen=True, kw_only=True):
     reference: Model
     weights: WeightComparison
     outputs: OutputSummary
@@ -27,8 +28,7 @@ class ReferenceComparison:
         return [*self.weights.gaps, *self.files.gaps, *([Skipped("your prompts", reason)] if reason else [])]
 
 
-@dataclass(frozen=True)
-class Reference:
+class Reference(Struct, frozen=True):
     checkpoint: Checkpoint
     # For each model of the source that has one, its model in the reference.
     models: Mapping[Model, Model]

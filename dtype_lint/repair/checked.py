@@ -2,7 +2,8 @@
 
 import posixpath
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
@@ -14,8 +15,7 @@ from dtype_lint.results.findings import Finding, Report
 from dtype_lint.weights.resolve import Model
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(Struct, frozen=True):
     survey: Survey
     facts: Facts
     report: Report

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.fix_record import RECORD_FILE
 from dtype_lint.collect.digest import MAX_THREADS

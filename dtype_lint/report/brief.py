@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.report import summary
@@ -20,8 +21,7 @@ _FIRST_SENTENCE = re.compile(r"""(?>(?<!\w)'[^']*'|"[^"]*"|.)*?(?:[.!?](?=\s)|$)
 _AMPLE_HEADROOM = 2
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(Struct, frozen=True):
     """One fault, however many modules have it."""
 
     severity: Severity

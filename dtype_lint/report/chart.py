@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import FP16
 from dtype_lint.report.fold import fold_names
@@ -18,8 +19,7 @@ _NAME_WIDTH = 36
 _DOT_BETWEEN_PARTS = re.compile(r"(?<!\.)\.(?!\.)")
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Struct, frozen=True):
     name: str
     value: str
     # As a share of the axis, from 0 to 1.
@@ -27,8 +27,7 @@ class Bar:
     is_over: bool
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     bars: list[Bar]
     limit: str
     # As a share of the axis.

@@ -1,7 +1,8 @@
 """The HTML report's grid of errors against the reference, by layer and projection."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.results.findings import ModuleError, Report
 from dtype_lint.util.text import natural_key, printable
@@ -11,15 +12,13 @@ _MAX_ROWS = 40
 _MAX_TICKS = 10
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Struct, frozen=True):
     title: str
     opacity: float
     is_flagged: bool
 
 
-@dataclass(frozen=True)
-class ErrorGrid:
+class ErrorGrid(Struct, frozen=True):
     stack: str
     caption: str
     # For each projection, a cell for each layer. None where the weight is absent or equals the reference's.

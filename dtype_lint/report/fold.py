@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.results.findings import Finding
 from dtype_lint.util.text import counted, printable, some
@@ -14,8 +15,7 @@ _MAX_RANGES = 4
 _MAX_CHOICES = 8
 
 
-@dataclass(frozen=True)
-class FindingGroup:
+class FindingGroup(Struct, frozen=True):
     findings: list[Finding]
 
     @property

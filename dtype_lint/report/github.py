@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dtype_lint.checkpoint.source import local_path
 from dtype_lint.report.concise import finding_line, verdict_line
@@ -18,8 +19,7 @@ _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 _SHOWN = 10
 
 
-@dataclass(frozen=True, eq=False)
-class _LogLine:
+class _LogLine(Struct, frozen=True, eq=False):
     text: str
     source: str
     # The target and the GPU.

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dtype_lint.report import advice, brief, several, summary
@@ -25,8 +25,7 @@ _FLAG = re.compile(r"(?<![\w-])(--[a-z][\w-]{0,30})")
 _BETWEEN_PARTS = re.compile(r"(?<=[^.]\.)(?!\.)|(?<=/)")
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(Struct, frozen=True):
     heading: str
     chart: Chart
     caption: str

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.report import brief
 from dtype_lint.report.advice import size_in_words
@@ -12,8 +14,7 @@ from dtype_lint.results.findings import VERDICTS, Report, Run, Verdict
 from dtype_lint.util.text import listing, printable, ratio, some
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     """What holds for some of the reports."""
 
     title: str

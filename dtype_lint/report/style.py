@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dtype_lint.results.findings import FailOn, Report
 from dtype_lint.rulebook.load import Rulebook
@@ -17,8 +18,7 @@ _COLOURS = {
 }
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Struct, frozen=True):
     rules: Rulebook = field(default_factory=Rulebook)
     fail_on: FailOn = "error"
     colour: bool = False
@@ -27,7 +27,7 @@ class Style:
     # What the user typed, without secrets. None when the check was started from Python.
     command: str | None = None
     # The sources for which a config sets another gate.
-    fail_on_by_source: Mapping[str, FailOn] = field(default_factory=dict, kw_only=True)
+    fail_on_by_source: Mapping[str, FailOn] = field(default_factory=dict)
 
     def gate(self, report: Report) -> FailOn:
         return self.fail_on_by_source.get(report.source, self.fail_on)

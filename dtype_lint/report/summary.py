@@ -4,7 +4,8 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.numerics.targets import TARGETS
 from dtype_lint.report.fold import FindingGroup, consequences, fold_names
@@ -19,8 +20,7 @@ _MAX_SKIP_REASONS = 8
 _MAX_LISTED = 40
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     label: str
     text: str
     # Each line is an address from a rule file. Text from a checkpoint is never made into a link.

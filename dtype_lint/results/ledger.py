@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, NewType
+
+from msgspec import Struct
 
 from dtype_lint.results.findings import Coverage, SiteCounts, Skipped, TensorCounts
 from dtype_lint.results.questions import QuestionName
@@ -51,8 +52,7 @@ class Gap(NamedTuple):
     skipped: Skipped
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(Struct, frozen=True):
     weights: Mapping[WeightId, WeightEntry]
     sites: Mapping[SiteId, SiteEntry]
     gaps: tuple[Gap, ...] = ()

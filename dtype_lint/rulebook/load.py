@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component
@@ -58,8 +58,7 @@ def _check_ids() -> list[str]:
     return [path.stem for path in rule_files(SHIPPED / "checks")]
 
 
-@dataclass
-class Rulebook:
+class Rulebook(Struct):
     """Shipped rules load on first use, which keeps a small check quick. A user's rule replaces its namesake."""
 
     user: dict[str, Rule] = field(default_factory=dict)

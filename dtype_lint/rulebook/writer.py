@@ -1,15 +1,15 @@
 """Filling in a check's words, to make a finding."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.results.findings import ChannelProfile, Finding
 from dtype_lint.rulebook.schema import Check
 from dtype_lint.util.text import number, printable
 
 
-@dataclass(frozen=True)
-class Writer:
+class Writer(Struct, frozen=True):
     check: Check
     # A module's name as a message should give it.
     shorten: Callable[[str], str]

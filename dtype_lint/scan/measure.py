@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.weights.tile import Tile
@@ -52,8 +52,7 @@ class Wanted(NamedTuple):
     position: int = 0
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     statistics: Array
     # For each channel, the position of the weight whose first statistic is the largest.
     owners: Array

@@ -1,9 +1,9 @@
 """Multiplying a weight with some inputs, tile by tile, while the scan reads it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.multiply import Matrix, PackedTokens
@@ -17,8 +17,7 @@ _MAX_LOGITS = 1 << 20
 _SHARES = 4
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(Struct, frozen=True, dict=True):
     """What to multiply a weight with."""
 
     # An array of [tokens, inputs] for each matrix: one, or as many as the weight stacks, for experts or for groups.
@@ -40,12 +39,11 @@ class Product:
         return tuple(map(PackedTokens, self.inputs))
 
 
-class _Identity(Product):
+class _Identity(Product, frozen=True):
     """Its input has only the right number of rows, since nothing needs to be multiplied."""
 
 
-@dataclass
-class OutputShare:
+class OutputShare(Struct):
     """A share of one matrix's result, to be added to its outputs from `first` on."""
 
     expert: int

@@ -5,9 +5,8 @@ Which rows and blocks become zero then follows from their largest magnitudes. Th
 sample of rows. MXFP4's scales are local, so every row is rounded as it is read.
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.numerics.formats import BF16, E4M3, FP16, FP32, Array
 from dtype_lint.numerics.kernels.quantize import NUMBER_BITS, as_floats, count_peaks, magnitudes, rounding_energy
@@ -26,8 +25,7 @@ _NVFP4_WORST_ERROR = 0.2
 _NEGLIGIBLE = 1e-12
 
 
-@dataclass(slots=True)
-class QuantizationLoss:
+class QuantizationLoss(Struct):
     peak: Offenders
     # The smallest global scale, for the formats that have one.
     scale: float | None
@@ -42,8 +40,7 @@ class QuantizationLoss:
     live_blocks: int = 0
 
 
-@dataclass(slots=True)
-class _BlockLosses:
+class _BlockLosses(Struct):
     """What becomes of the blocks of one matrix. Those that are zero already do not count."""
 
     live: int = 0

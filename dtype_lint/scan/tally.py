@@ -1,9 +1,9 @@
 """Everything that the scan gathers about one weight, from all of its rows or from some."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.formats import Array, FloatFormat
@@ -23,8 +23,7 @@ from dtype_lint.weights.weight import LayoutFault, Scale, Undecodable, Weight, c
 _MAX_KEPT_VECTOR = 1 << 16
 
 
-@dataclass(frozen=True)
-class ScanPlan:
+class ScanPlan(Struct, frozen=True):
     # The formats whose range values are compared with.
     formats: tuple[FloatFormat, ...] = ()
     # Those of them that values are cast to with no scale, so that small ones are lost.
@@ -44,8 +43,7 @@ class ScanPlan:
 ONLY_MULTIPLYING = ScanPlan(only_multiplies=True)
 
 
-@dataclass(frozen=True, slots=True)
-class WeightScan:
+class WeightScan(Struct, frozen=True):
     values: ValueFaults | None = None
     zeros: ZeroRuns | None = None
     scales: tuple[ScaleTally, ...] = ()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.errors import SourceError
 from dtype_lint.scan.batches import WeightPiece
@@ -23,8 +23,7 @@ def _ignore(_: int) -> None:
     pass
 
 
-@dataclass
-class ScanResult:
+class ScanResult(Struct):
     # By `Weight.key`.
     scans: dict[str, WeightScan] = field(default_factory=dict)
     measured: dict[Hashable, Measured] = field(default_factory=dict)
@@ -85,8 +84,7 @@ def _attached_to_failure(result: ScanResult) -> Iterator[None]:
         raise unfinished from cause
 
 
-@dataclass(frozen=True)
-class ScanTask:
+class ScanTask(Struct, frozen=True):
     plan: ScanPlan
     pieces: tuple[WeightPiece, ...]
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.knowledge.names import names
 from dtype_lint.numerics.formats import Array, FloatFormat
@@ -28,8 +28,7 @@ class ValueLimits(NamedTuple):
     untrained: float = 0.0
 
 
-@dataclass(slots=True)
-class Offenders:
+class Offenders(Struct):
     """How many values or rows have a fault, and the worst of them."""
 
     count: int = 0
@@ -52,8 +51,7 @@ def merge_offenders(ours: dict[Key, Offenders], theirs: dict[Key, Offenders]) ->
         ours.setdefault(key, Offenders()).merge(offenders)
 
 
-@dataclass(slots=True)
-class ValueFaults:
+class ValueFaults(Struct):
     nan: Offenders = field(default_factory=Offenders)
     inf: Offenders = field(default_factory=Offenders)
     absurd: Offenders = field(default_factory=Offenders)

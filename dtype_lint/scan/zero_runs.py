@@ -1,9 +1,9 @@
 """Runs of zero bytes in a stored tensor. Bytes are searched because zeroed integer codes do not decode to zeros."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.dtypes import DTYPES
@@ -19,8 +19,7 @@ SHORTEST_RUN = 2 * _BLOCK
 _KEPT_RUNS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class ZeroRuns:
+class ZeroRuns(Struct, frozen=True):
     # Byte offsets in the tensor, in order: the runs at its two ends, and the longest of the others.
     runs: tuple[range, ...]
     # The share of zeros near the runs but outside them. It is high in a pruned matrix.

@@ -2,9 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from dtype_lint.errors import UsageError
 from dtype_lint.settings.options import OPTIONS, OTHER_NAMES, CommandOptions, listed
@@ -19,8 +20,7 @@ _OPTIONS = {option.key: option for option in OPTIONS}
 _FOR_ALL_SOURCES = CommandOptions.__annotations__.keys() - {"sources", "target", "fail_on", "exit_zero"}
 
 
-@dataclass(frozen=True)
-class Override:
+class Override(Struct, frozen=True):
     """One [[overrides]] table."""
 
     sources: list[SourceEntry]
@@ -30,8 +30,7 @@ class Override:
         return any(entry.covers(source) for entry in self.sources)
 
 
-@dataclass(frozen=True)
-class ConfigFile:
+class ConfigFile(Struct, frozen=True):
     path: Path
     # By their Python names, without `sources` and `overrides`.
     settings: dict[str, Any]

@@ -1,8 +1,10 @@
 """The GPU and the engine that will run a checkpoint, and how they compute."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.errors import UsageError
 from dtype_lint.knowledge.hardware import Engine, EngineFact, Gpu, find_gpu, hardware
@@ -23,8 +25,7 @@ _CACHE_DTYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(Struct, frozen=True):
     gpu: Gpu | None = None
     engine: str | None = None
     version: "Version | None" = None

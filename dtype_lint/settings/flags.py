@@ -3,17 +3,17 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from msgspec import Struct
 
 from dtype_lint.errors import UsageError
 from dtype_lint.util.urls import without_secrets
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(Struct, frozen=True):
     """`Annotated` metadata that makes the TypedDict key `keep_fp32` into `--keep-fp32` and a config key."""
 
     help: str
@@ -35,8 +35,7 @@ class Flag:
     affects_findings: bool = True
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     name: str
     # The types that Python callers may give.
     types: tuple[Any, ...]

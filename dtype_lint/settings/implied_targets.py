@@ -1,9 +1,11 @@
 """The dtypes that will really run when the user chooses no target, or only a format for the weights."""
 
+import dataclasses
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint, Config
 from dtype_lint.errors import UsageError
@@ -38,7 +40,7 @@ def implied_targets(checkpoint: Checkpoint, deployment: Deployment) -> dict[Targ
 def as_served(chosen: Iterable[Target], checkpoint: Checkpoint, deployment: Deployment) -> list[Target]:
     """A quantized model still computes in its own dtype. Where that is fp16, a format for weights also checks fp16."""
     reason = implied_targets(checkpoint, deployment).get(targets.FP16)
-    served = [target if target.computes else replace(target, fp16_reason=reason) for target in chosen]
+    served = [target if target.computes else dataclasses.replace(target, fp16_reason=reason) for target in chosen]
     if deployment.cache_dtype == "fp16" and (wide := next((target for target in served if not target.is_narrow), None)):
         raise UsageError(
             f"kv-cache-dtype float16 can be checked only for a model that computes in fp16, and not under {wide.name}"

@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.source import is_on_other_server, local_path
 from dtype_lint.errors import UsageError

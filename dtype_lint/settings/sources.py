@@ -3,10 +3,11 @@
 import glob
 import os
 import re
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from dtype_lint.checkpoint.other_formats import PICKLED_MODEL
 from dtype_lint.checkpoint.source import local_path
@@ -34,8 +35,7 @@ def anchored_source(name: str, folder: Path) -> str:
     return anchored(name, folder) if os.path.lexists(anchored(name, folder)) else name
 
 
-@dataclass(frozen=True)
-class SourceEntry:
+class SourceEntry(Struct, frozen=True, dict=True):
     text: str
     # The config's folder.
     folder: Path

@@ -6,12 +6,12 @@ The driver finds its own credentials. The text of its errors can quote them, so 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import fsspec
 from fsspec.registry import known_implementations
+from msgspec import Struct
 
 from dtype_lint.errors import SourceError
 from dtype_lint.storage.range_reader import Stream
@@ -125,8 +125,7 @@ class BucketFolder(RemoteFolder):
         return with_retries(attempt, subject, self._outage)
 
 
-@dataclass
-class _BucketFile:
+class _BucketFile(Struct):
     folder: BucketFolder
     path: str
     was_read: bool = False

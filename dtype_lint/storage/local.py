@@ -4,10 +4,10 @@ import io
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.errors import SourceError
 from dtype_lint.numerics.formats import Array
@@ -20,8 +20,7 @@ SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 _LISTS_OF_PARTS = ("model_index.json", "modules.json")
 
 
-@dataclass
-class LocalFile:
+class LocalFile(Struct):
     path: Path
     # As it was when the folder was listed. None for a broken link, which is reported when it is read.
     status: os.stat_result | None

@@ -4,8 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 Item = TypeVar("Item")
 
@@ -26,8 +27,7 @@ def no_progress(label: str, total: int | None) -> Iterator[Advance]:
     yield lambda _: None
 
 
-@dataclass(eq=False)
-class Work:
+class Work(Struct, eq=False):
     label: str
     total: int | None
     in_bytes: bool = True

@@ -1,10 +1,9 @@
 """A weight that the model needs, and that the checkpoint lacks or holds in another shape."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Misfit:
+class Misfit(Struct, frozen=True):
     # The stored name, or the name that the missing tensor would have.
     tensor: str
     # None for a tensor that is missing.

@@ -4,12 +4,11 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dtype_lint.knowledge.hardware import Trait
 from dtype_lint.weights.config_names import LayerName, layer_name
@@ -69,8 +68,7 @@ class Declared(Struct, frozen=True):
         return self.weights.format or self.unsupported_format
 
 
-@dataclass
-class QuantConfig:
+class QuantConfig(Struct, dict=True):
     tool: "Tool"
     default: Declared = field(default_factory=Declared)
     # What is declared for the modules that a pattern matches. The first match counts.

@@ -4,8 +4,9 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.header import Tensor
@@ -44,8 +45,7 @@ _STACKED = re.compile(r"(.*experts\.(?:gate_up_proj|gate_proj|up_proj|down_proj)
 _PACKED_SIZE = 4096
 
 
-@dataclass(eq=False)
-class Model:
+class Model(Struct, eq=False, dict=True):
     """A component with its weights resolved."""
 
     component: Component

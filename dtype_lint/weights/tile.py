@@ -1,10 +1,10 @@
 """A piece of a weight, small enough to stay in the CPU's cache."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.columns import ColumnCodes, column_statistics, decode_columns
@@ -15,8 +15,7 @@ from dtype_lint.numerics.kernels.searches import magnitude_range
 TILE_VALUES = 1 << 19
 
 
-@dataclass(frozen=True)
-class Gain:
+class Gain(Struct, frozen=True):
     """A factor for each column, with the range of their magnitudes."""
 
     values: Array

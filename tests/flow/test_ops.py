@@ -4,10 +4,10 @@ Whether the run itself is right is tested against transformers, in with_torch/ob
 """
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from dtype_lint.collect.reading import survey
 from dtype_lint.flow.forward import Forward

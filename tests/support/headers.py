@@ -2,7 +2,8 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.checkpoint.source import open_checkpoint

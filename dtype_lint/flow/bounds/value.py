@@ -1,9 +1,9 @@
 """What is known about one intermediate value."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import FP16, Array
 from dtype_lint.weights.tile import Gain
@@ -12,8 +12,7 @@ from dtype_lint.weights.tile import Gain
 MAX_VECTOR = 1 << 20
 
 
-@dataclass(frozen=True)
-class Normalized:
+class Normalized(Struct, frozen=True, dict=True):
     """The value is gain * x + offset, for some x of length sqrt(n), and of mean zero if centred."""
 
     gain: Array
@@ -33,8 +32,7 @@ class Normalized:
         return outputs if self.offset is None else outputs + self.offset.astype(inputs.dtype)
 
 
-@dataclass(frozen=True)
-class Pixels:
+class Pixels(Struct, frozen=True):
     """The value comes straight from an image: `low` for black and `high` for white, then perhaps one norm."""
 
     low: tuple[float, ...] = (0.0,)
@@ -45,8 +43,7 @@ class Pixels:
     norm: Normalized | None = None
 
 
-@dataclass(frozen=True)
-class Witnesses:
+class Witnesses(Struct, frozen=True):
     """Outputs of real inputs. `ordinary` is [inputs, channels]; `constructed` aims one input at each channel."""
 
     labels: list[str]
@@ -54,8 +51,7 @@ class Witnesses:
     constructed: Array
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(Struct, frozen=True):
     # No input exceeds this in any channel. Inf where nothing is known, and None when even the width is not.
     peak: Array | None = None
     # Some vector gets this close. None when the bound is loose.

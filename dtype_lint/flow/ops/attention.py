@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from dtype_lint.flow.bounds.value import UNKNOWN, Value, unbounded
 from dtype_lint.flow.graph import Node

@@ -1,12 +1,12 @@
 """Sums, products and factors, channel by channel."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from dtype_lint.flow.bounds.value import SUM_ROUNDING, UNKNOWN, Value, unbounded
 from dtype_lint.flow.graph import Node

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from dtype_lint.flow.bounds.images import ordinary_patches
 from dtype_lint.flow.bounds.measures import BiasValues, ImageResponse, Lengths, Responses, RowLengths

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, field
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dtype_lint.flow.bounds.value import UNKNOWN, Value

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component, Config
@@ -20,8 +20,7 @@ _ROPE_KEYS = ("rope_parameters", "rope_scaling")
 _MAX_LAYERS = 1000
 
 
-@dataclass
-class Basis:
+class Basis(Struct):
     """What a value was worked out from."""
 
     config_keys: dict[str, None] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """Checkpoints that the GPU or the engine refuses to run, and formats that run with unquantized activations."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.knowledge.hardware import Caveat, Engine, FormatSupport, Gpu, Layout, hardware

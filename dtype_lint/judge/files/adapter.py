@@ -1,10 +1,10 @@
 """An adapter that does not fit its base, and faults in the adapter's own tensors."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-import msgspec
+from msgspec.structs import replace
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.collect.survey import Survey
@@ -42,7 +42,7 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
     if facts.merge is None:
         return list(findings)
     # Only the merged weights are cast or quantized.
-    target = replace(facts.target, cast=None, element=None)
+    target = dataclasses.replace(facts.target, cast=None, element=None)
     alone = replace(facts, target=target, models=(facts.merge.adapter,), scans=facts.adapter_scans)
     traced = [*stored_values.check(alone), *zeros.check(alone), *check_structure(alone)]
     severities = {(finding.rule, finding.tensor): SEVERITIES.index(finding.severity) for finding in traced}
@@ -54,7 +54,7 @@ def traced_to_adapter(facts: Facts, findings: Sequence[Finding]) -> list[Finding
         if all(severity > SEVERITIES.index(finding.severity) for severity in in_adapter):
             subjects = (finding.tensor or "", *finding.derived_from)
             further = dict.fromkeys(name for subject in subjects for name in sources.get(subject, ()))
-            traced.append(msgspec.structs.replace(finding, derived_from=[*finding.derived_from, *further]))
+            traced.append(replace(finding, derived_from=[*finding.derived_from, *further]))
     return traced
 
 

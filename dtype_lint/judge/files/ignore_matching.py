@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cache, cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.knowledge.loaders import Matching, loaders
 from dtype_lint.settings.deployment import Deployment
@@ -34,8 +36,7 @@ def matching_of(model: Model, deployment: Deployment) -> Matching | None:
     return next(fitting, None)
 
 
-@dataclass(frozen=True)
-class EngineList:
+class EngineList(Struct, frozen=True, dict=True):
     """An ignore list as one engine reads it."""
 
     model: Model

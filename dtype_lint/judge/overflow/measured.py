@@ -1,7 +1,8 @@
 """What the run and the probe measured under fp16: overflows, low headroom, and epsilons that become zero."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow.bind import DRAFT_PART

@@ -1,9 +1,9 @@
 """What to say of a site whose bound is past the limit. A loose bound is never a finding."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.flow import ops
@@ -18,8 +18,7 @@ from dtype_lint.scan.values import channel_profile
 from dtype_lint.util.text import counted, ratio
 
 
-@dataclass
-class Site:
+class Site(Struct):
     evaluation: Evaluation
     node: Node
     value: Value

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.deployment.hardware import engine_name

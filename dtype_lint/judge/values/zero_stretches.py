@@ -1,11 +1,11 @@
 """Telling zeros that a model has on purpose from those that took the place of its weights."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.collect.facts import Facts
 from dtype_lint.judge.values.token_rows import token_embeddings
@@ -34,8 +34,7 @@ class ZeroCause(Enum):
     GAIN_IN_EVERY_LAYER = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Stretch:
+class Stretch(Struct, frozen=True):
     """One run of zero bytes in one weight's tensor."""
 
     weight: Weight

@@ -1,9 +1,10 @@
 """What a maker of samples is asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.rows import Sample
@@ -18,8 +19,7 @@ Purpose = Literal["short", "whole", "deep"]
 _SHORT_BUDGET, _FEEDING_BUDGET, _DEEP_BUDGET = 40e9, 10e9, 1e12
 
 
-@dataclass(frozen=True, kw_only=True)
-class MediaRequest:
+class MediaRequest(Struct, frozen=True, kw_only=True):
     plan: RunPlan
     purpose: Purpose
     # Whether a text model takes its features. That model's own run then takes most of the time.

@@ -4,9 +4,9 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.numerics.formats import Array
@@ -39,8 +39,7 @@ class FailsToRun(NotComparable):
     """The reference ran on an input, and the checkpoint failed on it."""
 
 
-@dataclass
-class Trace:
+class Trace(Struct):
     """What one model gave for a piece of the inputs."""
 
     # A row for each token or text. Embeddings have a length of 1.
@@ -73,8 +72,7 @@ class Perplexity:
         return math.exp(min(self._loss / self._tokens, 700)) if self._tokens and math.isfinite(self._loss) else None
 
 
-@dataclass
-class _SquareSums:
+class _SquareSums(Struct):
     """Two sums of squares: of the difference, and of the reference's values."""
 
     difference: float = 0.0

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import Component, Pooling
 from dtype_lint.flow import ops
@@ -40,8 +41,7 @@ def ignore(_: Computed) -> None:
     pass
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     plan: RunPlan
     kind: OutputKind
     # The language head, and the steps that scale or cap its logits. Empty for any other job.

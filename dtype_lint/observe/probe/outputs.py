@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.checkpoint import Pooling
 from dtype_lint.flow.serving import Serving, Side
@@ -38,8 +38,7 @@ _MAX_OUTPUT_VALUES = 1 << 21
 _WAVE_INPUTS, _WAVE_MEDIA, _WAVE_TOKENS = 16, 6, 512
 
 
-@dataclass
-class Output:
+class Output(Struct):
     """What one model gave for one input."""
 
     label: str

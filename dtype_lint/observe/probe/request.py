@@ -2,9 +2,10 @@
 
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from dtype_lint.errors import UsageError
 from dtype_lint.flow.rows import Sample
@@ -17,8 +18,7 @@ from dtype_lint.util.globs import KeptInFp32
 from dtype_lint.util.text import install_command
 
 
-@dataclass(frozen=True)
-class ProbeRequest:
+class ProbeRequest(Struct, frozen=True, dict=True):
     """Each input under the label that reports give it."""
 
     prompts: dict[str, Prompt]
@@ -32,8 +32,7 @@ class ProbeRequest:
         return {label: number for number, label in enumerate([*self.prompts, *self.images, *self.sounds])}
 
 
-@dataclass(frozen=True)
-class ProbeSettings:
+class ProbeSettings(Struct, frozen=True):
     request: ProbeRequest
     keep_fp32: KeptInFp32
     # How many times below the limit a value must stay.

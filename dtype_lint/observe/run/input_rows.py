@@ -1,9 +1,9 @@
 """Running the start of a flow that begins at an `input` step, on seeded rows in place of tokens."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.bounds.images import ordinary_patches
@@ -16,8 +16,7 @@ from dtype_lint.observe.run.passes import RunPlan
 _NOISE_ROWS = 16
 
 
-@dataclass(frozen=True)
-class InputFlow:
+class InputFlow(Struct, frozen=True):
     # The input, and the steps that depend on nothing else.
     plan: RunPlan
     rows: Array

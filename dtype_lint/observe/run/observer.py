@@ -1,9 +1,10 @@
 """What a run keeps of each value: its peak and where that is, and at the language head how well it predicted."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed, Copy
@@ -29,8 +30,7 @@ _CLEARLY_HEARD = 10
 _SMALL_IMAGES = "The run gives a VAE only small images. Larger ones can give larger peaks."
 
 
-@dataclass(frozen=True, kw_only=True)
-class OverflowLimits:
+class OverflowLimits(Struct, frozen=True, kw_only=True):
     """What decides whether a value is too large."""
 
     keep_fp32: ModuleGlobs
@@ -40,8 +40,7 @@ class OverflowLimits:
     fp16_norms: bool
 
 
-@dataclass(frozen=True)
-class _ProfiledPeak:
+class _ProfiledPeak(Struct, frozen=True):
     """The largest value of one step that would do harm as an Inf."""
 
     peak: Peak

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.forward import Computed, Copy, Forward, reading_order, runnable_nodes
@@ -30,8 +30,7 @@ WAVE_TOKENS = 512
 _MAX_VECTOR = 1 << 22
 
 
-@dataclass(frozen=True)
-class RunPlan:
+class RunPlan(Struct, frozen=True):
     instance: Instance
     nodes: list[Node]
     # Whether its predictions say anything about the checkpoint.

@@ -5,7 +5,9 @@ import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.results.findings import Skipped
@@ -13,8 +15,7 @@ from dtype_lint.results.findings import Skipped
 _MAX_SHOWN = 120
 
 
-@dataclass(frozen=True)
-class FileDifference:
+class FileDifference(Struct, frozen=True):
     rule: str
     outcome: str
     file: str
@@ -27,14 +28,12 @@ class FileDifference:
     digest: str = ""
 
 
-@dataclass
-class FileComparison:
+class FileComparison(Struct):
     differences: list[FileDifference] = field(default_factory=list)
     gaps: list[Skipped] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class FolderPair:
+class FolderPair(Struct, frozen=True):
     """The same folder in the checkpoint and in its reference."""
 
     ours: Folder

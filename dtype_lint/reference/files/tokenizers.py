@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.folder import Folder
 from dtype_lint.checkpoint.vocabulary import Vocabulary

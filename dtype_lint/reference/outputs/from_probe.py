@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.flow.serving import Side
@@ -24,8 +24,7 @@ from dtype_lint.results.outputs import OutputSummary
 from dtype_lint.util.progress import Progress
 
 
-@dataclass
-class _Modality:
+class _Modality(Struct):
     """What was compared of text, of images or of audio."""
 
     distance: OutputDistance = field(default_factory=OutputDistance)

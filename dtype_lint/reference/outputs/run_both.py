@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dtype_lint.collect.running import ModelRunner
@@ -69,8 +69,7 @@ def outputs_apart(
     return _Comparison((ours, theirs), setup, executor, pair).summary(by_probe=by_probe)
 
 
-@dataclass(frozen=True)
-class _Comparison:
+class _Comparison(Struct, frozen=True):
     sides: tuple[Side, Side]
     setup: Setup
     executor: Executor

@@ -6,9 +6,9 @@ Each weight is reduced to a few numbers here, so that the factors of only one la
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.numerics.formats import Array
@@ -23,8 +23,7 @@ from dtype_lint.weights.weight import Weight
 _ERASED = 1e-3
 
 
-@dataclass(eq=False, slots=True)
-class Balance:
+class Balance(Struct, eq=False):
     """What is left of one weight's difference, once the factors that its neighbours cancel are taken out.
 
     A weight's feeder is the norm or matrix whose outputs are its inputs. A bias's feeder is its module's weight.

@@ -1,8 +1,9 @@
 """What comparing the weights of a model with those of its reference found."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from dtype_lint.reference.weights.damage import Damage
 from dtype_lint.reference.weights.matching import Matching
@@ -37,8 +38,7 @@ class WeightError(NamedTuple):
     is_quantized: bool
 
 
-@dataclass(frozen=True)
-class WeightComparison:
+class WeightComparison(Struct, frozen=True):
     relation: Relation
     matching: Matching
     errors: Sequence[WeightError] = ()

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.weights.scheme import Format, Precision
 
 
-@dataclass(frozen=True)
-class ErrorLimits:
+class ErrorLimits(Struct, frozen=True):
     threshold: Callable[[str], float]
 
     def error(self, pair: PartPair) -> float:

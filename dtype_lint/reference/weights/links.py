@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dtype_lint.flow import ops
 from dtype_lint.flow.graph import Instance, Node
@@ -17,8 +18,7 @@ from dtype_lint.weights.weight import Weight
 _LOGIT_FACTOR = re.compile(r"logits?_scal|lm_head_multiplier")
 
 
-@dataclass
-class Links:
+class Links(Struct):
     # For a matrix: the norm or the matrix whose outputs, channel by channel, are its inputs.
     feeders: dict[Weight, Weight] = field(default_factory=dict)
     # What each norm adds to its weight to get its gain.

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import accumulate
+
+from msgspec import Struct, field
 
 from dtype_lint.knowledge.reference_names import reference_names
 from dtype_lint.numerics.dtypes import DTYPES
@@ -17,8 +19,7 @@ from dtype_lint.weights.weight import Weight
 _Key = tuple[str, ...]
 
 
-@dataclass
-class Matching:
+class Matching(Struct):
     pairs: list[PartPair] = field(default_factory=list)
     reshaped: list[PartPair] = field(default_factory=list)
     # One side or the other cannot be decoded.

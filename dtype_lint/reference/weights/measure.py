@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.pairs import PairEnergies, fit_rows, pair_energies, quotient
@@ -26,8 +26,7 @@ _RESOLUTION = 4e-6
 UNRELATED = 0.8
 
 
-@dataclass(slots=True)
-class Factors:
+class Factors(Struct):
     rows: Array
     cols: Array
     # The share of our weight's sum of squares that is in each row, and the same for theirs.
@@ -37,8 +36,7 @@ class Factors:
     col_weights: Array
 
 
-@dataclass(slots=True, kw_only=True)
-class PairMeasurement:
+class PairMeasurement(Struct, kw_only=True):
     pair: PartPair
     # Lengths of differences, relative to the length of the weight: as stored, and after fitting the factors.
     error: float

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow.rescale import Factor
 from dtype_lint.numerics.formats import Array
@@ -150,7 +151,6 @@ def _every_other_row(bands: Iterator[Array], first: int) -> Iterator[Array]:
         first = (first + len(band)) % 2
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PartPair:
+class PartPair(Struct, frozen=True, eq=False):
     ours: Part
     theirs: Part

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, groupby
 from statistics import median
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.flow.graph import Instance
 from dtype_lint.reference.weights.cancelling import Balance, balance_layer
@@ -39,8 +40,7 @@ _SAME_LENGTH = 0.1
 _UNCERTAIN = ("unexplained", "unrelated", "changed", "unpaired-factors")
 
 
-@dataclass(frozen=True)
-class WeightReading:
+class WeightReading(Struct, frozen=True):
     """Where both models' weights are read from, on which threads, and who hears of the progress."""
 
     ours: Store

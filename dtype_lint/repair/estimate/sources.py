@@ -1,10 +1,10 @@
 """What every kind of estimate starts from, and what it gives back."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct, field
 
 from dtype_lint.judge.judgement import silenced_findings
 from dtype_lint.reference.compare import comparisons_behind, reference_behind
@@ -18,8 +18,7 @@ from dtype_lint.weights.weight import Scale, Weight
 MOST_ADDED_ERROR = 0.1
 
 
-@dataclass
-class Estimated:
+class Estimated(Struct):
     edits: list[Edit] = field(default_factory=list)
     # Sentences for the report: where the values come from, and how much error they add.
     basis: list[str] = field(default_factory=list)

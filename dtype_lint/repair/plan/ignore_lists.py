@@ -3,8 +3,10 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.checkpoint.checkpoint import QUANTIZATION_FILES, QUANTIZATION_KEYS, Config
 from dtype_lint.collect.facts import Facts
@@ -134,8 +136,7 @@ def _sections(model: Model) -> Iterator[_Section]:
             yield _Section(file, [], content)
 
 
-@dataclass(frozen=True)
-class _Lists:
+class _Lists(Struct, frozen=True):
     """Corrects a model's lists of unquantized modules. Module names are as the config spells them."""
 
     model: Model

@@ -1,12 +1,11 @@
 """What verifying some repairs showed."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from dtype_lint.results.fix import OutputCheck
 
 
-@dataclass
-class Verification:
+class Verification(Struct):
     output_checks: list[OutputCheck] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)

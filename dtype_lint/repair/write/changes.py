@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.checkpoint import Checkpoint, Component
 from dtype_lint.checkpoint.header import read_header
@@ -15,8 +16,7 @@ from dtype_lint.storage.store import Store
 _EditsByTensor = Mapping[str, Sequence[TensorEdit]]
 
 
-@dataclass
-class Changes:
+class Changes(Struct):
     # The new content of each file that changes, by its path in the store.
     files: dict[str, EditedShard | bytes] = field(default_factory=dict)
     # The safetensors files that make up the model after the edits.

@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import msgspec
+from msgspec import Struct
 
 from dtype_lint.checkpoint.header import Tensor, read_header
 from dtype_lint.errors import EditError
@@ -23,8 +23,7 @@ CHUNK_BYTES = 4 << 20
 _WIDEST_DTYPE_BYTES = 8
 
 
-@dataclass(slots=True)
-class _OutputTensor:
+class _OutputTensor(Struct):
     """A tensor of the new file."""
 
     name: str

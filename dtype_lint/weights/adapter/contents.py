@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.checkpoint import Component
 from dtype_lint.checkpoint.header import Tensor
@@ -22,8 +23,7 @@ _ROLE = re.compile(rf"(.+?)\.({'|'.join(map(re.escape, _ROLES))})", re.DOTALL)
 _WRAPPERS = re.compile(r"\.(?:base_layer|token_adapter|modules_to_save)(?![^.])")
 
 
-@dataclass
-class AdapterContents:
+class AdapterContents(Struct):
     # By module and role. A module's name has `.base_layer` once for each further LoRA that is wrapped around it.
     layers: dict[str, dict[str, Tensor]] = field(default_factory=lambda: defaultdict(dict))
     # Whole parameters that take the place of the base's, by their name in the model.

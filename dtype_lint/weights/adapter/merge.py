@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dtype_lint.results.findings import Skipped
 from dtype_lint.storage.store import Store
@@ -22,8 +23,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Undecodable, Weight
 
 
-@dataclass(frozen=True)
-class Merge:
+class Merge(Struct, frozen=True):
     # The base, as the user named it.
     base: str
     # The adapter as it is stored.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from dtype_lint.checkpoint.header import Tensor
 from dtype_lint.numerics.formats import Array
@@ -21,8 +22,7 @@ def _floats(read: TensorReader, tensor: Tensor, start: int = 0, stop: int | None
     return read.values(tensor, start, stop).astype(np.float32, copy=False)
 
 
-@dataclass(frozen=True)
-class LowRank:
+class LowRank(Struct, frozen=True):
     """Adds `scaling * B @ A`, or its transpose.
 
     For a stack of experts, PEFT keeps A as [experts, rank, inputs] and B as [outputs, rank, experts].
@@ -78,8 +78,7 @@ class LowRank:
         return left * np.float32(self.scaling), np.ascontiguousarray(right)
 
 
-@dataclass(frozen=True, eq=False)
-class DoraMagnitudes:
+class DoraMagnitudes(Struct, frozen=True, eq=False):
     """DoRA gives each output channel a learnt length."""
 
     tensor: Tensor
@@ -106,8 +105,7 @@ class DoraMagnitudes:
         return lambda values, rows, cols: values * (factors[cols] if self.transposed else factors[rows, None])
 
 
-@dataclass(frozen=True)
-class AddedBias:
+class AddedBias(Struct, frozen=True):
     tensor: Tensor
     scaling: float
 
@@ -120,8 +118,7 @@ class AddedBias:
         return lambda values, _, cols: values + added[cols]
 
 
-@dataclass(frozen=True)
-class TokenRows:
+class TokenRows(Struct, frozen=True):
     """Replaces the rows of the tokens that were trained."""
 
     tensor: Tensor

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.checkpoint.header import Tensor
@@ -21,16 +21,14 @@ INPUT_SCALES = ("input_scale", "input_global_scale", "input_scale_2", "scale_inp
 _Parsed = TypeVar("_Parsed")
 
 
-@dataclass
-class EarlyReads:
+class EarlyReads(Struct):
     """What layouts have read from a component's files before the scan, by the kind and size of the module."""
 
     store: Store
     parsed: dict[tuple[str, int], Any] = field(default_factory=dict)
 
 
-@dataclass
-class StoredModule:
+class StoredModule(Struct):
     """A layout fills in `scheme`, `scales` and `faults` as it goes, so that they are reported even if it gives up."""
 
     name: str

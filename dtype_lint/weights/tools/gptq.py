@@ -44,7 +44,7 @@ class _GptqSettings(_GptqLayer):
         )
 
 
-class _DynamicList(ListSyntax):
+class _DynamicList(ListSyntax, frozen=True):
     def entry_for(self, module: str) -> str:
         return f"{_EXCLUSION}{re.escape(module)}$"
 

@@ -1,9 +1,10 @@
 """How a config lists the modules that stay unquantized, for the code that reads, judges and corrects such lists."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from dtype_lint.weights.config_patterns import ConfigPatterns, Matcher
 from dtype_lint.weights.quant_config import Declared, QuantConfig, self_and_parents
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from dtype_lint.weights.tools.tool import Tool
 
 
-@dataclass(frozen=True)
-class ListSyntax:
+class ListSyntax(Struct, frozen=True):
     """By default it is a JSON list of module names, under `QuantConfig.ignore_key`."""
 
     # Keys that mean the same, where one config can have several of them.

@@ -110,7 +110,7 @@ class _ModelOptSettings(Algorithms):
     weight_scale_encoding: Any = None
 
 
-class _ModelOptLists(ListSyntax):
+class _ModelOptLists(ListSyntax, frozen=True):
     def key_for_new_list(self, config: QuantConfig, path: list[str]) -> str:
         return "ignore" if path[-1:] == ["quantization_config"] else "exclude_modules"
 

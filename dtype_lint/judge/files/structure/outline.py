@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct, field
 
 from dtype_lint.knowledge.anatomy import anatomy, ends_in
 from dtype_lint.weights.place import Place, place_of
@@ -17,8 +18,7 @@ Parts = dict[str, Weight]
 _NAMED_EXPERT = re.compile(r"(.*\.experts\.expert_)([0-9]{1,6})\.(.*)")
 
 
-@dataclass(eq=False)
-class LayerStack:
+class LayerStack(Struct, eq=False):
     """A numbered list of modules, such as `model.layers`."""
 
     name: str
@@ -54,8 +54,7 @@ class LayerStack:
         return list(stacks.values())
 
 
-@dataclass
-class Outline:
+class Outline(Struct):
     model: Model
     stacks: list[LayerStack]
     # The parts of each numbered expert, by what comes before its number, such as `model.layers.3.mlp.experts.`.

@@ -2,8 +2,9 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from dtype_lint.checkpoint.assemble import pipeline_index
 from dtype_lint.checkpoint.checkpoint import Component, Config
@@ -45,8 +46,7 @@ def in_feeding_order(models: Sequence[Model]) -> list[Model]:
     return sorted(models, key=lambda model: diffusers_class(model.component) in DENOISERS)
 
 
-@dataclass
-class Pipelines:
+class Pipelines(Struct):
     """The models of one source that may feed each other."""
 
     store: Store

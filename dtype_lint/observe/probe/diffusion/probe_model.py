@@ -4,9 +4,9 @@ import importlib
 import posixpath
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import replace
 
 import torch
+from msgspec.structs import replace
 
 from dtype_lint.observe.force_upcast import honour_force_upcast
 from dtype_lint.observe.inputs import DIFFUSION_PROMPTS

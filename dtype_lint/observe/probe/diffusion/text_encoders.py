@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import torch
+from msgspec import Struct
 from torch.nn.functional import pad
 
 from dtype_lint.numerics.formats import FP16
@@ -75,8 +75,7 @@ def _as_qwen_request(processors: Processors, prompt: str) -> tuple[list[int], in
 _for_clip, _for_t5 = partial(_padded, _CLIP_TOKENS), partial(_padded, _PADDED_TOKENS)
 
 
-@dataclass
-class TextEncoders:
+class TextEncoders(Struct):
     """The text encoders beside one denoiser."""
 
     pipelines: Pipelines

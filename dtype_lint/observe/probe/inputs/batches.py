@@ -6,11 +6,11 @@ limited size and is encoded only when its turn comes, so memory does not grow wi
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
+from msgspec import Struct
 
 from dtype_lint.flow.rows import Sample
 from dtype_lint.observe.inputs import CAPTION, Prompt
@@ -42,8 +42,7 @@ _LEAST_TOKENS = {"text": 0, "image": 256, "audio": 512}
 _LAST_LOGITS = 8
 
 
-@dataclass
-class Batch:
+class Batch(Struct):
     modality: Modality
     labels: list[str]
     arguments: dict[str, Any]

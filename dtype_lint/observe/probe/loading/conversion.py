@@ -3,11 +3,12 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
+from msgspec import Struct, field
+from msgspec.structs import replace
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import (
     MergeModulelist,
@@ -26,8 +27,7 @@ from dtype_lint.weights.resolve import Model
 from dtype_lint.weights.weight import Weight
 
 
-@dataclass
-class _Conversion:
+class _Conversion(Struct):
     """Stored weights that transformers merges, splits or reorders into one or more parameters."""
 
     module: Any

@@ -5,9 +5,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from dtype_lint.flow.trust import own_code
 from dtype_lint.knowledge.anatomy import anatomy, has_part

@@ -4,11 +4,11 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import transformers
+from msgspec import Struct, field
 
 from dtype_lint.observe.probe.failures import CannotProbe
 from dtype_lint.observe.probe.loading import class_choice, conversion, size_limits
@@ -23,8 +23,7 @@ from dtype_lint.weights.resolve import Model
 _DROPPED_KEYS = re.compile("quantization_config|compression_config|auto_map|_?(attn|experts)_implementation.*")
 
 
-@dataclass
-class LazyModel:
+class LazyModel(Struct):
     module: Any
     sources: dict[str, Source]
     # Each submodule's name in the checkpoint, which can differ from its path in transformers.

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import torch
+from msgspec import Struct, field
 
 from dtype_lint.observe.probe.failures import CannotProbe, raise_if_fatal
 from dtype_lint.storage.store import Reader, Span, Store
@@ -66,8 +66,7 @@ def _spans(weight: Weight, expert: int | None) -> Iterator[Span]:
             yield tensor.span
 
 
-@dataclass(eq=False)
-class Source:
+class Source(Struct, eq=False, dict=True):
     """A parameter, or a part of one, that can be loaded."""
 
     name: str

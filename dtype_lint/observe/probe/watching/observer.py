@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 import torch
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from dtype_lint.flow.serving import UNROUNDED_SERVING, Serving
@@ -45,8 +45,7 @@ _NEVER_GROW = frozenset(
 )
 
 
-@dataclass
-class SharedState:
+class SharedState(Struct):
     """What all the batches of a probe add to."""
 
     observation: Observation
@@ -71,8 +70,7 @@ class SharedState:
         return [*self.limits, self.epsilons]
 
 
-@dataclass
-class OpCall:
+class OpCall(Struct):
     """One op that has run on float32 values."""
 
     op: str

@@ -1,10 +1,10 @@
 """Where a value is: its module, its channel, and the input and token that caused it."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from msgspec import Struct, field
 
 from dtype_lint.observe.observation import Excess
 from dtype_lint.observe.probe.inputs.batches import Batch
@@ -14,8 +14,7 @@ from dtype_lint.results.findings import ChannelProfile, Peak
 from dtype_lint.scan.values import channel_profile
 
 
-@dataclass
-class Frame:
+class Frame(Struct):
     """One call of one module."""
 
     module: torch.nn.Module

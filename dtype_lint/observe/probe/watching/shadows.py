@@ -8,9 +8,9 @@ differ at a matmul or at the model's output, the overflows that the shadow came 
 
 import math
 import weakref
-from dataclasses import dataclass
 
 import torch
+from msgspec import Struct
 
 from dtype_lint.observe.observation import Excess
 from dtype_lint.observe.probe.watching.masks import is_masked, real_magnitudes
@@ -18,8 +18,7 @@ from dtype_lint.observe.probe.watching.masks import is_masked, real_magnitudes
 _TOLERANCE = 0.01
 
 
-@dataclass
-class Shadow:
+class Shadow(Struct):
     # A copy of the tensor's whole storage, so that views and in-place ops need no bookkeeping.
     storage: torch.Tensor
     # The events that made the copy differ.
