@@ -15,8 +15,10 @@ from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
 Matrix = RowCodes | ColumnCodes | Array
 
 _PANEL = 16
-# With more tokens, BLAS is as fast, and needs no second copy of them.
-_MOST_TOKENS_FOR_C = 256
+# With more tokens, a plain call of BLAS is as fast, and needs no second copy of them.
+_FEW_TOKENS = 320
+# With fewer, OpenBLAS can take three times as long unless it gets their values in slabs that stay in the cache.
+_SLAB_VALUES, _LEAST_DEPTH = 20_480, 128
 _CACHE_LINE = 64
 
 
@@ -31,13 +33,13 @@ class PackedTokens:
     @property
     def takes_codes(self) -> bool:
         """Whether it multiplies codes as they are stored. If not, values that are decoded already save it work."""
-        return backend.name in ("avx2", "avx512") and len(self._values) <= _MOST_TOKENS_FOR_C
+        return backend.name in ("avx2", "avx512") and len(self._values) <= _FEW_TOKENS
 
     def add_product(self, outputs: Array, weights: Matrix, first_row: int = 0, first_input: int = 0) -> None:
         """Adds to `outputs`, which is contiguous float32 of [rows, tokens], for so many rows from `first_row` on."""
         if not (backend.native and self.takes_codes):
             values = _values_of(weights)[first_row:][: len(outputs)]
-            outputs += values @ self._values[:, first_input:][:, : values.shape[1]].T
+            _add_by_blas(outputs, values, self._values[:, first_input:][:, : values.shape[1]])
             return
         if self._panels is None:
             self._panels = _panels(self._values)
@@ -45,6 +47,13 @@ class PackedTokens:
             weights = RowCodes.of(weights)
         sizes = (first_row, len(outputs), first_input, *self._values.shape)
         backend.native.add_product(outputs, weights.for_c(), isinstance(weights, ColumnCodes), self._panels, *sizes)
+
+
+def _add_by_blas(outputs: Array, weights: Array, tokens: Array) -> None:
+    count, inputs = tokens.shape
+    depth = max(_SLAB_VALUES // count if 0 < count <= _FEW_TOKENS else inputs, _LEAST_DEPTH)
+    for first in range(0, inputs, depth):
+        outputs += weights[:, first : first + depth] @ tokens[:, first : first + depth].T
 
 
 def _values_of(weights: Matrix) -> Array:

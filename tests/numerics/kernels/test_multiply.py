@@ -18,7 +18,7 @@ def product(weights, inputs, rows, first_input):
     return outputs
 
 
-@pytest.mark.parametrize("tokens", [1, 7, 8, 9, 16, 17, 24, 25, 33, 49, 64, 75, 256, 257])
+@pytest.mark.parametrize("tokens", [1, 7, 8, 9, 16, 17, 24, 25, 33, 49, 64, 75, 320, 321])
 def test_ragged_shapes(both, tokens):
     rng = np.random.default_rng(tokens)
     for rows, cols, first in [(1, 1, 0), (5, 7, 3), (6, 512, 0), (9, 513, 1), (23, 1100, 24)]:
