@@ -56,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.startswith("/api/"):
             self._send_listing()
         else:
-            self._send_range(self.server.folder / self.path.rpartition("/")[2])
+            self._send_file(self.server.folder / self.path.rpartition("/")[2])
 
     def _send_listing(self):
         siblings = [{"rfilename": path.name, "size": path.stat().st_size} for path in self.server.folder.iterdir()]
@@ -66,11 +66,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _send_range(self, path):
-        first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
-        self.send_response(206)
+    def _send_file(self, path):
+        size, wanted = path.stat().st_size, self.headers["Range"]
+        first, last = map(int, re.findall(r"\d+", wanted)) if wanted else (0, size - 1)
+        self.send_response(206 if wanted else 200)
         self.send_header("Content-Length", last + 1 - first)
-        self.send_header("Content-Range", f"bytes {first}-{last}/{path.stat().st_size}")
+        if wanted:
+            self.send_header("Content-Range", f"bytes {first}-{last}/{size}")
         self.end_headers()
         with path.open("rb") as file:
             for start in range(first, last + 1, _CHUNK_BYTES):

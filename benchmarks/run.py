@@ -7,9 +7,9 @@ This script imports no large library, because a child process's peak memory incl
 
 import argparse
 import compileall
-import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -22,18 +22,23 @@ from typing import NamedTuple
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "fixtures/quantized/llama-bf16"
-# Each input with its name in the tables, and the type of the file that llama.cpp is given beside it.
+NAMES = {
+    "bf16": "bf16",
+    "static-fp8": "static FP8",
+    "block-fp8": "block FP8",
+    "nvfp4": "NVFP4",
+    "mxfp4": "MXFP4",
+    "awq": "AWQ",
+    "gptq": "GPTQ",
+    "w4a16": "compressed-tensors W4A16",
+    "nf4": "bitsandbytes NF4",
+    "moe-large": "NVFP4 in 128 experts a layer",
+}
+# The inputs that take turns with each other, and with llama.cpp on a file of this type.
 SCANNED = {
-    "bf16": ("bf16", "BF16"),
-    "static-fp8": ("static FP8", None),
-    "block-fp8": ("block FP8", None),
-    "nvfp4": ("NVFP4", "Q4_0"),
-    "mxfp4": ("MXFP4", "Q4_0"),
-    "awq": ("AWQ", "Q4_0"),
-    "gptq": ("GPTQ", "Q4_0"),
-    "w4a16": ("compressed-tensors W4A16", "Q4_0"),
-    "nf4": ("bitsandbytes NF4", None),
-    "moe-large": ("NVFP4 in 128 experts a layer", None),
+    "BF16": ("bf16", "static-fp8"),
+    "Q4_0": ("nvfp4", "mxfp4", "awq", "gptq", "w4a16"),
+    None: ("block-fp8", "nf4", "moe-large"),
 }
 # The run has 78 tokens with this tokenizer and its chat template.
 PROMPT_TOKENS = 80
@@ -57,6 +62,9 @@ def run_once(command):
         text = output.read()
     if status:
         sys.exit(f"{command} failed:\n{text[-2000:]}")
+    # llama-bench gives its own time, which leaves out its loading and a first run.
+    if own_time := re.search(r'"avg_ns": (\d+)', text):
+        seconds = int(own_time[1]) / 1e9
     return Timing(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
@@ -154,49 +162,56 @@ class Suite:
 
     def scan(self):
         heading("Input", "`cat`", "With `--no-run`", "With the run", "Peak memory")
-        llama, runs = {}, {}
-        for name, (kind, twin) in SCANNED.items():
-            with self.data(name) as [folder]:
-                checks = [dtype_lint(source, "--no-run") for source in (TINY, folder)]
-                reading, startup, scanned = measure([cat(folder), *checks], rounds=5)
-                [runs[name]] = measure([dtype_lint(folder)], rounds=3)
-                if twin and twin not in llama:
-                    llama[twin] = self._llama(twin, folder)
-                work, timings = f"{gigabytes(folder):.1f} GB of {kind}", (scanned, runs[name])
-            cells(work, seconds(reading), *(against_cat(each, reading, startup) for each in timings), memory(*timings))
-            if twin and llama[twin]:
-                self.ratio(f"Default check of {kind}, over llama.cpp on {twin}", runs[name], *llama[twin])
-            if name == "bf16":
-                self.ratio(f"`--no-run` on {work}, with start-up, over `cat`", scanned, reading)
-        self.ratio("Default check of static FP8, over that of bf16", runs["static-fp8"], runs["bf16"])
-        for twin, timings in llama.items():
-            if timings:
-                cells(f"llama.cpp on {twin}", "", "", "; ".join(map(seconds, timings)), "")
+        for twin, names in SCANNED.items():
+            with self.data(*names) as folders, self._llama(twin, folders[0]) as llama_commands:
+                timings = measure([*map(dtype_lint, folders), *llama_commands], rounds=5)
+                runs, llama = dict(zip(names, timings, strict=False)), timings[len(names) :]
+                for folder in folders:
+                    self._scan_row(folder, runs[folder.name])
+            if llama:
+                cells(f"llama.cpp on {twin}", "", "", "; ".join(map(seconds, llama)), "")
+            for name, timing in runs.items():
+                if name == "static-fp8":
+                    self.ratio("Default check of static FP8, over that of bf16", timing, runs["bf16"])
+                elif llama:
+                    self.ratio(f"Default check of {NAMES[name]}, over llama.cpp on {twin}", timing, *llama)
 
+    def _scan_row(self, folder, run):
+        checks = [dtype_lint(source, "--no-run") for source in (TINY, folder)]
+        reading, startup, scanned = measure([cat(folder), *checks], rounds=5)
+        work, timings = f"{gigabytes(folder):.1f} GB of {NAMES[folder.name]}", (scanned, run)
+        cells(work, seconds(reading), *(against_cat(each, reading, startup) for each in timings), memory(*timings))
+        if folder.name == "bf16":
+            self.ratio(f"`--no-run` on {work}, with start-up, over `cat`", scanned, reading)
+
+    @contextmanager
     def _llama(self, kind, folder):
-        """How long each llama-bench takes to read a prompt, with its loading left out."""
-        if not self._llama_benches:
-            return []
-        path, timings = self._root / "twin.gguf", []
+        """For each llama-bench, the command that reads a prompt with a model of the same shapes."""
+        if not (kind and self._llama_benches):
+            yield []
+            return
+        path = self._root / "twin.gguf"
         subprocess.run([sys.executable, "-m", "benchmarks.gguf_twin", kind, folder, path], check=True)
         os.sync()
-        for program in self._llama_benches:
-            options = ["-p", str(PROMPT_TOKENS), "-n", "0", "-t", str(os.cpu_count()), "-r", "3", "-o", "json"]
-            printed = subprocess.run([program, "-m", path, *options], check=True, capture_output=True).stdout
-            timings.append(Timing(min(json.loads(printed)[0]["samples_ns"]) / 1e9, 0))
+        options = ["-p", str(PROMPT_TOKENS), "-n", "0", "-t", str(os.cpu_count()), "-r", "1", "-o", "json"]
+        yield [[program, "-m", path, *options] for program in self._llama_benches]
         path.unlink()
-        return timings
 
     def kernels(self):
-        """A form that this CPU lacks gives way to the fastest one that it has."""
+        def with_form(form, command):
+            return ["env", f"DTYPE_LINT_KERNELS={form}", *command]
+
+        # A form that this CPU lacks gives way to the next one, and so prints the same version.
+        version = [BIN / "dtype-lint", "--version"]
         forms = ("avx512", "avx2", "portable", "numpy")
+        forms = {subprocess.check_output(with_form(form, version)): form for form in forms}.values()
         heading("Input", *(f"`{form}`" for form in forms))
         for name in ("bf16", "block-fp8", "nvfp4", "awq"):
             with self.data(name) as [folder]:
                 for options, label in (((), ""), (("--no-run",), ", with `--no-run`")):
-                    commands = [["env", f"DTYPE_LINT_KERNELS={form}", *dtype_lint(folder, *options)] for form in forms]
+                    commands = [with_form(form, dtype_lint(folder, *options)) for form in forms]
                     timings = [*measure(commands[:-1], rounds=2), run_once(commands[-1])]
-                    cells(SCANNED[name][0] + label, *map(seconds, timings))
+                    cells(NAMES[name] + label, *map(seconds, timings))
 
     def quantizing(self):
         targets = ("fp8", "nvfp4", "mxfp4")
