@@ -201,10 +201,10 @@ class Suite:
         def with_form(form, command):
             return ["env", f"DTYPE_LINT_KERNELS={form}", *command]
 
-        # A form that this CPU lacks gives way to the next one, and so prints the same version.
-        version = [BIN / "dtype-lint", "--version"]
-        forms = ("avx512", "avx2", "portable", "numpy")
-        forms = {subprocess.check_output(with_form(form, version)): form for form in forms}.values()
+        def can_run(form):
+            return b"set by" in subprocess.check_output(with_form(form, [BIN / "dtype-lint", "--version"]))
+
+        forms = [*filter(can_run, ("avx512", "avx2", "portable")), "numpy"]
         heading("Input", *(f"`{form}`" for form in forms))
         for name in ("bf16", "block-fp8", "nvfp4", "awq"):
             with self.data(name) as [folder]:
