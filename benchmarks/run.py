@@ -60,7 +60,8 @@ def run_once(command):
         seconds = time.perf_counter() - start
         output.seek(0)
         text = output.read()
-    if status:
+    # A probe that could not run the model would look fast.
+    if status or ("--probe" in command and "overflow  open" in text):
         sys.exit(f"{command} failed:\n{text[-2000:]}")
     # llama-bench gives its own time, which leaves out its loading and a first run.
     if own_time := re.search(r'"avg_ns": (\d+)', text):
@@ -314,17 +315,16 @@ class Suite:
         self.ratio("Start-up, over importing numpy, typer, rich and yaml", check, importing)
 
     def probe(self):
-        options = ("--probe", "--fail-on", "unproven")
         with self.data("probe-8gb") as [folder]:
             row(
                 f"An {gigabytes(folder):.1f} GB model",
                 "dtype-lint with `--probe`",
-                run_once(dtype_lint(folder, *options)),
+                run_once(dtype_lint(folder, "--probe")),
             )
         with self.data("probe-2gb", "probe-small") as folders:
             for folder in folders:
                 probed, plain = measure(
-                    [dtype_lint(folder, *options), alternative("float32-forward", folder)], rounds=3
+                    [dtype_lint(folder, "--probe"), alternative("float32-forward", folder)], rounds=3
                 )
                 work = f"A {gigabytes(folder):.1f} GB model"
                 row(work, "dtype-lint with `--probe`", probed)
