@@ -4,14 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from dtype_lint.numerics.formats import Array
-from dtype_lint.numerics.kernels import backend
-from dtype_lint.numerics.kernels.rows import Coding, RowCodes, decode_rows
+from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
 from dtype_lint.weights.tile import TILE_VALUES, RowTile, Tile
-
-
-def as_codes(values: Array) -> RowCodes:
-    return RowCodes(backend.floats(values).view(np.uint8), values.shape[1], Coding.F32)
 
 
 def block_height(width: int) -> int:
@@ -24,7 +18,7 @@ def tiles_in_blocks(tiles: Iterable[Tile], width: int) -> Iterator[RowCodes]:
     def codes(tile: Tile) -> RowCodes:
         if isinstance(tile, RowTile) and tile.shape[1] == width:
             return tile.codes
-        return as_codes(tile.values()[:, :width])
+        return RowCodes.of(tile.values()[:, :width])
 
     return in_blocks(map(codes, tiles), width)
 
@@ -51,4 +45,4 @@ def _rows(codes: RowCodes, rows: slice) -> RowCodes:
 
 
 def _joined(pieces: Sequence[RowCodes]) -> RowCodes:
-    return pieces[0] if len(pieces) == 1 else as_codes(np.concatenate([decode_rows(piece) for piece in pieces]))
+    return pieces[0] if len(pieces) == 1 else RowCodes.of(np.concatenate([decode_rows(piece) for piece in pieces]))

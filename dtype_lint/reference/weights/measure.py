@@ -9,7 +9,6 @@ from msgspec import Struct
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.pairs import PairEnergies, fit_rows, pair_energies, quotient
 from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
-from dtype_lint.reference.weights.blocks import as_codes
 from dtype_lint.reference.weights.damage import Damage, find_damage, sketch
 from dtype_lint.reference.weights.parts import PartPair
 from dtype_lint.weights.reader import TensorReader
@@ -69,7 +68,8 @@ def measure(pair: PartPair, our_reader: TensorReader, their_reader: TensorReader
         # The error counts where the weight was rounded. Its factors make the channels matter about equally there.
         undone = quotient(np.ones(width, np.float32), our_reader.scale(smoothing)[:width])
         blocks = (
-            (as_codes(decode_rows(ours) * undone), as_codes(decode_rows(theirs) * undone)) for ours, theirs in blocks
+            (RowCodes.of(decode_rows(ours) * undone), RowCodes.of(decode_rows(theirs) * undone))
+            for ours, theirs in blocks
         )
     fit = MatrixFit(pair, *next(blocks))
     for ours, theirs in blocks:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dtype_lint.flow.rescale import Factor
 from dtype_lint.numerics.formats import Array
 from dtype_lint.numerics.kernels.rows import RowCodes, decode_rows
-from dtype_lint.reference.weights.blocks import as_codes, in_blocks, tiles_in_blocks
+from dtype_lint.reference.weights.blocks import in_blocks, tiles_in_blocks
 from dtype_lint.results.repairs import Stripes
 from dtype_lint.storage.store import Span
 from dtype_lint.weights.reader import TensorReader
@@ -115,7 +115,9 @@ class Part:
         codes = self.weight.turned_codes(read, *self._stored_rows) if self._is_as_stored else None
         if codes is None:
             values = self._bands(read) if self.parity is None else _every_other_row(self._bands(read), self.parity)
-            codes = (as_codes(band[:, :width]) for band in (self._without_rescale(values) if self.undone else values))
+            codes = (
+                RowCodes.of(band[:, :width]) for band in (self._without_rescale(values) if self.undone else values)
+            )
         return in_blocks(codes, width)
 
     def _without_rescale(self, bands: Iterator[Array]) -> Iterator[Array]:
